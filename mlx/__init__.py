@@ -1,0 +1,30 @@
+"""Multi-label classification of images, texts and tables.
+
+Importing this package is cheap: torch loads when a name that needs it is first used.
+"""
+
+import pkgutil
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mlx import metrics
+    from mlx.errors import MlxError
+    from mlx.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = ["MlxError", "Model", "load", "metrics"]
+
+# Apple's array framework is also called mlx. Its folders go first, so that its `core` wins over our stand-in.
+_own = list(__path__)
+__path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if folder not in _own] + _own
+
+_HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("mlx.metrics")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'mlx' has no attribute {name!r}")

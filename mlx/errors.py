@@ -1,0 +1,33 @@
+"""The error for anything that a user can put right, and the wording that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MlxError(ValueError):
+    """Bad input or settings. The command line prints the message alone, without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise MlxError(message)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join the first few items, and count the rest."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """End a message with the choice closest to a mistyped word, or with the choices if none is close."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]!r}?"
+    return f"choose from {listing(by_lower.values(), most=20)}" if by_lower else "there is nothing to choose from"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
