@@ -1,0 +1,85 @@
+"""Multi-label metrics that skip unknown cells. docs/metrics.md defines each one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlx.errors import require
+from mlx.metrics import ranking
+from mlx.metrics.ranks import Cells
+from mlx.metrics.sets import Counts, set_metrics
+
+__all__ = ["evaluate", "mean_average_precision", "per_label", "ranking_metrics"]
+
+
+def evaluate(y_true: Any, scores: Any, predicted: Any = None, *, ks: Sequence[int] = (1, 3, 5)) -> dict[str, float]:
+    """Compute every metric. One that the data leaves undefined is NaN.
+
+    Args:
+        y_true: [rows, labels]; 0 is negative, a value in (0, 1] positive, NaN unknown.
+        scores: [rows, labels]; higher is likelier.
+        predicted: [rows, labels] of 0 and 1; by default `scores >= 0.5`.
+        ks: The depths for P@k, R@k and nDCG@k.
+    """
+    truth, scores = _checked(y_true, scores)
+    chosen = _chosen(scores, predicted)
+    cells = Cells(truth, scores)
+    by_row = cells.by_row()
+    return {
+        **set_metrics(Counts.along(1, truth, chosen), Counts.along(0, truth, chosen)),
+        **ranking.label_metrics(cells.by_label()),
+        "micro_auc": float(ranking.auc(cells.pooled())[0]),
+        **ranking.row_metrics(by_row),
+        **ranking.top_k_metrics(by_row, ks),
+    }
+
+
+def ranking_metrics(y_true: Any, scores: Any) -> dict[str, float]:
+    """Only `map`, `macro_auc`, `lrap`, `ranking_loss`, `coverage` and `one_error`."""
+    cells = Cells(*_checked(y_true, scores))
+    return ranking.label_metrics(cells.by_label()) | ranking.row_metrics(cells.by_row())
+
+
+def mean_average_precision(y_true: Any, scores: Any) -> float:
+    return ranking.defined_mean(ranking.average_precision(Cells(*_checked(y_true, scores)).by_label()))
+
+
+def per_label(y_true: Any, scores: Any, predicted: Any = None) -> dict[str, np.ndarray]:
+    """The columns `support`, `predicted`, `f1`, `precision`, `recall`, `ap` and `auc`, each [labels]."""
+    truth, scores = _checked(y_true, scores)
+    counts, ranks = Counts.along(0, truth, _chosen(scores, predicted)), Cells(truth, scores).by_label()
+    return {
+        "support": counts.positives,
+        "predicted": counts.predicted,
+        **counts.rates(),
+        "ap": ranking.average_precision(ranks),
+        "auc": ranking.auc(ranks),
+    }
+
+
+def _matrix(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # A torch tensor, on any device.
+        values = values.detach().cpu().double()
+    matrix = np.asarray(values.toarray() if sparse.issparse(values) else values)
+    return matrix.astype(float) if matrix.dtype.kind not in "biuf" else matrix
+
+
+def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
+    truth, scores = _matrix(y_true), _matrix(scores)
+    require(truth.ndim == 2 and truth.size, f"y_true must be a non-empty [rows, labels] matrix, not {truth.shape}")
+    require(scores.shape == truth.shape, f"scores have shape {scores.shape}, but y_true has {truth.shape}")
+    low, high = np.fmin.reduce(truth, axis=None), np.fmax.reduce(truth, axis=None)
+    require(not (low < 0 or high > 1), f"y_true must lie in [0, 1], with NaN for unknown; it runs from {low} to {high}")
+    require(not np.isnan(scores.min()), "scores contain NaN")
+    return truth, scores if scores.dtype in (np.float32, np.float64) else scores.astype(float)
+
+
+def _chosen(scores: np.ndarray, predicted: Any) -> np.ndarray:
+    if predicted is None:
+        return scores >= 0.5
+    chosen = _matrix(predicted)
+    require(chosen.shape == scores.shape, f"predicted has shape {chosen.shape}, but y_true has {scores.shape}")
+    require(chosen.dtype == bool or np.isin(chosen, (0, 1)).all(), "predicted must hold only 0 and 1")
+    return chosen.astype(bool)

@@ -1,0 +1,68 @@
+"""Metrics of scores. Definitions follow Zhang and Zhou (TKDE 2014); ties are treated as in scikit-learn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlx.metrics.ranks import Ranks
+
+
+def defined_mean(values: np.ndarray) -> float:
+    """The mean of the values that are not NaN; NaN if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else float("nan")
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.divide(numerator, denominator, out=np.full(len(numerator), np.nan), where=denominator > 0)
+
+
+def average_precision(ranks: Ranks) -> np.ndarray:
+    """For each ranked row; NaN without a positive."""
+    return _ratio(ranks.row_sums(ranks.positives_at_least / ranks.at_least), ranks.positives)
+
+
+def auc(ranks: Ranks) -> np.ndarray:
+    """For each ranked row, with a tie counting one half; NaN without both classes."""
+    negatives_ahead = (ranks.above - ranks.positives_above + ranks.at_least - ranks.positives_at_least) / 2
+    return 1 - _ratio(ranks.row_sums(negatives_ahead), ranks.positives * (ranks.known - ranks.positives))
+
+
+def label_metrics(by_label: Ranks) -> dict[str, float]:
+    precisions, areas = average_precision(by_label), auc(by_label)
+    return {
+        "map": defined_mean(precisions),
+        "macro_auc": defined_mean(areas),
+        "map_skipped_labels": int(np.isnan(precisions).sum()),
+        "macro_auc_skipped_labels": int(np.isnan(areas).sum()),
+    }
+
+
+def row_metrics(by_row: Ranks) -> dict[str, float]:
+    """Means over the rows that have a positive. A tie takes its worst rank."""
+    labelled = by_row.positives > 0
+    misordered = by_row.row_sums(by_row.at_least - by_row.positives_at_least)
+    pairs = np.maximum(by_row.positives * (by_row.known - by_row.positives), 1)
+    last = np.cumsum(by_row.positives)[labelled] - 1
+    best, worst = last, last - by_row.positives[labelled] + 1
+    return {
+        "lrap": defined_mean(average_precision(by_row)),
+        "ranking_loss": defined_mean((misordered / pairs)[labelled]),
+        "coverage": defined_mean(by_row.at_least[worst] - 1.0),
+        "one_error": defined_mean(1.0 * (by_row.at_least[best] > by_row.positives_at_least[best])),
+    }
+
+
+def top_k_metrics(by_row: Ranks, ks: Sequence[int]) -> dict[str, float]:
+    """P@k over all rows with a known cell; R@k and nDCG@k over rows with a positive. Tied cells share their places."""
+    metrics = {}
+    tie_size = by_row.at_least - by_row.above
+    for k in ks:
+        first, last = np.minimum(by_row.above, k), np.minimum(by_row.at_least, k)
+        hits = by_row.row_sums((last - first) / tie_size)
+        gain_up_to = np.append(0, np.cumsum(1 / np.log2(np.arange(k) + 2)))
+        gain = by_row.row_sums((gain_up_to[last] - gain_up_to[first]) / tie_size)
+        metrics[f"p@{k}"] = defined_mean(hits[by_row.known > 0] / k)
+        metrics[f"r@{k}"] = defined_mean(_ratio(hits, by_row.positives))
+        metrics[f"ndcg@{k}"] = defined_mean(_ratio(gain, gain_up_to[np.minimum(by_row.positives, k)]))
+    return metrics
