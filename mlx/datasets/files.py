@@ -1,0 +1,88 @@
+"""Opening users' files, compressed or not, with errors that name the place."""
+
+import bz2
+import codecs
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from mlx.datasets import limits
+from mlx.errors import MlxError, nearest
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+
+
+def existing(path: str | Path) -> Path:
+    """The path, or an error that offers the nearest name on disk."""
+    path = Path(path).expanduser()
+    if path.exists():
+        return path
+    missing = next(part for part in [path, *path.parents] if part.parent.exists())
+    neighbours = sorted(entry.name for entry in missing.parent.iterdir()) if missing.parent.is_dir() else []
+    raise MlxError(
+        f"{path}: no such file or folder; in {missing.parent.resolve()}, {nearest(missing.name, neighbours)}"
+    )
+
+
+def uncompressed_name(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _OPENERS else path
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise MlxError(f"{path}: cannot be read: {error}") from error
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIOWrapper]:
+    try:
+        codec = codecs.lookup(encoding).name
+    except LookupError:
+        raise MlxError(f"data.encoding={encoding} is not a known encoding; examples: cp1252, utf-16, gb18030") from None
+    try:
+        with open_bytes(path) as file:
+            yield TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline="")
+    except UnicodeError as error:
+        raise MlxError(
+            f"{path}: is not {encoding} text ({error}); name its encoding, as in data.encoding=cp1252"
+        ) from error
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """The lines of a file, with their ends."""
+    with open_text(path, encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARACTERS + 1), ""), start=1):
+            if len(line) > limits.LINE_CHARACTERS:
+                raise MlxError(f"{path}, line {number}: is past the limit of {limits.LINE_CHARACTERS:,} characters")
+            yield line
+
+
+def parse_json(text: str, path: Path, line: int = 1) -> Any:
+    """Parse JSON that starts on `line` of `path`."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {line + error.lineno - 1}, character {error.colno}"
+        raise MlxError(f"{path}, {place}: is not valid JSON: {error.msg}") from error
+    except RecursionError:
+        raise MlxError(f"{path}, line {line}: JSON is nested past the limit of {limits.JSON_DEPTH} levels") from None
+    except ValueError as error:
+        raise MlxError(f"{path}, line {line}: {error}") from error
+
+
+def parse_xml(path: Path) -> ElementTree.Element:
+    try:
+        with open_bytes(path) as file:
+            return ElementTree.parse(file).getroot()
+    except ElementTree.ParseError as error:
+        raise MlxError(f"{path}: is not valid XML: {error}") from error

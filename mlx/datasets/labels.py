@@ -1,0 +1,114 @@
+"""The label matrix, in which every cell is positive, negative or unknown."""
+
+import logging
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from mlx.errors import listing
+
+log = logging.getLogger(__name__)
+
+
+def fold(name: str) -> str:
+    """The form in which names of labels and columns are compared."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Named labels for a set of rows.
+
+    Attributes:
+        matrix: [rows, labels]. A positive is stored as its weight in (0, 1], an unknown as NaN, a negative not at all.
+        listed: The source lists each row's labels, so one that it never mentions is negative. Otherwise it has a
+            column for each label, and one without a column is unknown.
+    """
+
+    names: list[str]
+    matrix: sparse.csr_array
+    listed: bool = False
+
+    @classmethod
+    def from_matrix(
+        cls, names: Sequence[str], values: np.ndarray | sparse.sparray, listed: bool = False, source: str = "labels"
+    ) -> "Labels":
+        """Build from [rows, names] values, merging the names that differ only in case or outer spaces."""
+        spellings: dict[str, list[int]] = {}
+        for column, name in enumerate(names):
+            spellings.setdefault(fold(name), []).append(column)
+        matrix = sparse.csr_array(values, dtype=np.float32)
+        matrix.eliminate_zeros()
+        if len(spellings) < len(names):
+            merged = [" = ".join(repr(names[j]) for j in same) for same in spellings.values() if len(same) > 1]
+            log.warning(f"{source}: names that differ only in case or spaces are one label: {listing(merged)}")
+            place = {key: column for column, key in enumerate(spellings)}
+            cells = matrix.tocoo()
+            columns = np.array([place[fold(name)] for name in names])[cells.col]
+            matrix = cell_matrix(cells.row, columns, cells.data, (matrix.shape[0], len(spellings)))
+        return cls([names[same[0]].strip() for same in spellings.values()], matrix, listed)
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Labels":
+        return replace(self, matrix=self.matrix[rows])
+
+    def dense(self) -> np.ndarray:
+        """[rows, labels] float32, with NaN for unknown."""
+        return self.matrix.toarray()
+
+    @property
+    def positive(self) -> sparse.csr_array:
+        return self._where(self.matrix.data > 0)
+
+    @property
+    def unknown(self) -> sparse.csr_array:
+        return self._where(np.isnan(self.matrix.data))
+
+    @property
+    def positive_counts(self) -> np.ndarray:
+        return self.positive.sum(axis=0)
+
+    @property
+    def known_counts(self) -> np.ndarray:
+        return len(self) - self.unknown.sum(axis=0)
+
+    def priors(self) -> np.ndarray:
+        """Each label's mean over its known cells, smoothed so that it is never 0 or 1."""
+        totals = np.bincount(self.matrix.indices, np.nan_to_num(self.matrix.data), minlength=len(self.names))
+        return (totals + 0.5) / (self.known_counts + 1)
+
+    def aligned(self, names: Sequence[str]) -> "Labels":
+        """The labels called `names`, in that order; others are left out."""
+        own = {fold(name): column for column, name in enumerate(self.names)}
+        columns = np.array([own.get(fold(name), len(own)) for name in names])
+        absent = np.full((len(self), 1), 0 if self.listed else np.nan, np.float32)
+        if self.listed:  # A row that is wholly unknown stays so.
+            absent[(self.unknown.sum(axis=1) == len(own))] = np.nan if own else 0
+        widened = sparse.hstack([self.matrix, sparse.csr_array(absent)], format="csr")
+        return Labels(list(names), widened[:, columns], self.listed)
+
+    def hide(self, share: float, seed: int) -> "Labels":
+        """Make `share` of each label's positives, and of its negatives, unknown: the protocol of the GLOCAL paper."""
+        values, random = self.dense(), np.random.default_rng(seed)
+        for column in values.T:
+            for rows in (np.flatnonzero(column > 0), np.flatnonzero(column == 0)):
+                column[random.permutation(rows)[: int(share * len(rows) + 1e-9)]] = np.nan
+        return replace(self, matrix=sparse.csr_array(values))
+
+    def _where(self, keep: np.ndarray) -> sparse.csr_array:
+        cells = sparse.csr_array((keep, self.matrix.indices, self.matrix.indptr), self.matrix.shape, np.int32, True)
+        cells.eliminate_zeros()
+        return cells
+
+
+def cell_matrix(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """A label matrix from its cells. Of a cell given twice the greater weight is kept, and a positive beats unknown."""
+    order = np.argsort(-values, kind="stable")
+    _, first = np.unique((rows.astype(np.int64) * shape[1] + columns)[order], return_index=True)
+    keep = order[first]
+    return sparse.csr_array((values[keep], (rows[keep], columns[keep])), shape=shape, dtype=np.float32)

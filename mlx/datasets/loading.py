@@ -1,0 +1,96 @@
+"""Reading a file as a data set, and holding later files to what the training file looked like."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mlx.datasets.dataset import Dataset, Features, digests
+from mlx.datasets.feature_columns import conformed
+from mlx.datasets.files import existing
+from mlx.datasets.images import readable_rows
+from mlx.datasets.labels import fold
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.readers import format_of, mat, read_parts
+from mlx.errors import listing, require
+
+log = logging.getLogger(__name__)
+
+
+def schema_of(dataset: Dataset) -> Schema:
+    inputs = dataset.inputs
+    if isinstance(inputs, Features):
+        return Schema(inputs.kind, dataset.truth.names, inputs.columns, list(inputs.categories))
+    return Schema(inputs.kind, dataset.truth.names)
+
+
+def read(
+    path: str | Path, options: ReadOptions | None = None, role: str = "train", schema: Schema | None = None
+) -> Dataset:
+    """Read a file or folder in any format of docs/data.md.
+
+    Args:
+        role: "train", "val" or "test", which also picks the split of a file that has two; "input" for no labels.
+        schema: The training data's, to which columns and labels are then matched by name.
+    """
+    request = Request(options or ReadOptions(), role, schema)
+    parts = list(read_parts(existing(path), request, whole=True))
+    require(parts and len(parts[0]), f"{path}: has no rows")
+    dataset = _conformed(parts[0], request)
+    require(len(dataset), f"{path}: none of its images can be read")
+    require(dataset.labels is None or dataset.labels.names, f"{path}: no row has a label")
+    return dataset
+
+
+def stream(path: str | Path, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
+    """Read inputs to predict on, a few thousand rows at a time where the format is a table."""
+    request = Request(options, "input", schema)
+    return (_conformed(part, request) for part in read_parts(existing(path), request, whole=False))
+
+
+def _conformed(dataset: Dataset, request: Request) -> Dataset:
+    source, inputs, labels, schema = dataset.source, dataset.inputs, dataset.labels, request.schema
+    if request.role == "train" and request.options.group:
+        require(dataset.groups is not None, f"{source}: this format has no columns for data.group to name")
+    if schema:
+        require(inputs.kind == schema.kind, f"{source}: holds {inputs.kind} inputs, but the model takes {schema.kind}")
+        if isinstance(inputs, Features):
+            inputs = conformed(inputs, schema, source)
+    if schema and labels is not None:
+        own, known = set(map(fold, labels.names)), set(map(fold, schema.labels))
+        if extra := [name for name in labels.names if fold(name) not in known]:
+            require(own & known, f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}")
+            log.warning(f"{source}: has labels that the training data lacks, left out of all metrics: {listing(extra)}")
+        if not labels.listed and (absent := [name for name in schema.labels if fold(name) not in own]):
+            log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
+        labels = labels.aligned(schema.labels)
+    return readable_rows(replace(dataset, inputs=inputs, labels=labels), request.options.unreadable)
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    val: Dataset | None = None
+    test: Dataset | None = None
+
+    def named(self) -> dict[str, Dataset]:
+        return {name: dataset for name, dataset in vars(self).items() if dataset is not None}
+
+
+def read_splits(train: str, val: str | None, test: str | None, options: ReadOptions) -> Splits:
+    """Read a run's files, and warn of inputs that the training file shares with the others."""
+    training = read(train, options)
+    schema = schema_of(training)
+    if not test and format_of(existing(train), Request(options)) == "mat" and mat.has_test_split(existing(train)):
+        test = train
+    others = {role: read(path, options, role, schema) for role, path in (("val", val), ("test", test)) if path}
+    seen = set(digests(training.inputs)) - {b""} if others else set()
+    for dataset in others.values():
+        if len(shared := np.flatnonzero([digest in seen for digest in digests(dataset.inputs)])):
+            log.warning(
+                f"{dataset.source}: {len(shared):,} of its {len(dataset):,} inputs also occur in the training data, "
+                f"which flatters its metrics (ids {listing(dataset.ids[shared], most=3)})"
+            )
+    return Splits(training, **others)

@@ -1,0 +1,148 @@
+"""Mulan and MEKA data sets: ARFF files whose labels are named by an XML file, or counted by `-C n`."""
+
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from mlx.datasets.dataset import Dataset, Features, Inputs, Texts, objects
+from mlx.datasets.files import parse_xml
+from mlx.datasets.label_columns import EXPECTED, WORDS, indicator_labels
+from mlx.datasets.labels import Labels, fold
+from mlx.datasets.options import Request
+from mlx.datasets.readers.arff_syntax import Arff, Attribute, parse
+from mlx.datasets.table import Columns, cell_text
+from mlx.errors import MlxError, listing, require
+
+log = logging.getLogger(__name__)
+
+
+def read(path: Path, request: Request) -> Dataset:
+    options, arff = request.options, parse(path, request.options.encoding)
+    names = [attribute.name for attribute in arff.attributes]
+    repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
+    require(not repeated, f"{path}: declares the attribute {listing(repeated)} more than once")
+    columns, position = Columns(str(path), names), {name: index for index, name in enumerate(names)}
+    for cell in np.flatnonzero(np.isinf(arff.cells.data))[:1]:
+        line = arff.lines[np.searchsorted(arff.cells.indptr, cell, side="right") - 1]
+        raise MlxError(f"{path}, line {line}: attribute {names[arff.cells.indices[cell]]!r} is infinite or too large")
+
+    def words(name: str, purpose: str) -> np.ndarray:
+        return _words(arff, position[columns.find(name, purpose)])
+
+    label_names = _label_names(path, arff, columns, request) if request.labelled else []
+    labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
+    id_name = options.id if options.id and (columns.get(options.id) or not request.schema) else None
+    ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
+    groups = words(options.group, "data.group") if options.group and request.role == "train" else None
+    inputs: Inputs
+    if options.text:
+        inputs = Texts(words(options.text, "data.text"))
+    elif request.schema:  # The caller picks the model's columns.
+        inputs = _features(arff, [position[name] for name in names if name not in set(label_names)], [])
+    else:
+        unused = [*label_names, *filter(None, [options.id, options.group]), *(options.ignore or [])]
+        taken = set(columns.find_all(unused, "data.ignore"))
+        chosen = columns.find_all(options.features, "data.features", taken)
+        if not chosen:
+            free = [name for name in names if name not in taken]
+            strings = {name for name in free if arff.attributes[position[name]].kind == "string" or fold(name) == "id"}
+            if strings:
+                log.warning(f"{path}: left out the id or string attributes {listing(strings)}; see data.text=")
+            chosen = [name for name in free if name not in strings]
+        require(chosen, f"{path}: has no attributes left to be features")
+        categorical = columns.find_all(options.categorical, "data.categorical")
+        inputs = _features(arff, [position[name] for name in chosen], categorical)
+    return Dataset(str(path), ids, inputs, labels, groups)
+
+
+def _label_names(path: Path, arff: Arff, columns: Columns, request: Request) -> list[str]:
+    """In the columns' order. An XML file outranks `-C n`, which Weka's filters leave stale when they move columns."""
+    wanted = request.options.labels
+    count = re.search(r"(?:^|[\s:])-C\s+(-?\d+)", arff.relation)
+    if isinstance(wanted, str) and wanted.lower().endswith(".xml"):
+        found = columns.find_all(_xml_labels(Path(wanted)), f"a label in {wanted}")
+    elif wanted:
+        found = columns.find_all([wanted] if isinstance(wanted, str) else wanted, "data.labels")
+    elif beside := _labels_beside(path, columns):
+        found = beside
+    elif request.schema and all(columns.get(name) for name in request.schema.labels):
+        found = columns.find_all(request.schema.labels, "a label of the model")
+    elif count:
+        number = int(count[1])
+        require(0 < abs(number) < len(columns.names), f"{path}: -C {number} does not fit its attributes")
+        moved = re.search(r"-C\s.*filters\.\w+\.attribute\.(Reorder|Remove)\b", arff.relation)
+        advice = "put its XML file beside it, or give data.labels=[...]"
+        require(not moved, f"{path}: a Weka filter moved columns after -C {number} was written; {advice}")
+        found = columns.names[:number] if number > 0 else columns.names[number:]
+    else:
+        raise MlxError(
+            f"{path}: names no labels; put its XML file beside it, add -C n to @relation, or set data.labels="
+        )
+    chosen = set(found)
+    return [name for name in columns.names if name in chosen]
+
+
+def _xml_labels(path: Path) -> list[str]:
+    return [node.attrib["name"] for node in parse_xml(path).findall(".//{*}label[@name]")]
+
+
+def _labels_beside(path: Path, columns: Columns) -> list[str] | None:
+    """The labels of the XML file that is named like this one or, failing that, of the one that fits its attributes."""
+    files = sorted(path.parent.glob("*.[xX][mM][lL]"), key=lambda file: -len(file.stem))
+    for file in files:
+        if re.match(rf"{re.escape(file.stem)}[-_.]", path.name, re.IGNORECASE):
+            return columns.find_all(_xml_labels(file), f"a label in {file}")
+    fitting = {
+        frozenset(names): file for file in files if (names := _xml_labels(file)) and all(map(columns.get, names))
+    }
+    require(
+        len(fitting) < 2, f"{path}: its labels could be those of {listing(fitting.values())}; set data.labels=F.xml"
+    )
+    return next((columns.find_all(names, "a label") for names in fitting), None)
+
+
+def _labels(path: Path, arff: Arff, positions: list[int], request: Request) -> Labels:
+    def meanings(attribute: Attribute) -> np.ndarray:
+        known = WORDS | {"0": 0, "1": 1, "-1": -1, "+1": 1, "0.0": 0, "1.0": 1}
+        if any(word.lower() not in known for word in attribute.values):
+            values = listing(attribute.values)
+            raise MlxError(f"{path}: label {attribute.name!r} is not binary but takes {values}: {EXPECTED}")
+        return np.array([*(known[word.lower()] for word in attribute.values), np.nan])
+
+    cells = arff.cells[:, positions].tocsc()
+    parts = []
+    for column, position in enumerate(positions):
+        part, attribute = cells[:, [column]], arff.attributes[position]
+        if not _reads_as_number(attribute):
+            part = sparse.csc_array(meanings(attribute)[np.nan_to_num(part.toarray(), nan=-1).astype(int)])
+        parts.append(part)
+    names = [arff.attributes[position].name for position in positions]
+    return indicator_labels(
+        names,
+        sparse.hstack(parts),
+        request.options,
+        str(path),
+        lambda row, name: f"{path}, line {arff.lines[row]}, attribute {name!r}",
+    )
+
+
+def _reads_as_number(attribute: Attribute) -> bool:
+    return attribute.kind == "numeric" or list(attribute.values) == ["0", "1"]
+
+
+def _words(arff: Arff, position: int) -> np.ndarray:
+    attribute, codes = arff.attributes[position], arff.cells[:, [position]].toarray()[:, 0]
+    if attribute.kind == "numeric":
+        return objects(map(cell_text, codes.tolist()))
+    return objects([*attribute.values, ""])[np.nan_to_num(codes, nan=-1).astype(int)]
+
+
+def _features(arff: Arff, positions: list[int], categorical: list[str]) -> Features:
+    name = {position: arff.attributes[position].name for position in positions}
+    numeric = [p for p in positions if _reads_as_number(arff.attributes[p]) and name[p] not in categorical]
+    categories = {name[p]: _words(arff, p) for p in sorted(set(positions) - set(numeric))}
+    return Features(arff.cells[:, numeric], [name[p] for p in numeric], categories, list(name.values()))

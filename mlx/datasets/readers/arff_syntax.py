@@ -1,0 +1,130 @@
+"""The syntax of Weka's ARFF files.
+
+liac-arff is not used because it leaves escapes in quoted attribute names and truncates fractions in integer
+attributes without a word; SciPy's reader has no sparse rows.
+"""
+
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from mlx.datasets.files import read_lines
+from mlx.errors import MlxError, listing, require
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
+_ITEM = re.compile(rf"""((?:\s*\d+\s+)?\s*(?:{_QUOTED})\s*|[^,]*)(?:,|$)""")
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+
+
+@dataclass
+class Attribute:
+    """`kind` is "numeric", "nominal" or "string". The last two are stored as indices into `values`."""
+
+    name: str
+    kind: str
+    values: dict[str, int] = field(default_factory=dict)
+
+    def encode(self, token: str) -> float:
+        if token == "?":
+            return math.nan
+        word = _unquoted(token)
+        if self.kind == "string":
+            return self.values.setdefault(word, len(self.values))
+        try:
+            return float(word) if self.kind == "numeric" else self.values[word]
+        except (ValueError, KeyError):
+            expected = "a number" if self.kind == "numeric" else f"one of {listing(self.values)}"
+            raise MlxError(f"attribute {self.name!r}: {word[:80]!r} is not {expected}") from None
+
+
+@dataclass(frozen=True)
+class Arff:
+    """`cells` is [rows, attributes] with NaN for `?`; `lines` gives each row's line."""
+
+    relation: str
+    attributes: list[Attribute]
+    cells: sparse.csr_array
+    lines: np.ndarray
+
+
+def parse(path: Path, encoding: str) -> Arff:
+    relation, attributes, in_data = "", [], False
+    values, columns, row_ends, lines = array("f"), array("i"), array("q", [0]), array("q")
+    for number, line in _statements(path, encoding):
+        try:
+            if in_data:
+                for column, value in _row(line, attributes):
+                    if value:
+                        columns.append(column)
+                        values.append(value)
+                row_ends.append(len(values))
+                lines.append(number)
+            elif line.lower().startswith("@relation"):
+                relation = _unquoted(line[len("@relation") :].strip())
+            elif line.lower() == "@data":
+                in_data = True
+            else:
+                attributes.append(_attribute(line))
+        except MlxError as error:
+            raise MlxError(f"{path}, line {number}: {error}") from None
+    require(in_data and attributes, f"{path}: is not ARFF: it needs @attribute lines and then @data")
+    cells = sparse.csr_array((np.asarray(values), columns, row_ends), shape=(len(lines), len(attributes)))
+    return Arff(relation, attributes, cells, np.asarray(lines))
+
+
+def _statements(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(read_lines(path, encoding), start=1):
+        if "%" in line:
+            line = _BEFORE_COMMENT.findall(line)[0]
+        if line := line.strip():
+            yield number, line
+
+
+def _unquoted(token: str) -> str:
+    if len(token) < 2 or token[0] not in "'\"" or token[-1] != token[0]:
+        return token
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
+
+
+def _items(text: str) -> list[str]:
+    if "'" not in text and '"' not in text:
+        return [item.strip() for item in text.split(",")]
+    return [item.strip() for item in _ITEM.findall(text)[:-1]]
+
+
+def _attribute(line: str) -> Attribute:
+    if not (match := _ATTRIBUTE.fullmatch(line)):
+        raise MlxError(f"expected @relation, @attribute or @data, not {line[:80]!r}")
+    name, kind = _unquoted(match[1]), match[2].lower()
+    if kind.startswith("{") and kind.endswith("}"):
+        words = dict.fromkeys(map(_unquoted, _items(match[2][1:-1])))
+        return Attribute(name, "nominal", {word: index for index, word in enumerate(words)})
+    if kind.startswith(("string", "date")):
+        return Attribute(name, "string", {"": 0})
+    require(kind.startswith(("numeric", "real", "integer")), f"attribute {name!r} has the unsupported type {kind!r}")
+    return Attribute(name, "numeric")
+
+
+def _row(line: str, attributes: list[Attribute]) -> list[tuple[int, float]]:
+    if not line.startswith("{"):
+        tokens = _items(line)
+        require(len(tokens) == len(attributes), f"has {len(tokens)} values for {len(attributes)} attributes")
+        return [(column, attributes[column].encode(token)) for column, token in enumerate(tokens)]
+    require(line.endswith("}"), "a sparse row must end with }")
+    cells = {}
+    for item in _items(line[1:-1]) if line[1:-1].strip() else []:
+        index, *token = item.split(maxsplit=1) or [""]
+        if not (token and index.isdecimal() and len(index) < 10 and int(index) < len(attributes)):
+            raise MlxError(f"{item[:80]!r} is not an attribute's index, from 0 to {len(attributes) - 1}, and a value")
+        if (column := int(index)) in cells:
+            raise MlxError(f"index {column} occurs twice")
+        cells[column] = attributes[column].encode(token[0])
+    return sorted(cells.items())

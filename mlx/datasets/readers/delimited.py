@@ -1,0 +1,60 @@
+"""CSV and TSV, with any common separator."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from mlx.datasets import limits
+from mlx.datasets.files import read_lines, uncompressed_name
+from mlx.datasets.options import Request
+from mlx.datasets.readers import grid
+from mlx.datasets.table import Table
+from mlx.errors import MlxError, require
+
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+
+
+def read_tables(path: Path, request: Request) -> Iterator[Table]:
+    options = request.options
+    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator) or _separator(path, request)
+    require(len(separator) == 1, f"data.separator must be one character or 'tab', not {separator!r}")
+    rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting, strict=True)
+    return grid.tables(str(path), grid.filled(rows), request, "line")
+
+
+def _rows(path: Path, lines: Iterable[str], separator: str, quoting: bool, strict: bool) -> Iterator[grid.Row]:
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        advice = "if the quotes are part of the text, say data.quoting=false"
+        raise MlxError(f"{path}, line {line}: a quoted cell is not closed properly ({error}); {advice}") from error
+
+
+def _separator(path: Path, request: Request) -> str:
+    """The separator under which the header names the most expected columns and the rows are most alike in width."""
+    lines = list(islice(read_lines(path, request.options.encoding), 200))
+
+    def fit(separator: str) -> tuple[int, float]:
+        rows = _rows(path, lines, separator, request.options.quoting, strict=False)
+        start = list(islice(grid.filled(rows), grid.HEADER_SEARCH_ROWS))
+        if not start:
+            return 0, 0
+        index, named = grid.find_header(start, request) if request.options.header else (0, 0)
+        widths = [len(cells) for _, cells in start[index:]]
+        alike = widths.count(widths[0]) / len(widths)
+        return named, alike if widths[0] > 1 or named else 0
+
+    # Ties go to the earlier one: decimal commas can make a semicolon file look regular under commas too.
+    usual = "\t" if uncompressed_name(path).suffix.lower() == ".tsv" else ","
+    return max(["\t", ";", usual, ",", "|"] if not request.options.header else [usual, "\t", ";", ",", "|"], key=fit)

@@ -1,0 +1,55 @@
+"""One folder a label, holding images or .txt files; or, for prediction, any folder of them, or a single image."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from mlx.datasets.dataset import Dataset, Images, Inputs, Texts, digests, objects
+from mlx.datasets.files import open_text
+from mlx.datasets.images import SUFFIXES, visible_files
+from mlx.datasets.label_lists import listed_labels
+from mlx.datasets.options import Request
+from mlx.errors import listing, require
+
+log = logging.getLogger(__name__)
+
+
+def read(path: Path, request: Request) -> Dataset:
+    base, everything = (path, visible_files(path)) if path.is_dir() else (path.parent, [path])
+    images = [file for file in everything if file.suffix.lower() in SUFFIXES]
+    texts = [file for file in everything if file.suffix.lower() == ".txt"]
+    is_text = request.schema.kind == "text" if request.schema else len(texts) > len(images)
+    files = texts if is_text else images
+    require(files, f"{path}: holds no {'.txt files' if is_text else 'images'}; for a table, name the file itself")
+    if others := sorted(set(everything) - set(files)):
+        log.warning(f"{path}: left out files of another kind: {listing(file.relative_to(base) for file in others)}")
+    inputs: Inputs = Images(objects(files))
+    if is_text:
+        inputs = Texts(objects(_text(file, request.options.encoding) for file in files))
+    names = [file.relative_to(base) for file in files]
+    dataset = Dataset(str(path), objects(name.as_posix() for name in names), inputs)
+    if not request.labelled:
+        return dataset
+
+    loose = [name for name in names if len(name.parts) == 1]
+    require(not loose, f"{path}: every file must be in the folder of a label, but these are not: {listing(loose)}")
+    # Copies are known by content, since names such as 001.jpg recur. Two copies within one folder stay two rows.
+    copies: Counter[tuple[str, bytes]] = Counter()
+    rows: dict[tuple[bytes, int], tuple[int, dict[str, float]]] = {}
+    for position, (name, digest) in enumerate(zip(names, digests(inputs), strict=True)):
+        label = name.parts[0]
+        copies[label, digest] += 1
+        rows.setdefault((digest, copies[label, digest]), (position, {}))[1][label] = 1.0
+    firsts, label_sets = zip(*rows.values(), strict=True)
+    declared = sorted({folder.name for folder in path.iterdir() if folder.is_dir() and folder.name[0] not in "._"})
+    declared = sorted({*declared, *(name.parts[0] for name in names)})
+    labels = listed_labels(label_sets, request.options, str(path), lambda row: str(files[firsts[row]]), declared)
+    kept = dataset[np.array(firsts)]
+    return Dataset(kept.source, kept.ids, kept.inputs, labels)
+
+
+def _text(file: Path, encoding: str) -> str:
+    with open_text(file, encoding) as text:
+        return text.read().replace("\r\n", "\n")

@@ -1,0 +1,103 @@
+"""From rows of cells, as CSV files and spreadsheets have them, to a table with a header."""
+
+import difflib
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import pandas as pd
+
+from mlx.datasets.labels import fold
+from mlx.datasets.options import Request
+from mlx.datasets.table import CHUNK_ROWS, Table, cell_text
+from mlx.errors import MlxError, listing, require
+
+log = logging.getLogger(__name__)
+
+Row = tuple[int, list[str]]  # Its place in the file, and its cells.
+HEADER_SEARCH_ROWS = 30
+
+
+def expected_columns(request: Request) -> set[str]:
+    """Folded names by which a header is recognised."""
+    options = request.options
+    labels = options.labels or "labels"
+    names = [options.text, options.image, options.id, *([labels] if isinstance(labels, str) else labels)]
+    if request.schema:
+        names += request.schema.columns or [request.schema.kind]
+    return {fold(name) for name in names if name}
+
+
+def filled(rows: Iterable[tuple[int, Iterable[Any]]]) -> Iterator[Row]:
+    """The rows that have something in them, as text."""
+    for place, cells in rows:
+        texts = cells if isinstance(cells, list) else [cell_text(cell) for cell in cells]
+        if any(map(str.strip, texts)):
+            yield place, texts
+
+
+def find_header(rows: list[Row], request: Request) -> tuple[int, int]:
+    """Which of a file's first rows is the header, and how many expected columns it names."""
+    expected = expected_columns(request)
+    widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
+    # A title has fewer cells than the rows below it. Digits as column names would match data, so they prove nothing.
+    words = {name for name in expected if not name.isdecimal()}
+    named = [len(words.intersection(map(fold, cells))) for _, cells in rows]
+    if max(named):
+        return named.index(max(named)), max(named)
+    for index, (_, cells) in enumerate(rows):  # A mistyped name still shows which row was meant.
+        if any(difflib.get_close_matches(word, [fold(cell[:100]) for cell in cells], 1, 0.8) for word in words):
+            return index, 0
+    return next(index for index, width in enumerate(widths) if width > max(widths) / 2), 0
+
+
+def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Iterator[Table]:
+    """Chunks of the table in `rows`. A line of a text file must have every cell; a spreadsheet's row may stop short."""
+    start = list(islice(rows, HEADER_SEARCH_ROWS))
+    require(start, f"{source}: is empty")
+    header: list[str] | None = None
+    if request.options.header:
+        index, _ = find_header(start, request)
+        place, header = start[index]
+        _check_header(f"{source}, {unit} {place}", header, request)
+        if index:
+            titles = listing((repr(" ".join(cells).strip()[:60]) for _, cells in start[:index]), most=3)
+            log.warning(f"{source}: the header is {unit} {place}; skipped what stands above it: {titles}")
+        names = [name if name.strip() else f"Unnamed: {column}" for column, name in enumerate(header)]
+        needed = max(column for column, name in enumerate(header) if name.strip()) + 1
+        start = start[index + 1 :]
+    else:
+        needed = len(start[0][1]) if unit == "line" else max(len(cells) for _, cells in start)
+        names = [str(column) for column in range(needed)]
+
+    def body() -> Iterator[Row]:
+        for place, cells in chain(start, rows):
+            if cells == header and len(cells) > 1:
+                log.warning(f"{source}, {unit} {place}: skipped a repeat of the header")
+                continue
+            if (len(cells) < needed and unit == "line") or any(map(str.strip, cells[len(names) :])):
+                advice = "; a cell that holds the separator needs quotes" if len(cells) > needed else ""
+                raise MlxError(f"{source}, {unit} {place}: has {len(cells)} cells, but the table has {needed}{advice}")
+            yield place, cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
+
+    remaining = body()
+    while chunk := list(islice(remaining, max(64, min(CHUNK_ROWS, 1_000_000 // len(names))))):
+        places, cells = zip(*chunk, strict=True)
+        yield Table(source, pd.DataFrame(list(cells), list(places), names, dtype="str"), unit)
+
+
+def _check_header(place: str, header: list[str], request: Request) -> None:
+    names = Counter(name.strip() for name in header if name.strip())
+    options = request.options
+    given = [
+        options.text,
+        options.image,
+        *([options.labels] if isinstance(options.labels, str) else options.labels or []),
+    ]
+    by_position = [name for name in given if name and name.isdecimal() and name not in names]
+    advice = "if the file has no header row, say data.header=false"
+    require(not by_position, f"{place}: has no column named {listing(by_position)}; {advice}")
+    repeated = [repr(name) for name, count in names.items() if count > 1]
+    require(not repeated, f"{place}: the header repeats {listing(repeated)}; {advice}")

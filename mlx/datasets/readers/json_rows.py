@@ -1,0 +1,39 @@
+"""JSON Lines, and JSON files that hold an array of rows."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mlx.datasets.files import parse_json, read_lines
+from mlx.datasets.options import Request
+from mlx.datasets.table import CHUNK_ROWS, Table
+from mlx.errors import MlxError, listing, require
+
+
+def read_tables(path: Path, request: Request) -> Iterator[Table]:
+    lines = enumerate(read_lines(path, request.options.encoding), start=1)
+    records = ((number, parse_json(line.rstrip(), path, number)) for number, line in lines if line.strip())
+    return record_tables(path, records, request, "line")
+
+
+def record_tables(path: Path, records: Iterable[tuple[int, Any]], request: Request, unit: str) -> Iterator[Table]:
+    """Chunks of a table from numbered objects.
+
+    A key that a row lacks is a null, but inputs and label lists must be there.
+    """
+    records, options = iter(records), request.options
+    while chunk := list(islice(records, CHUNK_ROWS)):
+        for place, record in chunk:
+            require(isinstance(record, dict), f"{path}, {unit} {place}: a row must be a JSON object")
+        places, rows = zip(*chunk, strict=True)
+        table = Table(str(path), pd.DataFrame(list(rows), list(places), dtype=object), unit)
+        lists = (options.labels or "labels") if request.labelled and not isinstance(options.labels, list) else None
+        for name in filter(None, (options.text, options.image, lists)):
+            if key := table.columns.get(name):
+                for place, record in chunk:
+                    if key not in record:
+                        raise MlxError(f"{path}, {unit} {place}: has no {key!r}, only {listing(map(repr, record))}")
+        yield table

@@ -1,0 +1,93 @@
+"""Cells in named columns, as every table format is read before its columns are given meaning."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlx.datasets.labels import fold
+from mlx.errors import MlxError, listing, nearest
+
+CHUNK_ROWS = 8192
+
+
+def is_null(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and math.isnan(cell))
+
+
+def cell_text(cell: Any) -> str:
+    """A typed cell as a CSV file would spell it, so that every format gives the same result."""
+    if isinstance(cell, str):
+        return cell
+    if is_null(cell):
+        return ""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("")
+    return pd.Series([cell_text(cell) for cell in column.tolist()], column.index, dtype="str", name=column.name)
+
+
+class Columns:
+    """Finds columns by name: as written if possible, otherwise whatever the case and outer spaces."""
+
+    def __init__(self, source: str, names: Sequence[str]) -> None:
+        self.source, self.names = source, list(names)
+        self._exact = set(names)
+        self._folded: dict[str, list[str]] = {}
+        for name in names:
+            self._folded.setdefault(fold(name), []).append(name)
+
+    def get(self, name: str) -> str | None:
+        if name in self._exact:
+            return name
+        matches = self._folded.get(fold(name), [])
+        if len(matches) > 1:
+            raise MlxError(f"{self.source}: {name!r} could be any of the columns {listing(map(repr, matches))}")
+        return matches[0] if matches else None
+
+    def find(self, name: str, purpose: str) -> str:
+        found = self.get(name)
+        if found is None:
+            raise MlxError(f"{self.source}: has no column {name!r} ({purpose}); {nearest(name, self.names)}")
+        return found
+
+    def find_all(self, names: Iterable[str] | None, purpose: str, taken: Iterable[str | None] = ()) -> list[str]:
+        """Like `find`, but a name with `*` stands for every column that it matches and that is not `taken`."""
+        found, taken = [], set(taken)
+        for name in names or []:
+            matches = []
+            if "*" in name and self.get(name) is None:
+                pattern = fold(name).replace("[", "[[]").replace("?", "[?]")
+                matches = [other for other in self.names if other not in taken and fnmatchcase(fold(other), pattern)]
+            found += matches or [self.find(name, purpose)]
+        return list(dict.fromkeys(found))
+
+
+@dataclass(frozen=True)
+class Table:
+    """`frame`'s index holds each row's place in the file, counted in `unit`s from 1."""
+
+    source: str
+    frame: pd.DataFrame
+    unit: str = "line"
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.source, list(self.frame.columns))
+
+    def place(self, position: int, column: object) -> str:
+        return f"{self.source}, {self.unit} {self.frame.index[position]}, column {column!r}"
+
+    def refuse(self, column: pd.Series, bad: Any, reason: str) -> None:
+        """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""
+        for position in np.flatnonzero(bad)[:1]:
+            cell = cell_text(column.iloc[position])
+            raise MlxError(f"{self.place(position, column.name)}: {cell[:80]!r} {reason}")
