@@ -112,3 +112,12 @@ def cell_matrix(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape
     _, first = np.unique((rows.astype(np.int64) * shape[1] + columns)[order], return_index=True)
     keep = order[first]
     return sparse.csr_array((values[keep], (rows[keep], columns[keep])), shape=shape, dtype=np.float32)
+
+
+def row_cells(matrix: sparse.csr_array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The offsets, columns and values of `matrix[rows]`, without SciPy's overhead of checking a new matrix."""
+    starts = matrix.indptr[rows]
+    sizes = matrix.indptr[rows + 1] - starts
+    offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    cells = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return offsets, matrix.indices[cells].astype(np.int64), matrix.data[cells]

@@ -1,0 +1,2 @@
+# Chosen from the data: mlp for features, timm for images, tfidf for text (transformer if encoder.name is given).
+_target_: null

@@ -1,0 +1,2 @@
+# One shared layer with a sigmoid for each label.
+_target_: mlx.heads.linear.Linear

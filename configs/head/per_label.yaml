@@ -1,0 +1,3 @@
+# A small network of its own for each label.
+_target_: mlx.heads.per_label.PerLabel
+hidden: 8  # units for each label

@@ -1,0 +1,2 @@
+# bce, for a head that takes a loss.
+_target_: null

@@ -1,0 +1,55 @@
+"""The cuts worth trying for each label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlx.metrics.ranks import Ranks
+
+
+def midpoint(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """A float32 cut that `high` reaches and `low` does not; `high` itself where nothing lies below it."""
+    high = np.asarray(high, np.float32)
+    middle = (high / 2 + np.asarray(low, np.float32) / 2).astype(np.float32)
+    return np.where(middle > low, middle, high)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """For each label, from the highest down: a cut above all its scores, then one just under each positive.
+
+    No other cut can be better for a measure that wants hits, and none of these divides equal scores.
+
+    Attributes:
+        label, cut, hits, predicted: One entry a candidate.
+        starts: [labels + 1]; label j's candidates are `starts[j]:starts[j + 1]`.
+        positives: [labels].
+    """
+
+    label: np.ndarray
+    cut: np.ndarray
+    hits: np.ndarray
+    predicted: np.ndarray
+    starts: np.ndarray
+    positives: np.ndarray
+
+    @classmethod
+    def of(cls, ranks: Ranks) -> "Candidates":
+        found = np.bincount(ranks.row, minlength=len(ranks.known))
+        starts = np.append(0, np.cumsum(found + 1))
+        label = np.repeat(np.arange(len(found)), found + 1)
+        place = starts[ranks.row] + np.cumsum(found)[ranks.row] - np.arange(len(ranks.row))
+        cut, hits, predicted = np.empty(len(label), np.float32), np.zeros(len(label), int), np.zeros(len(label), int)
+        # A label that the held-out rows say nothing for may still fire on a new row where it is likelier than not.
+        cut[starts[:-1]] = np.maximum(np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
+        cut[place] = midpoint(ranks.score, ranks.next_lower)
+        hits[place], predicted[place] = ranks.positives_at_least, ranks.at_least
+        return cls(label, cut, hits, predicted, starts, ranks.positives)
+
+    def f_beta(self, beta: float = 1.0) -> np.ndarray:
+        return (1 + beta**2) * self.hits / np.maximum(beta**2 * self.positives[self.label] + self.predicted, 1e-12)
+
+    def best(self, merit: np.ndarray) -> np.ndarray:
+        """[labels] the index of each label's candidate with the most merit; of equals, the highest cut."""
+        is_best = merit >= np.maximum.reduceat(merit, self.starts[:-1])[self.label] - 1e-12
+        return np.minimum.reduceat(np.where(is_best, np.arange(len(merit)), len(merit)), self.starts[:-1])

@@ -1,0 +1,69 @@
+"""Scores on rows that the model was not trained on, from which calibration and rules are fitted."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mlx.datasets import Labels
+from mlx.metrics import ranking_metrics
+from mlx.metrics.ranks import Cells, Ranks
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's output for some rows.
+
+    Attributes:
+        values: [rows, labels] float32.
+        sets: [rows, labels] bool, where the head decoded label sets of its own.
+    """
+
+    values: np.ndarray
+    sets: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
+
+    @classmethod
+    def joined(cls, parts: list["Scored"]) -> Self:
+        present = [name for name, value in vars(parts[0]).items() if value is not None]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in present})
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    scored: Scored
+    labels: Labels
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "HeldOut":
+        return HeldOut(self.scored[rows], self.labels[rows])
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.scored.values
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """Shaped like `scores`, with NaN for unknown."""
+        return self.labels.dense()
+
+    def by_label(self) -> Ranks:
+        return Cells(self.truth, self.scores).by_label()
+
+    def judged(self) -> tuple[dict[str, float], float]:
+        """Ranking metrics, and the merit that picks the best epoch: the mean of mAP and LRAP.
+
+        Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts.
+        """
+        metrics = ranking_metrics(self.truth, self.scores)
+        merit = np.nan_to_num((metrics["map"] + metrics["lrap"]) / 2)
+        if merit in (0, 1):
+            merit += 1e-3 * np.nan_to_num(
+                np.nanmean(np.tanh(self.scores / 2) * np.where(self.truth > 0, 1, self.truth - 1))
+            )
+        return metrics, float(merit)

@@ -1,0 +1,111 @@
+"""From a head's scores to probabilities."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mlx.calibration.held_out import HeldOut
+
+# How far a label's map is expected to stray from the shared one, as standard deviations of a Gaussian prior.
+SLOPE_SPREAD = 0.15  # As a share of the shared slope.
+OFFSET_SPREAD = 0.3  # In log-odds.
+_LEAST_SLOPE = 0.02  # In log-odds for one standard deviation of the scores. It keeps every map rising.
+_SHARED_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Log-odds = slope * score + offset for each label, with every slope positive.
+
+    Platt, "Probabilistic Outputs for Support Vector Machines" (1999). Departure: in place of his smoothed targets,
+    each label's map has a prior centred on one map that all labels share, so a rare label stays close to that.
+    The shared map also sees the label's frequency, which heads that rebalance their classes have forgotten.
+    """
+
+    slope: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def fit(cls, held_out: HeldOut) -> Self:
+        scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
+        known, truth = ~truth.isnan(), truth.nan_to_num(0.0)
+        mean, spread = scores.mean().item(), scores.std(correction=0).item() or 1.0
+        scores = (scores - mean) / spread
+        frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
+        frequency -= frequency.mean()
+
+        sample = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))
+        sample = sample[: max(_SHARED_CELLS // scores.shape[1], 100)]
+        terms = torch.stack(torch.broadcast_tensors(scores[sample], torch.ones(1), frequency), dim=-1)
+        # Lacking evidence, the scores are taken for the log-odds that most heads mean them to be.
+        as_they_are = torch.tensor([[spread, mean, 0.0]])
+        shared = _logistic(
+            terms.reshape(1, -1, 3),
+            truth[sample].reshape(1, -1),
+            known[sample].reshape(1, -1),
+            as_they_are,
+            torch.full((1, 3), 0.1),
+        )[0]
+        slope = shared[0].clamp(min=_LEAST_SLOPE)
+        centres = torch.stack(torch.broadcast_tensors(slope, shared[1] + shared[2] * frequency), dim=1)
+        precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, torch.tensor(OFFSET_SPREAD**-2)])[None]
+
+        own = torch.empty_like(centres)
+        for labels in torch.arange(len(centres)).split(max(1, _SHARED_CELLS // len(scores))):
+            columns = scores.T[labels]
+            terms = torch.stack([columns, torch.ones_like(columns)], dim=-1)
+            own[labels] = _logistic(terms, truth.T[labels], known.T[labels], centres[labels], precision)
+        slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
+        return cls(slopes.numpy(), (own[:, 1] - slopes * mean).numpy())
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        """[rows, labels] scores -> log-odds."""
+        return scores * torch.as_tensor(self.slope) + torch.as_tensor(self.offset)
+
+    def applied(self, held_out: HeldOut) -> HeldOut:
+        logits = self(torch.from_numpy(held_out.scores)).numpy()
+        return replace(held_out, scored=replace(held_out.scored, values=logits))
+
+    def state(self) -> dict[str, Any]:
+        return {"slope": self.slope.tolist(), "offset": self.offset.tolist()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(np.array(state["slope"], np.float32), np.array(state["offset"], np.float32))
+
+
+def _logistic(terms: Tensor, truth: Tensor, known: Tensor, centre: Tensor, precision: Tensor) -> Tensor:
+    """Many logistic regressions with Gaussian priors, by Newton's method with step halving.
+
+    Args:
+        terms: [problems, cells, weights].
+        truth, known: [problems, cells].
+        centre, precision: The priors, broadcastable to [problems, weights].
+    """
+    terms, truth, known, centre, precision = (part.double() for part in (terms, truth, known, centre, precision))
+
+    def evaluated(weights: Tensor) -> tuple[Tensor, Tensor]:
+        logits = (terms @ weights[..., None])[..., 0]
+        misfit = ((F.softplus(logits) - truth * logits) * known).sum(1)
+        return misfit + (precision * (weights - centre) ** 2).sum(1) / 2, logits
+
+    weights = centre.clone()
+    cost, logits = evaluated(weights)
+    for _ in range(50):
+        probability = logits.sigmoid()
+        gradient = (((probability - truth) * known)[:, None] @ terms)[:, 0] + precision * (weights - centre)
+        hessian = (terms * (probability * (1 - probability) * known)[..., None]).mT @ terms + precision.diag_embed()
+        step = torch.linalg.solve(hessian, gradient)
+        if step.abs().max() < 1e-4:
+            break
+        for _ in range(30):
+            new_cost, logits = evaluated(weights - step)
+            if not (worse := new_cost > cost + 1e-9).any():
+                break
+            step[worse] /= 2
+        weights, cost = weights - step, new_cost
+    return weights.float()

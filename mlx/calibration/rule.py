@@ -1,0 +1,83 @@
+"""The decision rule contract."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mlx.calibration.held_out import HeldOut
+
+NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
+
+
+class Rule(ABC):
+    """The one place where calibrated log-odds become label sets.
+
+    Args:
+        at_least_one: Give a row that would have no label its likeliest one.
+
+    Attributes:
+        learned: All that `fit` found, as float32 arrays, which are saved with the model.
+        needs_sets: It takes the sets that the head decodes.
+        fits_on_training_rows: It is fitted on the model's scores for its own training rows.
+    """
+
+    needs_sets: ClassVar[bool] = False
+    fits_on_training_rows: bool = False
+
+    def __init__(self, at_least_one: bool = False) -> None:
+        self.at_least_one = at_least_one
+        self.learned: dict[str, np.ndarray] = {}
+
+    def check(self, names: list[str]) -> None:
+        """Refuse options that do not suit these labels, before any time goes into training."""
+
+    def fit(self, held_out: HeldOut) -> Self:
+        """Learn from calibrated log-odds."""
+        self.check(held_out.labels.names)
+        return self.restore(self.learn(held_out))
+
+    def learn(self, held_out: HeldOut) -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor: ...
+
+    def __call__(self, logits: Tensor, sets: Tensor | None = None) -> Tensor:
+        """[rows, labels] log-odds -> bool. Written in torch so that it can be exported with the network."""
+        chosen = self.decide(logits, sets)
+        if self.at_least_one:
+            chosen = chosen | (~chosen.any(dim=1, keepdim=True) & (logits == logits.amax(dim=1, keepdim=True)))
+        return chosen
+
+    @property
+    def thresholds(self) -> np.ndarray | None:
+        """[labels] probabilities, if the rule cuts each label at one."""
+        return None
+
+    def state(self) -> dict[str, Any]:
+        return {name: values.tolist() for name, values in self.learned.items()}
+
+    def restore(self, state: dict[str, Any]) -> Self:
+        self.learned = {name: np.clip(values, -NEVER, NEVER).astype(np.float32) for name, values in state.items()}
+        return self
+
+
+class CutRule(Rule):
+    """Predicts a label where its log-odds reach that label's cut."""
+
+    @abstractmethod
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        """[labels] log-odds."""
+
+    def learn(self, held_out: HeldOut) -> dict[str, Any]:
+        return {"cuts": self.cuts(held_out)}
+
+    def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
+        return logits >= torch.as_tensor(self.learned["cuts"])
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        return torch.from_numpy(self.learned["cuts"]).double().sigmoid().numpy()

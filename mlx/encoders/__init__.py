@@ -1,0 +1,5 @@
+"""Encoders of features, texts and images, each with its preprocessing."""
+
+from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe
+
+__all__ = ["Batch", "Encoder", "Encoding", "Prepared", "Recipe"]

@@ -1,0 +1,35 @@
+"""A small convolutional network that needs no download."""
+
+from typing import Self
+
+from torch import Tensor, nn
+
+from mlx.datasets import Images
+from mlx.encoders.pixels import Augmentations, ImageEncoder, Look, as_tokens
+from mlx.errors import require
+
+
+class Cnn(ImageEncoder):
+    """Four convolutions trained from scratch, for small images. Max pooling asks whether a thing is anywhere."""
+
+    def __init__(self, channels: int = 16, image_size: int = 32, augment: Augmentations = ("crop",)) -> None:
+        super().__init__(False, False, image_size, augment)
+        require(channels > 0, "encoder.channels must be positive")
+        self.look, self.blueprint = Look(image_size, [0.5] * 3, [0.5] * 3, "bilinear"), {"channels": channels}
+
+    def fit(self, inputs: Images) -> Self:
+        self.rebuild()
+        return self.finish()
+
+    def rebuild(self) -> None:
+        layers: list[nn.Module] = []
+        before = 3
+        for multiple, stride in [(1, 1), (2, 2), (4, 1), (8, 2)]:
+            after = multiple * self.blueprint["channels"]
+            layers += [nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+            before = after
+        self.backbone = nn.Sequential(*layers)
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = as_tokens(self.backbone(images))
+        return tokens.max(dim=1).values, tokens

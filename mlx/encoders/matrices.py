@@ -1,0 +1,95 @@
+"""Batches of a dense or sparse feature matrix, and the first layer that takes them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.datasets.labels import row_cells
+from mlx.encoders.base import Batch, Prepared
+
+
+class Matrix(Prepared):
+    """A dense batch is `{"features"}`. A sparse one is `{"offsets", "columns", "values"}`, as in CSR."""
+
+    def __init__(self, matrix: np.ndarray | sparse.csr_array) -> None:
+        self.matrix = matrix.astype(np.float32, copy=False)
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+        if isinstance(self.matrix, np.ndarray):
+            return {"features": torch.from_numpy(self.matrix[rows])}
+        offsets, columns, values = map(torch.from_numpy, row_cells(self.matrix, rows))
+        return {"offsets": offsets, "columns": columns, "values": values}
+
+
+def densified(batch: Batch, width: int) -> Tensor:
+    """[batch, width]."""
+    if "features" in batch:
+        return batch["features"]
+    rows = torch.repeat_interleave(batch["offsets"].diff(), output_size=len(batch["values"]))
+    return (
+        batch["values"]
+        .new_zeros(len(batch["offsets"]) - 1, width)
+        .index_put_((rows, batch["columns"]), batch["values"])
+    )
+
+
+class InputLayer(nn.Module):
+    """Dropout and a linear layer. For a sparse batch it reads only the weights of the non-zero features."""
+
+    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(outputs))
+        self.dropout = dropout
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = len(self.weight) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, batch: Batch) -> Tensor:
+        rate = self.dropout * self.training
+        if "features" in batch:
+            return torch.addmm(self.bias, dropout(batch["features"], rate), self.weight)
+        cells = (dropout(batch["values"], rate), batch["columns"], batch["offsets"])
+        fast = self.weight.is_cpu and self.weight.requires_grad and torch.is_grad_enabled()
+        return (_SparseProduct.apply if fast else _sparse_product)(self.weight, *cells) + self.bias
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """As `F.dropout`, with the rate in steps of 1/256: on a CPU, a byte an element is several times faster to draw."""
+    if not (dropped := min(round(256 * rate), 255)):
+        return values
+    if not values.is_cpu:
+        return F.dropout(values, dropped / 256)
+    words = torch.empty(values.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
+    kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
+    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
+
+
+def _sparse_product(dense: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:
+    return F.embedding_bag(columns, dense, offsets, mode="sum", per_sample_weights=values, include_last_offset=True)
+
+
+class _SparseProduct(torch.autograd.Function):
+    """Its gradient is the same product with the batch transposed: five times faster than torch's own on a CPU."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:
+        shape = (len(offsets) - 1, len(weight))
+        context.batch = sparse.csr_array((values.numpy(), columns.numpy(), offsets.numpy()), shape=shape)
+        return _sparse_product(weight.detach(), values, columns, offsets)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        transposed = context.batch.tocsc()
+        cells = map(torch.from_numpy, (transposed.data, transposed.indices, transposed.indptr))
+        return _sparse_product(gradient.contiguous(), *cells), None, None, None

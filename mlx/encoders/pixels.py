@@ -1,0 +1,156 @@
+"""What the image encoders share: decoding once, augmentation and normalisation."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.datasets import Images
+from mlx.datasets.images import decode
+from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
+from mlx.encoders.scratch import scratch_array
+from mlx.errors import MlxError, first_line, require
+
+Augmentations = Sequence[Literal["flip", "crop", "rotate"]]
+
+_SMALLEST_CROP = 0.85  # Of each side. A deeper crop would cut off the things that labels name.
+
+
+@dataclass(frozen=True)
+class Look:
+    """How the weights expect an image. The whole of it is resized, since a centre crop could lose a label."""
+
+    size: int
+    mean: Sequence[float]
+    std: Sequence[float]
+    interpolation: str
+
+
+class Pixels(Prepared):
+    """A batch is `{"pixels"}`, uint8 [batch, size, size, 3], and in training `{"warp"}`, [batch, 2, 3]."""
+
+    def __init__(self, images: Images, look: Look, augment: Augmentations) -> None:
+        self.augment = augment
+        self.pixels = scratch_array((len(images), look.size, look.size, 3), np.uint8)
+        resampling = Image.Resampling.__members__.get(look.interpolation.upper(), Image.Resampling.BICUBIC)
+
+        def store(row: int) -> None:
+            image = decode(images.items[row])
+            self.pixels[row] = np.asarray(image.resize((look.size, look.size), resampling, reducing_gap=3))
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(store, range(len(images))))
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+        batch = {"pixels": torch.from_numpy(np.asarray(self.pixels[rows]))}
+        if noise is not None and self.augment:
+            batch["warp"] = torch.from_numpy(
+                np.stack([self._warp(np.random.default_rng([*noise, row])) for row in rows])
+            )
+        return batch
+
+    def _warp(self, random: np.random.Generator) -> np.ndarray:
+        warp = np.eye(2, 3, dtype=np.float32)
+        if "crop" in self.augment:
+            sides = random.uniform(_SMALLEST_CROP, 1, 2)
+            warp[:, :2], warp[:, 2] = np.diag(sides), random.uniform(sides - 1, 1 - sides)
+        if "flip" in self.augment and random.random() < 0.5:
+            warp[:, 0] *= -1
+        if "rotate" in self.augment:
+            warp[:, :2] = warp[:, :2] @ np.linalg.matrix_power([[0, -1], [1, 0]], int(random.integers(4)))
+        return warp
+
+
+class ImageEncoder(Encoder):
+    """A backbone over normalised images.
+
+    Args:
+        augment: Any of "flip" (left to right), "crop" (a mild random one) and "rotate" (by quarter turns).
+    """
+
+    kind = "image"
+    look: Look
+    blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
+
+    def __init__(self, pretrained: bool, frozen: bool, image_size: int | None, augment: Augmentations) -> None:
+        super().__init__()
+        require(image_size is None or 8 <= image_size <= 4096, "encoder.image_size must lie between 8 and 4096")
+        self.pretrained, self.frozen, self.image_size, self.augment = pretrained, frozen, image_size, augment
+
+    @abstractmethod
+    def rebuild(self) -> None:
+        """Make the backbone from `blueprint`, without pretrained weights."""
+
+    @abstractmethod
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, 3, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
+
+    def finish(self) -> Self:
+        """Measure the width, which also shows whether the backbone takes images of this size."""
+        self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        try:
+            with torch.no_grad():
+                self.width = max(part.shape[-1] for part in self.features(torch.zeros(1, 3, *[self.look.size] * 2)))
+        except (RuntimeError, AssertionError) as error:
+            raise MlxError(
+                f"encoder.image_size={self.look.size} does not suit this model: {first_line(error)}"
+            ) from error
+        self.register_buffer("mean", 255 * torch.tensor(self.look.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(self.look.std).view(-1, 1, 1), persistent=False)
+        return self.train()
+
+    def prepare(self, inputs: Images) -> Pixels:
+        return Pixels(inputs, self.look, self.augment)
+
+    def forward(self, batch: Batch) -> Encoding:
+        images = batch["pixels"].permute(0, 3, 1, 2).float()
+        if "warp" in batch:
+            with torch.autocast(images.device.type, enabled=False):
+                grid = F.affine_grid(batch["warp"], list(images.shape), align_corners=False)
+                images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        images = ((images - self.get_buffer("mean")) / self.get_buffer("std")).contiguous(
+            memory_format=torch.channels_last
+        )
+        # Some backbones widen the vector after pooling; zeros bring both outputs to the one declared width.
+        pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in self.features(images))
+        return Encoding(pooled, tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
+
+    @property
+    def trains_quickly(self) -> bool:
+        return self.frozen
+
+    def recipe(self, rows: int) -> Recipe:
+        if self.frozen:
+            return light_recipe(rows)
+        # Pretrained networks without batch normalisation, such as ViTs, are wrecked by a convolutional net's rate.
+        sturdy = any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+        ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.025
+        epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
+        return Recipe(epochs, 32, lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine", pretrained_lr_ratio=ratio)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"look": asdict(self.look), "blueprint": self.blueprint}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        self.look, self.blueprint = Look(**state["look"]), state["blueprint"]
+        self.rebuild()
+        return self.finish()
+
+
+def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:
+    """A feature map, or tokens already, as [batch, length, width]."""
+    if features.ndim == 4:
+        return features.flatten(1, 2) if channels_last else features.flatten(2).transpose(1, 2)
+    return features if features.ndim == 3 else features[:, None]

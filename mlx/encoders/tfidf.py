@@ -1,0 +1,81 @@
+"""TF-IDF features of a text, in any script."""
+
+import re
+import unicodedata
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mlx.datasets import Texts
+from mlx.encoders.matrices import Matrix
+from mlx.encoders.scaling import unit_rows
+from mlx.encoders.tabular import ShallowEncoder
+from mlx.errors import require
+
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a token.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+# `\w` leaves out the combining marks within Arabic, Hebrew and Indic words.
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+_TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
+
+
+class Tfidf(ShallowEncoder):
+    """Sublinear TF-IDF at unit length, into a sparse hidden layer beside a linear path.
+
+    Args:
+        ngrams: 2 adds pairs of words. Characters of a script without spaces are always paired.
+        max_features: The most terms to keep, commonest first.
+    """
+
+    kind = "text"
+
+    def __init__(
+        self,
+        ngrams: int = 1,
+        max_features: int = 30000,
+        hidden: int = 256,
+        linear: int = 0,
+        dropout: float = 0.5,
+        input_dropout: float = 0.2,
+    ) -> None:
+        super().__init__(hidden, linear, dropout, input_dropout)
+        require(ngrams in (1, 2), "encoder.ngrams must be 1 or 2")
+        require(max_features > 0, "encoder.max_features must be positive")
+        self.ngrams, self.max_features = ngrams, max_features
+
+    def terms(self, text: str) -> list[str]:
+        tokens = _TOKEN.findall(unicodedata.normalize("NFKC", text).lower())
+        pairs = [(one, two) for one, two in pairwise(tokens) if self.ngrams == 2 or (one[0] and two[0])]
+        return ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
+
+    def fit(self, inputs: Texts) -> Self:
+        in_texts = Counter(term for text in inputs.items for term in dict.fromkeys(self.terms(text)))
+        require(in_texts, "the training texts hold no words")
+        common = in_texts.most_common(self.max_features)
+        common = [(term, count) for term, count in common if count > 1] or common
+        idf = np.log((1 + len(inputs)) / (1 + np.array([count for _, count in common]))) + 1
+        return self.restore({"terms": [term for term, _ in common], "idf": idf.tolist()}, Path())
+
+    def prepare(self, inputs: Texts) -> Matrix:
+        found = [
+            np.array([self.columns[t] for t in self.terms(text) if t in self.columns], np.int32)
+            for text in inputs.items
+        ]
+        offsets = np.cumsum([0, *map(len, found)])
+        cells = (np.ones(offsets[-1]), np.concatenate([np.empty(0, np.int32), *found]), offsets)
+        counts = sparse.csr_array(cells, shape=(len(inputs), len(self.idf)))
+        counts.sum_duplicates()
+        counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
+        return Matrix(unit_rows(counts))
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"terms": list(self.columns), "idf": self.idf.tolist()}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        self.columns = {term: column for column, term in enumerate(state["terms"])}
+        self.idf = np.array(state["idf"])
+        return self.build(len(self.idf))

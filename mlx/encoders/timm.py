@@ -1,0 +1,75 @@
+"""Any timm image model."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from mlx.datasets import Images
+from mlx.encoders.pixels import Augmentations, ImageEncoder, Look, as_tokens
+from mlx.errors import MlxError, first_line, nearest, require
+
+
+class Timm(ImageEncoder):
+    """A timm backbone with the normalisation of its weights.
+
+    Args:
+        name: A timm name, a repository on huggingface.co, or a folder with config.json and the weights.
+        image_size: The side that images are resized to; by default the one that the weights were trained at.
+    """
+
+    def __init__(
+        self,
+        name: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        frozen: bool = False,
+        image_size: int | None = None,
+        augment: Augmentations = ("flip", "crop"),
+    ) -> None:
+        super().__init__(pretrained, frozen, image_size, augment)
+        self.name = name
+
+    def fit(self, inputs: Images) -> Self:
+        import timm
+
+        folder = Path(self.name).expanduser()
+        source = self.name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+        try:
+            arguments: dict[str, Any] = {}
+            if folder.is_dir():
+                source, arguments = f"local-dir:{folder}", timm.models._hub.load_model_config_from_path(folder)[2]
+            elif "/" in source:
+                source, arguments = f"hf-hub:{source}", timm.models.load_model_config_from_hf(source)[2]
+            else:
+                require(timm.is_model(source), f"timm has no such model; {nearest(source, timm.list_models())}")
+            try:  # Transformers must be built for an image size; convolutional networks refuse the argument.
+                sized = {"img_size": self.image_size} if self.image_size else {}
+                self.backbone = timm.create_model(source, self.pretrained, num_classes=0, **sized)
+            except TypeError:
+                sized = {}
+                self.backbone = timm.create_model(source, self.pretrained, num_classes=0)
+        except (OSError, RuntimeError, ValueError, KeyError) as error:
+            raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
+        config = timm.data.resolve_model_data_config(self.backbone)
+        size = self.image_size or config["input_size"][-1]
+        self.look = Look(size, config["mean"], config["std"], config["interpolation"])
+        architecture = self.backbone.pretrained_cfg["architecture"]
+        if self.backbone.pretrained_cfg.get("fixed_input_size"):
+            sized = {"img_size": size}
+        self.blueprint = {"architecture": architecture, "arguments": arguments | sized}
+        return self.finish()
+
+    def rebuild(self) -> None:
+        import timm
+
+        architecture, arguments = self.blueprint["architecture"], self.blueprint["arguments"]
+        # A saved model may shape the network, but not send timm to other files.
+        reads_files = [key for key in arguments if key.startswith(("pretrained", "checkpoint", "cache"))]
+        require(timm.is_model(architecture) and ":" not in architecture, f"timm has no model {architecture!r}")
+        require(not reads_files, f"its timm arguments {reads_files} are not allowed")
+        self.backbone = timm.create_model(architecture, pretrained=False, **arguments | {"num_classes": 0})
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.backbone.forward_features(images)
+        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        return self.backbone.forward_head(features, pre_logits=True), as_tokens(features, channels_last)

@@ -1,0 +1,85 @@
+"""The head contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mlx.datasets import Labels
+from mlx.encoders import Encoding
+from mlx.losses import Loss, Targets
+from mlx.losses.bce import Bce
+
+# Computes the pooled encodings of the training rows, [rows, width], with the encoder as it is at that moment.
+Encode = Callable[[], Tensor]
+
+
+class Head(nn.Module, ABC):
+    """Turns encodings into one fp32 score a label, and owns the loss that trains it.
+
+    The constructor takes `(width, labels)`, then a loss if the head takes one, then options with defaults.
+
+    Attributes:
+        takes_loss: The kind of `Loss` that it can be trained with; None if it has an objective of its own.
+        uses_tokens: It attends over the encoder's tokens, where there are any.
+        floats_per_row: About how many numbers scoring one row takes, which bounds the batch size.
+    """
+
+    takes_loss: ClassVar[type[Loss] | None] = None
+    uses_tokens: ClassVar[bool] = False
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.width, self.labels, self.floats_per_row = width, labels, labels
+
+    def setup(self, labels: Labels, encode: Encode) -> None:
+        """Look at the training rows once, before training. What prediction needs goes into buffers."""
+
+    def refresh(self, labels: Labels, encode: Encode) -> None:
+        """Catch up with the encoder after an epoch, if the head remembers encodings."""
+
+    @abstractmethod
+    def forward(self, encoding: Encoding) -> Tensor:
+        """[batch, labels]; higher is likelier. Log-odds calibrate best."""
+
+    @abstractmethod
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        """Named terms whose sum is minimised, each a mean over rows that unknown cells do not affect."""
+
+    def decode(self, encoding: Encoding) -> Tensor:
+        """The head's own label sets, bool [batch, labels], for `decision=native`."""
+        raise NotImplementedError
+
+    def pictures(self) -> dict[str, Tensor]:
+        """Named [n, n] matrices over the first n labels, to draw in TensorBoard."""
+        return {}
+
+    @classmethod
+    def decodes(cls) -> bool:
+        return cls.decode is not Head.decode
+
+
+class LogitHead(Head):
+    """A head whose scores are logits for any loss. `bias` is [labels], and starts at the labels' priors."""
+
+    takes_loss: ClassVar[type[Loss] | None] = Loss
+
+    def __init__(self, width: int, labels: int, loss: Loss | None = None) -> None:
+        super().__init__(width, labels)
+        self.criterion = loss or Bce()
+        self.bias = nn.Parameter(torch.zeros(labels))
+
+    def setup(self, labels: Labels, encode: Encode) -> None:
+        self.criterion.setup(labels)
+        with torch.no_grad():
+            self.bias.copy_(torch.from_numpy(labels.priors()).logit())
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        return {"labels": self.criterion(self(encoding), targets)}
+
+
+def uniform(*shape: int, fan_in: int) -> nn.Parameter:
+    """Weights drawn as `nn.Linear` draws them."""
+    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))

@@ -1,0 +1,104 @@
+"""The loss contract."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mlx.datasets import Labels
+from mlx.datasets.labels import row_cells
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The labels of a batch. They stay sparse until `values` or `known` is asked for.
+
+    Attributes:
+        cells: The batch row, the label and the weight (NaN for unknown) of each cell that is not negative.
+        rows: [batch] positions among the rows whose labels `Head.setup` saw.
+    """
+
+    shape: tuple[int, int]
+    cells: tuple[Tensor, Tensor, Tensor]
+    rows: Tensor
+
+    @classmethod
+    def of(cls, labels: Labels, rows: np.ndarray, device: torch.device | str = "cpu") -> Self:
+        offsets, columns, weights = row_cells(labels.matrix, rows)
+        parts = (np.repeat(np.arange(len(rows)), np.diff(offsets)), columns, weights, rows)
+        row, column, weight, positions = (torch.from_numpy(part).to(device, non_blocking=True) for part in parts)
+        return cls((len(rows), len(labels.names)), (row, column, weight), positions)
+
+    @classmethod
+    def from_dense(cls, truth: Tensor, rows: Tensor | None = None) -> Self:
+        """From [batch, labels] with NaN for unknown."""
+        row, column = (truth != 0).nonzero(as_tuple=True)
+        rows = torch.arange(len(truth), device=truth.device) if rows is None else rows
+        weights = truth[row, column]
+        return cls(
+            (len(truth), truth.shape[1]), (row, column, weights if truth.is_floating_point() else weights.float()), rows
+        )
+
+    @cached_property
+    def _dense(self) -> Tensor:
+        row, column, weight = self.cells
+        return weight.new_zeros(self.shape).index_put_((row, column), weight)
+
+    @cached_property
+    def values(self) -> Tensor:
+        """[batch, labels] in [0, 1], with 0 for unknown."""
+        return self._dense.nan_to_num(0.0)
+
+    @cached_property
+    def known(self) -> Tensor:
+        return ~self._dense.isnan()
+
+    @cached_property
+    def positive(self) -> Tensor:
+        return self._dense > 0
+
+    @cached_property
+    def negative(self) -> Tensor:
+        return self._dense == 0
+
+
+class Loss(nn.Module, ABC):
+    """A scalar from logits [batch, labels]: the mean over rows of a cost to which unknown cells add nothing.
+
+    As a mean over rows, it gives the same gradient however a batch is cut up among devices or accumulation steps.
+
+    Attributes:
+        epoch: Set by the training loop, from 0.
+    """
+
+    epoch: int = 0
+
+    def setup(self, labels: Labels) -> None:
+        """Look at the training labels once, before training."""
+
+    @abstractmethod
+    def forward(self, logits: Tensor, targets: Targets) -> Tensor: ...
+
+
+class CellLoss(Loss):
+    """A loss with a cost for each cell by itself, which a head may also apply to cells of its own."""
+
+    @abstractmethod
+    def costs(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """What each cell of [..., labels] costs if it is positive, and if it is negative."""
+
+    def cells(self, logits: Tensor, values: Tensor) -> Tensor:
+        """A positive of weight w costs w of the first and 1 - w of the second."""
+        if_positive, if_negative = self.costs(at_least_fp32(logits))
+        return values * if_positive + (1 - values) * if_negative
+
+    def forward(self, logits: Tensor, targets: Targets) -> Tensor:
+        return (self.cells(logits, targets.values) * targets.known).mean()
+
+
+def at_least_fp32(logits: Tensor) -> Tensor:
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
