@@ -1,0 +1,91 @@
+"""A model's figures on labelled rows."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from mlx import metrics
+from mlx.calibration import HeldOut, Scored
+from mlx.datasets import Dataset
+from mlx.errors import listing, require
+from mlx.metrics.reliability import Reliability
+from mlx.model import Model, Prediction
+from mlx.storage import write_csv, write_json
+
+log = logging.getLogger(__name__)
+
+FITTED_MARK = "rule_fitted_on_these_rows"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`per_label` holds columns of [labels]; `truth` is shaped like the prediction, with NaN for unknown."""
+
+    metrics: dict[str, Any]
+    per_label: dict[str, Any]
+    truth: np.ndarray
+    prediction: Prediction
+    reliability: Reliability
+
+    def column(self, label: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One label's truth, and its `values`, on the rows where it is known."""
+        known = ~np.isnan(self.truth[:, label])
+        return self.truth[known, label], values[known, label]
+
+
+def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
+    """The network's raw scores for a labelled data set."""
+    require(dataset.truth.known_counts.any(), f"{dataset.source}: every label is unknown, so nothing can be measured")
+    return HeldOut(Scored.joined(list(model.raw_chunks(dataset.inputs, decode))), dataset.truth)
+
+
+def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evaluation:
+    """Judge the model from its raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
+    truth, prediction = scored.truth, model.decide(scored.scored)
+    before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
+    figures = metrics.evaluate(truth, *prediction) | {
+        "brier": after.brier,
+        "calibration_error": after.calibration_error,
+        "brier_uncalibrated": before.brier,
+        "calibration_error_uncalibrated": before.calibration_error,
+        "rows": len(truth),
+        FITTED_MARK: fitted_here,
+    }
+    thresholds = model.rule.thresholds
+    per_label = {
+        "label": model.labels,
+        "threshold": np.full(truth.shape[1], np.nan) if thresholds is None else thresholds,
+    }
+    return Evaluation(figures, per_label | metrics.per_label(truth, *prediction), truth, prediction, after)
+
+
+def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:
+    table, rows = evaluation.per_label, evaluation.metrics["rows"]
+    if not table["predicted"].any():
+        log.warning(f"the model predicts no label on any {split} row; train for longer, or choose another decision=")
+    everywhere = (table["predicted"] > 0.95 * rows) & (table["support"] < 0.5 * rows)
+    if names := [table["label"][label] for label in np.flatnonzero(everywhere)]:
+        log.warning(f"predicted on nearly every {split} row, though true on under half of them: {listing(names)}")
+
+
+def write_results(folder: Path, evaluations: dict[str, Evaluation]) -> None:
+    """Write each split's per-label table, and then metrics.json, which marks the folder as finished."""
+
+    def plain(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    for split, evaluation in evaluations.items():
+        rows = zip(*evaluation.per_label.values(), strict=True)
+        write_csv(
+            folder / f"per_label_{split}.csv", [list(evaluation.per_label), *(list(map(plain, row)) for row in rows)]
+        )
+    figures = {
+        split: {key: plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()
+    }
+    write_json(folder / "metrics.json", figures)

@@ -1,0 +1,21 @@
+"""The order of rows in an epoch, which depends on nothing but the seed."""
+
+import numpy as np
+
+_BATCHES_SORTED_TOGETHER = 50
+
+
+def epoch_batches(
+    order: np.ndarray, count: int, lengths: np.ndarray | None, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Cut shuffled rows into `count` batches of nearly equal size, of like length where rows have `lengths`."""
+    batches = np.array_split(order, count)
+    if lengths is None:
+        return batches
+    # Sorting only within stretches saves nearly all the padding, and still mixes the batches anew each epoch.
+    sorted_batches = []
+    for start in range(0, count, _BATCHES_SORTED_TOGETHER):
+        stretch = batches[start : start + _BATCHES_SORTED_TOGETHER]
+        rows = np.concatenate(stretch)
+        sorted_batches += np.array_split(rows[np.argsort(lengths[rows], kind="stable")], len(stretch))
+    return [sorted_batches[index] for index in random.permutation(count)]

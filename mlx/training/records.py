@@ -1,0 +1,51 @@
+"""What a run keeps beside its model: which rows went where, and the held-out scores."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
+from mlx.calibration import HeldOut, Scored
+from mlx.datasets import Labels, Splits
+from mlx.errors import MlxError, first_line, require
+from mlx.storage import replacing, write_json
+from mlx.training.fit import Fitted
+
+SCORES, SPLITS = "held_out.safetensors", "splits.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Raw held-out scores, with each row's id and the split ("train" or "val") of the file that it came from."""
+
+    held_out: HeldOut
+    ids: list[str | int]
+    splits: list[str]
+
+
+def write(folder: Path, fitted: Fitted, splits: Splits) -> None:
+    ids = {name: dataset.ids.tolist() for name, dataset in splits.named().items()}
+    write_json(folder / SPLITS, {"ids": ids, "held_out_in_fold": fitted.fold_of_row.tolist()})
+    matrix = fitted.held_out.labels.matrix
+    arrays = {f"scored.{name}": part for name, part in vars(fitted.held_out.scored).items() if part is not None}
+    arrays |= {f"labels.{name}": getattr(matrix, name) for name in ("data", "indices", "indptr")}
+    with replacing(folder / SCORES) as draft:
+        save_file({name: np.ascontiguousarray(part) for name, part in arrays.items()}, draft)
+
+
+def read(folder: Path, names: list[str]) -> Record:
+    require((folder / SCORES).exists(), f"{folder}: has no {SCORES}, which a run keeps beside its model folder")
+    try:
+        arrays, rows = load_file(folder / SCORES), json.loads((folder / SPLITS).read_bytes())
+        scored = Scored(**{key.partition(".")[2]: part for key, part in arrays.items() if key.startswith("scored.")})
+        cells = tuple(arrays[f"labels.{name}"] for name in ("data", "indices", "indptr"))
+        labels = Labels(names, sparse.csr_array(cells, shape=(len(scored), len(names))))
+        train = [name for name, fold in zip(rows["ids"]["train"], rows["held_out_in_fold"], strict=True) if fold >= 0]
+    except (SafetensorError, OSError, ValueError, KeyError) as error:
+        raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
+    val = rows["ids"].get("val", [])
+    return Record(HeldOut(scored, labels), train + val, ["train"] * len(train) + ["val"] * len(val))

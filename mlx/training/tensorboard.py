@@ -1,0 +1,65 @@
+"""A run's record in TensorBoard."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+
+from mlx.evaluation import Evaluation
+from mlx.model import Model
+from mlx.training.monitor import Monitor
+
+MOST_CURVES = 24
+_HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lrap", "brier")
+
+
+class TensorBoard(Monitor):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.step = folder, 0
+
+    def started(self, settings: Any, steps_per_epoch: int, first_step: int) -> None:
+        # What a killed run logged after its last checkpoint is about to be logged again.
+        self.writer = SummaryWriter(self.folder, purge_step=first_step + 1 if first_step else None, flush_secs=10)
+        self.step = first_step
+
+    def measured(self, step: int, figures: dict[str, float]) -> None:
+        self.step = step
+        for tag, value in figures.items():
+            self.writer.add_scalar(tag, value, step)
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
+        self.measured(step, {f"val/{name}": value for name, value in metrics.items() if "skipped" not in name})
+
+    def conclude(self, model: Model, config: dict[str, Any], evaluations: dict[str, Evaluation]) -> None:
+        """Add the PR curves of the commonest labels, the head's pictures, and the settings with the final metrics."""
+        val = evaluations["val"]
+        probabilities = val.prediction.probabilities
+        for label in np.argsort(-val.per_label["support"], kind="stable")[:MOST_CURVES]:
+            truth, scores = val.column(label, probabilities)
+            self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, scores, self.step)
+        for name, matrix in model.network.heads[0].pictures().items():
+            from mlx.plots import heatmap
+
+            self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)
+        final = {
+            f"final_{split}/{name}": evaluation.metrics[name]
+            for split, evaluation in evaluations.items()
+            for name in _HEADLINE
+            if name in evaluation.metrics
+        }
+        self.writer.add_hparams(_flattened(config), final, run_name=".", global_step=self.step)
+
+    def close(self) -> None:
+        if hasattr(self, "writer"):
+            self.writer.close()
+
+
+def _flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[f"{prefix}{key}"] = value if isinstance(value, int | float) else str(value)[:200]
+    return flat
