@@ -29,7 +29,7 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
     kind = request.schema.kind if request.schema else "text" if options.text else "image" if options.image else None
     input_column = None
     if kind in ("text", "image"):
-        input_column = columns.find(getattr(options, kind) or kind, f"data.{kind}")
+        input_column = _column(table, getattr(options, kind), kind, request)
     # New data may well come without ids.
     id_column = columns.find(options.id, "data.id") if options.id and not request.schema else None
     id_column = id_column or columns.get(options.id or "id")
@@ -62,6 +62,12 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
     return Dataset(table.source, ids, inputs, labels, groups)
 
 
+def _column(table: Table, name: str | None, role: str, request: Request) -> str:
+    """The column for a role. New data that lacks the one of the training file may call it after the role."""
+    usual = table.columns.get(role) if request.schema else None
+    return table.columns.get(name or role) or usual or table.columns.find(name or role, f"data.{role}")
+
+
 def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     wanted, columns = request.options.labels, table.columns
     if wanted is None:
@@ -70,7 +76,7 @@ def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Lab
         wanted = "labels"
     if isinstance(wanted, str):
         if "*" not in wanted or columns.get(wanted):
-            name = columns.find(wanted, "data.labels")
+            name = _column(table, wanted, "labels", request)
             return read_label_lists(table, name, request), [name]
         wanted = [wanted]
     if request.schema:  # A label without a column here is unknown, which the caller reports.

@@ -58,7 +58,9 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
     start = list(islice(rows, HEADER_SEARCH_ROWS))
     require(start, f"{source}: is empty")
     header: list[str] | None = None
-    if request.options.header:
+    # A model that was trained on a file without a header may be given one that has the usual one.
+    names_input = request.schema is not None and request.schema.kind in map(fold, start[0][1])
+    if request.options.header or names_input:
         index, _ = find_header(start, request)
         place, header = start[index]
         _check_header(f"{source}, {unit} {place}", header, request)
@@ -98,6 +100,6 @@ def _check_header(place: str, header: list[str], request: Request) -> None:
     ]
     by_position = [name for name in given if name and name.isdecimal() and name not in names]
     advice = "if the file has no header row, say data.header=false"
-    require(not by_position, f"{place}: has no column named {listing(by_position)}; {advice}")
+    require(not (by_position and options.header), f"{place}: has no column named {listing(by_position)}; {advice}")
     repeated = [repr(name) for name, count in names.items() if count > 1]
     require(not repeated, f"{place}: the header repeats {listing(repeated)}; {advice}")

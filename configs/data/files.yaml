@@ -1,0 +1,34 @@
+# Your own files; docs/data.md has an example of each format.
+train: null  # null: the built-in demo
+val: null  # null: held out of the training file
+test: null
+input: null  # rows to predict on
+root: null  # the folder of the images, or of a named benchmark
+
+# Columns. With neither text nor image, the columns that have no other role are features.
+text: null
+image: null
+id: null  # null: a column called id, else the image's path, else the row number from 0
+labels: null  # COL of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels
+group: null  # rows that share this column's value stay together in a split
+features: null  # [COL,...]: use exactly these
+categorical: null  # [COL,...]: categories, even if they look like numbers
+ignore: null  # [COL,...]
+
+# Labels.
+label_names: null  # a file with one name a line, for integer ids from 0
+label_separator: null  # null: whichever of , ; | the column uses
+minus_one: null  # what -1 means beside 0 and 1: negative or unknown
+hide_labels: 0.0  # the share of training labels to make unknown, for studies of missing labels
+
+# Files. null is the usual choice, or for a saved model what it was trained with.
+format: null  # csv, jsonl, json, parquet, xlsx, arff, mat, libsvm, voc or folders; null: by extension
+encoding: null  # null: UTF-8
+separator: null  # a character, or tab
+decimal: null  # . or ,
+header: null  # false: the columns are named 0, 1, 2, ...
+quoting: null  # false: quotes are ordinary characters
+sheet: null
+unreadable: null  # what to do about a broken image: fail or skip
+
+benchmark: null  # set by data=NAME

@@ -1,0 +1,6 @@
+defaults:
+  - shared
+  - data: files
+  - _self_
+
+top: 20  # how many labels and pairs to list

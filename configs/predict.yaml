@@ -1,0 +1,11 @@
+defaults:
+  - shared
+  - data: files
+  - _self_
+
+model: null  # a saved model, to tag the rows of data.input
+out: null  # FILE.jsonl or FILE.csv; null: JSON Lines on standard output
+top: null  # write only this many of a row's highest scores; null: all
+trust: []  # classes of your own that the model may import
+trainer:
+  device: auto

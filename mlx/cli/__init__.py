@@ -1,0 +1,74 @@
+"""The command line: the only code that sees Hydra."""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from mlx import __version__
+from mlx.errors import MlxError, first_line, nearest, require
+
+COMMANDS = {
+    "train": "train, calibrate and save a model",
+    "evaluate": "measure a saved model on labelled data",
+    "predict": "tag new rows with a saved model",
+    "inspect": "describe a data set without training",
+}
+_OUT_OF_MEMORY = (
+    "out of memory; lower trainer.batch_size (and raise trainer.accumulate to match), encoder.image_size, "
+    "encoder.max_length or trainer.folds"
+)
+
+
+def main(command: str | None = None, arguments: Sequence[str] | None = None) -> None:
+    """Run a command, by default the first argument. What a user can put right ends in one line and status 1."""
+    from mlx.cli import console
+
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with console.showing_notes():
+            _dispatch(command, arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if (message := _explained(error)) is None:
+            raise
+        console.error(message)
+        sys.exit(1)
+
+
+def _dispatch(command: str | None, arguments: list[str]) -> None:
+    from mlx.cli import launch
+
+    if command is None:
+        command, arguments = (arguments[0], arguments[1:]) if arguments else ("--help", [])
+    if command == "--version":
+        print(f"mlx {__version__}")
+    elif command in ("--help", "-h"):
+        print("usage: mlx COMMAND [key=value ...]\n")
+        print("\n".join(f"  {name:10} {summary}" for name, summary in COMMANDS.items()))
+        print("\nmlx COMMAND --help lists a command's settings.")
+    else:
+        require(command in COMMANDS, f"there is no command {command!r}; {nearest(command, COMMANDS)}")
+        if {"--help", "-h"} & set(arguments):
+            print(launch.help_text(command, COMMANDS[command]))
+        else:
+            launch.launch(command, arguments, lambda config: import_module(f"mlx.cli.{command}").run(config))
+
+
+def _explained(error: Exception) -> str | None:
+    """The message for a failure that is no bug of ours."""
+    if isinstance(error, MlxError):
+        return str(error)
+    if isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    ):
+        return _OUT_OF_MEMORY
+    if getattr(error, "errno", None) == errno.ENOSPC or os.strerror(errno.ENOSPC) in str(error):
+        return "the disk is full; the last complete checkpoint and model are intact, so free some space and resume=true"
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
+    return None

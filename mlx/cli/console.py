@@ -1,0 +1,68 @@
+"""What the commands print. Users' text is never read as markup."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_QUIET = os.environ.get("RANK", "0") != "0"  # Under torchrun, the first process speaks for all.
+out = Console(markup=False, highlight=False, emoji=False, quiet=_QUIET)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def printable(text: object) -> str:
+    """On one line, and without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def say(message: str = "", style: str = "") -> None:
+    out.print(Text(printable(message), style), soft_wrap=True)
+
+
+def error(message: str) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), printable(message)), soft_wrap=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, title in enumerate(header):
+        grid.add_column(Text(printable(title)), justify="left" if column < text_columns else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    out.print()
+    out.print(grid)
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if message not in self.said and not _QUIET:
+            self.said.add(message)
+            prefix = ("warning: ", "yellow") if record.levelno >= logging.WARNING else ("note: ", "cyan")
+            err.print(Text.assemble(prefix, message), soft_wrap=True)
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """Print the package's log, each message once."""
+    logger, handler = logging.getLogger("mlx"), _Notes()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

@@ -1,0 +1,98 @@
+"""Handing a command to Hydra."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from mlx.cli.overrides import COMPONENTS, choices_of, groups_of, key_of, parsed_mappings, read_config, translate
+from mlx.components import CONFIGS
+from mlx.errors import MlxError, first_line, require
+
+Config = dict[str, Any]
+
+
+class _Flags(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise MlxError(f"{message}; settings are given as key=value, and --help lists them")
+
+
+def help_text(command: str, summary: str) -> str:
+    groups = groups_of(command)
+    own = re.sub(r"defaults:\n(  - .*\n)+\n", "", (CONFIGS / f"{command}.yaml").read_text(encoding="utf-8"))
+    lines = [f"mlx {command}: {summary}\n", f"usage: mlx {command} [key=value ...] [--multirun] [--config-dir DIR]\n"]
+    lines += [f"{group}= {' | '.join(choices_of(group, []))}" for group in groups]
+    if set(groups) & set(COMPONENTS):
+        lines.append(f"To see a choice's options, add --cfg job, as in: mlx {command} decision=f1 --cfg job")
+    lines.append(f"\n{own}")
+    if "data" in groups:
+        lines.append("data:\n" + re.sub(r"(?m)^(?=.)", "  ", (CONFIGS / "data/files.yaml").read_text(encoding="utf-8")))
+    return "\n".join(lines)
+
+
+def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> None:
+    """Call `run` with the composed settings as plain data: once, or for each job of a `--multirun`."""
+    parser = _Flags(add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    flags = parser.parse_intermixed_args(arguments)
+    folders = [flags.config_dir] if flags.config_dir else []
+    overrides = [translate(command, override, flags.multirun, folders) for override in flags.overrides]
+    typed = {key_of(override): override.partition("=")[2] for override in flags.overrides}
+    if flags.multirun and not re.search(r"\$\{|,", typed.get("out", "")):  # The jobs go into numbered folders.
+        overrides = [re.sub("^out=", "hydra.sweep.dir=", override) for override in overrides]
+    elif typed.get("resume", "").lower() == "true" and "out" in typed:
+        overrides = _stored_overrides(Path(typed["out"]), set(typed)) + overrides
+
+    @hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")
+    def job(composed: DictConfig) -> Any:
+        config: Any = OmegaConf.to_container(composed, resolve=True)
+        config |= {group: parsed_mappings(config[group], group) for group in COMPONENTS if config.get(group)}
+        _check_types(config, read_config(command))
+        if flags.multirun and "out" in config:
+            config["out"] = config["out"] or HydraConfig.get().runtime.output_dir
+        return run(config | {"overrides": list(HydraConfig.get().overrides.task)})
+
+    passed = ["--multirun"] * flags.multirun + [f"--config-dir={folder}" for folder in folders]
+    with ExitStack() as stack:
+        # Hydra reads its arguments from sys.argv, and prints tracebacks of its own unless told to raise.
+        stack.enter_context(
+            patch.object(sys, "argv", ["mlx", *passed, *([f"--cfg={flags.cfg}"] * bool(flags.cfg)), *overrides])
+        )
+        stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
+        stack.enter_context(patch.object(sys, "path", [*sys.path, str(Path.cwd())]))  # For components of one's own.
+        try:
+            job()
+        except (HydraException, OmegaConfBaseException) as error:
+            place = f"{error.override}: " if hasattr(error, "override") else ""
+            raise MlxError(place + first_line(error)) from error
+
+
+def _stored_overrides(out: Path, typed: set[str]) -> list[str]:
+    """What the stopped run was started with, so that `resume=true out=DIR` is enough."""
+    stored = out.expanduser() / "config.yaml"
+    overrides = yaml.safe_load(stored.read_bytes()).get("overrides", []) if stored.is_file() else []
+    return [override for override in overrides if key_of(override) not in typed | {"overwrite"}]
+
+
+def _check_types(config: Config, defaults: Config) -> None:
+    """Hold each top-level flag or number to the type of its default."""
+    for key, default in defaults.items():
+        if isinstance(default, int | float):
+            expected = {bool: "true or false", int: "a whole number", float: "a number"}[type(default)]
+            fits = type(config[key]) is type(default) or (type(default), type(config[key])) == (float, int)
+            require(fits, f"{key} must be {expected}, not {config[key]!r}")

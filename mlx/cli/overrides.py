@@ -1,0 +1,132 @@
+"""Checking what was typed, and quoting paths and names so that Hydra takes them as they are."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from mlx.components import CONFIGS
+from mlx.errors import MlxError, nearest, require
+
+COMPONENTS = ("encoder", "head", "loss", "decision")
+_LISTS = {"data.labels", "data.features", "data.categorical", "data.ignore", "trust"}
+_MARKS = {"data.separator", "data.label_separator", "data.decimal"}
+_TEXTS = {"out", "model", "init", "encoder.name"} | {
+    f"data.{name}"
+    for name in (
+        "train",
+        "val",
+        "test",
+        "input",
+        "root",
+        "text",
+        "image",
+        "id",
+        "group",
+        "label_names",
+        "sheet",
+        "encoding",
+    )
+}
+
+
+def read_config(name: str) -> dict[str, Any]:
+    return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+
+
+def groups_of(command: str) -> list[str]:
+    return [group for entry in read_config(command)["defaults"] if isinstance(entry, dict) for group in entry]
+
+
+def choices_of(group: str, folders: list[Path]) -> list[str]:
+    return sorted({file.stem for folder in [CONFIGS, *folders] for file in (folder / group).glob("*.yaml")})
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def translate(command: str, override: str, sweeping: bool, config_folders: list[Path]) -> str:
+    """One `key=value` as Hydra must be given it."""
+    key, value, groups = key_of(override), override.partition("=")[2], groups_of(command)
+    if key.startswith(("hydra.", "hydra/")):
+        return override
+    require("=" in override, f"{override!r} is not of the form key=value; quote a value that has spaces in it")
+    if key in groups:
+        choices = choices_of(key, config_folders)
+        for choice in [] if "(" in value else value.split(","):
+            advice = "for a file, say data.train=" if key == "data" and "." in choice else nearest(choice, choices)
+            require(choice in choices, f"there is no {key} {choice!r}; {advice}")
+        return f"{key}={value}"
+    # Which options a component has is known only once it is chosen, so they are checked then.
+    is_option = key.partition(".")[0] in set(COMPONENTS) & set(groups)
+    if not is_option and not key.startswith("data.benchmark."):
+        _check_key(command, key, groups)
+    if key in _LISTS | _MARKS | _TEXTS and value != "null":
+        value = _quoted_value(key, value, sweeping)
+    elif value.startswith("{") and value.endswith("}"):
+        value = _quoted(value)  # Hydra's keys cannot hold every label's name, so `parsed_mappings` reads these.
+    return f"{'++' * is_option}{key}={value}"
+
+
+def parsed_mappings(options: dict[str, Any], group: str) -> dict[str, Any]:
+    """A component's options, with each `{name: value, ...}` turned into a dict."""
+    parsed = dict(options)
+    for key, value in options.items():
+        if isinstance(value, str) and value.startswith("{"):
+            pairs = [item.rpartition(":") for item in _items(value[1:-1])]
+            try:
+                parsed[key] = {_unquoted(name.strip()): float(number) for name, _, number in pairs}
+            except ValueError:
+                raise MlxError(f"{group}.{key}={value} is not of the form {{name: number, ...}}") from None
+    return parsed
+
+
+def _keys(config: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in config.items():
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")
+        elif name != "defaults":
+            yield prefix + name
+
+
+def _check_key(command: str, key: str, groups: list[str]) -> None:
+    known = [*_keys(read_config(command)), *(_keys(read_config("data/files"), "data.") if "data" in groups else [])]
+    if key not in known:
+        for group in (group for group in COMPONENTS if group in groups):
+            known += [
+                name
+                for choice in choices_of(group, [])
+                for name in _keys(read_config(f"{group}/{choice}"), f"{group}.")
+            ]
+        misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+        advice = f"did you mean {misplaced[0]!r}?" if misplaced else nearest(key, [*groups, *known])
+        raise MlxError(f"mlx {command} has no setting {key!r}; {advice}")
+
+
+def _quoted_value(key: str, value: str, sweeping: bool) -> str:
+    if key in _LISTS and value.startswith("[") and value.endswith("]"):
+        return f"[{','.join(_quoted(_unquoted(item.strip())) for item in _items(value[1:-1]))}]"
+    if key in _LISTS - {"data.labels"}:
+        return f"[{_quoted(_unquoted(value))}]"
+    is_sweep = sweeping and key not in _MARKS and not Path(value).exists()
+    values = _items(value) if is_sweep else [value]
+    # Only `out` may refer to other settings, as in out=runs/${seed}.
+    return ",".join(_quoted(_unquoted(item), interpolate=key == "out") for item in values)
+
+
+def _items(text: str) -> list[str]:
+    """Split at the commas that are not within an item's opening quotes."""
+    return [item for item in re.findall(r"""\s*((?:'[^']*'|"[^"]*")?[^,]*)""", text) if item.strip()]
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _quoted(text: str, interpolate: bool = False) -> str:
+    literal = text if interpolate else re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", text)
+    return QuotedString(literal, Quote.single).with_quotes()

@@ -1,0 +1,51 @@
+"""`mlx predict`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mlx.cli import console
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model
+from mlx.datasets import stream
+from mlx.errors import require
+from mlx.storage import replacing, write_csv
+
+
+def run(config: Config) -> None:
+    out, top = config["out"] and Path(config["out"]).expanduser(), config["top"]
+    require(not out or out.suffix.lower() in (".jsonl", ".csv"), f"out={out}: must end in .jsonl or .csv")
+    require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
+    model, sources = open_model(config)
+    path = sources.path("input")
+    require(not out or out.resolve() != Path(path).expanduser().resolve(), f"out={out}: would replace the input")
+    count = 0
+
+    def predictions() -> Iterator[dict[str, Any]]:
+        nonlocal count
+        for part in stream(path, sources.options, model.schema):
+            for identifier, line in zip(part.ids.tolist(), model.lines(part.inputs, top), strict=True):
+                count += 1
+                yield {"id": identifier, **line}
+        require(count, f"{path}: has no rows")
+
+    if not out:
+        for line in predictions():
+            print(json.dumps(line, ensure_ascii=False))
+        return
+    if out.suffix.lower() == ".csv":
+        write_csv(out, _table(predictions(), model.labels))
+    else:
+        with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in predictions())
+    console.say(f"Wrote {count:,} predictions to {out}")
+
+
+def _table(lines: Iterable[dict[str, Any]], labels: list[str]) -> Iterator[list[Any]]:
+    """The id, the labels, and a column of probabilities for each label."""
+    plain = not any(mark in name for name in labels for mark in "|,;")
+    yield ["id", "labels", *(f"{name} (score)" if name.lower() in ("id", "labels") else name for name in labels)]
+    for line in lines:
+        cell = "|".join(line["labels"]) if plain else json.dumps(line["labels"], ensure_ascii=False)
+        yield [line["id"], cell, *map(line["scores"].get, labels)]
