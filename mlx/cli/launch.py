@@ -24,6 +24,10 @@ from mlx.errors import MlxError, first_line, require
 Config = dict[str, Any]
 
 
+class _JobFailed(BaseException):
+    """Carries an error past Hydra, which would print a preamble to it and, in a sweep, run on."""
+
+
 class _Flags(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise MlxError(f"{message}; settings are given as key=value, and --help lists them")
@@ -60,12 +64,18 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
 
     @hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")
     def job(composed: DictConfig) -> Any:
+        try:
+            return run(settings(composed))
+        except Exception as error:
+            raise _JobFailed(error) from None
+
+    def settings(composed: DictConfig) -> Config:
         config: Any = OmegaConf.to_container(composed, resolve=True)
         config |= {group: parsed_mappings(config[group], group) for group in COMPONENTS if config.get(group)}
         _check_types(config, read_config(command))
         if flags.multirun and "out" in config:
             config["out"] = config["out"] or HydraConfig.get().runtime.output_dir
-        return run(config | {"overrides": list(HydraConfig.get().overrides.task)})
+        return config | {"overrides": list(HydraConfig.get().overrides.task)}
 
     passed = ["--multirun"] * flags.multirun + [f"--config-dir={folder}" for folder in folders]
     with ExitStack() as stack:
@@ -76,7 +86,10 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
         stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
         stack.enter_context(patch.object(sys, "path", [*sys.path, str(Path.cwd())]))  # For components of one's own.
         try:
-            job()
+            try:
+                job()
+            except _JobFailed as failure:
+                raise failure.args[0] from failure.args[0].__cause__
         except (HydraException, OmegaConfBaseException) as error:
             place = f"{error.override}: " if hasattr(error, "override") else ""
             raise MlxError(place + first_line(error)) from error

@@ -37,7 +37,7 @@ def as_inputs(values: Any, schema: Schema | None = None, options: ReadOptions | 
         if len(values) and all(isinstance(row, dict) for row in values):
             values = pd.DataFrame(list(values))
     if isinstance(values, pd.DataFrame):
-        if not schema or not isinstance(values.columns, pd.RangeIndex) and not _is_positional(schema):
+        if not schema or (not isinstance(values.columns, pd.RangeIndex) and not _is_positional(schema)):
             return dataset_from_table(_table(values, "inputs"), Path(), request).inputs
         values = values.to_numpy()
     require(not schema or schema.kind == "features", f"the model takes {schema and schema.kind} inputs, not a matrix")

@@ -13,7 +13,6 @@ from mlx.encoders import Prepared
 from mlx.network import Network
 from mlx.training.cluster import score_together
 
-
 MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from training and slow each epoch.
 
 

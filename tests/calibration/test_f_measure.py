@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlx import MlxError
+from tests.calibration.helpers import counts, decided, every_cut, f_score, fitted
+from tests.strategies import cases
+
+
+@given(cases(unknown=True), st.sampled_from([0.5, 1, 2]))
+def test_f1_is_each_labels_best_cut(case, beta):
+    truth, scores = case
+    for y, s, chosen in zip(truth.T, scores.T, decided("f1", truth, scores, beta=beta).T, strict=True):
+        assert f_score(counts(y, chosen), beta) == pytest.approx(
+            max(f_score(counts(y, cut), beta) for cut in every_cut(s))
+        )
+
+
+@given(cases(unknown=True))
+def test_balanced_f1_equals_a_naive_search(case):
+    truth, scores = case
+    chosen, totals = decided("balanced_f1", truth, scores), np.zeros(3)
+    for visited, j in enumerate(np.argsort(-(truth == 1).sum(axis=0), kind="stable"), start=1):
+        options = [counts(truth[:, j], cut) for cut in every_cut(scores[:, j])]
+        best = max(options, key=lambda own: f_score(own) / visited + f_score(totals + own))
+        assert counts(truth[:, j], chosen[:, j]).tolist() == best.tolist()
+        totals += best
+
+
+def test_cuts_fall_between_scores_even_adjacent_ones():
+    assert fitted("f1", [[1], [0]], [[3], [1]]).learned["cuts"].tolist() == [2]
+    low = np.float32(1)
+    assert decided("f1", [[1], [0]], [[np.nextafter(low, 2)], [low]]).tolist() == [[True], [False]]
+
+
+def test_fixed():
+    truth, logits = np.ones((2, 2)), [[0, 1], [-1, -2]]
+    assert decided("fixed", truth, logits).tolist() == [[True, True], [False, False]]
+    assert decided("fixed", truth, logits, at_least_one=True).tolist() == [[True, True], [True, False]]
+    assert decided("fixed", truth, logits, threshold={"l1": 0.9, "default": 0.2}).tolist() == [
+        [True, False],
+        [True, False],
+    ]
+    with pytest.raises(MlxError, match="did you mean 'l1'"):
+        decided("fixed", truth, logits, threshold={"l11": 0.9})

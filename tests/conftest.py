@@ -1,0 +1,68 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from mlx.cli import main
+from tests import samples
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # The models are tiny, and spare threads only spin.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.datasets.benchmarks.cache_folder", lambda: tmp_path / "cache")
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes to a file of the given name, and returns its path."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in `tmp_path`; fails unless it ends with `status`."""
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*arguments, status=0):
+        code = 0
+        try:
+            main(None, [str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return samples.write_tiny_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = samples.ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from mlx import MlxError
+from mlx.datasets import Labels
+from mlx.datasets.demo import source_pools
+from mlx.datasets.splits import stratify
+
+VALUES = np.random.default_rng(0).random((1000, 8)) < 0.5 ** np.arange(1, 9)
+LABELS = Labels.from_matrix(list("abcdefgh"), VALUES)
+
+
+@pytest.mark.parametrize("shares", [[0.8, 0.2], [0.2] * 5])
+def test_every_part_gets_its_share_of_every_label(shares):
+    parts = stratify(LABELS, shares, seed=0)
+    for part, share in enumerate(shares):
+        assert VALUES[parts == part].sum(axis=0) == pytest.approx(share * VALUES.sum(axis=0), abs=1.5)
+        assert (parts == part).sum() == pytest.approx(share * 1000, abs=2)
+
+
+def test_the_seed_decides():
+    first, again, other = (stratify(LABELS, [0.5, 0.5], seed) for seed in (0, 0, 1))
+    assert (first == again).all()
+    assert (first != other).mean() > 0.3
+
+
+def test_groups_stay_whole():
+    groups = np.random.default_rng(1).integers(0, 90, 1000).astype(str)
+    parts = stratify(LABELS, [0.75, 0.25], 0, groups)
+    assert not set(groups[parts == 0]) & set(groups[parts == 1])
+    assert parts.mean() == pytest.approx(0.25, abs=0.04)
+
+
+def test_tiny_sets():
+    assert sorted(stratify(LABELS[:2], [0.9, 0.1], 0)) == [0, 1]
+    with pytest.raises(MlxError, match="2 rows cannot be split into 3"):
+        stratify(LABELS[:2], [1 / 3] * 3, 0)
+
+
+def test_the_demo_shares_no_source_digit_between_splits():
+    pools = source_pools(np.zeros(1797))
+    assert sorted(np.concatenate(list(pools.values()))) == list(range(1797))

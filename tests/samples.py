@@ -1,0 +1,83 @@
+"""Small generated data sets whose labels can be learned."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from mlx.datasets import Dataset, Labels, as_inputs
+
+ROOT = Path(__file__).resolve().parents[1]
+NAMES = ["red", "green", "blue"]
+FILLERS = ["the", "a", "big", "small", "house", "boat"]
+
+
+def truth(rows, seed=0):
+    return (np.random.default_rng(seed).random((rows, 3)) < [0.5, 0.4, 0.3]).astype(float)
+
+
+def raw_inputs(kind, labels, seed=0):
+    random = np.random.default_rng(seed + 100)
+    if kind == "features":
+        return np.hstack([3 * labels, np.zeros((len(labels), 2))]) + random.normal(size=(len(labels), 5))
+    if kind == "text":
+        words = ([*np.array(NAMES)[row > 0], *random.choice(FILLERS, random.integers(1, 9))] for row in labels)
+        return [" ".join(random.permutation(row)) for row in words]
+    return [Image.fromarray((150 * row + random.integers(0, 100, (12, 16, 3))).astype(np.uint8)) for row in labels]
+
+
+def dataset(kind="features", rows=120, seed=0):
+    labels = truth(rows, seed)
+    inputs = as_inputs(raw_inputs(kind, labels, seed))
+    return Dataset(kind, np.arange(rows), inputs, Labels.from_matrix(NAMES, labels))
+
+
+def write_table(path, kind="features", rows=120, seed=0):
+    """A CSV file with the columns id, labels, and x0... or text or image."""
+    labels = truth(rows, seed)
+    inputs = raw_inputs(kind, labels, seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if kind == "image":
+        files = [f"{path.stem}{row}.png" for row in range(rows)]
+        for name, image in zip(files, inputs, strict=True):
+            image.save(path.parent / name)
+        inputs = files
+    frame = pd.DataFrame(inputs).add_prefix("x") if kind == "features" else pd.DataFrame({kind: inputs})
+    frame.insert(0, "id", [f"{row:03}" for row in range(rows)])
+    frame["labels"] = ["|".join(np.array(NAMES)[row > 0]) for row in labels]
+    frame.to_csv(path, index=False)
+    return path
+
+
+def write_tiny_bert(folder):
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *NAMES, *FILLERS]
+    BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=30, **sizes)).save_pretrained(folder)
+    return folder
+
+
+def environment(**extra):
+    return os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+
+
+def python(*arguments, cwd=None, **extra):
+    """Run a fresh interpreter, offline, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**extra),
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

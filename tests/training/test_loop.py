@@ -1,0 +1,169 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from mlx import MlxError, metrics
+from mlx.architecture import Architecture
+from mlx.datasets import Labels
+from mlx.encoders.cnn import Cnn
+from mlx.encoders.transformer import Transformer
+from mlx.heads.linear import Linear
+from mlx.training import Monitor, Settings, fit
+from mlx.training.batching import epoch_batches
+from mlx.training.optimisation import rate_factor
+from tests import samples
+
+PLAIN = {"_target_": "mlp", "dropout": 0, "input_dropout": 0}
+
+
+def trained(data=None, val=None, encoder=None, head="linear", decision="balanced_f1", seed=0, monitor=None, **settings):
+    data = data or samples.dataset()
+    architecture = Architecture.choose(data.inputs.kind, encoder, head, None, decision)
+    return fit(
+        data, val, architecture, Settings(**{"epochs": 3, "folds": 1, "device": "cpu"} | settings), seed, monitor
+    )
+
+
+def weights(fitted):
+    return fitted.model.network.state_dict()
+
+
+class Recorder(Monitor):
+    def __init__(self):
+        self.epochs, self.figures = [], []
+
+    def validated(self, step, epoch, metrics, is_best):
+        self.epochs.append(metrics)
+
+    def measured(self, step, figures):
+        self.figures.append(figures)
+
+
+def test_the_seed_decides_everything():
+    torch.testing.assert_close(weights(trained()), weights(trained()), rtol=0, atol=0)
+    assert not np.allclose(trained().held_out.scores[:5], trained(seed=1).held_out.scores[:5])
+
+
+def test_accumulation_equals_a_larger_batch():
+    whole, pieces = trained(encoder=PLAIN, batch_size=33), trained(encoder=PLAIN, batch_size=11, accumulate=3)
+    torch.testing.assert_close(weights(whole), weights(pieces), atol=1e-4, rtol=0)
+
+
+def test_stops_early_and_keeps_the_best_weights():
+    noise = replace(samples.dataset(), labels=samples.dataset(seed=5).labels)
+    fitted = trained(noise, monitor=(seen := Recorder()), epochs=100, patience=3, averaging=0)
+    merits = [epoch["map"] + epoch["lrap"] for epoch in seen.epochs]
+    assert len(merits) == np.argmax(merits) + 4 < 100
+    assert fitted.held_out.judged()[0] == seen.epochs[-4]
+
+
+def test_preprocessing_and_weights_never_see_the_hold_out():
+    data = samples.dataset()
+    before = trained(data, epochs=1)
+    data.inputs.numbers[before.fold_of_row == 0] += 100
+    after = trained(data, epochs=1)
+    assert (before.fold_of_row == 0).mean() == pytest.approx(0.2, abs=0.03)
+    torch.testing.assert_close(weights(before), weights(after))
+
+
+def test_unknown_is_not_learned_as_negative():
+    data, test = samples.dataset(rows=300), samples.dataset(seed=1)
+    hidden = replace(data, labels=data.labels.hide(0.7, 0))
+    mean = trained(hidden, epochs=20, folds=3).model.predict_proba(test.inputs).mean(axis=0)
+    assert mean == pytest.approx(test.labels.dense().mean(axis=0), abs=0.1)
+
+
+def test_fold_scores_come_from_the_model_that_never_saw_the_row():
+    data, val = samples.dataset(), samples.dataset(rows=30, seed=1)
+    fitted = trained(data, val, folds=3)
+    network, prepare = fitted.model.network, fitted.model.encoder.prepare
+    by_fold = [
+        np.stack([network.score_rows(prepare(d.inputs), np.arange(len(d)), fold).values for fold in range(3)])
+        for d in (data, val)
+    ]
+    expected = np.vstack([by_fold[0][fitted.fold_of_row, np.arange(120)], by_fold[1].mean(axis=0)])
+    np.testing.assert_allclose(fitted.held_out.scores, expected, atol=1e-5)
+
+    noise = replace(data, labels=Labels.from_matrix(samples.NAMES, samples.truth(120, seed=9)))
+    held_out = trained(noise, folds=3, epochs=30, patience=30, lr=0.03, encoder=PLAIN).held_out
+    assert metrics.evaluate(held_out.truth, held_out.scores)["macro_auc"] < 0.62
+
+
+def test_folds_by_default_only_where_training_is_cheap():
+    assert trained(folds=None, epochs=1).settings.folds == 5
+    assert trained(samples.dataset("image", 20), encoder="cnn", folds=None, epochs=1).settings.folds == 1
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_encoder_and_head_have_their_own_rates(precision):
+    data = samples.dataset("image", 40)
+    torch.manual_seed(0)
+    start = Cnn().fit(data.inputs).backbone[0].weight
+    still, moved = (trained(data, encoder="cnn", epochs=1, encoder_lr=lr, precision=precision) for lr in (0, None))
+    assert torch.equal(still.model.encoder.backbone[0].weight, start)
+    assert not torch.equal(moved.model.encoder.backbone[0].weight, start)
+
+
+def test_a_frozen_encoder_runs_once_for_each_row_and_stays_as_it_was(tiny_bert, monkeypatch):
+    data, rows, forward = samples.dataset("text"), [], Transformer.forward
+    monkeypatch.setattr(
+        Transformer, "forward", lambda self, batch: rows.append(len(batch["input_ids"])) or forward(self, batch)
+    )
+    fitted = trained(data, encoder={"name": str(tiny_bert), "frozen": True}, folds=None)
+    assert (sum(rows), len(fitted.model.network.encoders), len(fitted.model.network.heads)) == (120, 1, 5)
+    torch.testing.assert_close(
+        fitted.model.encoder.state_dict(), Transformer(str(tiny_bert)).fit(data.inputs).state_dict()
+    )
+
+
+class Unsteady(Linear):
+    def __init__(self, width, labels, loss=None, bad_steps=0):
+        super().__init__(width, labels, loss)
+        self.bad_steps = bad_steps
+
+    def loss(self, encoding, targets):
+        self.bad_steps -= 1
+        return {"labels": super().loss(encoding, targets)["labels"] * (torch.nan if self.bad_steps >= 0 else 1)}
+
+
+def test_a_bad_step_is_skipped_but_many_stop_the_run():
+    assert trained(head={"_target_": Unsteady, "bad_steps": 2}, epochs=10).held_out.judged()[0]["map"] > 0.8
+    with pytest.raises(MlxError, match=r"not been finite.*trainer\.lr"):
+        trained(head={"_target_": Unsteady, "bad_steps": 999}, epochs=50)
+
+
+def test_clipping_bounds_the_gradient(monkeypatch):
+    norms, step = [], torch.optim.AdamW.step
+
+    def spy(self, *arguments):
+        norms.append(
+            torch.cat([p.grad.flatten() for group in self.param_groups for p in group["params"]]).norm().item()
+        )
+        return step(self, *arguments)
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", spy)
+    trained(clip=0.01, epochs=1)
+    assert norms == pytest.approx([0.01] * 3, rel=1e-3)
+
+
+def test_warm_up_and_decay():
+    assert [rate_factor(step, 6, "linear", 0.34) for step in range(6)] == pytest.approx(
+        [1 / 3, 2 / 3, 1, 0.75, 0.5, 0.25]
+    )
+    trained(monitor=(seen := Recorder()), schedule="cosine", lr=1e-2, epochs=2, batch_size=96)
+    assert [figures["learning_rate/head"] for figures in seen.figures] == pytest.approx([1e-2, 5e-3])
+
+
+def test_batches_by_length_cover_every_row_with_little_padding():
+    random = np.random.default_rng(0)
+    lengths = random.integers(1, 100, 1001)
+    batches = epoch_batches(random.permutation(1001), 60, lengths, random)
+    assert sorted(np.concatenate(batches)) == list(range(1001))
+    assert sum(len(batch) * lengths[batch].max() for batch in batches) < 1.06 * lengths.sum()
+
+
+def test_a_head_that_cannot_fit_says_so():
+    with pytest.raises(MlxError, match=r"head=per_label would need about .* GB"):
+        trained(head={"_target_": "per_label", "hidden": 10**9})
