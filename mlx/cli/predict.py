@@ -2,24 +2,22 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from mlx.cli import console
 from mlx.cli.launch import Config
+from mlx.cli.outputs import is_csv, output_file, write_jsonl
 from mlx.cli.saved import open_model
 from mlx.datasets import stream
 from mlx.errors import require
-from mlx.storage import replacing, write_csv
+from mlx.storage import write_csv
 
 
 def run(config: Config) -> None:
-    out, top = config["out"] and Path(config["out"]).expanduser(), config["top"]
-    require(not out or out.suffix.lower() in (".jsonl", ".csv"), f"out={out}: must end in .jsonl or .csv")
+    out, top = config["out"] and output_file(config["out"], [config["data"]["input"]]), config["top"]
     require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
     model, sources = open_model(config)
     path = sources.path("input")
-    require(not out or out.resolve() != Path(path).expanduser().resolve(), f"out={out}: would replace the input")
     count = 0
 
     def predictions() -> Iterator[dict[str, Any]]:
@@ -34,11 +32,10 @@ def run(config: Config) -> None:
         for line in predictions():
             print(json.dumps(line, ensure_ascii=False))
         return
-    if out.suffix.lower() == ".csv":
+    if is_csv(out):
         write_csv(out, _table(predictions(), model.labels))
     else:
-        with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in predictions())
+        write_jsonl(out, predictions())
     console.say(f"Wrote {count:,} predictions to {out}")
 
 

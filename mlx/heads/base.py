@@ -52,6 +52,10 @@ class Head(nn.Module, ABC):
         """The head's own label sets, bool [batch, labels], for `decision=native`."""
         raise NotImplementedError
 
+    def complete(self, encoding: Encoding, targets: Targets) -> Tensor:
+        """Scores that also draw on the row's known labels, for `mlx complete`."""
+        return self(encoding)
+
     def pictures(self) -> dict[str, Tensor]:
         """Named [n, n] matrices over the first n labels, to draw in TensorBoard."""
         return {}

@@ -1,0 +1,27 @@
+"""Files of results with one entry a row."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mlx.errors import require
+from mlx.storage import replacing
+
+
+def output_file(out: str | None, inputs: Iterable[str | None], suffixes: tuple[str, ...] = (".jsonl", ".csv")) -> Path:
+    require(out, f"name the file to write with out=FILE{suffixes[0]}")
+    path = Path(str(out)).expanduser()
+    require(path.suffix.lower() in suffixes, f"out={out}: must end in {' or '.join(suffixes)}")
+    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    require(path.resolve() not in taken, f"out={out}: would replace the input")
+    return path
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def write_jsonl(path: Path, lines: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)

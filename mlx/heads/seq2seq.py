@@ -1,0 +1,167 @@
+"""An autoregressive decoder of label sequences."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.datasets import Labels
+from mlx.encoders import Encoding
+from mlx.errors import require
+from mlx.heads.base import Encode, Head
+from mlx.heads.beam import Found, State, beam_search
+from mlx.losses import Targets
+
+
+class Seq2Seq(Head):
+    """A recurrent decoder that attends over the encoder's tokens, emitting labels until it ends the sequence.
+
+    After Yang et al., "SGM: Sequence Generation Model for Multi-Label Classification" (COLING 2018). Departures: a
+    GRU that does not feed attention back; step logits that correct a sigmoid layer trained alongside; and, in
+    frequency order, a step that takes the first later label whose sigmoid fires instead of a softmax. That gives each
+    set exactly one sequence, and lets unknown labels drop out without inflating the end symbol.
+
+    Args:
+        order: "frequency" emits from frequent to rare. "free" trains on prefixes in random order toward all the
+            remaining labels alike, as in OCD (Tsai and Lee, AAAI 2020) but with true prefixes, not sampled ones.
+        global_embedding: SGM's gate between the last label's embedding and the mean one under its step's
+            probabilities.
+        beams: 1 is greedy.
+        scores: Each label's probability under the "decoder", by beam search; or the "sigmoid" layer's, which is faster.
+    """
+
+    uses_tokens = True
+    by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
+    longest: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        labels: int,
+        hidden: int = 64,
+        order: Literal["frequency", "free"] = "frequency",
+        global_embedding: bool = False,
+        beams: int = 5,
+        scores: Literal["decoder", "sigmoid"] = "sigmoid",
+    ) -> None:
+        super().__init__(width, labels)
+        require(hidden > 0 and beams > 0, "head.hidden and head.beams must be positive")
+        self.ordered, self.beams, self.scores = order == "frequency", beams, scores
+        self.floats_per_row = 8 * beams * (labels + hidden)
+        self.sigmoid = nn.Linear(width, labels)
+        self.embedding = nn.Embedding(labels + 1, hidden)  # The last one starts a sequence.
+        self.gate = nn.Linear(2 * hidden, hidden) if global_embedding else None
+        self.initial, self.recurrent = nn.Linear(width, hidden), nn.GRU(hidden, hidden, batch_first=True)
+        self.query, self.context = nn.Linear(hidden, width, bias=False), nn.Linear(width, hidden)
+        self.mix, self.output = nn.Linear(hidden, hidden), nn.Linear(hidden, labels + 1)  # The last one ends it.
+        self.register_buffer("by_frequency", torch.arange(labels))
+        self.register_buffer("longest", torch.tensor(labels))
+
+    @torch.no_grad()
+    def setup(self, labels: Labels, encode: Encode) -> None:
+        priors = labels.priors()
+        self.by_frequency.copy_(torch.from_numpy(np.argsort(-priors, kind="stable")))
+        self.sigmoid.bias.copy_(torch.from_numpy(priors).logit())
+        most = int(labels.positive.sum(axis=1).max())
+        self.longest.fill_(min(self.labels, 2 * most if labels.unknown.nnz else most))
+
+    def forward(self, encoding: Encoding) -> Tensor:
+        if self.scores == "sigmoid":
+            return self.sigmoid(encoding.pooled)
+        marginals = self.search(encoding).marginals
+        # The sum can pass 1 by a little, where this stays finite and keeps rising.
+        return marginals.clamp(min=1e-30).log() - F.softplus(1 - marginals, beta=100).log()
+
+    def decode(self, encoding: Encoding) -> Tensor:
+        return self.search(encoding).sets
+
+    @torch.no_grad()
+    def search(self, encoding: Encoding) -> Found:
+        step = partial(self.step, encoding, self._base(encoding))
+        found = beam_search(step, self.start(encoding), self.labels, self.beams, int(self.longest), not self.ordered)
+        return Found(*(part[:, self.by_frequency.argsort()] for part in found))
+
+    def start(self, encoding: Encoding) -> State:
+        """The hidden state, and the last step's mean embedding; both [batch, 1, hidden]."""
+        hidden = torch.tanh(self.initial(encoding.pooled))[:, None]
+        return hidden, self.embedding.weight[-1].expand_as(hidden)
+
+    def step(
+        self, encoding: Encoding, base: Tensor, state: State, last: Tensor, emitted: Tensor
+    ) -> tuple[Tensor, State]:
+        """One step of each beam, as `beam_search` calls it."""
+        logits, state = self._advance(encoding, base, state, last, emitted)
+        return self._log_next(logits, last, emitted), state
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        values, known, positive = (
+            part[:, self.by_frequency] for part in (targets.values, targets.known, targets.positive)
+        )
+        base, sizes = self._base(encoding), positive.sum(dim=1)
+        places = torch.arange(self.labels, device=values.device)
+        priority = torch.rand_like(values) if self.training and not self.ordered else places / self.labels
+        sequence = (priority - positive.float()).argsort(dim=1)  # The positives first; what follows is padding.
+        steps = torch.arange(int(sizes.max()) + 1, device=values.device)
+        last = F.pad(sequence[:, : len(steps) - 1], (1, 0), value=self.labels)
+        emitted = sequence.argsort(dim=1)[:, None] < steps[:, None]
+        logits = self._teacher_forced(encoding, base, last, emitted)
+
+        if self.ordered:  # Each label is decided at exactly one step: the one after the last positive before it.
+            own_step = positive.cumsum(dim=1) - positive.long()
+            decided = logits[..., :-1].gather(1, own_step[:, None])[:, 0]
+            decoder = F.binary_cross_entropy_with_logits(decided, values, known.to(values))
+        else:
+            log_next = self._log_next(logits, last, emitted | ~known[:, None])
+            wanted = torch.cat([values[:, None] * ~emitted, (steps == sizes[:, None])[..., None]], dim=2)
+            wanted = F.normalize(wanted, p=1, dim=2)
+            decoder = (torch.xlogy(wanted, wanted) - wanted * log_next.masked_fill(wanted == 0, 0)).sum(
+                dim=(1, 2)
+            ).mean() / self.labels
+        return {"decoder": decoder, "sigmoid": F.binary_cross_entropy_with_logits(base, values, known.to(values))}
+
+    def _base(self, encoding: Encoding) -> Tensor:
+        return self.sigmoid(encoding.pooled)[:, self.by_frequency]
+
+    def _teacher_forced(self, encoding: Encoding, base: Tensor, last: Tensor, emitted: Tensor) -> Tensor:
+        """[batch, steps, labels + 1] logits along given sequences."""
+        state = self.start(encoding)
+        if self.gate is None:
+            return self._logits(
+                encoding, base, self.recurrent(self.embedding(last), state[0].transpose(0, 1).contiguous())[0]
+            )
+        steps = []
+        for own_last, own_emitted in zip(last.split(1, dim=1), emitted.split(1, dim=1), strict=True):
+            logits, state = self._advance(encoding, base, state, own_last, own_emitted)
+            steps.append(logits)
+        return torch.cat(steps, dim=1)
+
+    def _advance(
+        self, encoding: Encoding, base: Tensor, state: State, last: Tensor, emitted: Tensor
+    ) -> tuple[Tensor, State]:
+        (hidden, mean), embedded = state, self.embedding(last)
+        if self.gate is not None:
+            embedded = torch.lerp(embedded, mean, self.gate(torch.cat([embedded, mean], dim=2)).sigmoid())
+        hidden = self.recurrent(embedded.flatten(0, 1)[:, None], hidden.flatten(0, 1)[None])[0].reshape(hidden.shape)
+        logits = self._logits(encoding, base, hidden)
+        if self.gate is not None:
+            mean = self._log_next(logits, last, emitted)[..., :-1].exp() @ self.embedding.weight[:-1]
+        return logits, (hidden, mean)
+
+    def _logits(self, encoding: Encoding, base: Tensor, hidden: Tensor) -> Tensor:
+        """[batch, n, hidden] -> [batch, n, labels + 1]."""
+        pooled, tokens, mask = encoding
+        attended = pooled[:, None]
+        if tokens is not None and mask is not None:
+            attended = F.scaled_dot_product_attention(self.query(hidden), tokens, tokens, mask[:, None])
+        return self.output(F.gelu(self.mix(hidden) + self.context(attended))) + F.pad(base, (0, 1))[:, None]
+
+    def _log_next(self, logits: Tensor, last: Tensor, barred: Tensor) -> Tensor:
+        """Log-probabilities of the next label, with the end of the sequence last."""
+        if not self.ordered:
+            return logits.masked_fill(F.pad(barred, (0, 1)), -torch.inf).log_softmax(dim=2)
+        passed = torch.arange(self.labels, device=last.device) <= last.where(last < self.labels, -1)[..., None]
+        none_before = F.pad(F.logsigmoid(-logits[..., :-1]).masked_fill(passed, 0).cumsum(dim=2), (1, 0))
+        return none_before + F.pad(F.logsigmoid(logits[..., :-1]).masked_fill(passed, -torch.inf), (0, 1))
