@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+.PHONY: run test lint peers
 
 run: $(VENV)/installed
 	$(BIN)/python train.py
@@ -18,4 +18,12 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@
+
+peers: .venv-peers/installed
+
+# LibMultiLabel's thresholding fails with the SciPy that mlx needs.
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install "libmultilabel==0.10.*" "scipy==1.13.*"
 	touch $@

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mlx import metrics
     from mlx.errors import MlxError
+    from mlx.estimator import MultiLabelClassifier
     from mlx.model import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["MlxError", "Model", "load", "metrics"]
+__all__ = ["MlxError", "Model", "MultiLabelClassifier", "load", "metrics"]
 
 # Apple's array framework is also called mlx. Its folders go first, so that its `core` wins over our stand-in.
 _own = list(__path__)
 __path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if folder not in _own] + _own
 
-_HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model"}
+_HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model", "MultiLabelClassifier": "mlx.estimator"}
 
 
 def __getattr__(name: str) -> Any:

@@ -100,11 +100,14 @@ class Model:
         """Predictions for successive runs of rows, in bounded memory."""
         return map(self.decide, self.raw_chunks(inputs))
 
+    def row_chunks(self, rows: int) -> Iterator[slice]:
+        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(self.schema.labels)))
+        return (slice(start, start + size) for start in range(0, rows, size))
+
     def raw_chunks(self, inputs: Any, decode: bool = False) -> Iterator[Scored]:
         inputs = as_inputs(inputs, self.schema, self.reading)
-        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(self.schema.labels)))
-        for start in range(0, len(inputs), size):
-            prepared = self.encoder.prepare(inputs[start : start + size])
+        for rows in self.row_chunks(len(inputs)):
+            prepared = self.encoder.prepare(inputs[rows])
             yield self.network.score_rows(prepared, np.arange(len(prepared)), decode=decode or self.rule.needs_sets)
 
     def decide(self, scored: Scored) -> Prediction:
@@ -186,7 +189,7 @@ def _rebuilt(folder: Path, saved: dict[str, Any], trust: Iterable[type | str]) -
     copies = [] if encoder.frozen else [encoder.for_another_fold() for _ in range(saved["folds"] - 1)]
     heads = [architecture.build_head(encoder.width, len(schema.labels)) for _ in range(saved["folds"])]
     network = Network([encoder, *copies], heads)
-    network.load_state_dict(load_file(folder / "weights.safetensors"))
+    network.load_weights(load_file(folder / "weights.safetensors"))
     calibration = Calibration.from_state(saved["calibration"])
     require(len(calibration.slope) == len(calibration.offset) == len(schema.labels), "is damaged: labels are missing")
     rule = architecture.decision.build().restore(saved["rule"])

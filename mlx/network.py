@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mlx.calibration import Scored
 from mlx.encoders import Batch, Encoding, Prepared
+from mlx.encoders.matrices import product
 from mlx.heads import Head
 from mlx.losses import Targets
 
@@ -28,11 +29,30 @@ class Network(nn.Module):
     def __init__(self, encoders: Sequence[nn.Module], heads: Sequence[Head]) -> None:
         super().__init__()
         self.encoders, self.heads = nn.ModuleList(encoders), nn.ModuleList(heads)
+        self.skip_path: Any = None
         self.register_buffer("anchor", torch.empty(0), persistent=False)
 
     @property
     def device(self) -> torch.device:
         return self.get_buffer("anchor").device
+
+    def add_skip_path(self, weight: Tensor, bias: Tensor, own_share: Tensor) -> None:
+        """From now on the scores are `own_share` of the heads', plus the features times `weight`, plus `bias`."""
+        self.skip_path = nn.Module()
+        for name, value in {"weight": weight, "bias": bias, "own_share": own_share}.items():
+            self.skip_path.register_buffer(name, value.to(self.device))
+
+    def combined(self, by_fold: list[Tensor], batch: Batch) -> Tensor:
+        scores = sum(by_fold[1:], by_fold[0]) / len(by_fold) if len(by_fold) > 1 else by_fold[0]
+        if (path := self.skip_path) is None:
+            return scores
+        return path.own_share * scores + product(batch, path.weight) + path.bias
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Like `load_state_dict`, for a network that was just built."""
+        if path := {key.partition(".")[2]: value for key, value in weights.items() if key.startswith("skip_path.")}:
+            self.add_skip_path(**path)
+        self.load_state_dict(weights)
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
         encoder = self.encoders[fold % len(self.encoders)]
@@ -64,7 +84,7 @@ class Network(nn.Module):
             with self.full_precision():
                 scores.append(head(encoding))
                 sets += [head.decode(encoding)] if decode else []
-        mean = sum(scores[1:], scores[0]) / len(scores) if len(scores) > 1 else scores[0]
+        mean = self.combined(scores, batch)
         return mean, _most_voted(torch.stack(sets), mean) if decode else None
 
     def scoring_batches(self, prepared: Prepared, rows: np.ndarray) -> list[np.ndarray]:

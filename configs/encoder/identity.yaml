@@ -1,3 +1,3 @@
 # The scaled features themselves, which makes a head its paper's linear form.
 _target_: mlx.encoders.tabular.Identity
-scaling: auto  # auto, standard, quantile, unit (rows of length 1) or none
+scaling: auto  # auto (quantiles if dense, rows of length 1 if sparse), standard or none

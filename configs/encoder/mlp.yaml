@@ -1,7 +1,8 @@
 # A shallow network over features, categories and missing values.
 _target_: mlx.encoders.tabular.Mlp
 hidden: 256
-linear: 0  # units without an activation, beside the hidden ones
+linear: 64  # units without an activation, beside the hidden ones
 dropout: 0.5
-input_dropout: 0.2
-scaling: auto  # auto, standard, quantile, unit (rows of length 1) or none
+input_dropout: null
+scaling: auto  # auto (quantiles if dense, rows of length 1 if sparse), standard or none
+skip_path: true  # mix a linear SVM on sparse inputs into the scores

@@ -2,7 +2,8 @@
 _target_: mlx.encoders.tfidf.Tfidf
 ngrams: 1  # 2 adds pairs of words
 max_features: 30000
-hidden: 256
-linear: 0  # units without an activation, beside the hidden ones
+hidden: 96
+linear: 32  # units without an activation, beside the hidden ones
 dropout: 0.5
 input_dropout: 0.2
+skip_path: true  # mix a linear SVM on sparse inputs into the scores

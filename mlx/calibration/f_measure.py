@@ -8,6 +8,7 @@ from mlx.calibration.cuts import Candidates
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import CutRule
 from mlx.errors import require
+from mlx.metrics.sets import Counts, share
 
 
 class BalancedF1(CutRule):
@@ -52,3 +53,51 @@ class F1(CutRule):
     def cuts(self, held_out: HeldOut) -> np.ndarray:
         candidates = Candidates.of(held_out.by_label())
         return candidates.cut[candidates.best(candidates.f_beta(self.beta))]
+
+
+class MicroF1(CutRule):
+    """One cut on the calibrated probability for all labels, with the best micro-F1."""
+
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        candidates = Candidates.of(held_out.pooled())
+        return np.repeat(candidates.cut[candidates.best(candidates.f_beta())], len(held_out.labels.names))
+
+
+class ScutFbr(CutRule):
+    """SCutFBR.1: Yang (SIGIR 2001), as in Fan and Lin, "A Study on Threshold Selection" (2007).
+
+    In each third of the rows a label takes its best F1 cut, or a cut above every score if that F1 is at most `fbr`;
+    the three are averaged. Departure: the thirds divide the held-out scores, and nothing is retrained.
+
+    Args:
+        fbr: By default each label picks one of 0.1 to 0.8 by an outer three-fold loop.
+    """
+
+    needs_all_scores = True
+
+    def __init__(self, fbr: float | None = None, at_least_one: bool = False) -> None:
+        super().__init__(at_least_one)
+        require(fbr is None or 0 <= fbr <= 1, "decision.fbr must lie in [0, 1]")
+        self.choices = np.arange(1, 9) / 10 if fbr is None else np.array([fbr])
+
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        rows = np.random.default_rng(0).permutation(len(held_out.scores))
+        require(len(rows) >= 9, "decision=scut_fbr needs at least 9 held-out rows")
+        counts = np.zeros((2, len(self.choices), held_out.scores.shape[1]))
+        for part in np.array_split(np.arange(len(rows)), 3):
+            judged = held_out[rows[part]]
+            for choice, cuts in enumerate(self._averaged_cuts(held_out[np.delete(rows, part)])):
+                found = Counts.along(0, judged.truth, judged.scores >= cuts)
+                counts[:, choice] += 2 * found.hits, found.predicted + found.positives
+        return np.take_along_axis(self._averaged_cuts(held_out[rows]), share(*counts).argmax(axis=0)[None], axis=0)[0]
+
+    def _averaged_cuts(self, held_out: HeldOut) -> np.ndarray:
+        """[choices, labels]."""
+        thirds = []
+        for rows in np.array_split(np.arange(len(held_out.scores)), 3):
+            ranks = held_out[rows].by_label()
+            candidates = Candidates.of(ranks)
+            best = candidates.best(f1 := candidates.f_beta())
+            above_all = np.where(ranks.known > 0, np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
+            thirds.append(np.where(f1[best] > self.choices[:, None], candidates.cut[best], above_all))
+        return np.mean(thirds, axis=0)

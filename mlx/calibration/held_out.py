@@ -55,6 +55,9 @@ class HeldOut:
     def by_label(self) -> Ranks:
         return Cells(self.truth, self.scores).by_label()
 
+    def pooled(self) -> Ranks:
+        return Cells(self.truth, self.scores).pooled()
+
     def judged(self) -> tuple[dict[str, float], float]:
         """Ranking metrics, and the merit that picks the best epoch: the mean of mAP and LRAP.
 

@@ -23,7 +23,7 @@ class Calibration:
 
     Platt, "Probabilistic Outputs for Support Vector Machines" (1999). Departure: in place of his smoothed targets,
     each label's map has a prior centred on one map that all labels share, so a rare label stays close to that.
-    The shared map also sees the label's frequency, which heads that rebalance their classes have forgotten.
+    The shared map also sees the label's mean score, and its frequency, which heads that rebalance have forgotten.
     """
 
     slope: np.ndarray
@@ -33,25 +33,23 @@ class Calibration:
     def fit(cls, held_out: HeldOut) -> Self:
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         known, truth = ~truth.isnan(), truth.nan_to_num(0.0)
-        mean, spread = scores.mean().item(), scores.std(correction=0).item() or 1.0
-        scores = (scores - mean) / spread
+        means = scores.mean(dim=0)
+        spread = (scores - means).std(correction=0).item() or 1.0
+        scores = (scores - means) / spread
         frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
-        frequency -= frequency.mean()
+        of_label = torch.stack(
+            [torch.ones_like(means), (means - means.mean()) / spread, frequency - frequency.mean()], dim=1
+        )
 
-        sample = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))
-        sample = sample[: max(_SHARED_CELLS // scores.shape[1], 100)]
-        terms = torch.stack(torch.broadcast_tensors(scores[sample], torch.ones(1), frequency), dim=-1)
+        rows = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))
+        rows = rows[: max(_SHARED_CELLS // scores.shape[1], 100)]
+        terms = torch.cat([scores[rows, :, None], of_label.expand(len(rows), -1, -1)], dim=2)
         # Lacking evidence, the scores are taken for the log-odds that most heads mean them to be.
-        as_they_are = torch.tensor([[spread, mean, 0.0]])
-        shared = _logistic(
-            terms.reshape(1, -1, 3),
-            truth[sample].reshape(1, -1),
-            known[sample].reshape(1, -1),
-            as_they_are,
-            torch.full((1, 3), 0.1),
-        )[0]
+        as_they_are = torch.tensor([[spread, means.mean(), spread, 0.0]])
+        cells = (terms.view(1, -1, 4), truth[rows].view(1, -1), known[rows].view(1, -1))
+        shared = _logistic(*cells, as_they_are, torch.full((1, 4), 0.1))[0]
         slope = shared[0].clamp(min=_LEAST_SLOPE)
-        centres = torch.stack(torch.broadcast_tensors(slope, shared[1] + shared[2] * frequency), dim=1)
+        centres = torch.stack(torch.broadcast_tensors(slope, of_label @ shared[1:]), dim=1)
         precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, torch.tensor(OFFSET_SPREAD**-2)])[None]
 
         own = torch.empty_like(centres)
@@ -60,7 +58,7 @@ class Calibration:
             terms = torch.stack([columns, torch.ones_like(columns)], dim=-1)
             own[labels] = _logistic(terms, truth.T[labels], known.T[labels], centres[labels], precision)
         slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
-        return cls(slopes.numpy(), (own[:, 1] - slopes * mean).numpy())
+        return cls(slopes.numpy(), (own[:, 1] - slopes * means).numpy())
 
     def __call__(self, scores: Tensor) -> Tensor:
         """[rows, labels] scores -> log-odds."""

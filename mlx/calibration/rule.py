@@ -21,10 +21,12 @@ class Rule(ABC):
     Attributes:
         learned: All that `fit` found, as float32 arrays, which are saved with the model.
         needs_sets: It takes the sets that the head decodes.
+        needs_all_scores: It cannot be fitted on shortlists of each row's highest scores.
         fits_on_training_rows: It is fitted on the model's scores for its own training rows.
     """
 
     needs_sets: ClassVar[bool] = False
+    needs_all_scores: ClassVar[bool] = False
     fits_on_training_rows: bool = False
 
     def __init__(self, at_least_one: bool = False) -> None:

@@ -13,6 +13,8 @@ COMMANDS = {
     "train": "train, calibrate and save a model",
     "evaluate": "measure a saved model on labelled data",
     "predict": "tag new rows with a saved model",
+    "calibrate": "refit a saved model's decision rule, without retraining",
+    "complete": "fill in the unknown labels of partly labelled rows",
     "inspect": "describe a data set without training",
 }
 _OUT_OF_MEMORY = (

@@ -30,6 +30,11 @@ def refuse_finished(folder: Path, overwrite: bool) -> None:
     require(overwrite or not finished, f"{folder}: holds a finished run; choose another out=, or say overwrite=true")
 
 
+def refuse_model(folder: Path, overwrite: bool) -> None:
+    require(not (folder / "model.json").exists(), f"{folder}: is a model's own folder; choose another out=")
+    require(overwrite or not (folder / "model").exists(), f"{folder}: holds a model; say overwrite=true to replace it")
+
+
 def clear(folder: Path, names: tuple[str, ...]) -> None:
     for name in names:
         remove(folder / name)

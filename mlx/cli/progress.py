@@ -55,7 +55,6 @@ class Display(TensorBoard):
             )
 
     def finished(self, best_epoch: int, epochs: int) -> None:
-        self.bar.stop()
         console.say(f"Kept the weights of epoch {best_epoch}, out of {epochs}.")
 
     def close(self) -> None:

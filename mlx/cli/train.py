@@ -67,6 +67,8 @@ def run(config: Config) -> float:
         except Interrupted as interruption:
             console.say(f"Stopped and saved. To go on: mlx train resume=true {shlex.quote(f'out={folder}')}")
             sys.exit(128 + interruption.signal_number)
+        if display:
+            display.bar.stop()
         model = replace(fitted.model, reading=sources.for_model())
         if display and not was_finished:
             model.save(folder / "model")
@@ -93,7 +95,7 @@ def _check_folder(folder: Path, config: Config) -> None:
         folders.refuse_finished(folder, config["overwrite"])
         advice = "say resume=true to go on with it, or overwrite=true"
         require(config["overwrite"] or not has_checkpoint, f"{folder}: holds an unfinished run; {advice}")
-        require(config["overwrite"] or not (folder / "model").exists(), f"{folder}: holds a model; say overwrite=true")
+        folders.refuse_model(folder, config["overwrite"])
 
 
 def _with_demo(config: Config, folder: Path) -> Config:

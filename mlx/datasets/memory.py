@@ -32,7 +32,7 @@ def as_inputs(values: Any, schema: Schema | None = None, options: ReadOptions | 
     request = Request(options or ReadOptions(), "input", schema)
     if not isinstance(values, pd.DataFrame) and not sparse.issparse(values):
         values = np.asarray(values) if hasattr(values, "__array__") else list(values)
-        if kind := _item_kind(values, schema):
+        if kind := item_kind(values, schema):
             return _texts(values) if kind == "text" else _images(values)
         if len(values) and all(isinstance(row, dict) for row in values):
             values = pd.DataFrame(list(values))
@@ -111,7 +111,7 @@ def _is_label_list(row: Any) -> bool:
     return isinstance(row, str | set | frozenset | dict)
 
 
-def _item_kind(items: Any, schema: Schema | None) -> str | None:
+def item_kind(items: Any, schema: Schema | None) -> str | None:
     """Whether each item is one "text" or one "image"; None for rows of a table."""
     if len(items) and isinstance(items[0], dict):
         return None

@@ -59,14 +59,15 @@ class Recipe:
     half_precision: bool = True  # Whether the encoder is heavy enough to gain from it.
 
 
-def light_recipe(rows: int, lr: float = 2e-3, weight_decay: float = 0.1) -> Recipe:
+def light_recipe(rows: int, lr: float = 2e-3, weight_decay: float = 0.1, patience: int = 6) -> Recipe:
     """For what trains in seconds: a constant rate, with averaged weights, until validation stalls."""
+    batch_size = int(np.clip(2 ** round(np.log2(rows / 24)), 32, 1024))
     return Recipe(
         epochs=200,
-        batch_size=int(np.clip(2 ** round(np.log2(rows / 24)), 32, 1024)),
+        batch_size=batch_size,
         lr=lr,
         weight_decay=weight_decay,
-        patience=8,
+        patience=max(patience, min(60 * batch_size // rows, 30)),  # An epoch of a small set is only a few steps.
         schedule="constant",
         warmup=0.0,
         averaging=0.7,
@@ -83,6 +84,7 @@ class Encoder(nn.Module, ABC):
     Attributes:
         kind: The inputs that it takes: "features", "text" or "image".
         frozen: The weights stay as they are, so each row is encoded only once.
+        skip_path_cost: If set, it prepares a sparse `Matrix`, on which an SVM of this C joins the scores.
         scoring_rows: The batch size outside training.
     """
 
@@ -90,6 +92,7 @@ class Encoder(nn.Module, ABC):
     scoring_rows: ClassVar[int] = 64
     width: int
     frozen: bool = False
+    skip_path_cost: float | None = None
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:

@@ -41,13 +41,11 @@ def densified(batch: Batch, width: int) -> Tensor:
 
 
 class InputLayer(nn.Module):
-    """Dropout and a linear layer. For a sparse batch it reads only the weights of the non-zero features."""
+    """A linear layer. For a sparse batch it reads only the weights of the non-zero features."""
 
-    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(inputs, outputs))
-        self.bias = nn.Parameter(torch.empty(outputs))
-        self.dropout = dropout
+        self.weight, self.bias = nn.Parameter(torch.empty(inputs, outputs)), nn.Parameter(torch.empty(outputs))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -56,12 +54,17 @@ class InputLayer(nn.Module):
         nn.init.zeros_(self.bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        rate = self.dropout * self.training
-        if "features" in batch:
-            return torch.addmm(self.bias, dropout(batch["features"], rate), self.weight)
-        cells = (dropout(batch["values"], rate), batch["columns"], batch["offsets"])
-        fast = self.weight.is_cpu and self.weight.requires_grad and torch.is_grad_enabled()
-        return (_SparseProduct.apply if fast else _sparse_product)(self.weight, *cells) + self.bias
+        return product(batch, self.weight) + self.bias
+
+
+def product(batch: Batch, weight: Tensor) -> Tensor:
+    """[batch, outputs] from a weight of [features, outputs]."""
+    if "features" in batch:
+        return batch["features"] @ weight
+    fast = weight.is_cpu and weight.requires_grad and torch.is_grad_enabled()
+    return (_SparseProduct.apply if fast else sparse_product)(
+        weight, batch["values"], batch["columns"], batch["offsets"]
+    )
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -75,7 +78,7 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
 
 
-def _sparse_product(dense: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:
+def sparse_product(dense: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:
     return F.embedding_bag(columns, dense, offsets, mode="sum", per_sample_weights=values, include_last_offset=True)
 
 
@@ -86,10 +89,10 @@ class _SparseProduct(torch.autograd.Function):
     def forward(context: Any, weight: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:
         shape = (len(offsets) - 1, len(weight))
         context.batch = sparse.csr_array((values.numpy(), columns.numpy(), offsets.numpy()), shape=shape)
-        return _sparse_product(weight.detach(), values, columns, offsets)
+        return sparse_product(weight.detach(), values, columns, offsets)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         transposed = context.batch.tocsc()
         cells = map(torch.from_numpy, (transposed.data, transposed.indices, transposed.indptr))
-        return _sparse_product(gradient.contiguous(), *cells), None, None, None
+        return sparse_product(gradient.contiguous(), *cells), None, None, None

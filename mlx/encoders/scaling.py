@@ -1,8 +1,7 @@
 """From a table's numbers, gaps and categories to one matrix on a scale that a network learns from."""
 
 import logging
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,28 +12,33 @@ from mlx.errors import listing
 
 log = logging.getLogger(__name__)
 
-Scaling = Literal["auto", "standard", "quantile", "unit", "none"]
+Scaling = Literal["auto", "standard", "none"]
 
 _SPARSE_DENSITY = 0.25
 _SPARSE_COLUMNS = 64
+_MOST_DENSE_ONE_HOT = 512
 _QUANTILES = 65
-_DENSE_ONE_HOT = 512
+_MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
+_BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
 
 
 @dataclass
 class Scaler:
     """What was learned from the training rows. It goes by the values alone, never by how the file stored them.
 
+    In a wide table that is mostly zeros, the mostly empty columns stay sparse: "auto" brings their rows to length 1,
+    "standard" divides each by its root mean square, and a gap becomes 0. The other columns are dense: "auto" maps
+    their quantiles to a normal distribution's, "standard" standardises them, and a gap becomes the median.
+
     Attributes:
-        is_sparse: The numbers are mostly zero, and must stay so: they are not centred, and a gap becomes 0.
-        fill: [columns] what a gap becomes.
+        is_dense, fill, centre, scale: [numeric columns].
+        knots: [dense columns, quantiles].
         gappy: The columns that had gaps, each of which gets a 0/1 column to mark them.
-        knots: [columns, quantiles] for the quantile transform.
         categories: The values of each categorical column, which are one-hot encoded.
     """
 
     scaling: str
-    is_sparse: bool
+    is_dense: np.ndarray
     fill: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
@@ -44,62 +48,70 @@ class Scaler:
 
     @classmethod
     def fit(cls, features: Features, scaling: Scaling) -> Self:
-        cells = sparse.csc_array(features.numbers)
-        rows, columns = cells.shape
-        is_sparse = bool(columns >= _SPARSE_COLUMNS and cells.count_nonzero() < _SPARSE_DENSITY * rows * columns)
-        if scaling == "auto":
-            scaling = "unit" if is_sparse else "quantile"
-        column_of_cell = np.repeat(np.arange(columns), np.diff(cells.indptr))
-        gappy = np.unique(column_of_cell[np.isnan(cells.data)])
-        fill, centre, scale, knots = np.zeros(columns), np.zeros(columns), np.ones(columns), np.zeros((columns, 0))
-        if is_sparse and scaling != "none":
-            # By the typical non-zero value, which keeps a column of large numbers from drowning the others.
-            squares = np.bincount(column_of_cell, np.nan_to_num(cells.data).astype(float) ** 2, columns)
-            scale = np.sqrt(squares / np.maximum(np.diff(cells.indptr), 1))
-        elif not is_sparse:
-            numbers = cells.toarray().astype(float)
+        cells = sparse.csc_array(features.numbers, copy=True)
+        cells.eliminate_zeros()
+        (rows, columns), filled = cells.shape, np.diff(cells.indptr)
+        column_of_cell = np.repeat(np.arange(columns), filled)
+        is_dense = np.ones(columns, bool)
+        if columns >= _SPARSE_COLUMNS and cells.nnz < _SPARSE_DENSITY * rows * columns:
+            is_flag = np.bincount(column_of_cell, cells.data != 1, columns) == 0
+            is_dense = (filled > 0.75 * rows) & ~is_flag & (scaling != "none")
+
+        fill, centre, scale = np.zeros(columns), np.zeros(columns), np.ones(columns)
+        squares = np.bincount(column_of_cell, np.nan_to_num(cells.data).astype(float) ** 2, columns)
+        if scaling == "standard":
+            scale = np.sqrt(squares / rows)
+        elif scaling == "auto" and (used := ~is_dense & (squares > 0)).any():
+            typical = np.sqrt(squares[used] / filled[used])
+            scale[used] = typical / typical.clip(
+                *np.median(typical) * np.array([1 / _MAGNITUDE_RANGE, _MAGNITUDE_RANGE])
+            )
+
+        numbers, knots = cells[:, is_dense].toarray().astype(float), np.zeros((0, _QUANTILES))
+        if is_dense.any():
             numbers[:, np.isnan(numbers).all(axis=0)] = 0
-            fill = np.nanmedian(numbers, axis=0) if columns else fill
-            numbers = np.where(np.isnan(numbers), fill, numbers)
-            if scaling == "quantile":
+            fill[is_dense] = np.nanmedian(numbers, axis=0)
+            numbers = np.where(np.isnan(numbers), fill[is_dense], numbers)
+            if scaling != "none":
+                centre[is_dense], scale[is_dense] = numbers.mean(axis=0), numbers.std(axis=0)
+            if scaling == "auto":
                 knots = np.quantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0).T
-            if scaling in ("standard", "quantile"):
-                centre, scale = numbers.mean(axis=0), numbers.std(axis=0)
-        categories = {name: sorted(Counter(values)) for name, values in features.categories.items()}
-        return cls(scaling, is_sparse, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
+        gappy = np.unique(column_of_cell[np.isnan(cells.data)])
+        categories = {name: sorted(set(values)) for name, values in features.categories.items()}
+        return cls(scaling, is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
 
     @property
     def width(self) -> int:
         return len(self.scale) + len(self.gappy) + sum(map(len, self.categories.values()))
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `transform` gives a sparse matrix."""
+        return not self.is_dense.all() or self.width - len(self.scale) > _MOST_DENSE_ONE_HOT
+
     def transform(self, features: Features) -> np.ndarray | sparse.csr_array:
-        """[rows, width]."""
-        gaps = features.numbers[:, self.gappy]
-        extras = [np.isnan(gaps.toarray() if sparse.issparse(gaps) else gaps)]
-        extras += [self._one_hot(name, features.categories[name]) for name in self.categories]
-        numbers = self._sparse(features) if self.is_sparse else self._dense(features)
-        if self.is_sparse or self.width - len(self.scale) > _DENSE_ONE_HOT:
-            return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (numbers, *extras)], "csr")
-        return np.hstack([numbers, *(part.toarray() if sparse.issparse(part) else part for part in extras)], dtype="f")
+        """[rows, width]: the dense columns, the marks of gaps, the categories, then the sparse columns."""
+        parts = [
+            self._dense(_array(features.numbers[:, self.is_dense])),
+            np.isnan(_array(features.numbers[:, self.gappy])),
+        ]
+        parts += [self._one_hot(name, features.categories[name]) for name in self.categories]
+        if not self.is_sparse:
+            return np.hstack([_array(part) for part in parts], dtype=np.float32)
+        cells = sparse.csr_array(features.numbers[:, ~self.is_dense], dtype=float, copy=True)
+        cells.data = np.nan_to_num(cells.data) / self.scale[~self.is_dense][cells.indices]
+        if self.scaling == "auto":
+            parts, cells = [_BESIDE_UNIT_ROWS * part for part in parts], unit_rows(cells)
+        return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, cells)], "csr")
 
-    def _sparse(self, features: Features) -> sparse.csr_array:
-        cells = sparse.csr_array(features.numbers, dtype=float, copy=True)
-        cells.data = np.nan_to_num(cells.data) / self.scale[cells.indices]
-        return unit_rows(cells) if self.scaling == "unit" else cells
-
-    def _dense(self, features: Features) -> np.ndarray:
-        numbers = features.numbers.toarray() if sparse.issparse(features.numbers) else features.numbers
-        numbers = np.where(np.isnan(numbers), self.fill, numbers)
-        scaled = (numbers - self.centre) / self.scale
-        if self.scaling == "unit":
-            scaled /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-12)
-        if self.scaling == "quantile":
-            normal = special.ndtri((np.arange(self.knots.shape[1]) + 0.5) / self.knots.shape[1])
-            for column, knots in enumerate(self.knots):
-                distinct, tie = np.unique(knots, return_inverse=True)
-                if len(distinct) > 2:  # A flag, or a value that is rarely set, has no quantiles to speak of.
-                    levels = np.bincount(tie, normal) / np.bincount(tie)
-                    scaled[:, column] = np.interp(numbers[:, column], distinct, levels)
+    def _dense(self, numbers: np.ndarray) -> np.ndarray:
+        numbers = np.where(np.isnan(numbers), self.fill[self.is_dense], numbers)
+        scaled = (numbers - self.centre[self.is_dense]) / self.scale[self.is_dense]
+        normal = special.ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+        for column, knots in enumerate(self.knots):
+            distinct, tie = np.unique(knots, return_inverse=True)
+            levels = np.bincount(tie, normal) / np.bincount(tie)
+            scaled[:, column] = np.interp(numbers[:, column], distinct, levels)
         return scaled
 
     def _one_hot(self, name: str, values: np.ndarray) -> sparse.csr_array:
@@ -111,13 +123,16 @@ class Scaler:
         return sparse.csr_array((np.ones(len(rows)), (rows, columns[rows])), shape=(len(values), len(index)))
 
     def state(self) -> dict[str, Any]:
-        return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in asdict(self).items()}
+        return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(self).items()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        arrays = {key: np.array(state[key], float) for key in ("fill", "centre", "scale")}
-        knots = np.array(state["knots"], float).reshape(len(state["scale"]), -1 if state["scale"] else 0)
-        return cls(**state | arrays | {"knots": knots, "gappy": np.array(state["gappy"], int)})
+        kinds = {"is_dense": bool, "gappy": int, "fill": float, "centre": float, "scale": float, "knots": float}
+        return cls(**state | {key: np.array(state[key], kind) for key, kind in kinds.items()})
+
+
+def _array(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def unit_rows(cells: sparse.csr_array) -> sparse.csr_array:

@@ -1,57 +1,14 @@
 """Encoders for rows of features."""
 
-import copy
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-from torch import nn
-from torch.nn import functional as F
-
 from mlx.datasets import Features
 from mlx.encoders.base import Batch, Encoder, Encoding, Recipe, light_recipe
-from mlx.encoders.matrices import InputLayer, Matrix, densified, dropout
+from mlx.encoders.matrices import Matrix, densified
 from mlx.encoders.scaling import Scaler, Scaling
-from mlx.errors import require
-
-
-class Trunk(nn.Module):
-    """A hidden layer beside a linear path: [batch, inputs] -> [batch, hidden + linear]."""
-
-    def __init__(self, inputs: int, hidden: int, linear: int, dropout: float, input_dropout: float) -> None:
-        super().__init__()
-        self.input = InputLayer(inputs, hidden + linear, input_dropout)
-        self.sizes, self.dropout = (hidden, linear), dropout
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        hidden, linear = self.input(batch).split(self.sizes, dim=1)
-        return dropout(torch.cat([F.gelu(hidden), linear], dim=1), self.dropout * self.training)
-
-
-class ShallowEncoder(Encoder):
-    """A `Trunk`, trained from scratch on a matrix that the subclass prepares."""
-
-    scoring_rows = 1024
-
-    def __init__(self, hidden: int, linear: int, dropout: float, input_dropout: float) -> None:
-        super().__init__()
-        require(min(hidden, linear) >= 0 < hidden + linear, "encoder.hidden + encoder.linear must be positive")
-        require(0 <= dropout < 1 and 0 <= input_dropout < 1, "encoder dropout rates must lie in [0, 1)")
-        self.width = hidden + linear
-        self.layout = (hidden, linear, dropout, input_dropout)
-
-    def build(self, inputs: int) -> Self:
-        self.trunk = Trunk(inputs, *self.layout)
-        return self
-
-    def forward(self, batch: Batch) -> Encoding:
-        return Encoding(self.trunk(batch))
-
-    def for_another_fold(self) -> Self:
-        other = copy.deepcopy(self)
-        other.trunk.input.reset_parameters()  # Fold models that start apart average better.
-        return other
+from mlx.encoders.shallow import ShallowEncoder
 
 
 class TableEncoder(Encoder):
@@ -94,19 +51,30 @@ class Identity(TableEncoder):
         return Encoding(densified(batch, self.width))
 
     def recipe(self, rows: int) -> Recipe:
-        return light_recipe(rows, lr=3e-2 if self.scaler.scaling == "unit" else 5e-3, weight_decay=0.01)
+        return light_recipe(rows, lr=3e-2 if self.scaler.is_sparse else 5e-3, weight_decay=0.01)
 
 
 class Mlp(ShallowEncoder, TableEncoder):
-    """One hidden layer beside a linear path, on dense or sparse features, categories and missing values."""
+    """A shallow network on dense or sparse features, categories and missing values.
+
+    Args:
+        hidden, linear: How many units have a ReLU, and how many have no activation.
+        input_dropout: By default 0.2 for sparse features and 0.4 for dense ones, or less if they are few.
+        skip_path: For sparse features, also mix a linear SVM into the scores.
+    """
 
     def __init__(
         self,
         hidden: int = 256,
-        linear: int = 0,
+        linear: int = 64,
         dropout: float = 0.5,
-        input_dropout: float = 0.2,
+        input_dropout: float | None = None,
         scaling: Scaling = "auto",
+        skip_path: bool = True,
     ) -> None:
         super().__init__(hidden, linear, dropout, input_dropout)
-        self.scaling = scaling
+        self.scaling, self.skip_path = scaling, skip_path
+
+    def build(self, inputs: int) -> Self:
+        self.skip_path_cost = 0.3 if self.skip_path and self.scaler.is_sparse else None
+        return self.build_layer(inputs, self.scaler.is_sparse)

@@ -13,7 +13,8 @@ from scipy import sparse
 from mlx.datasets import Texts
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
-from mlx.encoders.tabular import ShallowEncoder
+from mlx.encoders.base import Recipe, light_recipe
+from mlx.encoders.shallow import ShallowEncoder
 from mlx.errors import require
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a token.
@@ -24,11 +25,12 @@ _TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u
 
 
 class Tfidf(ShallowEncoder):
-    """Sublinear TF-IDF at unit length, into a sparse hidden layer beside a linear path.
+    """Sublinear TF-IDF at unit length, into a shallow network.
 
     Args:
         ngrams: 2 adds pairs of words. Characters of a script without spaces are always paired.
         max_features: The most terms to keep, commonest first.
+        skip_path: Also mix a linear SVM into the scores.
     """
 
     kind = "text"
@@ -37,15 +39,20 @@ class Tfidf(ShallowEncoder):
         self,
         ngrams: int = 1,
         max_features: int = 30000,
-        hidden: int = 256,
-        linear: int = 0,
+        hidden: int = 96,
+        linear: int = 32,
         dropout: float = 0.5,
         input_dropout: float = 0.2,
+        skip_path: bool = True,
     ) -> None:
         super().__init__(hidden, linear, dropout, input_dropout)
         require(ngrams in (1, 2), "encoder.ngrams must be 1 or 2")
         require(max_features > 0, "encoder.max_features must be positive")
         self.ngrams, self.max_features = ngrams, max_features
+        self.skip_path_cost = 1.0 if skip_path else None
+
+    def recipe(self, rows: int) -> Recipe:
+        return light_recipe(rows, lr=6e-3, patience=3)
 
     def terms(self, text: str) -> list[str]:
         tokens = _TOKEN.findall(unicodedata.normalize("NFKC", text).lower())
@@ -78,4 +85,4 @@ class Tfidf(ShallowEncoder):
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         self.columns = {term: column for column, term in enumerate(state["terms"])}
         self.idf = np.array(state["idf"])
-        return self.build(len(self.idf))
+        return self.build_layer(len(self.idf), is_sparse=True)

@@ -27,6 +27,7 @@ from mlx.training.folds import Folds, assign_folds
 from mlx.training.loop import Loop
 from mlx.training.monitor import Monitor
 from mlx.training.settings import Settings
+from mlx.training.skip_path import add_skip_path
 
 _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live, averaged and best snapshots.
 _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes")
@@ -103,8 +104,11 @@ def fit(
     Loop(trained, folds, chosen, seed, accelerator, monitor, checkpoints).run(resume)
 
     # Scored anew in fp32, as the saved model will score.
-    held_out = for_rule = folds.held_out(trained, decode=heads[0].decodes())
-    calibration = Calibration.fit(held_out)
+    held_out = folds.held_out(trained, decode=heads[0].decodes())
+    if encoder.skip_path_cost:
+        monitor.working("solving the skip path", 0, count)
+        held_out = add_skip_path(network, folds, held_out, encoder.skip_path_cost)
+    calibration, for_rule = Calibration.fit(held_out), held_out
     if rule.fits_on_training_rows:
         rows = np.flatnonzero((fold_of_row < 0) | (count > 1))
         for_rule = HeldOut(cluster.score_together(trained, folds.inputs, rows, None, False), labels[rows])

@@ -78,7 +78,7 @@ def test_storage_does_not_matter_and_sparse_stays_sparse(density):
 
 
 def test_the_sparse_layer_equals_the_dense_one():
-    matrix, layer = sparse.random_array((6, 20), density=0.15, rng=1, format="csr"), InputLayer(20, 3, 0)
+    matrix, layer = sparse.random_array((6, 20), density=0.15, rng=1, format="csr"), InputLayer(20, 3)
     results = []
     for stored in (matrix, matrix.toarray()):
         output = layer(Matrix(stored).batch(np.array([4, 0, 4, 2])))

@@ -1,0 +1,73 @@
+"""The tables of docs/accuracy.md: the default configuration against other tools, on the standard test splits."""
+
+import argparse
+from functools import cache
+
+import numpy as np
+import peers
+from common import Figures, arguments, load, measure, repeated, short, spread, table
+
+from mlx import metrics
+
+TABLES = ["emotions", "scene", "yeast", "birds", "enron", "medical"]
+TABLES += ["yahoo-arts", "yahoo-business", "yahoo-education", "yahoo-health", "bibtex"]
+METRICS = ["macro_f1", "micro_f1", "map", "lrap"]
+PEERS = {
+    "scikit-learn logistic": peers.logistic,
+    "LibMultiLabel": peers.libmultilabel,
+    "extra trees": peers.extra_trees,
+}
+data = cache(load)
+
+
+def figures(options: argparse.Namespace, name: str, tool: str) -> dict[str, np.ndarray]:
+    def run(seed: int) -> Figures:
+        splits = data(name, options.root)
+        assert splits.test
+        if tool == "mlx":
+            return measure(splits, seed)
+        return metrics.evaluate(splits.test.truth.dense(), *PEERS[tool](splits, seed))
+
+    return repeated(options, f"accuracy {name} {tool}", run)
+
+
+def tables(options: argparse.Namespace) -> None:
+    tools = ["mlx", *PEERS]
+    runs = {tool: [figures(options, name, tool) for name in TABLES] for tool in tools}
+    found = {tool: np.array([[run[key] for key in METRICS] for run in runs[tool]]) for tool in tools}
+    rows = [
+        [name, *(" / ".join(map(short, found[tool][i].mean(axis=1))) for tool in tools)]
+        for i, name in enumerate(TABLES)
+    ]
+    table(" / ".join(METRICS), ["set", *tools], rows)
+    best = np.max([found[tool].mean(axis=2) for tool in PEERS], axis=0).mean(axis=0)
+    rows = [[tool, *map(spread, found[tool].mean(axis=0))] for tool in tools]
+    table("mean over the sets", ["", *METRICS], [*rows, ["best peer for each set and metric", *map(short, best)]])
+    keys = ["brier_uncalibrated", "brier", "calibration_error_uncalibrated", "calibration_error"]
+    table(
+        "mlx's probabilities, mean over the sets",
+        keys,
+        [[f"{np.mean([run[key] for run in runs['mlx']]):.4f}" for key in keys]],
+    )
+
+
+def texts(options: argparse.Namespace) -> None:
+    rows = [
+        [name, tool, *(spread(figures(options, name, tool)[key]) for key in METRICS[:2])]
+        for name in ("reuters21578", "duee")
+        for tool in ("mlx", "LibMultiLabel")
+    ]
+    table("texts", ["set", "tool", *METRICS[:2]], rows)
+
+
+def many_labels(options: argparse.Namespace) -> None:
+    keys = ["p@1", "p@3", "p@5"]
+    table("xc-delicious", keys, [[spread(figures(options, "xc-delicious", "mlx")[key]) for key in keys]])
+
+
+PARTS = {"tables": tables, "texts": texts, "many_labels": many_labels}
+
+if __name__ == "__main__":
+    parsed = arguments(__doc__, PARTS)
+    for part in parsed.parts:
+        PARTS[part](parsed)

@@ -1,0 +1,90 @@
+"""What the benchmark scripts share: arguments, data, one measured run, and tables."""
+
+import argparse
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlx.architecture import Architecture
+from mlx.cli.overrides import read_config
+from mlx.cli.sources import Sources
+from mlx.datasets import Splits
+from mlx.evaluation import evaluate, score
+from mlx.training import Fitted, Settings, fit
+
+Figures = dict[str, float]
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def arguments(description: str | None, parts: Iterable[str]) -> argparse.Namespace:
+    parts = list(parts)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--root", help="a folder with the data sets; by default they are downloaded")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--results", type=Path, default=Path("runs/benchmarks"), help="finished runs, which are reused")
+    parsed = parser.parse_args()
+    if unknown := set(parsed.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    parsed.parts = parsed.parts or parts
+    parsed.results.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("mlx").setLevel(logging.ERROR)
+    return parsed
+
+
+def load(name: str, root: str | None) -> Splits:
+    data = read_config("data/files") | read_config(f"data/{name}") | {"root": root}
+    del data["defaults"]
+    return Sources.of(data).splits()
+
+
+def train(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Fitted:
+    architecture = Architecture.choose(splits.train.inputs.kind, **choices)
+    return fit(splits.train, splits.val, architecture, Settings(**trainer or {}), seed)
+
+
+def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Figures:
+    """Test metrics; also `val_` ones, and `native_` ones for a head that decodes sets."""
+    assert splits.test
+    started = time.perf_counter()
+    fitted = train(splits, seed, trainer, **choices)
+    model, decodes = fitted.model, fitted.model.network.heads[0].decodes()
+    scored = score(model, splits.test, decodes)
+    figures = evaluate(model, scored).metrics | {"seconds": time.perf_counter() - started}
+    figures |= {f"val_{key}": value for key, value in evaluate(model, fitted.held_out).metrics.items()}
+    if decodes:
+        native = evaluate(model.with_rule("native", fitted.held_out), scored).metrics
+        figures |= {f"native_{key}": value for key, value in native.items()}
+    return figures
+
+
+def repeated(options: argparse.Namespace, name: str, run: Callable[[int], Figures]) -> dict[str, np.ndarray]:
+    """Each figure of `run` for every seed. A result is kept on disk, so that a stopped script goes on."""
+    results = []
+    for seed in range(options.seeds):
+        path = options.results / f"{name} {seed}.json"
+        if not path.exists():
+            path.write_text(json.dumps(run(seed)))
+        results.append(json.loads(path.read_text()))
+    return {key: np.array([result[key] for result in results], float) for key in results[0]}
+
+
+def short(value: float) -> str:
+    return f"{value:.3f}".replace("0.", ".", 1) if abs(value) < 1 else f"{value:.2f}"
+
+
+def spread(values: np.ndarray) -> str:
+    """The mean and the standard deviation over seeds."""
+    return f"{short(values.mean())} ±{short(values.std(ddof=1) if len(values) > 1 else 0)}"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

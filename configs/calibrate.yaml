@@ -1,0 +1,13 @@
+defaults:
+  - shared
+  - data: files
+  - decision: balanced_f1
+  - _self_
+
+model: null  # a saved model; its rule is refitted on data.val, or else on its run's held-out scores
+out: null  # the folder for the new model and its metrics; null: runs/<date and time>
+probabilities: false  # refit the probabilities too, as for data that has drifted
+overwrite: false
+trust: []  # classes of your own that the model may import
+trainer:
+  device: auto

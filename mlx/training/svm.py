@@ -1,0 +1,70 @@
+"""A linear support vector machine for every label at once."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from mlx.encoders.matrices import sparse_product
+
+_MOST_STEPS = 100
+_TOLERANCE = 1e-3  # Of the objective: a label has converged once five steps gain less.
+_CELLS_AT_ONCE = 400_000  # Keeps the working arrays within the cache.
+
+
+class _Sparse:
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self.columns, self.offsets, self.values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return sparse_product(dense, self.values, self.columns, self.offsets)
+
+
+def solve(inputs: sparse.csr_array, truth: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray]:
+    """Minimise |w|^2 / 2 + cost * sum of max(0, 1 - y (w'x + b))^2 over each label's known cells.
+
+    This is LIBLINEAR's default problem, bias penalty included, solved by nonlinear conjugate gradients so that all
+    labels share each pass over the data. Departure: b is penalised from -1, not 0, which is where a rare label's lies.
+
+    Args:
+        inputs: [rows, features].
+        truth: [rows, labels], with NaN for unknown.
+
+    Returns:
+        Weights [features, labels] and biases [labels].
+    """
+    with_bias = sparse.hstack([inputs, np.ones((len(truth), 1))], format="csr", dtype=np.float32)
+    forward, backward = _Sparse(with_bias), _Sparse(sparse.csr_array(with_bias.T))
+    signs = torch.from_numpy(np.where(np.isnan(truth), 0, np.where(truth > 0, 1, -1)).astype(np.float32))
+    blocks = signs.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1)
+    weights = torch.cat([_descend(forward, backward, block.contiguous(), 2 * cost) for block in blocks], dim=1)
+    return weights[:-1].numpy(), weights[-1].numpy() - 1
+
+
+def _descend(forward: _Sparse, backward: _Sparse, signs: Tensor, cost: float) -> Tensor:
+    shortfall = signs.abs() + signs  # 1 - y (w'x + b) at w = 0 and b = -1; always 0 for an unknown cell.
+    weights = torch.zeros(len(backward.offsets) - 1, signs.shape[1])
+    direction, previous, history = torch.zeros_like(weights), None, []
+    for _ in range(_MOST_STEPS):
+        active = shortfall.relu()
+        history.append(weights.square().sum(dim=0) + cost * active.square().sum(dim=0))
+        if len(history) > 5 and (history[-6] - history[-1] <= _TOLERANCE * history[-1]).all():
+            break
+        gradient = weights - cost * (backward @ active.mul_(signs))
+        if previous is not None:  # Polak-Ribiere, starting afresh where it would turn back.
+            direction *= (
+                ((gradient * (gradient - previous)).sum(dim=0) / previous.square().sum(dim=0)).nan_to_num().clamp(0, 10)
+            )
+        direction -= gradient
+        previous = gradient
+        change = (forward @ direction).mul_(signs)
+        along, length = (weights * direction).sum(dim=0), direction.square().sum(dim=0).clamp(min=1e-20)
+        step, left = torch.zeros_like(length), shortfall
+        for _ in range(3):  # The objective is piecewise quadratic along the line, so Newton's method nearly lands.
+            pushing = left.relu().sign_().mul_(change)
+            slope = along + step * length - cost * (pushing * left).sum(dim=0)
+            step = step - slope / (length + cost * pushing.square_().sum(dim=0))
+            left = torch.addcmul(shortfall, change, step, value=-1)
+        weights.addcmul_(direction, step)
+        shortfall = left
+    return weights
