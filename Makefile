@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint peers
+.PHONY: run test lint bench peers
 
 run: $(VENV)/installed
 	$(BIN)/python train.py
@@ -19,6 +19,10 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@
+
+bench: peers $(VENV)/installed
+	$(BIN)/python -m pip install -e ".[bench]"
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 peers: .venv-peers/installed
 

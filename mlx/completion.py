@@ -8,6 +8,7 @@ import torch
 
 from mlx.calibration import Scored
 from mlx.datasets import Dataset
+from mlx.errors import require
 from mlx.losses import Targets
 from mlx.model import Model
 from mlx.network import on_device
@@ -23,6 +24,7 @@ class Completed(NamedTuple):
 def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
     """Each row with its unknown cells decided by the model's rule. A head that can also uses the known ones."""
     network = model.network.eval()
+    require(not network.shortlists, f"labels cannot be completed for a model of {len(model.labels):,} labels")
     for rows in model.row_chunks(len(dataset)):
         prepared, labels = model.encoder.prepare(dataset.inputs[rows]), dataset.truth[rows]
         truth, everything = labels.dense(), np.arange(len(labels))

@@ -90,16 +90,18 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         inputs = self._inputs(X)
-        logits, chosen = self.model_.prediction(inputs)
-        return chosen.astype(int) if self.multilabel_ else self.classes_[logits.argmax(axis=1)].reshape(self._row_shape)
+        prediction = self.model_.prediction(inputs)
+        if self.multilabel_:
+            return prediction.matrix(prediction.chosen.astype(int), len(self.classes_))
+        likeliest = np.take_along_axis(prediction.labels, prediction.logits.argmax(axis=1)[:, None], axis=1)
+        return self.classes_[likeliest].reshape(self._row_shape)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, [rows, labels]."""
         inputs = self._inputs(X)
         prediction = self.model_.prediction(inputs)
-        if self.multilabel_:
-            return prediction.probabilities
-        return special.softmax(special.log_expit(prediction.logits.astype(float)), axis=1)
+        shares = special.softmax(special.log_expit(prediction.logits.astype(float)), axis=1)
+        return prediction.matrix(prediction.probabilities if self.multilabel_ else shares, len(self.classes_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Subset accuracy, as for scikit-learn's own classifiers, over the known cells."""

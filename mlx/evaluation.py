@@ -13,6 +13,7 @@ from mlx import metrics
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset
 from mlx.errors import listing, require
+from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model, Prediction
 from mlx.storage import write_csv, write_json
@@ -33,9 +34,9 @@ class Evaluation:
     reliability: Reliability
 
     def column(self, label: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One label's truth, and its `values`, on the rows where it is known."""
-        known = ~np.isnan(self.truth[:, label])
-        return self.truth[known, label], values[known, label]
+        """One label's truth, and its `values`, on the rows where it is known and was scored."""
+        known = (self.prediction.labels == label) & ~np.isnan(self.truth)
+        return self.truth[known], values[known]
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
@@ -48,7 +49,9 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
     """Judge the model from its raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
     truth, prediction = scored.truth, model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
-    figures = metrics.evaluate(truth, *prediction) | {
+    cells = scored.with_scores(prediction.logits).cells
+    weights = inverse_propensities(np.array(model.support.positives), model.support.rows)
+    figures = metrics.all_metrics(cells, prediction.chosen, weights=weights) | {
         "brier": after.brier,
         "calibration_error": after.calibration_error,
         "brier_uncalibrated": before.brier,
@@ -59,9 +62,9 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
     thresholds = model.rule.thresholds
     per_label = {
         "label": model.labels,
-        "threshold": np.full(truth.shape[1], np.nan) if thresholds is None else thresholds,
+        "threshold": np.full(len(weights), np.nan) if thresholds is None else thresholds,
     }
-    return Evaluation(figures, per_label | metrics.per_label(truth, *prediction), truth, prediction, after)
+    return Evaluation(figures, per_label | metrics.label_table(cells, prediction.chosen), truth, prediction, after)
 
 
 def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from scipy import sparse
 
 import mlx
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.components import Choice, Component
-from mlx.datasets import ReadOptions, Schema, as_inputs
+from mlx.datasets import Labels, ReadOptions, Schema, as_inputs
 from mlx.datasets.files import existing
 from mlx.encoders import Encoder
 from mlx.errors import MlxError, first_line, require
@@ -25,18 +26,46 @@ from mlx.storage import replacing, write_json
 
 FORMAT_VERSION = 1
 _CHUNK_ROWS = 1024
-_CHUNK_CELLS = 1 << 24
 
 
 class Prediction(NamedTuple):
-    """Calibrated log-odds, which rank without saturating, and the chosen labels; both [rows, labels]."""
+    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`."""
 
     logits: np.ndarray
     chosen: np.ndarray
+    columns: np.ndarray | None = None
 
     @property
     def probabilities(self) -> np.ndarray:
         return torch.from_numpy(self.logits).double().sigmoid().numpy()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of each entry."""
+        return (
+            np.broadcast_to(np.arange(self.logits.shape[1]), self.logits.shape)
+            if self.columns is None
+            else self.columns
+        )
+
+    def matrix(self, values: np.ndarray, labels: int) -> Any:
+        """Values for these entries as [rows, labels]: an array, or a sparse one if only shortlists were kept."""
+        if self.columns is None:
+            return values
+        offsets = np.arange(len(values) + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), self.columns.ravel(), offsets), shape=(len(values), labels))
+
+
+@dataclass(frozen=True)
+class Support:
+    """The size of the training data, and each label's number of positives in it."""
+
+    rows: int
+    positives: list[int]
+
+    @classmethod
+    def of(cls, labels: Labels) -> "Support":
+        return cls(len(labels), labels.positive_counts.tolist())
 
 
 @dataclass
@@ -52,6 +81,7 @@ class Model:
     network: Network = field(repr=False)
     calibration: Calibration = field(repr=False)
     rule: Rule = field(repr=False)
+    support: Support = field(repr=False)
     reading: ReadOptions = field(default_factory=ReadOptions, repr=False)
 
     @property
@@ -70,39 +100,41 @@ class Model:
             inputs: A list of texts, image paths or PIL images; or features as an array, a sparse matrix, a data
                 frame or a list of dicts.
         """
-        return [self.names(row) for chunk in self.chunks(inputs) for row in chunk.chosen]
+        return [line["labels"] for line in self.lines(inputs, top=0)]
 
-    def predict_proba(self, inputs: Any) -> np.ndarray:
-        """Calibrated probabilities, [rows, labels]."""
-        return self.prediction(inputs).probabilities
+    def predict_proba(self, inputs: Any) -> Any:
+        """Calibrated probabilities, [rows, labels]. Past 10,000 labels, a sparse array of each row's highest 100."""
+        prediction = self.prediction(inputs)
+        return prediction.matrix(prediction.probabilities, len(self.schema.labels))
 
     def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
         """For each row, `{"labels": names, "scores": {name: probability}}`, with all scores or the `top` highest."""
         names = np.array(self.schema.labels, object)
         for chunk in self.chunks(inputs):
-            shown = (
-                torch.from_numpy(chunk.logits).topk(min(top, len(names))).indices.numpy() if top is not None else None
-            )
-            for row, (chosen, probabilities) in enumerate(zip(chunk.chosen, chunk.probabilities, strict=True)):
-                kept = slice(None) if shown is None else shown[row]
-                scores = dict(zip(names[kept], probabilities[kept].tolist(), strict=True))
-                yield {"labels": self.names(chosen), "scores": scores}
+            highest = torch.from_numpy(chunk.logits).topk(min(top or 0, chunk.logits.shape[1])).indices.numpy()
+            for labels, chosen, probabilities, own in zip(
+                chunk.labels, chunk.chosen, chunk.probabilities, highest, strict=True
+            ):
+                shown = slice(None) if top is None else own
+                scores = dict(zip(names[labels[shown]], probabilities[shown].tolist(), strict=True))
+                yield {"labels": names[np.sort(labels[chosen])].tolist(), "scores": scores}
 
     def names(self, chosen: np.ndarray) -> list[str]:
+        """The names that a [labels] mask marks."""
         return [self.schema.labels[label] for label in np.flatnonzero(chosen)]
 
     def prediction(self, inputs: Any) -> Prediction:
+        if chunks := list(self.raw_chunks(inputs)):
+            return self.decide(Scored.joined(chunks))
         shape = (0, len(self.schema.labels))
-        chunks = [Prediction(np.empty(shape, np.float32), np.empty(shape, bool)), *self.chunks(inputs)]
-        return Prediction(*map(np.concatenate, zip(*chunks, strict=True)))
+        return Prediction(np.empty(shape, np.float32), np.empty(shape, bool))
 
     def chunks(self, inputs: Any) -> Iterator[Prediction]:
         """Predictions for successive runs of rows, in bounded memory."""
         return map(self.decide, self.raw_chunks(inputs))
 
     def row_chunks(self, rows: int) -> Iterator[slice]:
-        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(self.schema.labels)))
-        return (slice(start, start + size) for start in range(0, rows, size))
+        return (slice(start, start + _CHUNK_ROWS) for start in range(0, rows, _CHUNK_ROWS))
 
     def raw_chunks(self, inputs: Any, decode: bool = False) -> Iterator[Scored]:
         inputs = as_inputs(inputs, self.schema, self.reading)
@@ -112,9 +144,14 @@ class Model:
 
     def decide(self, scored: Scored) -> Prediction:
         """From the network's raw scores."""
-        logits = self.calibration(torch.from_numpy(scored.values))
-        chosen = self.rule(logits, None if scored.sets is None else torch.from_numpy(scored.sets))
-        return Prediction(logits.numpy(), chosen.numpy())
+        logits, chosen = [], []
+        for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
+            scores, sets, columns = (
+                part if part is None else torch.from_numpy(part) for part in vars(scored[rows]).values()
+            )
+            logits.append(self.calibration(scores, columns))
+            chosen.append(self.rule(logits[-1], sets, columns))
+        return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
 
     def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
         """The same network and probabilities under another rule, fitted on raw scores."""
@@ -139,6 +176,7 @@ class Model:
                 "architecture": self.architecture.saved(),
                 "folds": len(self.network.heads),
                 "schema": asdict(self.schema),
+                "support": asdict(self.support),
                 "reading": asdict(self.reading),
                 "calibration": self.calibration.state(),
                 "rule": self.rule.state(),
@@ -193,7 +231,9 @@ def _rebuilt(folder: Path, saved: dict[str, Any], trust: Iterable[type | str]) -
     calibration = Calibration.from_state(saved["calibration"])
     require(len(calibration.slope) == len(calibration.offset) == len(schema.labels), "is damaged: labels are missing")
     rule = architecture.decision.build().restore(saved["rule"])
-    return Model(architecture, schema, network, calibration, rule, ReadOptions(**saved["reading"]))
+    return Model(
+        architecture, schema, network, calibration, rule, Support(**saved["support"]), ReadOptions(**saved["reading"])
+    )
 
 
 def _sha256(path: Path) -> str:

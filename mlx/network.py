@@ -11,9 +11,11 @@ from mlx.calibration import Scored
 from mlx.encoders import Batch, Encoding, Prepared
 from mlx.encoders.matrices import product
 from mlx.heads import Head
+from mlx.heads.base import has_many_labels
 from mlx.losses import Targets
 
 _FLOATS_PER_BATCH = 1 << 25
+SHORTLIST = 100
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
@@ -35,6 +37,11 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.get_buffer("anchor").device
+
+    @property
+    def shortlists(self) -> bool:
+        """Whether only each row's highest scores are kept."""
+        return has_many_labels(self.heads[0].labels)
 
     def add_skip_path(self, weight: Tensor, bias: Tensor, own_share: Tensor) -> None:
         """From now on the scores are `own_share` of the heads', plus the features times `weight`, plus `bias`."""
@@ -98,14 +105,22 @@ class Network(nn.Module):
     def score_rows(self, prepared: Prepared, rows: np.ndarray, fold: int | None = None, decode: bool = False) -> Scored:
         """Raw scores in the order of `rows`."""
         self.eval()
-        values = np.empty((len(rows), self.heads[0].labels), np.float32)
-        sets = np.empty(values.shape, bool) if decode else None
+        shape = (len(rows), min(SHORTLIST, self.heads[0].labels) if self.shortlists else self.heads[0].labels)
+        scored = Scored(
+            np.empty(shape, np.float32),
+            np.empty(shape, bool) if decode else None,
+            np.empty(shape, int) if self.shortlists else None,
+        )
         for positions in self.scoring_batches(prepared, rows):
-            scores, decoded = self.score(on_device(prepared.batch(rows[positions]), self.device), fold, decode)
-            values[positions] = scores.cpu().numpy()
-            if sets is not None and decoded is not None:
-                sets[positions] = decoded.cpu().numpy()
-        return Scored(values, sets)
+            scores, sets = self.score(on_device(prepared.batch(rows[positions]), self.device), fold, decode)
+            columns = None
+            if self.shortlists:
+                scores, columns = scores.topk(shape[1])
+                sets = None if sets is None else sets.gather(1, columns)
+            for whole, part in zip(vars(scored).values(), (scores, sets, columns), strict=True):
+                if part is not None:
+                    whole[positions] = part.cpu().numpy()
+        return scored
 
     def encode_rows(self, prepared: Prepared, rows: np.ndarray, fold: int = 0) -> Iterator[tuple[np.ndarray, Encoding]]:
         """Batches of positions within `rows`, with their encodings."""

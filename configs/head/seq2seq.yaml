@@ -4,4 +4,4 @@ hidden: 64
 order: frequency  # or free
 global_embedding: false
 beams: 5  # 1: greedy
-scores: sigmoid  # sigmoid or decoder
+scores: decoder  # sigmoid or decoder

@@ -35,15 +35,17 @@ class Candidates:
 
     @classmethod
     def of(cls, ranks: Ranks) -> "Candidates":
-        found = np.bincount(ranks.row, minlength=len(ranks.known))
+        listed = np.isfinite(ranks.score)  # No cut reaches a positive that a shortlist left out.
+        row = ranks.row[listed]
+        found = np.bincount(row, minlength=len(ranks.known))
         starts = np.append(0, np.cumsum(found + 1))
         label = np.repeat(np.arange(len(found)), found + 1)
-        place = starts[ranks.row] + np.cumsum(found)[ranks.row] - np.arange(len(ranks.row))
+        place = starts[row] + np.cumsum(found)[row] - np.arange(len(row))
         cut, hits, predicted = np.empty(len(label), np.float32), np.zeros(len(label), int), np.zeros(len(label), int)
         # A label that the held-out rows say nothing for may still fire on a new row where it is likelier than not.
         cut[starts[:-1]] = np.maximum(np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
-        cut[place] = midpoint(ranks.score, ranks.next_lower)
-        hits[place], predicted[place] = ranks.positives_at_least, ranks.at_least
+        cut[place] = midpoint(ranks.score, ranks.next_lower)[listed]
+        hits[place], predicted[place] = ranks.positives_at_least[listed], ranks.at_least[listed]
         return cls(label, cut, hits, predicted, starts, ranks.positives)
 
     def f_beta(self, beta: float = 1.0) -> np.ndarray:

@@ -59,7 +59,7 @@ class MicroF1(CutRule):
     """One cut on the calibrated probability for all labels, with the best micro-F1."""
 
     def cuts(self, held_out: HeldOut) -> np.ndarray:
-        candidates = Candidates.of(held_out.pooled())
+        candidates = Candidates.of(held_out.cells.pooled())
         return np.repeat(candidates.cut[candidates.best(candidates.f_beta())], len(held_out.labels.names))
 
 

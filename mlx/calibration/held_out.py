@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from mlx.datasets import Labels
-from mlx.metrics import ranking_metrics
+from mlx.metrics import ranking
 from mlx.metrics.ranks import Cells, Ranks
+from mlx.metrics.shortlists import Shortlists, listed_truth
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,14 @@ class Scored:
     """A model's output for some rows.
 
     Attributes:
-        values: [rows, labels] float32.
-        sets: [rows, labels] bool, where the head decoded label sets of its own.
+        values: [rows, labels] float32; with very many labels, only each row's highest, [rows, listed].
+        sets: Shaped like `values`, bool, where the head decoded label sets of its own.
+        columns: [rows, listed] the labels that the values belong to, if they are not all there.
     """
 
     values: np.ndarray
     sets: np.ndarray | None = None
+    columns: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -43,6 +46,9 @@ class HeldOut:
     def __getitem__(self, rows: np.ndarray | slice) -> "HeldOut":
         return HeldOut(self.scored[rows], self.labels[rows])
 
+    def with_scores(self, values: np.ndarray) -> "HeldOut":
+        return HeldOut(replace(self.scored, values=values), self.labels)
+
     @property
     def scores(self) -> np.ndarray:
         return self.scored.values
@@ -50,23 +56,27 @@ class HeldOut:
     @cached_property
     def truth(self) -> np.ndarray:
         """Shaped like `scores`, with NaN for unknown."""
-        return self.labels.dense()
+        columns = self.scored.columns
+        return self.labels.dense() if columns is None else listed_truth(self.labels.matrix, columns)
+
+    @cached_property
+    def cells(self) -> Cells | Shortlists:
+        columns = self.scored.columns
+        return (
+            Cells(self.truth, self.scores) if columns is None else Shortlists(self.labels.matrix, self.scores, columns)
+        )
 
     def by_label(self) -> Ranks:
-        return Cells(self.truth, self.scores).by_label()
-
-    def pooled(self) -> Ranks:
-        return Cells(self.truth, self.scores).pooled()
+        return self.cells.by_label()
 
     def judged(self) -> tuple[dict[str, float], float]:
         """Ranking metrics, and the merit that picks the best epoch: the mean of mAP and LRAP.
 
         Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts.
         """
-        metrics = ranking_metrics(self.truth, self.scores)
+        metrics = ranking.label_metrics(self.by_label()) | ranking.row_metrics(self.cells.by_row())
         merit = np.nan_to_num((metrics["map"] + metrics["lrap"]) / 2)
         if merit in (0, 1):
-            merit += 1e-3 * np.nan_to_num(
-                np.nanmean(np.tanh(self.scores / 2) * np.where(self.truth > 0, 1, self.truth - 1))
-            )
+            signs = np.where(self.truth > 0, 1, self.truth - 1)
+            merit += 1e-3 * np.nan_to_num(np.nanmean(np.tanh(self.scores / 2) * signs))
         return metrics, float(merit)

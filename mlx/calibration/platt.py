@@ -1,6 +1,6 @@
 """From a head's scores to probabilities."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.calibration.held_out import HeldOut
+from mlx.calibration.held_out import HeldOut, Scored
+from mlx.datasets import Labels
 
 # How far a label's map is expected to stray from the shared one, as standard deviations of a Gaussian prior.
 SLOPE_SPREAD = 0.15  # As a share of the shared slope.
@@ -31,6 +32,10 @@ class Calibration:
 
     @classmethod
     def fit(cls, held_out: HeldOut) -> Self:
+        if held_out.scored.columns is not None:  # One map for all labels, which keeps each shortlist the right one.
+            column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
+            one = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
+            return cls(*(np.repeat(part, len(held_out.labels.names)) for part in (one.slope, one.offset)))
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         known, truth = ~truth.isnan(), truth.nan_to_num(0.0)
         means = scores.mean(dim=0)
@@ -60,13 +65,15 @@ class Calibration:
         slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
         return cls(slopes.numpy(), (own[:, 1] - slopes * means).numpy())
 
-    def __call__(self, scores: Tensor) -> Tensor:
-        """[rows, labels] scores -> log-odds."""
-        return scores * torch.as_tensor(self.slope) + torch.as_tensor(self.offset)
+    def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
+        """Scores -> log-odds, both as in `Scored`."""
+        slope, offset = torch.as_tensor(self.slope), torch.as_tensor(self.offset)
+        return scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
 
     def applied(self, held_out: HeldOut) -> HeldOut:
-        logits = self(torch.from_numpy(held_out.scores)).numpy()
-        return replace(held_out, scored=replace(held_out.scored, values=logits))
+        columns = held_out.scored.columns
+        logits = self(torch.from_numpy(held_out.scores), None if columns is None else torch.from_numpy(columns))
+        return held_out.with_scores(logits.numpy())
 
     def state(self) -> dict[str, Any]:
         return {"slope": self.slope.tolist(), "offset": self.offset.tolist()}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mlx.calibration.held_out import HeldOut
+from mlx.errors import require
 
 NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
 
@@ -36,9 +37,14 @@ class Rule(ABC):
     def check(self, names: list[str]) -> None:
         """Refuse options that do not suit these labels, before any time goes into training."""
 
+    def check_listing(self, shortlists: bool) -> None:
+        reason = "needs every score of a row, which are not kept for this many labels; try balanced_f1 or top_k"
+        require(not (shortlists and self.needs_all_scores), f"this decision rule {reason}")
+
     def fit(self, held_out: HeldOut) -> Self:
         """Learn from calibrated log-odds."""
         self.check(held_out.labels.names)
+        self.check_listing(held_out.scored.columns is not None)
         return self.restore(self.learn(held_out))
 
     def learn(self, held_out: HeldOut) -> dict[str, Any]:
@@ -47,9 +53,13 @@ class Rule(ABC):
     @abstractmethod
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor: ...
 
-    def __call__(self, logits: Tensor, sets: Tensor | None = None) -> Tensor:
-        """[rows, labels] log-odds -> bool. Written in torch so that it can be exported with the network."""
-        chosen = self.decide(logits, sets)
+    def decide_listed(self, logits: Tensor, sets: Tensor | None, columns: Tensor) -> Tensor:
+        """Decide among each row's shortlist. As it stands, this suits a rule that treats all labels alike."""
+        return self.decide(logits, sets)
+
+    def __call__(self, logits: Tensor, sets: Tensor | None = None, columns: Tensor | None = None) -> Tensor:
+        """Log-odds -> bool, both as in `Scored`. Written in torch so that it can be exported with the network."""
+        chosen = self.decide(logits, sets) if columns is None else self.decide_listed(logits, sets, columns)
         if self.at_least_one:
             chosen = chosen | (~chosen.any(dim=1, keepdim=True) & (logits == logits.amax(dim=1, keepdim=True)))
         return chosen
@@ -79,6 +89,9 @@ class CutRule(Rule):
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
         return logits >= torch.as_tensor(self.learned["cuts"])
+
+    def decide_listed(self, logits: Tensor, sets: Tensor | None, columns: Tensor) -> Tensor:
+        return logits >= torch.as_tensor(self.learned["cuts"])[columns]
 
     @property
     def thresholds(self) -> np.ndarray:

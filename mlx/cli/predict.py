@@ -18,6 +18,7 @@ def run(config: Config) -> None:
     require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
     model, sources = open_model(config)
     path = sources.path("input")
+    require(not (out and is_csv(out) and model.network.shortlists), f"out={out}: too many labels for CSV; use .jsonl")
     count = 0
 
     def predictions() -> Iterator[dict[str, Any]]:

@@ -15,6 +15,13 @@ from mlx.losses.bce import Bce
 # Computes the pooled encodings of the training rows, [rows, width], with the encoder as it is at that moment.
 Encode = Callable[[], Tensor]
 
+MANY_LABELS = 10_000
+
+
+def has_many_labels(labels: int) -> bool:
+    """Past this, negatives are sampled in training, and only each row's highest scores are kept."""
+    return labels > MANY_LABELS
+
 
 class Head(nn.Module, ABC):
     """Turns encodings into one fp32 score a label, and owns the loss that trains it.

@@ -1,19 +1,45 @@
 """One linear layer."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.encoders import Encoding
-from mlx.heads.base import LogitHead, uniform
-from mlx.losses import Loss
+from mlx.errors import require
+from mlx.heads.base import LogitHead, has_many_labels, uniform
+from mlx.losses import CellLoss, Loss, Targets
+
+_NEGATIVES = 2048
 
 
 class Linear(LogitHead):
-    """A logit for each label from one shared layer: binary relevance over the encoder's features."""
+    """A logit for each label from one shared layer: binary relevance over the encoder's features.
 
-    def __init__(self, width: int, labels: int, loss: Loss | None = None) -> None:
+    Args:
+        negatives: Train on the labels that a batch has, and on this many drawn from all the others, weighted so
+            that the loss is unbiased. By default that is done for very many labels only; 0 never does it.
+    """
+
+    def __init__(self, width: int, labels: int, loss: Loss | None = None, negatives: int | None = None) -> None:
         super().__init__(width, labels, loss)
+        self.negatives = _NEGATIVES * has_many_labels(labels) if negatives is None else negatives
+        require(self.negatives >= 0, "head.negatives must not be negative")
+        samples_well = isinstance(self.criterion, CellLoss) and self.criterion.treats_labels_alike
+        require(samples_well or not self.negatives, "this loss cannot sample negatives; try bce, or head.negatives=0")
         self.weight = uniform(labels, width, fan_in=width)
 
     def forward(self, encoding: Encoding) -> Tensor:
         return F.linear(encoding.pooled, self.weight, self.bias)
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        if not (self.negatives and self.training and isinstance(self.criterion, CellLoss)):
+            return super().loss(encoding, targets)
+        row, column, value = targets.cells
+        present, place = column.unique(return_inverse=True)
+        drawn = torch.randint(self.labels, (self.negatives,), device=column.device)
+        chosen = torch.cat([present, drawn])
+        weights = torch.cat([torch.ones_like(present), ~torch.isin(drawn, present) * (self.labels / self.negatives)])
+        narrow = Targets((targets.shape[0], len(chosen)), (row, place, value), targets.rows)
+        logits = F.linear(encoding.pooled, self.weight.index_select(0, chosen), self.bias[chosen])
+        costs = (self.criterion.cells(logits, narrow.values) * narrow.known).mean(dim=0)
+        return {"labels": costs @ weights / self.labels}

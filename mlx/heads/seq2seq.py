@@ -45,7 +45,7 @@ class Seq2Seq(Head):
         order: Literal["frequency", "free"] = "frequency",
         global_embedding: bool = False,
         beams: int = 5,
-        scores: Literal["decoder", "sigmoid"] = "sigmoid",
+        scores: Literal["decoder", "sigmoid"] = "decoder",
     ) -> None:
         super().__init__(width, labels)
         require(hidden > 0 and beams > 0, "head.hidden and head.beams must be positive")

@@ -85,7 +85,13 @@ class Loss(nn.Module, ABC):
 
 
 class CellLoss(Loss):
-    """A loss with a cost for each cell by itself, which a head may also apply to cells of its own."""
+    """A loss with a cost for each cell by itself, which a head may also apply to cells of its own.
+
+    Attributes:
+        treats_labels_alike: A cell's cost does not depend on which label it is of, so labels can be sampled.
+    """
+
+    treats_labels_alike: bool = True
 
     @abstractmethod
     def costs(self, logits: Tensor) -> tuple[Tensor, Tensor]:

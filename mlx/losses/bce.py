@@ -24,7 +24,7 @@ class Bce(CellLoss):
 
     def __init__(self, pos_weight: float | Literal["balanced", "sqrt"] | None = None) -> None:
         super().__init__()
-        self.pos_weight = pos_weight
+        self.pos_weight, self.treats_labels_alike = pos_weight, not isinstance(pos_weight, str)
         fixed = None
         if isinstance(pos_weight, int | float):
             require(pos_weight > 0, "loss.pos_weight must be positive")

@@ -9,12 +9,17 @@ from scipy import sparse
 from mlx.errors import require
 from mlx.metrics import ranking
 from mlx.metrics.ranks import Cells
-from mlx.metrics.sets import Counts, set_metrics
+from mlx.metrics.sets import set_metrics
+from mlx.metrics.shortlists import Shortlists
 
 __all__ = ["evaluate", "mean_average_precision", "per_label", "ranking_metrics"]
 
+KS = (1, 3, 5)
 
-def evaluate(y_true: Any, scores: Any, predicted: Any = None, *, ks: Sequence[int] = (1, 3, 5)) -> dict[str, float]:
+
+def evaluate(
+    y_true: Any, scores: Any, predicted: Any = None, *, ks: Sequence[int] = KS, inverse_propensities: Any = None
+) -> dict[str, float]:
     """Compute every metric. One that the data leaves undefined is NaN.
 
     Args:
@@ -22,17 +27,23 @@ def evaluate(y_true: Any, scores: Any, predicted: Any = None, *, ks: Sequence[in
         scores: [rows, labels]; higher is likelier.
         predicted: [rows, labels] of 0 and 1; by default `scores >= 0.5`.
         ks: The depths for P@k, R@k and nDCG@k.
+        inverse_propensities: [labels], for PSP@k; see `ranking.inverse_propensities`.
     """
     truth, scores = _checked(y_true, scores)
-    chosen = _chosen(scores, predicted)
-    cells = Cells(truth, scores)
+    weights = None if inverse_propensities is None else np.asarray(inverse_propensities, float)
+    return all_metrics(Cells(truth, scores), _chosen(scores, predicted), ks, weights)
+
+
+def all_metrics(
+    cells: Cells | Shortlists, chosen: np.ndarray, ks: Sequence[int] = KS, weights: np.ndarray | None = None
+) -> dict[str, float]:
     by_row = cells.by_row()
     return {
-        **set_metrics(Counts.along(1, truth, chosen), Counts.along(0, truth, chosen)),
+        **set_metrics(cells.counts(1, chosen), cells.counts(0, chosen)),
         **ranking.label_metrics(cells.by_label()),
         "micro_auc": float(ranking.auc(cells.pooled())[0]),
         **ranking.row_metrics(by_row),
-        **ranking.top_k_metrics(by_row, ks),
+        **ranking.top_k_metrics(by_row, ks, weights),
     }
 
 
@@ -49,7 +60,11 @@ def mean_average_precision(y_true: Any, scores: Any) -> float:
 def per_label(y_true: Any, scores: Any, predicted: Any = None) -> dict[str, np.ndarray]:
     """The columns `support`, `predicted`, `f1`, `precision`, `recall`, `ap` and `auc`, each [labels]."""
     truth, scores = _checked(y_true, scores)
-    counts, ranks = Counts.along(0, truth, _chosen(scores, predicted)), Cells(truth, scores).by_label()
+    return label_table(Cells(truth, scores), _chosen(scores, predicted))
+
+
+def label_table(cells: Cells | Shortlists, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    counts, ranks = cells.counts(0, chosen), cells.by_label()
     return {
         "support": counts.positives,
         "predicted": counts.predicted,

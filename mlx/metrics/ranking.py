@@ -5,12 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlx.metrics.ranks import Ranks
-
-
-def defined_mean(values: np.ndarray) -> float:
-    """The mean of the values that are not NaN; NaN if there are none."""
-    defined = values[~np.isnan(values)]
-    return float(defined.mean()) if defined.size else float("nan")
+from mlx.metrics.sets import defined_mean
 
 
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -53,8 +48,16 @@ def row_metrics(by_row: Ranks) -> dict[str, float]:
     }
 
 
-def top_k_metrics(by_row: Ranks, ks: Sequence[int]) -> dict[str, float]:
-    """P@k over all rows with a known cell; R@k and nDCG@k over rows with a positive. Tied cells share their places."""
+def inverse_propensities(positives: np.ndarray, rows: int) -> np.ndarray:
+    """From the training counts, by Jain, Prabhu and Varma (KDD 2016) with their usual A = 0.55 and B = 1.5."""
+    return 1 + max(np.log(rows) - 1, 0) * (2.5 / (positives + 1.5)) ** 0.55
+
+
+def top_k_metrics(by_row: Ranks, ks: Sequence[int], weights: np.ndarray | None = None) -> dict[str, float]:
+    """P@k over all rows with a known cell; R@k and nDCG@k over rows with a positive. Tied cells share their places.
+
+    With `weights`, the labels' inverse propensities, also PSP@k: the weighted hits over the most that were possible.
+    """
     metrics = {}
     tie_size = by_row.at_least - by_row.above
     for k in ks:
@@ -65,4 +68,9 @@ def top_k_metrics(by_row: Ranks, ks: Sequence[int]) -> dict[str, float]:
         metrics[f"p@{k}"] = defined_mean(hits[by_row.known > 0] / k)
         metrics[f"r@{k}"] = defined_mean(_ratio(hits, by_row.positives))
         metrics[f"ndcg@{k}"] = defined_mean(_ratio(gain, gain_up_to[np.minimum(by_row.positives, k)]))
+        if weights is not None:
+            worth = weights[by_row.label]
+            place = np.arange(len(worth)) - (np.cumsum(by_row.positives) - by_row.positives)[by_row.row]
+            possible = worth[np.lexsort((-worth, by_row.row))][place < k].sum()
+            metrics[f"psp@{k}"] = float(worth @ ((last - first) / tie_size) / possible) if possible else float("nan")
     return metrics

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlx.metrics.sets import Counts
+
 
 @dataclass(frozen=True)
 class Ranks:
     """One entry for each positive cell, ordered by row and then by rising score; unknown cells are not counted."""
 
-    row: np.ndarray
+    row: np.ndarray  # Along the ranked axis: a row of the data, a label, or 0 when pooled.
+    label: np.ndarray
     score: np.ndarray
     above: np.ndarray  # Cells of the row with a higher score.
     at_least: np.ndarray  # Cells with this score or a higher one.
@@ -33,6 +36,7 @@ class Cells:
     """Truth and scores, both [rows, labels], ready to be ranked along either axis. NaN truth is unknown."""
 
     def __init__(self, truth: np.ndarray, scores: np.ndarray) -> None:
+        self.truth = truth
         self.unknown = np.isnan(truth) if truth.dtype.kind == "f" else None
         if self.unknown is not None and not self.unknown.any():
             self.unknown = None
@@ -52,6 +56,9 @@ class Cells:
 
     def pooled(self) -> Ranks:
         return self._rank(self.scores.reshape(1, -1).copy(), np.zeros_like(self.rows), axis=None)
+
+    def counts(self, axis: int, chosen: np.ndarray) -> Counts:
+        return Counts.along(axis, self.truth, chosen)
 
     def _rank(self, ordered: np.ndarray, row: np.ndarray, axis: int | None) -> Ranks:
         ordered.sort(axis=1)
@@ -74,6 +81,7 @@ class Cells:
         tie = np.cumsum(opens_tie) - 1
         return Ranks(
             row=row,
+            label=self.labels[order],
             score=score,
             above=known[row] - up_to,
             at_least=known[row] - below,
@@ -87,7 +95,7 @@ class Cells:
 
 
 def _count_leading(flat: np.ndarray, start: np.ndarray, width: int, value: np.ndarray, compare: np.ufunc) -> np.ndarray:
-    """For each value, how many cells of its sorted row `flat[start : start + width]` compare true: one binary search."""
+    """For each value, how many cells of its sorted row `flat[start : start + width]` compare true."""
     position = start.copy()
     while width > 1:
         half = width // 2

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlx.metrics.ranking import defined_mean
+
+def defined_mean(values: np.ndarray) -> float:
+    """The mean of the values that are not NaN; NaN if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else float("nan")
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

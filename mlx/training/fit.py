@@ -19,7 +19,8 @@ from mlx.encoders.frozen import Encodings, Replay
 from mlx.errors import require
 from mlx.hardware import memory_bytes, pick_device
 from mlx.heads import Head
-from mlx.model import Model
+from mlx.heads.base import has_many_labels
+from mlx.model import Model, Support
 from mlx.network import Network
 from mlx.training import cluster
 from mlx.training.checkpoints import Checkpoints
@@ -69,6 +70,7 @@ def fit(
     require(0 <= seed < 2**32, f"seed must lie between 0 and {2**32 - 1}")
     rule, device = architecture.decision.build(), pick_device(settings.device)
     rule.check(labels.names)
+    rule.check_listing(has_many_labels(len(labels.names)))
     torch.manual_seed(seed)
 
     encoder: Encoder = architecture.encoder.build()
@@ -113,14 +115,14 @@ def fit(
         rows = np.flatnonzero((fold_of_row < 0) | (count > 1))
         for_rule = HeldOut(cluster.score_together(trained, folds.inputs, rows, None, False), labels[rows])
     rule.fit(calibration.applied(for_rule))
-    return Fitted(
-        Model(architecture, schema_of(train), network.eval(), calibration, rule), held_out, fold_of_row, chosen
-    )
+    model = Model(architecture, schema_of(train), network.eval(), calibration, rule, Support.of(labels))
+    return Fitted(model, held_out, fold_of_row, chosen)
 
 
 def _default_folds(encoder: Encoder, train: Dataset) -> int:
     units = len(train) if train.groups is None else len(set(train.groups))
-    return min(5, units) if encoder.trains_quickly and len(train) <= 100_000 else 1
+    is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
+    return min(5, units) if encoder.trains_quickly and not is_large else 1
 
 
 def _encoded(network: Network, prepared: Prepared, monitor: Monitor) -> Iterator[tuple[np.ndarray, Encoding]]:

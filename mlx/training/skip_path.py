@@ -4,8 +4,6 @@ Trained by Adam along with the network, such a path overfits rare features and g
 regularised optimum it is what wins on rare labels, and it takes a fraction of the network's time.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -27,7 +25,7 @@ def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float
     """
     assert isinstance(folds.inputs, Matrix)
     inputs = folds.inputs.matrix
-    if max(inputs.shape) * len(folds.labels.names) > _MOST_CELLS:
+    if network.shortlists or max(inputs.shape) * len(folds.labels.names) > _MOST_CELLS:
         return held_out
     out_of_fold = np.zeros((inputs.shape[0], len(folds.labels.names)), np.float32)
     solved = [
@@ -45,8 +43,7 @@ def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float
     scale = float(held_out.scores.std(axis=0).mean() / max(margins.std(axis=0).mean(), 1e-6))
 
     def mixed(share: float) -> HeldOut:
-        scores = (1 - share) * held_out.scores + share * scale * margins
-        return replace(held_out, scored=replace(held_out.scored, values=scores))
+        return held_out.with_scores((1 - share) * held_out.scores + share * scale * margins)
 
     share = max(SHARES, key=lambda share: mixed(share).judged()[1])
     if share:

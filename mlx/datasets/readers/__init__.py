@@ -17,8 +17,8 @@ from mlx.datasets.table import Table
 from mlx.errors import MlxError, nearest, require
 
 _TABLES = {"csv": delimited, "jsonl": json_rows, "parquet": parquet, "xlsx": xlsx}
-_DATASETS = {"arff": arff, "mat": mat, "libsvm": libsvm, "voc": voc, "folders": folders}
-FORMATS = [*_TABLES, "json", *_DATASETS]
+_DATASETS = {"arff": arff, "mat": mat, "voc": voc, "folders": folders}
+FORMATS = [*_TABLES, "json", "libsvm", *_DATASETS]
 _ALIASES = {"tsv": "csv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx", "svm": "libsvm", "coco": "json"}
 
 
@@ -49,6 +49,9 @@ def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
     name = format_of(path, request)
     if name in _DATASETS:
         yield _DATASETS[name].read(path, request)
+        return
+    if name == "libsvm":
+        yield from libsvm.read_parts(path, request, whole)
         return
     tables: Iterator[Table]
     if name in _TABLES:

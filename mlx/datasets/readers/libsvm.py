@@ -7,6 +7,7 @@ or label is named by its index as written, so nothing is guessed.
 import re
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mlx.datasets.dataset import Dataset, Features
 from mlx.datasets.files import read_lines
 from mlx.datasets.label_lists import listed_labels
 from mlx.datasets.options import Request
+from mlx.datasets.table import CHUNK_ROWS
 from mlx.errors import MlxError, require
 
 _SIZES = re.compile(r"(\d{1,20})\s+(\d{1,20})\s+(\d{1,20})")
@@ -37,7 +39,7 @@ def recognises(path: Path, encoding: str) -> bool:
     )
 
 
-def read(path: Path, request: Request) -> Dataset:
+def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
     # A line of only spaces is a row with neither labels nor features.
     lines = ((number, line) for number, line in _lines(path, request.options.encoding) if line)
     first = list(islice(lines, 1))
@@ -47,10 +49,17 @@ def read(path: Path, request: Request) -> Dataset:
         for what, size in declared.items():
             limits.check_dimension(f"{path}, line {first[0][0]}", what, size)
         first = []
-    bounds = limits.DIMENSIONS | declared
+    remaining, rows = chain(first, lines), 0
+    while len(part := _part(path, islice(remaining, None if whole else CHUNK_ROWS), declared, request)):
+        yield replace(part, ids=part.ids + rows)
+        rows += len(part)
+    require(declared.get("rows", rows) == rows, f"{path}: declares {declared.get('rows')} rows, but has {rows}")
 
+
+def _part(path: Path, lines: Iterator[tuple[int, str]], declared: dict[str, int], request: Request) -> Dataset:
+    bounds = limits.DIMENSIONS | declared
     values, columns, row_ends, places, label_sets = array("f"), array("i"), array("q", [0]), array("q"), []
-    for number, line in chain(first, lines):
+    for number, line in lines:
         try:
             ids, features = _row(line, bounds)
         except MlxError as error:
@@ -61,7 +70,6 @@ def read(path: Path, request: Request) -> Dataset:
         row_ends.append(len(values))
         places.append(number)
     rows = len(places)
-    require(declared.get("rows", rows) == rows, f"{path}: declares {declared.get('rows')} rows, but has {rows}")
     for cell in np.flatnonzero(np.isinf(values))[:1]:
         line = places[np.searchsorted(row_ends, cell, side="right") - 1]
         raise MlxError(f"{path}, line {line}: feature {columns[cell]} is infinite or too large")

@@ -1,0 +1,187 @@
+"""Time and peak memory of whole commands as the data grows, and recovery from kills: see docs/performance.md."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import ROOT, arguments, load, short, table
+from scipy import sparse
+
+from mlx.datasets import Dataset, read
+
+MLX = [sys.executable, "-c", "from mlx.cli import main; main()"]
+
+
+def cost(*command: object) -> list[str]:
+    """The seconds and peak memory of a process."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=ROOT)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return [
+        f"{time.perf_counter() - started:.1f} s",
+        f"{usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB",
+    ]
+
+
+def write_synthetic(path: Path, rows: int, labels: int, seed: int, features: int = 20_000) -> None:
+    """Three labels a row from a power law. Each label has 6 features of its own and shows 4; 8 more are noise."""
+    own, random = np.random.default_rng(0).integers(features, size=(labels, 6)), np.random.default_rng(seed)
+    weights = (np.arange(labels) + 10.0) ** -1
+    with path.open("w") as file:
+        file.write(f"{rows} {features} {labels}\n")
+        for row in random.choice(labels, (rows, 3), p=weights / weights.sum()):
+            present = np.union1d(random.permuted(own[row], axis=1)[:, :4], random.integers(features, size=8))
+            file.write(
+                f"{','.join(map(str, set(row.tolist())))} {' '.join(f'{column}:1' for column in present.tolist())}\n"
+            )
+
+
+def napkin(train: Dataset, test: Dataset) -> list[str]:
+    from napkinxc.metrics import precision_at_k
+    from napkinxc.models import PLT
+
+    def arrays(dataset: Dataset) -> tuple[sparse.csr_matrix, list[list[int]]]:
+        return sparse.csr_matrix(dataset.inputs.numbers), dataset.truth.positive.tolil().rows.tolist()
+
+    (X, Y), (new, truth) = arrays(train), arrays(test)
+    with tempfile.TemporaryDirectory() as folder:
+        started, model = time.perf_counter(), PLT(folder, seed=0)
+        model.fit(X, Y)
+        precisions = precision_at_k(truth, model.predict(new, top_k=5), k=5)
+        return [f"{time.perf_counter() - started:.1f} s", "", *(short(precisions[k - 1]) for k in (1, 3, 5))]
+
+
+def trained(out: Path, *overrides: object) -> list[str]:
+    spent = cost(*MLX, "train", *overrides, f"out={out}")
+    figures = json.loads((out / "metrics.json").read_text())["test"]
+    return [*spent, *(short(figures[key]) for key in ("p@1", "p@3", "p@5", "psp@5"))]
+
+
+def many_labels(options: argparse.Namespace) -> None:
+    def rows() -> object:
+        for count, labels in [(200_000, 100_000), (20_000, 100_000), (200_000, 10_001)]:
+            with tempfile.TemporaryDirectory() as name:
+                train, test, out = (Path(name, part) for part in ("train.txt", "test.txt", "run"))
+                write_synthetic(train, count, labels, seed=1)
+                write_synthetic(test, 10_000, labels, seed=2)
+                size = f"{count:,} x {labels:,}"
+                yield [size, "train", *trained(out, f"data.train={train}", f"data.test={test}")]
+                if (count, labels) == (200_000, 100_000):
+                    yield [
+                        size,
+                        "calibrate",
+                        *cost(*MLX, "calibrate", f"model={out}", "decision=micro_f1", f"out={name}/c"),
+                    ]
+                    yield [
+                        size,
+                        "evaluate",
+                        *cost(*MLX, "evaluate", f"model={out}", f"data.test={test}", f"out={name}/e"),
+                    ]
+                    yield [
+                        size,
+                        "predict",
+                        *cost(*MLX, "predict", f"model={out}", f"data.input={test}", f"out={name}/p.jsonl"),
+                    ]
+                    yield [size, "napkinXC PLT", *napkin(read(train), read(test))]
+
+    table("many labels", ["rows x labels", "", "time", "memory", "P@1", "P@3", "P@5", "PSP@5"], rows())
+
+
+def delicious(options: argparse.Namespace) -> None:
+    splits = load("xc-delicious", options.root)
+    with tempfile.TemporaryDirectory() as out:
+        ours = trained(Path(out), "data=xc-delicious", *[f"data.root={options.root}"] * bool(options.root))
+    table(
+        "xc-delicious",
+        ["", "time", "memory", "P@1", "P@3", "P@5"],
+        [["mlx", *ours[:-1]], ["napkinXC PLT", *napkin(splits.train, splits.test)]],
+    )
+
+
+def write_sample(path: Path, rows: int) -> None:
+    random = np.random.default_rng(0)
+    with path.open("w") as file:
+        if path.suffix == ".csv":
+            file.write(",".join(f"x{column}" for column in range(50)) + ",labels\n")
+            file.writelines(
+                ",".join(map(str, random.random(50).round(4))) + f",l{row % 7}|m{row % 5}\n" for row in range(rows)
+            )
+        elif path.suffix == ".jsonl":
+            file.writelines(
+                json.dumps({"text": f"row {row} " * 30, "labels": [f"l{row % 7}"]}) + "\n" for row in range(rows)
+            )
+        else:
+            file.write(
+                "@relation 'r: -C 5'\n"
+                + "".join(f"@attribute a{column} numeric\n" for column in range(1005))
+                + "@data\n"
+            )
+            file.writelines(
+                "{" + ",".join(f"{column} 1" for column in range(row % 5, 1000, 50)) + "}\n" for row in range(rows)
+            )
+
+
+def reading(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        rows = []
+        for suffix in ("csv", "jsonl", "arff", "txt"):
+            rows.append([f"inspect .{suffix}"])
+            for count in (20_000, 200_000):
+                path = Path(name, f"{count}.{suffix}")
+                write_synthetic(path, count, 1000, 1) if suffix == "txt" else write_sample(path, count)
+                rows[-1].append(
+                    ", ".join(cost(*MLX, "inspect", f"data.train={path}", *["data.text=text"] * (suffix == "jsonl")))
+                )
+        cost(*MLX, "train", f"data.train={name}/20000.csv", "trainer.epochs=1", "trainer.folds=1", f"out={name}/run")
+        predict = [*MLX, "predict", f"model={name}/run", f"out={name}/p.jsonl"]
+        rows.append(
+            [
+                "predict .csv",
+                *(", ".join(cost(*predict, f"data.input={name}/{count}.csv")) for count in (20_000, 200_000)),
+            ]
+        )
+    table("reading", ["", "20,000 rows", "200,000 rows"], rows)
+    print(
+        "\ninspect meka-imdb:",
+        *cost(*MLX, "inspect", "data=meka-imdb", *[f"data.root={options.root}"] * bool(options.root)),
+    )
+
+
+def kills(options: argparse.Namespace) -> None:
+    """Kill a run 20 times at random moments, with a checkpoint after every step so that many land in a write."""
+    command = [*MLX, "train", "data=yeast", "trainer.epochs=12", "trainer.patience=12", "trainer.device=cpu"]
+    command += [f"data.root={options.root}"] * bool(options.root)
+    random, in_a_write = np.random.default_rng(0), 0
+    with tempfile.TemporaryDirectory() as name:
+        cost(*command, f"out={name}/unbroken")
+        resume = [*command, f"out={name}/run", "resume=true"]
+        for _ in range(20):
+            arguments = [*resume, "trainer.checkpoint_minutes=0"]
+            with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
+                assert process.stdout
+                next(line for line in process.stdout if line.startswith("To watch"))
+                time.sleep(random.uniform(0, 0.6))
+                assert process.poll() is None and not Path(name, "run/metrics.json").exists(), "the run ended too soon"
+                process.kill()
+            in_a_write += Path(name, "run/.checkpoint.pt.partial").exists()
+        cost(*resume)
+        first, second = (Path(name, run, "model/weights.safetensors").read_bytes() for run in ("unbroken", "run"))
+    print(
+        f"20 kills, {in_a_write} of them in mid-write; the weights are {'identical' if first == second else 'DIFFERENT'}"
+    )
+    assert first == second
+
+
+PARTS = {part.__name__: part for part in (reading, many_labels, delicious, kills)}
+
+if __name__ == "__main__":
+    parsed = arguments(__doc__, PARTS)
+    for part in parsed.parts:
+        PARTS[part](parsed)

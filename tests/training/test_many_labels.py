@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from scipy import sparse
+
+import mlx
+from mlx import metrics
+from mlx.datasets import Labels
+from mlx.metrics.ranking import inverse_propensities
+from mlx.metrics.shortlists import Shortlists
+from tests import samples
+from tests.cli.test_commands import lines
+from tests.cli.test_commands import metrics as run_metrics
+from tests.heads.helpers import problem, ready, total_loss
+from tests.strategies import cases
+
+
+@given(cases(unknown=True))
+def test_shortlist_metrics_are_those_of_the_truncated_scores(case):
+    truth, scores = case
+    columns = np.argsort(-scores, axis=1)[:, :2]
+    listed, truncated = np.take_along_axis(scores, columns, 1), np.full_like(scores, -9)
+    np.put_along_axis(truncated, columns, listed, 1)
+    weights = 1 + np.arange(truth.shape[1])
+    found = metrics.all_metrics(Shortlists(sparse.csr_array(truth), listed, columns), listed >= 0.5, weights=weights)
+    assert found == pytest.approx(metrics.evaluate(truth, truncated, inverse_propensities=weights), nan_ok=True)
+
+
+def test_propensity_scored_precision_by_hand():
+    found = metrics.evaluate([[1, 1, 0], [0, 0, 1]], [[3, 2, 1], [3, 2, 1]], ks=[1, 2], inverse_propensities=[1, 2, 4])
+    assert [found["psp@1"], found["psp@2"]] == pytest.approx([1 / (2 + 4), 3 / (3 + 4)])
+    assert inverse_propensities(np.array([1, 10]), 1000) == pytest.approx([6.9078, 3.5521], abs=1e-3)
+
+
+def test_sampled_negatives_are_unbiased():
+    encoding, truth = problem(40, rows=3, unknown=0.05)
+    truth[:, 10:] = 0
+    head = ready("linear", encoding, truth, negatives=8)
+    exact = total_loss(head, encoding, truth).item()
+    draws = torch.stack([total_loss(head.train(), encoding, truth) for _ in range(500)])
+    assert draws.std() > 0
+    assert draws.mean().item() == pytest.approx(exact, rel=0.02)
+
+
+def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.heads.base.MANY_LABELS", 2)
+    monkeypatch.setattr("mlx.network.SHORTLIST", 2)
+    dense = Labels.dense
+    monkeypatch.setattr(Labels, "dense", lambda self: pytest.fail("made dense") if self.names[1:] else dense(self))
+    path = samples.write_table(tmp_path / "t.csv", rows=200)
+    cli("train", f"data.train={path}", f"data.test={path}", "head.negatives=2", "trainer.epochs=20", "out=run")
+    assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.8
+    cli("calibrate", "model=run", "decision=top_k", "decision.k=1", "out=top")
+    assert "every score" in cli("calibrate", "model=run", "decision=stacked", status=1).err
+    cli("predict", "model=top", f"data.input={path}", "out=tags.jsonl")
+    for line in lines(tmp_path / "tags.jsonl"):
+        assert (len(line["scores"]), line["labels"]) == (2, [max(line["scores"], key=line["scores"].get)])
+    assert mlx.load(tmp_path / "run").predict_proba(np.zeros((4, 5))).nnz == 8

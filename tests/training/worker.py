@@ -1,0 +1,50 @@
+"""Run under torchrun: trains every head without dropout, and saves the first gradient and the outcome."""
+
+import os
+import sys
+
+import torch
+
+from mlx.components import builtin
+from mlx.training.loop import Loop
+from tests import samples
+from tests.training.test_loop import PLAIN, trained
+
+
+def outcomes():
+    found, backward = {}, Loop.backward
+    data = samples.dataset(rows=61)
+    data = samples.Dataset("odd", data.ids, data.inputs, data.labels.hide(0.3, 0))
+    for head in builtin("head"):
+        gradients = []
+
+        def spy(self, *arguments, gradients=gradients):
+            loss = backward(self, *arguments)
+            gradients.append([p.grad.clone() for p in self.parameters if p.grad is not None])
+            return loss
+
+        Loop.backward = spy
+        try:
+            fitted = trained(
+                data,
+                samples.dataset(rows=15, seed=1),
+                PLAIN,
+                head,
+                epochs=1,
+                folds=2,
+                batch_size=7,
+                accumulate=2,
+                lr=1e-4,
+            )
+        finally:
+            Loop.backward = backward
+        found[head] = {
+            "gradient": gradients[0],
+            "weights": fitted.model.network.state_dict(),
+            "scores": torch.tensor(fitted.held_out.scores),
+        }
+    return found
+
+
+if __name__ == "__main__":
+    torch.save(outcomes(), f"{sys.argv[1]}/{os.environ['RANK']}.pt")
