@@ -81,3 +81,9 @@ def python(*arguments, cwd=None, **extra):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def distributions(rows=120):
+    features = np.random.default_rng(0).normal(size=(rows, 3))
+    shares = np.exp(features) / np.exp(features).sum(axis=1, keepdims=True)
+    return Dataset("shares", np.arange(rows), as_inputs(features), Labels.from_matrix(NAMES, shares))

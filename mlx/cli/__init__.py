@@ -14,6 +14,7 @@ COMMANDS = {
     "evaluate": "measure a saved model on labelled data",
     "predict": "tag new rows with a saved model",
     "calibrate": "refit a saved model's decision rule, without retraining",
+    "compare": "rank heads, losses and scikit-learn baselines on one data set",
     "complete": "fill in the unknown labels of partly labelled rows",
     "inspect": "describe a data set without training",
 }

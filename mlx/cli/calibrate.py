@@ -38,7 +38,7 @@ def run(config: Config) -> None:
         scored = records.read(run_folder, model.labels).held_out
     console.say(f"Fitting decision={decision.name} on {len(scored.labels):,} {'given' if given else 'held-out'} rows.")
     if config["probabilities"]:
-        model = replace(model, calibration=Calibration.fit(scored))
+        model = replace(model, calibration=Calibration.fit(scored, model.calibration.distribution))
     model = model.with_rule(decision, scored)
 
     evaluations = {"val": evaluate(model, scored, fitted_here=True)}

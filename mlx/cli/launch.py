@@ -41,6 +41,8 @@ def help_text(command: str, summary: str) -> str:
     if set(groups) & set(COMPONENTS):
         lines.append(f"To see a choice's options, add --cfg job, as in: mlx {command} decision=f1 --cfg job")
     lines.append(f"\n{own}")
+    if "trainer" in read_config(command)["defaults"]:
+        lines.append((CONFIGS / "trainer.yaml").read_text(encoding="utf-8"))
     if "data" in groups:
         lines.append("data:\n" + re.sub(r"(?m)^(?=.)", "  ", (CONFIGS / "data/files.yaml").read_text(encoding="utf-8")))
     return "\n".join(lines)

@@ -12,7 +12,7 @@ from mlx.components import CONFIGS
 from mlx.errors import MlxError, nearest, require
 
 COMPONENTS = ("encoder", "head", "loss", "decision")
-_LISTS = {"data.labels", "data.features", "data.categorical", "data.ignore", "trust"}
+_LISTS = {"data.labels", "data.features", "data.categorical", "data.ignore", "trust", "heads", "losses", "baselines"}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
 _TEXTS = {"out", "model", "init", "encoder.name"} | {
     f"data.{name}"
@@ -34,7 +34,8 @@ _TEXTS = {"out", "model", "init", "encoder.name"} | {
 
 
 def read_config(name: str) -> dict[str, Any]:
-    return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    return config | read_config("trainer") if "trainer" in config.get("defaults", []) else config
 
 
 def groups_of(command: str) -> list[str]:

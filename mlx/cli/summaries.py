@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _HEADLINE = ["macro_f1", "micro_f1", "example_f1", "subset_accuracy", "hamming_loss", "map", "macro_auc", "lrap"]
 _HEADLINE += ["ranking_loss", "coverage", "one_error", "p@1", "brier", "calibration_error"]
+_HEADLINE += ["kl", "chebyshev", "clark", "canberra", "cosine", "intersection"]
 _LABELS_SHOWN = 12
 
 
@@ -80,7 +81,8 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
 
     figures = {split + "*" * found.metrics[FITTED_MARK]: found.metrics for split, found in evaluations.items()}
     console.table(
-        ["", *figures], ([name, *(cell(metrics, name) for metrics in figures.values())] for name in _HEADLINE)
+        ["", *figures],
+        ([name, *(cell(metrics, name) for metrics in figures.values())] for name in _HEADLINE if name in last.metrics),
     )
     console.say("-> is before and after calibration.", "dim")
     if any(name.endswith("*") for name in figures):

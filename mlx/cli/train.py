@@ -73,7 +73,7 @@ def run(config: Config) -> float:
         if display and not was_finished:
             model.save(folder / "model")
             records.write(folder, fitted, splits)
-        evaluations = _evaluate(model, fitted, splits)
+        evaluations = evaluate_run(model, fitted, splits)
         if display and not was_finished:
             display.conclude(model, _complete(config, architecture, fitted.settings), evaluations)
             write_results(folder, evaluations)
@@ -130,7 +130,7 @@ def _complete(config: Config, architecture: Architecture, settings: Settings) ->
     return {"data": data, **parts, "trainer": asdict(settings), "seed": config["seed"]}
 
 
-def _evaluate(model: Model, fitted: Fitted, splits: Splits) -> dict[str, Evaluation]:
+def evaluate_run(model: Model, fitted: Fitted, splits: Splits) -> dict[str, Evaluation]:
     val = fitted.held_out[-len(splits.val) :] if splits.val else fitted.held_out
     evaluations = {"val": evaluate(model, val, fitted_here=True)}
     if splits.test:

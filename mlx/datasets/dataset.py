@@ -116,3 +116,13 @@ class Dataset:
         """The labels of a data set that was read with them."""
         assert self.labels is not None
         return self.labels
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """A hash of all that training sees of a labelled data set."""
+    matrix, groups = dataset.truth.matrix.sorted_indices(), None if dataset.groups is None else dataset.groups.tolist()
+    digest = hashlib.sha256(b"|".join(digests(dataset.inputs)))
+    digest.update(repr((dataset.truth.names, getattr(dataset.inputs, "columns", None), groups)).encode())
+    for part in (matrix.indptr, matrix.indices, matrix.data):
+        digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
+    return digest.hexdigest()

@@ -44,7 +44,7 @@ class Prepared(ABC):
 
 @dataclass(frozen=True)
 class Recipe:
-    """The trainer settings that suit an encoder; a user's own take their place. See configs/train.yaml."""
+    """The trainer settings that suit an encoder; a user's own take their place. See configs/trainer.yaml."""
 
     epochs: int
     batch_size: int

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,9 @@ from mlx.losses.bce import Bce
 Encode = Callable[[], Tensor]
 
 MANY_LABELS = 10_000
+# A weight from one label to another must reach several units, as a sum of many feature weights does. With steps of
+# the same size, it would get there long after the rest had overfitted.
+LABEL_TO_LABEL_GAIN = 8.0
 
 
 def has_many_labels(labels: int) -> bool:
@@ -66,6 +69,18 @@ class Head(nn.Module, ABC):
     def pictures(self) -> dict[str, Tensor]:
         """Named [n, n] matrices over the first n labels, to draw in TensorBoard."""
         return {}
+
+    @property
+    def is_distribution(self) -> bool:
+        """Whether the scores are logits of a softmax over the labels."""
+        return any(module.is_distribution for module in self.modules() if isinstance(module, Loss))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        # Some shapes, such as the number of label sets, are known only after `setup`, so they come with the weights.
+        for name, tensor in [*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)]:
+            if (saved := state.get(prefix + name)) is not None and saved.shape != tensor.shape:
+                tensor.data = tensor.new_empty(saved.shape)
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     @classmethod
     def decodes(cls) -> bool:

@@ -73,9 +73,14 @@ class Loss(nn.Module, ABC):
 
     Attributes:
         epoch: Set by the training loop, from 0.
+        is_distribution: The logits are those of a softmax over the labels, not of a sigmoid each.
     """
 
     epoch: int = 0
+    is_distribution: bool = False
+
+    def check(self, labels: Labels) -> None:
+        """Refuse training labels that it cannot learn from."""
 
     def setup(self, labels: Labels) -> None:
         """Look at the training labels once, before training."""

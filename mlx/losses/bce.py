@@ -25,17 +25,17 @@ class Bce(CellLoss):
     def __init__(self, pos_weight: float | Literal["balanced", "sqrt"] | None = None) -> None:
         super().__init__()
         self.pos_weight, self.treats_labels_alike = pos_weight, not isinstance(pos_weight, str)
-        fixed = None
+        fixed = None if pos_weight is None else torch.ones(())
         if isinstance(pos_weight, int | float):
             require(pos_weight > 0, "loss.pos_weight must be positive")
             fixed = torch.tensor(float(pos_weight))
         self.register_buffer("weights", fixed, persistent=False)
 
     def setup(self, labels: Labels) -> None:
-        if isinstance(self.pos_weight, str):
+        if isinstance(self.pos_weight, str) and self.weights is not None:
             positives = labels.positive_counts
             ratios = np.maximum(labels.known_counts - positives, 1) / np.maximum(positives, 1)
-            self.weights = torch.tensor(ratios ** (0.5 if self.pos_weight == "sqrt" else 1), dtype=torch.float32)
+            self.weights = self.weights.new_tensor(ratios ** (0.5 if self.pos_weight == "sqrt" else 1))
 
     def costs(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         return F.softplus(-logits) * (1 if self.weights is None else self.weights), F.softplus(logits)

@@ -2,7 +2,22 @@
 
 import numpy as np
 
+from mlx.datasets import Labels
+
 _BATCHES_SORTED_TOGETHER = 50
+
+
+def epoch_order(labels: Labels, resample: float, random: np.random.Generator) -> np.ndarray:
+    """The rows shuffled or, with `resample`, as many drawn with replacement, favouring those with a rare label.
+
+    Repeat-factor sampling (Gupta, Dollár and Girshick, CVPR 2019) is `resample=0.5`. A row without labels counts as
+    one of the commonest label.
+    """
+    if not resample:
+        return random.permutation(len(labels))
+    rarity = np.maximum(labels.positive_counts, 1.0) ** -resample
+    weights = np.maximum((labels.positive * rarity).max(axis=1).toarray().ravel(), rarity.min())
+    return random.choice(len(labels), len(labels), p=weights / weights.sum())
 
 
 def epoch_batches(

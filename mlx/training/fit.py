@@ -1,6 +1,5 @@
 """From data sets to a calibrated model."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -13,7 +12,7 @@ import torch
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut
 from mlx.datasets import Dataset, schema_of
-from mlx.datasets.dataset import digests
+from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder, Encoding, Prepared
 from mlx.encoders.frozen import Encodings, Replay
 from mlx.errors import require
@@ -59,8 +58,14 @@ def fit(
     monitor: Monitor | None = None,
     checkpoint_folder: Path | None = None,
     resume: bool = False,
+    encodings: dict[Any, Encodings] | None = None,
 ) -> Fitted:
-    """Train, calibrate and fit the decision rule. With `resume`, go on from the checkpoint if there is one."""
+    """Train, calibrate and fit the decision rule.
+
+    Args:
+        resume: Go on from the checkpoint in `checkpoint_folder`, if there is one.
+        encodings: A dict in which calls on the same data set objects share a frozen encoder's outputs.
+    """
     architecture = architecture or Architecture.choose(train.inputs.kind)
     settings, monitor, labels = settings or Settings(), monitor or Monitor(), train.truth
     require(labels.positive_counts.any(), f"{train.source}: has no positive label to learn from")
@@ -69,6 +74,8 @@ def fit(
     )
     require(0 <= seed < 2**32, f"seed must lie between 0 and {2**32 - 1}")
     rule, device = architecture.decision.build(), pick_device(settings.device)
+    if architecture.loss:
+        architecture.loss.build().check(labels)
     rule.check(labels.names)
     rule.check_listing(has_many_labels(len(labels.names)))
     torch.manual_seed(seed)
@@ -88,8 +95,14 @@ def fit(
 
     def prepare(dataset: Dataset) -> Prepared:
         monitor.working("preparing inputs", 0, len(dataset))
-        prepared = encoder.prepare(dataset.inputs)
-        return Encodings(prepared, _encoded(network, prepared, monitor), encoder.width) if encoder.frozen else prepared
+        if not encoder.frozen:
+            return encoder.prepare(dataset.inputs)
+        shared = {} if encodings is None else encodings
+        key = (id(dataset), heads[0].uses_tokens, sum(float(weight.detach().sum()) for weight in encoder.parameters()))
+        if key not in shared:
+            prepared = encoder.prepare(dataset.inputs)
+            shared[key] = Encodings(prepared, _encoded(network, prepared, monitor), encoder.width)
+        return shared[key]
 
     folds = Folds(count, fold_of_row, prepare(train), labels, val and prepare(val), val and val.truth)
     trained = Network([Replay()], heads).to(accelerator.device) if encoder.frozen else network
@@ -107,10 +120,10 @@ def fit(
 
     # Scored anew in fp32, as the saved model will score.
     held_out = folds.held_out(trained, decode=heads[0].decodes())
-    if encoder.skip_path_cost:
+    if encoder.skip_path_cost and not heads[0].is_distribution:
         monitor.working("solving the skip path", 0, count)
         held_out = add_skip_path(network, folds, held_out, encoder.skip_path_cost)
-    calibration, for_rule = Calibration.fit(held_out), held_out
+    calibration, for_rule = Calibration.fit(held_out, heads[0].is_distribution), held_out
     if rule.fits_on_training_rows:
         rows = np.flatnonzero((fold_of_row < 0) | (count > 1))
         for_rule = HeldOut(cluster.score_together(trained, folds.inputs, rows, None, False), labels[rows])
@@ -151,15 +164,7 @@ def _identity(
 ) -> dict[str, Any]:
     """What a resumed run must have in common with the one that was stopped."""
     identity: dict[str, Any] = {"seed": seed, "the number of processes": cluster.process_count()}
-    for name, dataset in (("training", train), ("validation", val)):
-        digest = hashlib.sha256()
-        if dataset:
-            matrix = dataset.truth.matrix.sorted_indices()
-            groups = None if dataset.groups is None else dataset.groups.tolist()
-            digest.update(b"|".join(digests(dataset.inputs)) + repr((schema_of(dataset), groups)).encode())
-            for part in (matrix.indptr, matrix.indices, matrix.data):
-                digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
-        identity[f"the {name} data"] = digest.hexdigest()
+    identity |= {"the training data": fingerprint(train), "the validation data": val and fingerprint(val)}
     for group in ("encoder", "head", "loss"):
         if component := getattr(architecture, group):
             identity[group] = component.name

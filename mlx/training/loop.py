@@ -17,7 +17,7 @@ from mlx.errors import MlxError, require
 from mlx.losses import Loss, Targets
 from mlx.network import Network, on_device
 from mlx.training import cluster
-from mlx.training.batching import epoch_batches
+from mlx.training.batching import epoch_batches, epoch_order
 from mlx.training.checkpoints import Checkpoints, Interrupted, deferred_signals
 from mlx.training.folds import Folds
 from mlx.training.monitor import Monitor
@@ -96,7 +96,8 @@ class Loop:
         for fold, rows in enumerate(self.folds.training_rows):
             random = np.random.default_rng([self.seed, epoch, fold])
             own_lengths = None if lengths is None else lengths[rows]
-            by_fold.append(epoch_batches(random.permutation(len(rows)), self.steps_per_epoch, own_lengths, random))
+            order = epoch_order(self.folds.training_labels[fold], self.settings.resample, random)
+            by_fold.append(epoch_batches(order, self.steps_per_epoch, own_lengths, random))
         self.start_reading()
         return list(zip(*by_fold, strict=True))
 
@@ -175,7 +176,7 @@ class Loop:
                 head.refresh(folds.training_labels[fold], partial(network.pooled, folds.inputs, rows, fold))
             held_out = folds.held_out(network)
         require(np.isfinite(held_out.scores).all(), f"the scores are not finite after epoch {epoch}; {_DIVERGED}")
-        metrics, merit = held_out.judged()
+        metrics, merit = held_out.judged(network.heads[0].is_distribution)
         if is_best := merit > progress.best_merit:
             progress.best_merit, progress.best_epoch, progress.best = merit, epoch, snapshot(network)
         progress.finished = epoch >= settings.epochs or epoch - progress.best_epoch >= settings.patience

@@ -25,6 +25,7 @@ class Record:
     held_out: HeldOut
     ids: list[str | int]
     splits: list[str]
+    fold_of_row: np.ndarray
 
 
 def write(folder: Path, fitted: Fitted, splits: Splits) -> None:
@@ -48,4 +49,9 @@ def read(folder: Path, names: list[str]) -> Record:
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
     val = rows["ids"].get("val", [])
-    return Record(HeldOut(scored, labels), train + val, ["train"] * len(train) + ["val"] * len(val))
+    return Record(
+        HeldOut(scored, labels),
+        train + val,
+        ["train"] * len(train) + ["val"] * len(val),
+        np.array(rows["held_out_in_fold"]),
+    )

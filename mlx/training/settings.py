@@ -12,7 +12,7 @@ from mlx.hardware import fastest_precision
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. None leaves the choice to the encoder's recipe; configs/train.yaml describes each setting."""
+    """How to train. None leaves the choice to the encoder's recipe; configs/trainer.yaml describes each setting."""
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -24,6 +24,7 @@ class Settings:
     warmup: float | None = None
     clip: float | None = None
     averaging: float | None = None
+    resample: float = 0.0
     patience: int | None = None
     folds: int | None = None
     val_size: float = 0.2
@@ -38,7 +39,7 @@ class Settings:
                 continue
             if name in ("epochs", "batch_size", "accumulate", "patience", "folds"):
                 require(value >= 1, f"trainer.{name} must be at least 1, not {value}")
-            if name in ("lr", "encoder_lr", "weight_decay", "clip", "checkpoint_minutes"):
+            if name in ("lr", "encoder_lr", "weight_decay", "clip", "resample", "checkpoint_minutes"):
                 require(value >= 0, f"trainer.{name} must not be negative")
             if name in ("warmup", "averaging"):
                 require(0 <= value < 1, f"trainer.{name} must lie in [0, 1), not {value}")

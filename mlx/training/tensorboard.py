@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 from torch.utils.tensorboard import SummaryWriter
 
 from mlx.evaluation import Evaluation
@@ -34,10 +35,9 @@ class TensorBoard(Monitor):
     def conclude(self, model: Model, config: dict[str, Any], evaluations: dict[str, Evaluation]) -> None:
         """Add the PR curves of the commonest labels, the head's pictures, and the settings with the final metrics."""
         val = evaluations["val"]
-        probabilities = val.prediction.probabilities
         for label in np.argsort(-val.per_label["support"], kind="stable")[:MOST_CURVES]:
-            truth, scores = val.column(label, probabilities)
-            self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, scores, self.step)
+            logits, truth = val.calibrated.column(label)
+            self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, expit(logits), self.step)
         for name, matrix in model.network.heads[0].pictures().items():
             from mlx.plots import heatmap
 

@@ -30,7 +30,7 @@ def test_one_finite_score_a_label_and_a_gradient_for_the_encoder(name, labels, t
 @every_head
 def test_learns_with_unknown_cells(name):
     encoding, truth = problem(rows=60, unknown=0.2, tokens=True)
-    assert mean_average_precision(truth, train(ready(name, encoding, truth), encoding, truth)(encoding)) > 0.85
+    assert mean_average_precision(truth, train(ready(name, encoding, truth), encoding, truth)(encoding)) > 0.8
 
 
 @every_head

@@ -23,6 +23,8 @@ MODES = [
 )
 def test_training_agrees_with_the_cpu(head, loss, device, precision):
     data, architecture = samples.dataset(), Architecture.choose("features", PLAIN, head, loss)
+    if loss == "kl":
+        data = samples.distributions()
     expected, found = (
         fit(
             data, None, architecture, Settings(epochs=1, folds=1, batch_size=8, device=where, precision=how)

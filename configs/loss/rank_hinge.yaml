@@ -1,0 +1,2 @@
+# Rank-SVM's hinge over (positive, negative) pairs.
+_target_: mlx.losses.pairwise.RankHinge

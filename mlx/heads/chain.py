@@ -1,0 +1,70 @@
+"""Classifier chains."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from mlx.datasets import Labels
+from mlx.encoders import Encoding
+from mlx.errors import require
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, LogitHead, uniform
+from mlx.losses import CellLoss, Loss, Targets
+
+
+class Chain(LogitHead):
+    """Read et al., "Classifier Chains for Multi-label Classification" (Machine Learning, 2011).
+
+    Each label's logit also sees the labels before it: true ones in training, where an unknown one enters at its
+    prior. Departures: for scores the earlier labels enter as probabilities, and only `decode` uses hard decisions;
+    every chain of an ensemble sees all the rows.
+
+    Args:
+        chains: One runs from frequent to rare; several take random orders, and vote.
+    """
+
+    takes_loss = CellLoss
+    place: Tensor  # [chains, labels]
+    priors: Tensor
+
+    def __init__(self, width: int, labels: int, loss: Loss | None = None, chains: int = 1) -> None:
+        super().__init__(width, labels, loss)
+        require(chains > 0, "head.chains must be positive")
+        self.floats_per_row = chains * labels
+        self.weight = uniform(chains, width, labels, fan_in=width)
+        self.links = nn.Parameter(torch.zeros(chains, labels, labels))
+        self.register_buffer("place", torch.rand(chains, labels).argsort(dim=1))
+        self.register_buffer("priors", torch.zeros(labels))
+
+    def setup(self, labels: Labels, encode: Encode) -> None:
+        super().setup(labels, encode)
+        self.priors.copy_(torch.from_numpy(labels.priors()))
+        if len(self.place) == 1:
+            self.place[0] = self.priors.argsort(descending=True, stable=True).argsort()
+
+    def given(self, encoding: Encoding) -> Callable[[Tensor], Tensor]:
+        """A function from label values to the logits [chains, batch, labels] that follow: one masked product."""
+        own = encoding.pooled @ self.weight + self.bias
+        links = LABEL_TO_LABEL_GAIN * self.links * (self.place[:, :, None] < self.place[:, None, :])
+        return lambda values: own + (values - self.priors) @ links
+
+    def _run(self, encoding: Encoding, passed_on: Callable[[Tensor], Tensor]) -> Tensor:
+        """Update all the links at once until nothing changes. Pass n settles the n-th link, and most settle sooner."""
+        logits = self.given(encoding)
+        current = logits(self.priors[None])
+        for _ in range(self.labels - 1):
+            previous, current = current, logits(passed_on(current))
+            if torch.allclose(previous, current, rtol=0, atol=1e-6):
+                break
+        return current
+
+    def forward(self, encoding: Encoding) -> Tensor:
+        return self._run(encoding, torch.sigmoid).mean(dim=0)
+
+    def decode(self, encoding: Encoding) -> Tensor:
+        return (self._run(encoding, lambda logits: (logits > 0).float()) > 0).float().mean(dim=0) > 0.5
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        logits = self.given(encoding)(targets.values.where(targets.known, self.priors))
+        assert isinstance(self.criterion, CellLoss)
+        return {"labels": (self.criterion.cells(logits, targets.values.expand_as(logits)) * targets.known).mean()}

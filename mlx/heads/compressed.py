@@ -1,0 +1,61 @@
+"""Compressed sensing of labels."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mlx.datasets import Labels
+from mlx.encoders import Encoding
+from mlx.errors import require
+from mlx.heads.base import Encode, Head
+from mlx.losses import Targets
+
+_RECOVERY_STEPS = 20
+
+
+class Compressed(Head):
+    """Hsu, Kakade, Langford and Zhang, "Multi-Label Prediction via Compressed Sensing" (NIPS 2009).
+
+    Regresses a short random projection of the label vector. Departures: the labels are recovered by projecting in
+    turn onto [0, 1] and onto the vectors with that code, which finds sparse vectors as matching pursuit does but
+    scores every label; in the target, an unknown cell takes its recovered value.
+
+    Args:
+        code: Its length; by default 3 log2(labels + 1), and at most the number of labels.
+    """
+
+    projection: Tensor  # [labels, code], with orthonormal columns.
+    priors: Tensor
+
+    def __init__(self, width: int, labels: int, code: int | None = None) -> None:
+        super().__init__(width, labels)
+        require(code is None or code > 0, "head.code must be positive")
+        length = min(labels, code or math.ceil(3 * math.log2(labels + 1)))
+        # The first direction counts the labels, without which being non-negative would not make a vector sparse.
+        directions = torch.cat([torch.ones(labels, 1), torch.randn(labels, length - 1)], dim=1)
+        self.regression = nn.Linear(width, length)
+        self.register_buffer("projection", torch.linalg.qr(directions).Q.contiguous())
+        self.register_buffer("priors", torch.zeros(labels))
+
+    @torch.no_grad()
+    def setup(self, labels: Labels, encode: Encode) -> None:
+        self.priors.copy_(torch.from_numpy(labels.priors()))
+        self.regression.weight *= 0.1  # Codes are far smaller than logits.
+        self.regression.bias.copy_(self.priors @ self.projection)
+
+    def recover(self, code: Tensor, steps: int = _RECOVERY_STEPS) -> Tensor:
+        """[batch, code] -> [batch, labels], about 0 for a negative and 1 for a positive."""
+        values = self.priors
+        for _ in range(steps):
+            values = values.clamp(0, 1)
+            values = values + (code - values @ self.projection) @ self.projection.T
+        return values
+
+    def forward(self, encoding: Encoding) -> Tensor:
+        return 4 * (self.recover(self.regression(encoding.pooled)) - 0.5)  # The sigmoid's tangent at one half.
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        code = self.regression(encoding.pooled)
+        wanted = targets.values.where(targets.known, self.recover(code.detach()))
+        return {"code": (code - wanted @ self.projection).square().mean()}

@@ -1,0 +1,83 @@
+"""scikit-learn's multi-label learners, on the folds, features, calibration and rule that the heads get."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+from sklearn.tree import DecisionTreeRegressor
+
+from mlx import metrics
+from mlx.calibration import Calibration, HeldOut, Rule, Scored
+from mlx.datasets import Splits
+
+
+class _Logistic(ClassifierMixin, BaseEstimator):
+    """Logistic regression that also takes a label with one class, as a rare label has in some fold."""
+
+    def fit(self, X: Any, y: np.ndarray) -> "_Logistic":
+        self.classes_ = np.array([0, 1])
+        self.model_ = (LogisticRegression(max_iter=200) if 0 < y.mean() < 1 else DummyClassifier()).fit(X, y)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.model_.predict(X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        yes = self.model_.predict_proba(X) @ self.model_.classes_
+        return np.column_stack([1 - yes, yes])
+
+
+# On 0/1 labels a regression tree splits as a classification tree does, and its output is the probability.
+BASELINES: dict[str, Callable[[int], Any]] = {
+    "logistic": lambda seed: MultiOutputClassifier(_Logistic()),
+    "chains": lambda seed: ClassifierChain(_Logistic(), order="random", random_state=seed),
+    "tree": lambda seed: DecisionTreeRegressor(min_samples_leaf=5, random_state=seed),
+    "extra_trees": lambda seed: ExtraTreesRegressor(100, max_features="sqrt", random_state=seed),
+}
+
+
+def run_baseline(
+    name: str,
+    splits: Splits,
+    features: dict[str, Any],
+    fold_of_row: np.ndarray,
+    held_out: HeldOut,
+    rule: Rule,
+    seed: int,
+) -> dict[str, dict[str, float]]:
+    """Metrics by split. `held_out` gives the held-out rows' labels. In training, unknown labels count as negative."""
+    truth = (splits.train.truth.dense() > 0).astype(int)
+    with warnings.catch_warnings(action="ignore"):
+        models = [
+            BASELINES[name](seed).fit(features["train"][fold_of_row != fold], truth[fold_of_row != fold])
+            for fold in range(max(fold_of_row.max() + 1, 1))
+        ]
+
+    def logits(chosen: list[Any], rows: Any) -> np.ndarray:
+        outputs = [getattr(model, "predict_proba", model.predict)(rows) for model in chosen]
+        shares = [np.column_stack([pair[:, 1] for pair in out]) if isinstance(out, list) else out for out in outputs]
+        return special.logit(np.mean(shares, axis=0).reshape(rows.shape[0], -1).clip(1e-4, 1 - 1e-4)).astype(np.float32)
+
+    scores = np.zeros(truth.shape, np.float32)
+    for fold, model in enumerate(models if (fold_of_row >= 0).any() else []):
+        scores[fold_of_row == fold] = logits([model], features["train"][fold_of_row == fold])
+    parts = [scores[fold_of_row >= 0], *([logits(models, features["val"])] if splits.val else [])]
+    held_out = HeldOut(Scored(np.vstack(parts)), held_out.labels)
+    calibration = Calibration.fit(held_out)
+    rule.fit(calibration.applied(held_out))
+    judged = {"val": held_out[-len(splits.val) :] if splits.val else held_out}
+    if splits.test:
+        judged["test"] = HeldOut(Scored(logits(models, features["test"])), splits.test.truth)
+    calibrated = {split: calibration.applied(found) for split, found in judged.items()}
+    return {
+        split: metrics.evaluate(found.truth, found.scores, rule(torch.from_numpy(found.scores)))
+        for split, found in calibrated.items()
+    }
