@@ -21,12 +21,12 @@ PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 Result = tuple[np.ndarray, np.ndarray]
 
 
-def matrices(splits: Splits) -> list[np.ndarray | sparse.csr_matrix]:
-    """Training and test features: sparse ones with rows of length 1, dense ones standardised."""
+def matrices(splits: Splits, unit_rows: bool = False) -> list[np.ndarray | sparse.csr_matrix]:
+    """Training and test features: sparse ones as they are, or with rows of length 1; dense ones standardised."""
     parts = [dataset.inputs for dataset in (splits.train, splits.test) if dataset]
     numbers = [sparse.csr_matrix(part.numbers, dtype=float) for part in parts]
     if numbers[0].nnz < 0.25 * np.prod(numbers[0].shape):
-        return [normalize(matrix) for matrix in numbers]
+        return [normalize(matrix) if unit_rows else matrix for matrix in numbers]
     seen = [(name, value) for name, values in parts[0].categories.items() for value in sorted(set(values))]
     dense = [
         np.column_stack([matrix.toarray(), *(part.categories[name] == value for name, value in seen)])
@@ -55,7 +55,8 @@ def extra_trees(splits: Splits, seed: int) -> Result:
     (X, new), Y = matrices(splits), splits.train.truth.dense()
     model = ExtraTreesRegressor(200, max_features="sqrt", bootstrap=True, oob_score=True, random_state=seed).fit(X, Y)
     scores = model.predict(new)
-    return scores, scores >= np.array(list(map(best_f1_cut, Y.T, model.oob_prediction_.T)))
+    cuts = np.array(list(map(best_f1_cut, Y.T, model.oob_prediction_.T)))
+    return scores, scores >= np.where(cuts > 0, cuts, 0.5)  # A cut at 0 would put a rare label on every row.
 
 
 def libmultilabel_command(splits: Splits, seed: int, folder: Path) -> list[str]:
@@ -72,7 +73,7 @@ def libmultilabel_command(splits: Splits, seed: int, folder: Path) -> list[str]:
             lines = (f"{' '.join(map(str, np.flatnonzero(row)))}\t{' '.join(text.split())}\n" for row, text in rows)
             path.write_text("".join(lines), encoding="utf-8")
         else:
-            dump_svmlight_file(matrices(splits)[index], truth, str(path), multilabel=True)
+            dump_svmlight_file(matrices(splits, unit_rows=True)[index], truth, str(path), multilabel=True)
     script, labels = Path(__file__).with_name("run_libmultilabel.py"), len(splits.train.truth.names)
     return list(map(str, [PEER_PYTHON, script, *paths, folder / "scores.npy", seed, labels]))
 

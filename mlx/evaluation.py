@@ -13,6 +13,7 @@ from mlx import metrics
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset
 from mlx.errors import listing, require
+from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model, Prediction
@@ -25,18 +26,13 @@ FITTED_MARK = "rule_fitted_on_these_rows"
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`per_label` holds columns of [labels]; `truth` is shaped like the prediction, with NaN for unknown."""
+    """`per_label` holds columns of [labels]; `calibrated` holds the prediction's log-odds with the truth."""
 
     metrics: dict[str, Any]
     per_label: dict[str, Any]
-    truth: np.ndarray
+    calibrated: HeldOut
     prediction: Prediction
     reliability: Reliability
-
-    def column(self, label: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One label's truth, and its `values`, on the rows where it is known and was scored."""
-        known = (self.prediction.labels == label) & ~np.isnan(self.truth)
-        return self.truth[known], values[known]
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
@@ -49,7 +45,8 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
     """Judge the model from its raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
     truth, prediction = scored.truth, model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
-    cells = scored.with_scores(prediction.logits).cells
+    calibrated = scored.with_scores(prediction.logits)
+    cells = calibrated.cells
     weights = inverse_propensities(np.array(model.support.positives), model.support.rows)
     figures = metrics.all_metrics(cells, prediction.chosen, weights=weights) | {
         "brier": after.brier,
@@ -59,12 +56,14 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
         "rows": len(truth),
         FITTED_MARK: fitted_here,
     }
+    if model.calibration.distribution:
+        figures |= distribution_metrics(truth, prediction.probabilities)
     thresholds = model.rule.thresholds
     per_label = {
         "label": model.labels,
         "threshold": np.full(len(weights), np.nan) if thresholds is None else thresholds,
     }
-    return Evaluation(figures, per_label | metrics.label_table(cells, prediction.chosen), truth, prediction, after)
+    return Evaluation(figures, per_label | metrics.label_table(cells, prediction.chosen), calibrated, prediction, after)
 
 
 def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:

@@ -14,6 +14,11 @@ def midpoint(high: np.ndarray, low: np.ndarray) -> np.ndarray:
     return np.where(middle > low, middle, high)
 
 
+def above_all(top: np.ndarray) -> np.ndarray:
+    """A cut that the highest held-out score misses. A new row may still pass it, if the label is likelier than not."""
+    return np.maximum(np.nextafter(np.asarray(top, np.float32), np.float32(np.inf)), 0)
+
+
 @dataclass(frozen=True)
 class Candidates:
     """For each label, from the highest down: a cut above all its scores, then one just under each positive.
@@ -42,8 +47,7 @@ class Candidates:
         label = np.repeat(np.arange(len(found)), found + 1)
         place = starts[row] + np.cumsum(found)[row] - np.arange(len(row))
         cut, hits, predicted = np.empty(len(label), np.float32), np.zeros(len(label), int), np.zeros(len(label), int)
-        # A label that the held-out rows say nothing for may still fire on a new row where it is likelier than not.
-        cut[starts[:-1]] = np.maximum(np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
+        cut[starts[:-1]] = above_all(ranks.top)
         cut[place] = midpoint(ranks.score, ranks.next_lower)[listed]
         hits[place], predicted[place] = ranks.positives_at_least[listed], ranks.at_least[listed]
         return cls(label, cut, hits, predicted, starts, ranks.positives)

@@ -3,8 +3,9 @@
 from typing import Literal
 
 import numpy as np
+from scipy.special import expit
 
-from mlx.calibration.cuts import Candidates
+from mlx.calibration.cuts import Candidates, above_all, midpoint
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import CutRule
 from mlx.errors import require
@@ -16,21 +17,43 @@ class BalancedF1(CutRule):
 
     Lin and Lin, "On the Thresholding Strategy for Infrequent Labels in Multi-label Classification" (CIKM 2023):
     labels are visited from frequent to rare, and the i-th takes the cut with the greatest F1 / i + micro-F1, the
-    micro counts including the labels before it. Departure: one search on all the held-out scores, where they
-    average the cuts of three folds.
+    micro counts including the labels before it. Departures: one search on all the held-out scores, where they
+    average the cuts of three folds; and the two options, with which the paper's rule is 0 and 1.
+
+    Args:
+        smoothing: How far each cell's truth is replaced by its calibrated probability. A cut that is fitted to a
+            handful of positives follows their luck; the probabilities have pooled what all labels know.
+        macro_weight: Multiplies the label's own F1.
     """
 
+    def __init__(self, smoothing: float = 0.8, macro_weight: float = 2.0, at_least_one: bool = False) -> None:
+        super().__init__(at_least_one)
+        require(0 <= smoothing <= 1, "decision.smoothing must lie in [0, 1]")
+        require(macro_weight >= 0, "decision.macro_weight must not be negative")
+        self.smoothing, self.macro_weight = smoothing, macro_weight
+
     def cuts(self, held_out: HeldOut) -> np.ndarray:
-        candidates = Candidates.of(held_out.by_label())
-        own_f1, cuts = candidates.f_beta(), candidates.cut[candidates.starts[:-1]]
-        hits, cells = 0, 0  # Micro-F1 is 2 hits / cells, with cells = predicted + positives.
-        by_frequency = np.argsort(-candidates.positives, kind="stable")[: np.count_nonzero(candidates.positives)]
-        for visited, label in enumerate(by_frequency, start=1):
-            own = slice(*candidates.starts[label : label + 2])
-            all_hits = hits + candidates.hits[own]
-            all_cells = cells + candidates.predicted[own] + candidates.positives[label]
-            best = np.argmax(own_f1[own] / visited + 2 * all_hits / all_cells)
-            cuts[label], hits, cells = candidates.cut[own][best], all_hits[best], all_cells[best]
+        positives, cuts = held_out.labels.positive_counts, np.zeros(len(held_out.labels.names), np.float32)
+        hits, cells = 0.0, 1e-12  # Micro-F1 is 2 hits / cells, with cells = predicted + positives.
+        for visited, label in enumerate(np.argsort(-positives, kind="stable"), start=1):
+            scores, truth = held_out.column(label)
+            if not len(scores):
+                continue
+            order = np.argsort(-scores)
+            scores, positive = scores[order], truth[order] > 0
+            # Entry k is for predicting the k highest.
+            own_hits = np.append(
+                0, np.cumsum(self.smoothing * expit(scores.astype(float)) + (1 - self.smoothing) * positive)
+            )
+            unlisted = positives[label] - positive.sum()
+            own_cells = np.arange(len(own_hits)) + own_hits[-1] + unlisted
+            merit = self.macro_weight * share(own_hits, own_cells) / visited + (hits + own_hits) / (cells + own_cells)
+            merit[1:-1][scores[:-1] == scores[1:]] = -1
+            best = np.argmax(merit >= merit.max() - 1e-12)
+            cuts[label] = (
+                midpoint(scores[best - 1], scores[min(best, len(scores) - 1)]) if best else above_all(scores[0])
+            )
+            hits, cells = hits + own_hits[best], cells + own_cells[best]
         return cuts
 
 
@@ -98,6 +121,6 @@ class ScutFbr(CutRule):
             ranks = held_out[rows].by_label()
             candidates = Candidates.of(ranks)
             best = candidates.best(f1 := candidates.f_beta())
-            above_all = np.where(ranks.known > 0, np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
-            thirds.append(np.where(f1[best] > self.choices[:, None], candidates.cut[best], above_all))
+            over_top = np.where(ranks.known > 0, np.nextafter(ranks.top.astype(np.float32), np.float32(np.inf)), 0)
+            thirds.append(np.where(f1[best] > self.choices[:, None], candidates.cut[best], over_top))
         return np.mean(thirds, axis=0)

@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from mlx.datasets import Labels
 from mlx.metrics import ranking
+from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranks import Cells, Ranks
 from mlx.metrics.shortlists import Shortlists, listed_truth
 
@@ -69,12 +71,36 @@ class HeldOut:
     def by_label(self) -> Ranks:
         return self.cells.by_label()
 
-    def judged(self) -> tuple[dict[str, float], float]:
+    @cached_property
+    def _listed_by_label(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shortlists' entries, as flat positions in order of label, and where each label's start."""
+        columns = np.ravel(self.scored.columns)  # type: ignore[arg-type]
+        return np.argsort(columns, kind="stable"), np.append(
+            0, np.cumsum(np.bincount(columns, minlength=len(self.labels.names)))
+        )
+
+    def column(self, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """One label's scores and truth, on the rows where it is known and was scored."""
+        if self.scored.columns is None:
+            scores, truth = self.scores[:, label], self.truth[:, label]
+        else:
+            entries, starts = self._listed_by_label
+            scores, truth = (
+                part.ravel()[entries[starts[label] : starts[label + 1]]] for part in (self.scores, self.truth)
+            )
+        known = ~np.isnan(truth)
+        return scores[known], truth[known]
+
+    def judged(self, distribution: bool = False) -> tuple[dict[str, float], float]:
         """Ranking metrics, and the merit that picks the best epoch: the mean of mAP and LRAP.
 
-        Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts.
+        Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts. For
+        label distributions it is the KL divergence, negated.
         """
         metrics = ranking.label_metrics(self.by_label()) | ranking.row_metrics(self.cells.by_row())
+        if distribution:
+            metrics |= distribution_metrics(self.truth, softmax(self.scores, axis=1))
+            return metrics, -metrics["kl"]
         merit = np.nan_to_num((metrics["map"] + metrics["lrap"]) / 2)
         if merit in (0, 1):
             signs = np.where(self.truth > 0, 1, self.truth - 1)

@@ -29,9 +29,17 @@ class Calibration:
 
     slope: np.ndarray
     offset: np.ndarray
+    distribution: bool = False
 
     @classmethod
-    def fit(cls, held_out: HeldOut) -> Self:
+    def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
+        """With `distribution`, the probabilities are a softmax over the labels, of which only the slope is fitted."""
+        if distribution:
+            slope = max(
+                2 ** np.linspace(-2, 2, 17), key=lambda a: held_out.with_scores(a * held_out.scores).judged(True)[1]
+            )
+            labels = len(held_out.labels.names)
+            return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)
         if held_out.scored.columns is not None:  # One map for all labels, which keeps each shortlist the right one.
             column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
             one = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
@@ -68,7 +76,11 @@ class Calibration:
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
         slope, offset = torch.as_tensor(self.slope), torch.as_tensor(self.offset)
-        return scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
+        logits = scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
+        if not self.distribution:
+            return logits
+        log_shares = logits.log_softmax(dim=1)
+        return log_shares - (1 - log_shares.exp()).clamp(min=1e-7).log()
 
     def applied(self, held_out: HeldOut) -> HeldOut:
         columns = held_out.scored.columns
@@ -76,11 +88,11 @@ class Calibration:
         return held_out.with_scores(logits.numpy())
 
     def state(self) -> dict[str, Any]:
-        return {"slope": self.slope.tolist(), "offset": self.offset.tolist()}
+        return {"slope": self.slope.tolist(), "offset": self.offset.tolist(), "distribution": self.distribution}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(np.array(state["slope"], np.float32), np.array(state["offset"], np.float32))
+        return cls(np.array(state["slope"], np.float32), np.array(state["offset"], np.float32), state["distribution"])
 
 
 def _logistic(terms: Tensor, truth: Tensor, known: Tensor, centre: Tensor, precision: Tensor) -> Tensor:

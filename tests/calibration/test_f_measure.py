@@ -20,12 +20,28 @@ def test_f1_is_each_labels_best_cut(case, beta):
 @given(cases(unknown=True))
 def test_balanced_f1_equals_a_naive_search(case):
     truth, scores = case
-    chosen, totals = decided("balanced_f1", truth, scores), np.zeros(3)
+    chosen, totals = decided("balanced_f1", truth, scores, smoothing=0, macro_weight=1), np.zeros(3)
     for visited, j in enumerate(np.argsort(-(truth == 1).sum(axis=0), kind="stable"), start=1):
         options = [counts(truth[:, j], cut) for cut in every_cut(scores[:, j])]
         best = max(options, key=lambda own: f_score(own) / visited + f_score(totals + own))
         assert counts(truth[:, j], chosen[:, j]).tolist() == best.tolist()
         totals += best
+
+
+@given(cases(unknown=True))
+def test_smoothing_counts_each_cell_partly_by_its_probability(case):
+    truth, scores = case
+    chosen, totals = decided("balanced_f1", truth, scores, smoothing=0.75, macro_weight=2), np.zeros(3)
+    soft = np.nan_to_num(0.25 * truth + 0.75 / (1 + np.exp(-scores.astype(float))))
+    for visited, j in enumerate(np.argsort(-(truth == 1).sum(axis=0), kind="stable"), start=1):
+        known = ~np.isnan(truth[:, j])
+        found, *options = (
+            np.array([soft[cut, j].sum(), (cut & known).sum(), soft[:, j].sum()])
+            for cut in [chosen[:, j], *every_cut(scores[:, j])]
+        )
+        merits = [2 * f_score(own) / visited + f_score(totals + own) for own in [found, *options]]
+        assert merits[0] == pytest.approx(max(merits))
+        totals += found
 
 
 def test_cuts_fall_between_scores_even_adjacent_ones():
