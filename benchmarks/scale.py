@@ -72,7 +72,7 @@ def many_labels(options: argparse.Namespace) -> None:
                 write_synthetic(train, count, labels, seed=1)
                 write_synthetic(test, 10_000, labels, seed=2)
                 size = f"{count:,} x {labels:,}"
-                yield [size, "train", *trained(out, f"data.train={train}", f"data.test={test}")]
+                yield [size, "train", *trained(out, f"data.train={train}", f"data.test={test}", "trainer.epochs=4")]
                 if (count, labels) == (200_000, 100_000):
                     yield [
                         size,
@@ -155,7 +155,7 @@ def reading(options: argparse.Namespace) -> None:
 
 
 def kills(options: argparse.Namespace) -> None:
-    """Kill a run 20 times at random moments, with a checkpoint after every step so that many land in a write."""
+    """Kill a run 20 times at random. It saves after every step, so that many kills land in a write."""
     command = [*MLX, "train", "data=yeast", "trainer.epochs=12", "trainer.patience=12", "trainer.device=cpu"]
     command += [f"data.root={options.root}"] * bool(options.root)
     random, in_a_write = np.random.default_rng(0), 0

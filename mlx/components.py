@@ -101,7 +101,7 @@ class Component:
         if isinstance(choice, Component):
             return choice
         options = dict(choice) if isinstance(choice, Mapping) else {"_target_": choice}
-        target = options.pop("_target_", None)
+        target: Any = options.pop("_target_", None)
         require(target, f"{group} options need a '_target_' that names the {group}")
         if isinstance(target, str):
             known = builtin(group)

@@ -146,10 +146,9 @@ class Model:
         """From the network's raw scores."""
         logits, chosen = [], []
         for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
-            scores, sets, columns = (
-                part if part is None else torch.from_numpy(part) for part in vars(scored[rows]).values()
-            )
-            logits.append(self.calibration(scores, columns))
+            own = scored[rows]
+            sets, columns = (None if part is None else torch.from_numpy(part) for part in (own.sets, own.columns))
+            logits.append(self.calibration(torch.from_numpy(own.values), columns))
             chosen.append(self.rule(logits[-1], sets, columns))
         return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
 

@@ -1,6 +1,7 @@
 """Figures for TensorBoard."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager
@@ -23,7 +24,7 @@ def heatmap(matrix: np.ndarray, names: list[str]) -> Figure:
     limit = float(np.abs(matrix).max()) or 1.0
     figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit))
     shown = [name[:24] for name in names[: len(matrix)]]
-    style = {"fontsize": 8, "family": _fonts(), "parse_math": False}
+    style: dict[str, Any] = {"fontsize": 8, "family": _fonts(), "parse_math": False}
     axes.set_xticks(range(len(shown)), shown, rotation=90, **style)
     axes.set_yticks(range(len(shown)), shown, **style)
     return figure

@@ -27,8 +27,8 @@ def test_libraries_that_probe_for_apples_mlx_still_work():
 def test_apples_mlx_is_not_shadowed(write, tmp_path):
     write("apple/mlx/core.py", "maker = 'apple'")
     write("apple/mlx/nn/__init__.py", "")
-    script = f"import sys; sys.path.append({str(tmp_path / 'apple')!r}); import mlx.core, mlx.nn, mlx.errors; print(mlx.core.maker)"
-    assert python("-c", script).strip() == "apple"
+    script = "import sys; sys.path.append(sys.argv[1]); import mlx.core, mlx.nn, mlx.errors; print(mlx.core.maker)"
+    assert python("-c", script, tmp_path / "apple").strip() == "apple"
     ours = {path.stem for path in (ROOT / "mlx").iterdir()}
     assert not ours & {"nn", "optimizers", "utils", "extension", "data", "__main__"}
 

@@ -50,9 +50,7 @@ class BalancedF1(CutRule):
             merit = self.macro_weight * share(own_hits, own_cells) / visited + (hits + own_hits) / (cells + own_cells)
             merit[1:-1][scores[:-1] == scores[1:]] = -1
             best = np.argmax(merit >= merit.max() - 1e-12)
-            cuts[label] = (
-                midpoint(scores[best - 1], scores[min(best, len(scores) - 1)]) if best else above_all(scores[0])
-            )
+            cuts[label] = midpoint(scores[best - 1], scores.take(best, mode="clip")) if best else above_all(scores[0])
             hits, cells = hits + own_hits[best], cells + own_cells[best]
         return cuts
 

@@ -43,7 +43,8 @@ class Calibration:
         if held_out.scored.columns is not None:  # One map for all labels, which keeps each shortlist the right one.
             column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
             one = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
-            return cls(*(np.repeat(part, len(held_out.labels.names)) for part in (one.slope, one.offset)))
+            labels = len(held_out.labels.names)
+            return cls(one.slope.repeat(labels), one.offset.repeat(labels))
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         known, truth = ~truth.isnan(), truth.nan_to_num(0.0)
         means = scores.mean(dim=0)

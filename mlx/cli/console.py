@@ -1,8 +1,10 @@
 """What the commands print. Users' text is never read as markup."""
 
+import io
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -57,6 +59,8 @@ def showing_notes() -> Iterator[None]:
     """Print the package's log, each message once."""
     logger, handler = logging.getLogger("mlx"), _Notes()
     level, propagate = logger.level, logger.propagate
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -31,7 +31,7 @@ def run(config: Config) -> None:
 
     if not out:
         for line in predictions():
-            print(json.dumps(line, ensure_ascii=False))
+            print(json.dumps(line, ensure_ascii=console.out.encoding != "utf-8"))
         return
     if is_csv(out):
         write_csv(out, _table(predictions(), model.labels))

@@ -70,8 +70,8 @@ def conformed(features: Features, schema: Schema, source: str) -> Features:
     for name in schema.categorical:
         own = columns.find(name, "a feature of the model")
         if own in position:
-            codes = features.numbers[:, [position[own]]]
-            categories[name] = _categories(pd.Series((codes.toarray() if sparse.issparse(codes) else codes)[:, 0]))
+            codes = sparse.csr_array(features.numbers[:, [position[own]]]).toarray()
+            categories[name] = _categories(pd.Series(codes[:, 0]))
         else:
             categories[name] = features.categories[own]
     return Features(numbers[:, order], names, categories, schema.columns)

@@ -54,7 +54,7 @@ def as_inputs(values: Any, schema: Schema | None = None, options: ReadOptions | 
 
 
 def as_labels(values: Any, options: ReadOptions | None = None) -> Labels:
-    """Take a [rows, labels] array, sparse matrix or data frame with NaN for unknown, or a list of names for each row."""
+    """Take a [rows, labels] array, sparse matrix or data frame with NaN for unknown, or each row's list of names."""
     if isinstance(values, Labels):
         return values
     options = options or ReadOptions()

@@ -128,7 +128,8 @@ class Scaler:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         kinds = {"is_dense": bool, "gappy": int, "fill": float, "centre": float, "scale": float, "knots": float}
-        return cls(**state | {key: np.array(state[key], kind) for key, kind in kinds.items()})
+        arrays: dict[str, Any] = {key: np.array(state[key], kind) for key, kind in kinds.items()}
+        return cls(**state | arrays)
 
 
 def _array(matrix: np.ndarray | sparse.sparray) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from mlx.datasets import Texts
+from mlx.encoders.base import Recipe, light_recipe
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
-from mlx.encoders.base import Recipe, light_recipe
 from mlx.encoders.shallow import ShallowEncoder
 from mlx.errors import require
 

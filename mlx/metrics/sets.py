@@ -44,7 +44,7 @@ class Counts(NamedTuple):
 def set_metrics(by_row: Counts, by_label: Counts) -> dict[str, float]:
     by_row = Counts(*(count[by_row.known > 0] for count in by_row))
     pooled = Counts(*(count.sum(keepdims=True) for count in by_label))
-    metrics = {}
+    metrics: dict[str, float] = {}
     for average, counts in [("macro", by_label), ("micro", pooled), ("example", by_row)]:
         metrics |= {f"{average}_{name}": defined_mean(rate) for name, rate in counts.rates().items()}
     hamming_loss = float(share(pooled.errors, pooled.known)[0])

@@ -75,7 +75,7 @@ class Checkpoints:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(active: bool) -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM in a list instead of acting on them. A second Ctrl-C acts at once."""
     received: list[int] = []
 
@@ -84,7 +84,9 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handled = (
+        (signal.SIGINT, signal.SIGTERM) if active and threading.current_thread() is threading.main_thread() else ()
+    )
     before = {number: signal.signal(number, note) for number in handled}
     try:
         yield received

@@ -104,7 +104,7 @@ def fit(
             shared[key] = Encodings(prepared, _encoded(network, prepared, monitor), encoder.width)
         return shared[key]
 
-    folds = Folds(count, fold_of_row, prepare(train), labels, val and prepare(val), val and val.truth)
+    folds = Folds(count, fold_of_row, prepare(train), labels, prepare(val) if val else None, val.truth if val else None)
     trained = Network([Replay()], heads).to(accelerator.device) if encoder.frozen else network
     head: Head
     for fold, head in enumerate(heads):

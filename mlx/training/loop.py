@@ -70,7 +70,7 @@ class Loop:
             self.restore(state)
         progress = self.progress
         self.monitor.started(self.settings, self.steps_per_epoch, progress.step)
-        with deferred_signals() if self.checkpoints else nullcontext([]) as signals:
+        with deferred_signals(active=self.checkpoints is not None) as signals:
             while not progress.finished:
                 epoch, done = divmod(progress.step, self.steps_per_epoch)
                 for batches in self.start_epoch(epoch)[done:]:
@@ -136,10 +136,10 @@ class Loop:
                 inputs.append((on_device(rows, device), Targets.of(folds.training_labels[fold], own, device)))
             with self.accelerator.no_sync(self.parallel) if piece + processes < pieces else nullcontext():
                 by_fold = self.parallel(inputs)
-                terms = {
+                terms: dict[str, Any] = {
                     name: sum(w * own[name] for w, own in zip(weights, by_fold, strict=True)) for name in by_fold[0]
                 }
-                loss = sum(terms.values())
+                loss: Any = sum(terms.values())
                 self.accelerator.backward(loss)
             for name, term in terms.items():
                 self.sums[name] += term.detach() / len(batches)

@@ -52,11 +52,11 @@ class Settings:
             for name, value in asdict(self).items()
             if value is None and name != "encoder_lr"
         }
-        settings = replace(self, **chosen)
+        settings: Any = replace(self, **chosen)
         if settings.encoder_lr is None:
-            settings = replace(settings, encoder_lr=chosen.get("lr", self.lr) * recipe.pretrained_lr_ratio)
+            settings = replace(settings, encoder_lr=settings.lr * recipe.pretrained_lr_ratio)
         if settings.precision == "auto":
-            precision: Any = fastest_precision(device) if recipe.half_precision else "fp32"
+            precision = fastest_precision(device) if recipe.half_precision else "fp32"
             settings = replace(settings, precision=precision)
         require(settings.precision != "fp16" or device.type != "cpu", "trainer.precision=fp16 needs a GPU; try bf16")
         return settings

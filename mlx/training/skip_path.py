@@ -47,7 +47,6 @@ def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float
 
     share = max(SHARES, key=lambda share: mixed(share).judged()[1])
     if share:
-        network.add_skip_path(
-            *(torch.from_numpy(share * scale * part) for part in (weight, bias)), torch.tensor(1 - share)
-        )
+        parts = (share * scale * weight, share * scale * bias, 1 - share)
+        network.add_skip_path(*(torch.tensor(part, dtype=torch.float32) for part in parts))
     return mixed(share)

@@ -43,12 +43,13 @@ class TensorBoard(Monitor):
 
             self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)
         final = {
-            f"final_{split}/{name}": evaluation.metrics[name]
+            f"result_{split}/{name}": evaluation.metrics[name]
             for split, evaluation in evaluations.items()
             for name in _HEADLINE
             if name in evaluation.metrics
         }
-        self.writer.add_hparams(_flattened(config), final, run_name=".", global_step=self.step)
+        settings = config | {"data": config["data"]["train"]}  # How files were read would crowd out the rest.
+        self.writer.add_hparams(_flattened(settings), final, run_name=".", global_step=self.step)
 
     def close(self) -> None:
         if hasattr(self, "writer"):
@@ -56,7 +57,7 @@ class TensorBoard(Monitor):
 
 
 def _flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")

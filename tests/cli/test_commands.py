@@ -90,7 +90,7 @@ def test_the_demo(cli, tmp_path, monkeypatch):
         "learning_rate/head",
         "throughput/rows_per_second",
         "val/map",
-        "final_test/macro_f1",
+        "result_test/macro_f1",
     } <= set(tags["scalars"])
     assert "val_pr/zero" in tags["tensors"]
     assert b"trainer.lr" in b"".join(events.PluginTagToContent("hparams").values())

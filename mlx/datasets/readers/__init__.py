@@ -1,8 +1,8 @@
 """One module a format, and the choice among them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,7 @@ _TABLES = {"csv": delimited, "jsonl": json_rows, "parquet": parquet, "xlsx": xls
 _DATASETS = {"arff": arff, "mat": mat, "voc": voc, "folders": folders}
 FORMATS = [*_TABLES, "json", "libsvm", *_DATASETS]
 _ALIASES = {"tsv": "csv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx", "svm": "libsvm", "coco": "json"}
+_JSON_SAMPLE = 1 << 20
 
 
 def format_of(path: Path, request: Request) -> str:
@@ -33,10 +34,10 @@ def format_of(path: Path, request: Request) -> str:
         return "voc"
     if path.is_dir() or suffix in SUFFIXES:
         return "folders"
-    if name == "json":  # Many tools give JSON Lines this extension.
+    if name in ("json", "jsonl"):  # Tools give either extension to either form.
         with open_text(path, options.encoding) as file:
-            start = [line.strip() for line in islice(file, 2)]
-        return "jsonl" if len(start) == 2 and start[0].endswith("}") and start[1].startswith("{") else "json"
+            start = file.read(_JSON_SAMPLE).lstrip()
+        return "json" if start.startswith("[") else "jsonl" if re.match(r".*\}\s*\n\s*\{", start) else name
     if name in FORMATS:
         return name
     if suffix in ("", ".txt", ".dat", ".data", ".train", ".test"):

@@ -56,7 +56,8 @@ class Arff:
 
 
 def parse(path: Path, encoding: str) -> Arff:
-    relation, attributes, in_data = "", [], False
+    attributes: list[Attribute] = []
+    relation, in_data = "", False
     values, columns, row_ends, lines = array("f"), array("i"), array("q", [0]), array("q")
     for number, line in _statements(path, encoding):
         try:

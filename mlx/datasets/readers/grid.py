@@ -2,9 +2,10 @@
 
 import difflib
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import pandas as pd
@@ -75,7 +76,10 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
         names = [str(column) for column in range(needed)]
 
     def body() -> Iterator[Row]:
-        for place, cells in chain(start, rows):
+        for (place, cells), following in pairwise(chain(start, rows, [(0, [])])):
+            if not following[1] and not request.options.text and _is_total(cells):
+                log.warning(f"{source}, {unit} {place}: skipped the last row, which holds totals")
+                continue
             if cells == header and len(cells) > 1:
                 log.warning(f"{source}, {unit} {place}: skipped a repeat of the header")
                 continue
@@ -88,6 +92,12 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
     while chunk := list(islice(remaining, max(64, min(CHUNK_ROWS, 1_000_000 // len(names))))):
         places, cells = zip(*chunk, strict=True)
         yield Table(source, pd.DataFrame(list(cells), list(places), names, dtype="str"), unit)
+
+
+def _is_total(cells: list[str]) -> bool:
+    first, *others = filter(None, map(str.strip, cells))
+    is_named = re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|合计|总计):?", first, re.IGNORECASE)
+    return bool(is_named and others and all(re.fullmatch(r"[-+\d.,]+", cell) for cell in others))
 
 
 def _check_header(place: str, header: list[str], request: Request) -> None:
