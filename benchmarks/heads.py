@@ -15,6 +15,7 @@ from mlx import metrics
 from mlx.completion import complete
 from mlx.components import Component
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
+from mlx.encoders import Encoding
 from mlx.encoders.scaling import unit_rows
 from mlx.evaluation import evaluate, score
 
@@ -175,11 +176,50 @@ def fine_tuned(options: argparse.Namespace) -> None:
     """One short run for each head: ResNet-18 on UC Merced at 64 px for 4 epochs."""
     encoder = {"_target_": "timm", "image_size": 64, "augment": ["flip", "crop", "rotate"]}
     once, rows = argparse.Namespace(**vars(options) | {"seeds": 1}), []
-    for head in HEADS:
+    for head in [*HEADS, "query"]:
         run = partial(measure, load("ucmerced", options.root), trainer={"epochs": 4}, encoder=encoder, head=head)
         found = repeated(once, f"fine-tuned {head}", run)
         rows.append([head, *(short(found[key][0]) for key in ("map", "macro_f1", "micro_f1"))])
     table("fine-tuned on UC Merced", ["head", "mAP", "macro-F1", "micro-F1"], rows)
+
+
+def unlisted(options: argparse.Namespace) -> None:
+    """Half of the training positives are recorded as negatives; the test labels are whole."""
+
+    def run(name: str, loss: str, seed: int) -> Figures:
+        splits = data(name, options.root)
+        truth = splits.train.truth.dense()
+        kept = Labels.from_matrix(
+            splits.train.truth.names, truth * (np.random.default_rng(seed).random(truth.shape) < 0.5)
+        )
+        return measure(
+            replace(splits, train=replace(splits.train, labels=kept)), seed, {"folds": 3}, encoder=MLP, loss=loss
+        )
+
+    sets, keys, rows = ["emotions", "yeast", "enron"], ["map", "micro_f1"], []
+    for loss in ("bce", "hill", "splc"):
+        found = [repeated(options, f"unlisted {name} {loss}", partial(run, name, loss)) for name in sets]
+        rows.append([loss, *(spread(figures[key]) for figures in found for key in keys)])
+    table("half of the positives removed", ["loss", *(f"{name} {key}" for name in sets for key in keys)], rows)
+
+
+def mlknn(options: argparse.Namespace) -> None:
+    """Both on all of yeast's training rows, with the features as they are."""
+    from skmultilearn.adapt import MLkNN
+
+    splits = data("yeast", options.root)
+    assert splits.test
+    X, new = (dataset.inputs.numbers.toarray() for dataset in (splits.train, splits.test))
+    head = Component.of("head", "mlknn").build(X.shape[1], len(splits.train.truth.names))
+    for prepare in (head.setup, head.refresh):
+        prepare(splits.train.truth, partial(torch.from_numpy, X))
+    theirs = MLkNN(k=10).fit(X, splits.train.truth.dense().astype(int)).predict_proba(new).toarray()
+    scores = {"mlx": head(Encoding(torch.from_numpy(new))), "scikit-multilearn-ng": theirs}
+    rows = [
+        [tool, f"{metrics.ranking_metrics(splits.test.truth.dense(), found)['lrap']:.4f}"]
+        for tool, found in scores.items()
+    ]
+    table("ML-kNN on yeast, k = 10", ["", "LRAP"], rows)
 
 
 PARTS = {
@@ -187,6 +227,8 @@ PARTS = {
     "cocoa": cocoa,
     "missing": missing,
     "fine_tuned": fine_tuned,
+    "unlisted": unlisted,
+    "mlknn": mlknn,
 }
 
 if __name__ == "__main__":

@@ -173,10 +173,8 @@ def kills(options: argparse.Namespace) -> None:
             in_a_write += Path(name, "run/.checkpoint.pt.partial").exists()
         cost(*resume)
         first, second = (Path(name, run, "model/weights.safetensors").read_bytes() for run in ("unbroken", "run"))
-    print(
-        f"20 kills, {in_a_write} of them in mid-write; the weights are {'identical' if first == second else 'DIFFERENT'}"
-    )
-    assert first == second
+    assert first == second, "the weights differ"
+    print(f"20 kills, {in_a_write} of them in mid-write; the weights are identical")
 
 
 PARTS = {part.__name__: part for part in (reading, many_labels, delicious, kills)}

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mlx import metrics
 from mlx.architecture import Architecture
 from mlx.components import checked_options
-from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, as_inputs, as_labels
+from mlx.datasets import Dataset, Inputs, Labels, as_inputs, as_labels
 from mlx.datasets.memory import item_kind
 from mlx.errors import require
 from mlx.training import Settings, fit
@@ -108,7 +108,9 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         predicted = self.predict(X)
         if not self.multilabel_:
             return accuracy_score(y, predicted, sample_weight=sample_weight)
-        truth = as_labels(y).aligned(self.model_.labels).dense()
+        labels = as_labels(y)
+        by_name = labels.listed or set(labels.names) == set(self.model_.labels)
+        truth = (labels.aligned(self.model_.labels) if by_name else labels).dense()
         if sample_weight is None:
             return metrics.evaluate(truth, predicted)["subset_accuracy"]
         return accuracy_score(np.where(np.isnan(truth), predicted, truth > 0), predicted, sample_weight=sample_weight)
@@ -120,7 +122,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         if isinstance(X, pd.DataFrame):  # Its columns are matched by name, and may hold categories.
             if reset:
                 validate_data(self, X, skip_check_array=True)
-            return as_inputs(X, schema, ReadOptions(features=[str(name) for name in X.columns]))
+            return as_inputs(X, schema)
         is_list = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1)
         if not (item_kind(list(X[:100]) if is_list else [], schema) or (schema and schema.categorical)):
             X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
@@ -131,7 +133,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
             y = np.asarray(y)
         rows = y if isinstance(y, list | tuple) or (isinstance(y, np.ndarray) and y.ndim == 1) else [[]]
         is_class_column = isinstance(y, np.ndarray) and y.shape[1:] == (1,) and not all(map(_is_indicator, y[:, 0]))
-        self.multilabel_ = not is_class_column and not all(np.isscalar(row) for row in rows)
+        self.multilabel_ = not is_class_column and not all(map(_is_class, rows))
         if self.multilabel_:
             labels = as_labels(y)
             numbered = labels.names == [str(column) for column in range(len(labels.names))]
@@ -150,6 +152,10 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
         return tags
+
+
+def _is_class(value: Any) -> bool:
+    return np.isscalar(value) and not (isinstance(value, str) and any(mark in value for mark in ",;|"))
 
 
 def _is_indicator(value: Any) -> bool:

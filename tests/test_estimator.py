@@ -53,3 +53,11 @@ def test_any_input_with_unknown_labels(kind):
     partial = np.where(np.random.default_rng(7).random(Y.shape) < 0.2, np.nan, Y)
     classifier.fit(samples.raw_inputs(kind, Y), sparse.csr_array(partial))
     assert pickle.loads(pickle.dumps(classifier)).score(samples.raw_inputs(kind, NEW_Y, 1), NEW_Y) > 0.6
+
+
+def test_labels_as_a_frame_an_array_or_joined_names():
+    X, frame = samples.raw_inputs("features", Y), pd.DataFrame(Y, columns=samples.NAMES)
+    classifier = mlx.MultiLabelClassifier(**QUICK).fit(X, frame)
+    assert classifier.score(X, Y) == classifier.score(X, frame[samples.NAMES[::-1]]) > 0.5
+    joined = pd.Series(["|".join(frame.columns[row > 0]) for row in Y])
+    assert list(classifier.fit(X, joined).classes_) == sorted(samples.NAMES)

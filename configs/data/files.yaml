@@ -19,6 +19,7 @@ ignore: null  # [COL,...]
 label_names: null  # a file with one name a line, for integer ids from 0
 label_separator: null  # null: whichever of , ; | the column uses
 minus_one: null  # what -1 means beside 0 and 1: negative or unknown
+blank: null  # what a blank in a label's own column means: unknown or negative
 hide_labels: 0.0  # the share of training labels to make unknown, for studies of missing labels
 
 # Files. null is the usual choice, or for a saved model what it was trained with.

@@ -1,5 +1,6 @@
 """`mlx calibrate`."""
 
+import logging
 import shutil
 from dataclasses import replace
 
@@ -9,10 +10,13 @@ from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
 from mlx.components import Component
 from mlx.datasets import read
-from mlx.errors import require
+from mlx.datasets.files import existing
+from mlx.errors import listing, require
 from mlx.evaluation import evaluate, score, write_results
 from mlx.model import model_folder
 from mlx.training import records
+
+log = logging.getLogger(__name__)
 
 
 def run(config: Config) -> None:
@@ -30,6 +34,8 @@ def run(config: Config) -> None:
         role = "train" if given == ["train"] else "val"
         scored = score(model, read(sources.path(given[0]), sources.options, role, model.schema), decodes)
         require(scored.labels.positive_counts.any(), f"{sources.paths[given[0]]}: has no positive label to fit on")
+        if absent := model.names(scored.labels.positive_counts == 0):
+            log.warning(f"{sources.paths[given[0]]}: has no positive to fit these labels' cuts on: {listing(absent)}")
     else:
         require(
             not decision.build().fits_on_training_rows, "decision.rows=train needs the training file, as data.train="
@@ -44,7 +50,8 @@ def run(config: Config) -> None:
     evaluations = {"val": evaluate(model, scored, fitted_here=True)}
     if path := sources.paths["test"]:
         test = read(path, sources.options, "test", model.schema)
-        evaluations["test"] = evaluate(model, score(model, test), fitted_here=path in map(sources.paths.get, given))
+        seen = any(existing(path).samefile(existing(sources.path(role))) for role in given)
+        evaluations["test"] = evaluate(model, score(model, test), fitted_here=seen)
     with folders.exclusive(folder):
         model.save(folder / "model")
         if folder.resolve() != run_folder:  # So that the new folder can be calibrated again.

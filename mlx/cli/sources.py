@@ -21,6 +21,7 @@ _KEPT_WITH_MODEL = (
     "ignore",
     "label_separator",
     "minus_one",
+    "blank",
     "decimal",
     "header",
     "quoting",
@@ -44,6 +45,7 @@ class Sources:
         paths, hide_labels = {role: data.pop(role) for role in _ROLES}, data.pop("hide_labels")
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
         given = {key: value for key, value in data.items() if value is not None}
+        given["insisted"] = list(given) if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
         return cls(paths, ReadOptions(**options), hide_labels)
 

@@ -11,12 +11,12 @@ from scipy import sparse
 from mlx.datasets.dataset import Features, objects
 from mlx.datasets.numbers import NumberReader, looks_numeric
 from mlx.datasets.options import Request, Schema
-from mlx.datasets.table import Columns, Table, as_text, is_null
+from mlx.datasets.table import Columns, Table, as_text, is_null, whole_number
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|row|no\.?|#)|.*[a-z]I[dD]")
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|row|no\.?|#)|.*[a-z]I[dD]")
 _ENOUGH_ROWS = 10  # In fewer, any column may be all different by chance.
 
 
@@ -79,14 +79,14 @@ def conformed(features: Features, schema: Schema, source: str) -> Features:
 
 def _categories(column: pd.Series) -> np.ndarray:
     codes, words = pd.factorize(as_text(column).str.strip().replace("?", ""))
-    return objects(words)[codes]
+    return objects(map(whole_number, words))[codes]
 
 
 def _is_feature(table: Table, name: str) -> bool:
     """False, with a warning, for a column that identifies rows instead of describing them."""
     cells = as_text(table.frame[name]).str.strip()
     filled = cells[cells != ""]
-    named_as_id = _ID_NAME.fullmatch(name.strip())
+    named_as_id = ID_NAME.fullmatch(name.strip())
     reason = None
     if not looks_numeric(cells):
         if filled.nunique() > 0.9 * len(filled) and (named_as_id or len(filled) >= _ENOUGH_ROWS):
@@ -95,6 +95,9 @@ def _is_feature(table: Table, name: str) -> bool:
         whole = filled.astype("int64")
         counts_up = len(whole) >= _ENOUGH_ROWS and whole.max() - whole.min() == len(whole) - 1
         reason = "it looks like an id" if named_as_id or counts_up else None
+    if not reason and not looks_numeric(cells) and filled.nunique() > max(30, 0.3 * len(filled)):
+        example = f"{filled.nunique():,} categories, such as {filled.iloc[0][:30]!r}"
+        log.warning(f"{table.source}: column {name!r} is read as {example}; see data.ignore=[{name}]")
     if reason:
         log.warning(f"{table.source}: column {name!r} is not a feature, since {reason}; data.features= overrules this")
     elif named_as_id:

@@ -31,7 +31,7 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
     if kind in ("text", "image"):
         input_column = _column(table, getattr(options, kind), kind, request)
     # New data may well come without ids.
-    id_column = columns.find(options.id, "data.id") if options.id and not request.schema else None
+    id_column = columns.find(options.id, "data.id") if options.id and request.needs("id") else None
     id_column = id_column or columns.get(options.id or "id")
     group_column = columns.find(options.group, "data.group") if options.group and request.role == "train" else None
     ignored = [] if request.schema else columns.find_all(options.ignore, "data.ignore")
@@ -64,7 +64,7 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
 
 def _column(table: Table, name: str | None, role: str, request: Request) -> str:
     """The column for a role. New data that lacks the one of the training file may call it after the role."""
-    usual = table.columns.get(role) if request.schema else None
+    usual = None if request.needs(role) and request.options.header else table.columns.get(role)
     return table.columns.get(name or role) or usual or table.columns.find(name or role, f"data.{role}")
 
 
@@ -79,8 +79,9 @@ def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Lab
             name = _column(table, wanted, "labels", request)
             return read_label_lists(table, name, request), [name]
         wanted = [wanted]
-    if request.schema:  # A label without a column here is unknown, which the caller reports.
+    if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
         wanted = [name for name in wanted if "*" in name or columns.get(name)] or wanted
+    if request.schema:
         taken = taken | {columns.get(name) for name in [*request.schema.columns, *(request.options.ignore or [])]}
     names = columns.find_all(wanted, "data.labels", taken)
     require(names, "data.labels=[] names no column")

@@ -23,7 +23,9 @@ def read_label_columns(table: Table, names: list[str], options: ReadOptions) -> 
         words, values = cells.str.lower(), numbers.parse(cells)
         is_word = words.isin(list(WORDS)).to_numpy()
         table.refuse(cells, np.isnan(values) & ~is_word, f"is not a label value: {EXPECTED}")
-        values[is_word] = words[is_word].map(WORDS).to_numpy(float)
+        values[is_word] = (
+            words[is_word].map(WORDS | {"": 0.0} if options.blank == "negative" else WORDS).to_numpy(float)
+        )
         columns.append(sparse.csc_array(values[:, None]))
     return indicator_labels(names, sparse.hstack(columns), options, table.source, table.place)
 

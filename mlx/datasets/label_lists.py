@@ -14,7 +14,7 @@ import numpy as np
 from mlx.datasets.files import existing, read_lines
 from mlx.datasets.labels import Labels, cell_matrix, fold
 from mlx.datasets.options import ReadOptions, Request
-from mlx.datasets.table import Table, cell_text, is_null
+from mlx.datasets.table import Table, cell_text, is_null, whole_number
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 LabelSet = Mapping[str, float] | None
 
 _SEPARATORS = ",;|"
+_BRACKETED = re.compile(r"^[\[{]([^\[\]{}]*)[\]}]$")
+_FLAG_PAIRS = [{"0", "1"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"}]
+_VECTOR = "looks like a 0/1 vector; list the names or ids, or give each label a column"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _COLLECTION = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)*[\])}}]|set\(\)", re.DOTALL)
 
@@ -42,12 +45,16 @@ def read_label_names(options: ReadOptions) -> list[str] | None:
 
 
 def read_label_lists(table: Table, column: str, request: Request) -> Labels:
+    _refuse_vectors(table, column)
     cells = []
     for position, cell in enumerate(table.frame[column].tolist()):
         try:
             cells.append(_unpacked(cell))
         except MlxError as error:
             raise MlxError(f"{table.place(position, column)}: {error}") from None
+    texts = [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip() not in ("", "?")]
+    if all(_BRACKETED.fullmatch(text) for text in texts):  # Lists without quotes, as PostgreSQL writes them.
+        cells = [_BRACKETED.sub(r"\1", cell.strip()) if isinstance(cell, str) else cell for cell in cells]
     # Among real lists, a null is no list at all; among strings it is how a blank cell was stored.
     null_is_unknown = any(isinstance(cell, list | dict | np.ndarray) for cell in table.frame[column])
     whole = {fold(name) for name in request.schema.labels} if request.schema else set()
@@ -65,6 +72,9 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
     labels = listed_labels(map(label_set, cells), request.options, table.source, lambda row: table.place(row, column))
     if not separator:
         _warn_of_spaces(table.source, labels.names)
+        if not request.schema and {fold(name) for name in labels.names} in _FLAG_PAIRS:
+            found = listing(map(repr, labels.names))
+            log.warning(f"{table.source}: read {found} as two labels; if it is one label, say data.labels=[{column}]")
     return labels
 
 
@@ -108,6 +118,15 @@ def listed_labels(
     return Labels.from_matrix(names, matrix, listed=True, source=source)
 
 
+def _refuse_vectors(table: Table, column: str) -> None:
+    """A 0/1 vector in each cell would be read as the labels "0" and "1". It shows by a value that repeats."""
+    cells = table.frame[column]
+    texts = [re.sub(r"\.0*\b|\.(?=[ \]])", "", cell_text(cell)) for cell in cells.iloc[:1000].tolist()]
+    vectors = [re.findall("[01]", text) for text in texts if re.fullmatch(r"[\[(]?[01]([\s,;|]+[01])+[\])]?", text)]
+    if len(vectors) == len(texts) and len(set(map(len, vectors))) == 1:
+        table.refuse(cells, [len(set(vector)) < len(vector) for vector in vectors], _VECTOR)
+
+
 def _unpacked(cell: Any) -> str | dict[str, float] | None:
     """A cell as names with weights if it is a collection or spells one; otherwise as text, or None for a null."""
     if isinstance(cell, str):
@@ -122,13 +141,15 @@ def _unpacked(cell: Any) -> str | dict[str, float] | None:
         valid = all(isinstance(item, str | int | float) and not is_null(item) for item in items)
         require(valid, "a list of labels must hold only names or ids")
         flags = len(items) > 2 and all(not isinstance(item, str) and item in (0, 1) for item in items)
-        require(not flags, "this looks like a 0/1 vector; list the names or ids, or give each label a column")
+        require(not flags, f"this {_VECTOR}")
         return dict.fromkeys(map(cell_text, items), 1.0)
     return None if is_null(cell) else cell_text(cell)
 
 
 def _literal(cell: str) -> Any:
     text = cell.strip()
+    if "np." in text:  # How NumPy 2 prints the items of a list.
+        text = re.sub(rf"np\.\w+\(({_QUOTED}|\d+)\)", r"\1", text)
     if text[:1] in ("[", "{"):
         with suppress(ValueError, RecursionError):
             return json.loads(text)
@@ -139,7 +160,7 @@ def _literal(cell: str) -> Any:
     if re.fullmatch(r"\[[\d\s]*\]|[({]\d+,[\d\s,]*[)}]", text):
         return [int(item) for item in re.findall(r"\d+", text)]
     require(not re.match(r"""[\[({]\s*['"]|\[\[""", text), f"{text[:80]!r} is not a well-formed list")
-    return text[1:-1].split(",") if re.fullmatch(r"\[[^\[\]]*,[^\[\]]*\]", text) else cell
+    return text[1:-1].split(",") if re.fullmatch(r"\[[^\[\]]*,[^\[\]]*\]", text) else whole_number(cell)
 
 
 def _separator(table: Table, column: str, cells: list[Any], plain: set[str]) -> str | None:

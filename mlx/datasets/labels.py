@@ -85,7 +85,7 @@ class Labels:
     def aligned(self, names: Sequence[str]) -> "Labels":
         """The labels called `names`, in that order; others are left out."""
         own = {fold(name): column for column, name in enumerate(self.names)}
-        columns = np.array([own.get(fold(name), len(own)) for name in names])
+        columns = np.array([own.get(fold(name), len(own)) for name in names], int)
         absent = np.full((len(self), 1), 0 if self.listed else np.nan, np.float32)
         if self.listed:  # A row that is wholly unknown stays so.
             absent[(self.unknown.sum(axis=1) == len(own))] = np.nan if own else 0

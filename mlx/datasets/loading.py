@@ -58,7 +58,7 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
         require(inputs.kind == schema.kind, f"{source}: holds {inputs.kind} inputs, but the model takes {schema.kind}")
         if isinstance(inputs, Features):
             inputs = conformed(inputs, schema, source)
-    if schema and labels is not None:
+    if schema and labels is not None and request.role != "partial":
         own, known = set(map(fold, labels.names)), set(map(fold, schema.labels))
         if extra := [name for name in labels.names if fold(name) not in known]:
             require(own & known, f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}")

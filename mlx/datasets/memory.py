@@ -17,7 +17,7 @@ from mlx.datasets.label_columns import indicator_labels, read_label_columns
 from mlx.datasets.label_lists import read_label_lists
 from mlx.datasets.labels import Labels
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.table import Table
+from mlx.datasets.table import Table, cell_text, is_null
 from mlx.errors import MlxError, require
 
 
@@ -128,8 +128,8 @@ def item_kind(items: Any, schema: Schema | None) -> str | None:
 
 def _texts(items: Any) -> Texts:
     for row, item in enumerate(items):
-        require(isinstance(item, str), f"inputs[{row}] is a {type(item).__name__}, not a text")
-    return Texts(objects(str(item).replace("\r\n", "\n") for item in items))
+        require(isinstance(item, str) or is_null(item), f"inputs[{row}] is a {type(item).__name__}, not a text")
+    return Texts(objects(cell_text(item).replace("\r\n", "\n") for item in items))
 
 
 def _images(items: Any) -> Images:

@@ -28,12 +28,13 @@ def is_missing(cells: pd.Series) -> pd.Series:
 
 
 def looks_numeric(column: pd.Series) -> bool:
-    """Whether at least half of the filled cells are meant as numbers. The others are then mistakes, not categories."""
+    """Whether most cells, or nearly all distinct values, are meant as numbers. The others are then mistakes."""
     if pd.api.types.is_numeric_dtype(column):
         return True
     cells = trimmed(column)
     filled = cells[~is_missing(cells)]
-    return 2 * filled.str.fullmatch(f"{_pattern('.')}|{_WITH_UNIT}|(?i:true|false)").sum() >= len(filled)
+    numbers = filled[filled.str.fullmatch(f"{_pattern('.')}|{_WITH_UNIT}|(?i:true|false)")]
+    return 2 * len(numbers) >= len(filled) or numbers.nunique() > 0.8 * filled.nunique()
 
 
 class NumberReader:
@@ -81,6 +82,7 @@ class NumberReader:
             if np.isnan(values).any():
                 words = cells.str.lower()
                 values[(words == "true").to_numpy()], values[(words == "false").to_numpy()] = 1, 0
+                values[words.str.fullmatch("[+-]?inf(inity)?").to_numpy()] = np.inf
                 self.table.refuse(column, np.isnan(values) & ~is_missing(cells), f"is not a number; {advice}")
         self.table.refuse(column, np.abs(values) > np.finfo(np.float32).max, "is infinite or too large")
         return values.astype(np.float32)

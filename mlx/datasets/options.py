@@ -19,6 +19,7 @@ class ReadOptions:
     label_names: str | list[str] | None = None
     label_separator: str | None = None
     minus_one: Literal["negative", "unknown"] | None = None
+    blank: Literal["unknown", "negative"] = "unknown"
     format: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
@@ -28,6 +29,8 @@ class ReadOptions:
     sheet: str | None = None
     root: str | None = None
     unreadable: Literal["fail", "skip"] = "fail"
+    # New data may lack a column that a model remembers, but not one of these settings that were given for it.
+    insisted: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,18 @@ class Schema:
 
 @dataclass(frozen=True)
 class Request:
-    """One file to read. `role` is "train", "val", "test" or "input"; only "input" goes without labels."""
+    """One file to read. `role` is "train", "val", "test" or "input"; only "input" goes without labels.
+
+    With "partial", the labels stay as the file has them, not matched to the schema.
+    """
 
     options: ReadOptions = field(default_factory=ReadOptions)
     role: str = "train"
     schema: Schema | None = None
+
+    def needs(self, setting: str) -> bool:
+        """Whether the columns that a setting names must be there."""
+        return self.schema is None or setting in self.options.insisted
 
     @property
     def labelled(self) -> bool:

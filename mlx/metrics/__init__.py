@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlx.errors import require
+from mlx.errors import MlxError, require
 from mlx.metrics import ranking
 from mlx.metrics.ranks import Cells
 from mlx.metrics.sets import set_metrics
@@ -31,7 +31,7 @@ def evaluate(
     """
     truth, scores = _checked(y_true, scores)
     weights = None if inverse_propensities is None else np.asarray(inverse_propensities, float)
-    return all_metrics(Cells(truth, scores), _chosen(scores, predicted), ks, weights)
+    return all_metrics(Cells(truth, scores), _chosen(scores, predicted, y_true), ks, weights)
 
 
 def all_metrics(
@@ -60,7 +60,7 @@ def mean_average_precision(y_true: Any, scores: Any) -> float:
 def per_label(y_true: Any, scores: Any, predicted: Any = None) -> dict[str, np.ndarray]:
     """The columns `support`, `predicted`, `f1`, `precision`, `recall`, `ap` and `auc`, each [labels]."""
     truth, scores = _checked(y_true, scores)
-    return label_table(Cells(truth, scores), _chosen(scores, predicted))
+    return label_table(Cells(truth, scores), _chosen(scores, predicted, y_true))
 
 
 def label_table(cells: Cells | Shortlists, chosen: np.ndarray) -> dict[str, np.ndarray]:
@@ -74,15 +74,21 @@ def label_table(cells: Cells | Shortlists, chosen: np.ndarray) -> dict[str, np.n
     }
 
 
-def _matrix(values: Any) -> np.ndarray:
+def _matrix(values: Any, like: Any = None) -> np.ndarray:
+    if hasattr(values, "columns"):  # A data frame; two that have the same column names are matched by those.
+        same_names = hasattr(like, "columns") and set(like.columns) == set(values.columns)
+        return (values[list(like.columns)] if same_names else values).to_numpy(float, na_value=np.nan)
     if hasattr(values, "detach"):  # A torch tensor, on any device.
         values = values.detach().cpu().double()
-    matrix = np.asarray(values.toarray() if sparse.issparse(values) else values)
-    return matrix.astype(float) if matrix.dtype.kind not in "biuf" else matrix
+    try:
+        matrix = np.asarray(values.toarray() if sparse.issparse(values) else values)
+        return matrix.astype(float) if matrix.dtype.kind not in "biuf" else matrix
+    except (ValueError, TypeError) as error:
+        raise MlxError("metrics take [rows, labels] matrices of numbers, not lists of names") from error
 
 
 def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
-    truth, scores = _matrix(y_true), _matrix(scores)
+    truth, scores = _matrix(y_true), _matrix(scores, y_true)
     require(truth.ndim == 2 and truth.size, f"y_true must be a non-empty [rows, labels] matrix, not {truth.shape}")
     require(scores.shape == truth.shape, f"scores have shape {scores.shape}, but y_true has {truth.shape}")
     low, high = np.fmin.reduce(truth, axis=None), np.fmax.reduce(truth, axis=None)
@@ -91,10 +97,10 @@ def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
     return truth, scores if scores.dtype in (np.float32, np.float64) else scores.astype(float)
 
 
-def _chosen(scores: np.ndarray, predicted: Any) -> np.ndarray:
+def _chosen(scores: np.ndarray, predicted: Any, y_true: Any) -> np.ndarray:
     if predicted is None:
         return scores >= 0.5
-    chosen = _matrix(predicted)
+    chosen = _matrix(predicted, y_true)
     require(chosen.shape == scores.shape, f"predicted has shape {chosen.shape}, but y_true has {scores.shape}")
     require(chosen.dtype == bool or np.isin(chosen, (0, 1)).all(), "predicted must hold only 0 and 1")
     return chosen.astype(bool)

@@ -72,6 +72,12 @@ def fit(
     require(
         val is None or val.truth.positive_counts.any(), f"{val and val.source}: has no positive label to validate on"
     )
+    require(
+        not labels.unknown.nnz
+        or labels.known_counts.sum() > labels.positive_counts.sum()
+        or (labels.matrix.data < 1).any(),
+        f"{train.source}: has no known negative to learn from; if a blank means no, say data.blank=negative",
+    )
     require(0 <= seed < 2**32, f"seed must lie between 0 and {2**32 - 1}")
     rule, device = architecture.decision.build(), pick_device(settings.device)
     if architecture.loss:

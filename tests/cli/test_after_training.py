@@ -93,3 +93,20 @@ def test_hide_labels_touches_only_the_training_file(cli, tmp_path):
     path = samples.write_table(tmp_path / "t.csv", rows=1000)
     printed = cli("inspect", f"data.train={path}", f"data.test={path}", "data.hide_labels=0.7").out
     assert next(line for line in printed.splitlines() if "unknown cells" in line).split()[-2:] == ["69.9%", "0.0%"]
+
+
+def test_a_column_that_was_typed_must_exist(run, cli):
+    assert "'typo'" in cli("predict", "model=run", "data.input=test.csv", "data.id=typo", status=1).err
+
+
+def test_complete_keeps_labels_that_the_model_lacks(run, cli, write, tmp_path):
+    write("new.csv", "x0,x1,x2,x3,x4,labels\n0,0,0,0,0,red|pink\n")
+    cli("complete", "model=run", "data.input=new.csv", "out=filled.jsonl")
+    assert lines(tmp_path / "filled.jsonl")[0]["labels"] == ["red", "pink"]
+
+
+def test_a_sheet_of_ticks_needs_to_say_what_blank_means(cli, write):
+    write("t.csv", "x,a,b\n" + "1,1,\n2,,1\n" * 10)
+    arguments = ["train", "data.train=t.csv", "data.labels=[a,b]", *QUICK]
+    assert "data.blank=negative" in cli(*arguments, status=1).err
+    cli(*arguments, "data.blank=negative")

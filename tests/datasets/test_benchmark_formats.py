@@ -187,3 +187,11 @@ def test_what_scikit_learn_writes_is_read_back(tmp_path_factory, case, zero_base
     dataset = read(path)
     assert sets(dataset) == [set(map(str, np.flatnonzero(row))) for row in truth]
     assert_allclose(numbers(dataset), features, rtol=1e-6)
+
+
+def test_long_numeric_ids_are_exact_and_no_feature(write):
+    path = write(
+        "d.arff", arff_text([A, "doc_id numeric", X], [f"1,{20240001 + row},2" for row in range(3)], "r: -C 1")
+    )
+    assert list(read(path, id="doc_id").ids) == ["20240001", "20240002", "20240003"]
+    assert read(path).inputs.names == ["x"]

@@ -139,3 +139,25 @@ def test_statistics_by_hand():
     assert (found.cardinality, found.density, found.distinct_sets, found.rows_without_labels) == (5 / 4, 5 / 11, 3, 1)
     assert (found.imbalance.tolist(), found.no_positives, found.few_positives) == ([3, 2], ["c"], ["a", "b"])
     assert commonest_pairs(labels, 5) == [("a", "b", 2)]
+
+
+@pytest.mark.parametrize(
+    "column", [("[a]", "[a, b]"), ("[a]", "[a;b]"), ("{a}", "{a,b}"), ("['a']", "[np.str_('a'), np.str_('b')]")]
+)
+def test_a_column_of_bracketed_lists(column, cells):
+    assert sets(cells(*column, "[]")) == [{"a"}, {"a", "b"}, set()]
+
+
+def test_brackets_that_are_part_of_a_name(cells):
+    assert sets(cells("[urgent]", "plain")) == [{"[urgent]"}, {"plain"}]
+
+
+@pytest.mark.parametrize("column", [("1,0,1", "0,0,1"), ("[0, 1]", "[1, 1]"), ("[1. 0. 1.]", "[0. 1. 0.]")])
+def test_a_column_of_vectors_is_refused(column, cells):
+    with pytest.raises(MlxError, match="0/1 vector"):
+        cells(*column)
+
+
+def test_one_indicator_column_given_as_a_list_column_is_pointed_out(cells, caplog):
+    assert cells("0", "1.0").labels.names == ["0", "1"]
+    assert "data.labels=[labels]" in caplog.text

@@ -211,3 +211,37 @@ def test_inputs_shared_with_the_test_file_are_reported(write, caplog):
     train, test = write("train.csv", "text,labels\none,a\ntwo,a\n"), write("test.csv", "text,labels\nsix,a\ntwo,a\n")
     read_splits(train, None, test, ReadOptions(text="text"))
     assert "1 of its 2 inputs also occur in the training data" in caplog.text
+
+
+def test_whole_numbers_are_one_category_however_pandas_wrote_them(write):
+    assert list(read(write("t.csv", "z,labels\n2,a\n2.0,a\n"), categorical=["z"]).inputs.categories["z"]) == ["2", "2"]
+
+
+def test_numbers_among_many_dashes_are_not_categories(write):
+    with pytest.raises(MlxError, match="'-' is not a number"):
+        read(write("t.csv", "x,labels\n" + "".join(f"{row}.5,a\n-,a\n-,b\n" for row in range(9))))
+
+
+def test_stray_quotes_that_swallow_rows_are_reported(write, caplog):
+    path = write("t.tsv", 'text\tlabels\n"He said\ta\nso"\tb\n')
+    assert (len(read(path, text="text")), len(read(path, text="text", quoting=False))) == (1, 2)
+    assert "data.quoting=false" in caplog.text
+
+
+def test_prediction_files_of_inputs_alone(write):
+    table = read(write("t.csv", "a,1,2\nb,5,3\n"), header=False, labels="0")
+    assert numbers(read(write("new.csv", "7,8\n"), "input", table, header=False, labels="0")).tolist() == [[7, 8]]
+    texts = read(write("t.csv", "body,labels\nhi,a\n"), text="body")
+    assert list(read(write("new.txt", 'one, "two"\nthree\n'), "input", texts, text="body").inputs.items) == [
+        'one, "two"',
+        "three",
+    ]
+
+
+def test_a_formula_without_its_result_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "a"], [1, "=IF(A2>0,1,0)"]]:
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(MlxError, match="cell B2: is a formula"):
+        read(tmp_path / "book.xlsx", labels=["a"])

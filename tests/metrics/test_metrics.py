@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from scipy import sparse
@@ -114,3 +115,8 @@ def test_without_any_positive_ranking_is_undefined():
 def test_bad_arguments(arguments, cause):
     with pytest.raises(MlxError, match=cause):
         metrics.evaluate(*arguments)
+
+
+def test_data_frames_are_matched_by_name():
+    truth = pd.DataFrame({"a": [1, 0, None], "b": [0, 1, 1]}, dtype="Int64")
+    assert metrics.evaluate(truth, truth[["b", "a"]].fillna(1))["macro_f1"] == 1

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from mlx.datasets.dataset import Dataset, Features, Inputs, Texts, objects
+from mlx.datasets.feature_columns import ID_NAME
 from mlx.datasets.files import parse_xml
 from mlx.datasets.label_columns import EXPECTED, WORDS, indicator_labels
-from mlx.datasets.labels import Labels, fold
+from mlx.datasets.labels import Labels
 from mlx.datasets.options import Request
 from mlx.datasets.readers.arff_syntax import Arff, Attribute, parse
 from mlx.datasets.table import Columns, cell_text
@@ -26,7 +27,7 @@ def read(path: Path, request: Request) -> Dataset:
     repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
     require(not repeated, f"{path}: declares the attribute {listing(repeated)} more than once")
     columns, position = Columns(str(path), names), {name: index for index, name in enumerate(names)}
-    for cell in np.flatnonzero(np.isinf(arff.cells.data))[:1]:
+    for cell in np.flatnonzero(np.abs(arff.cells.data) > np.finfo(np.float32).max)[:1]:
         line = arff.lines[np.searchsorted(arff.cells.indptr, cell, side="right") - 1]
         raise MlxError(f"{path}, line {line}: attribute {names[arff.cells.indices[cell]]!r} is infinite or too large")
 
@@ -35,7 +36,7 @@ def read(path: Path, request: Request) -> Dataset:
 
     label_names = _label_names(path, arff, columns, request) if request.labelled else []
     labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
-    id_name = options.id if options.id and (columns.get(options.id) or not request.schema) else None
+    id_name = options.id if options.id and (columns.get(options.id) or request.needs("id")) else None
     ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
     groups = words(options.group, "data.group") if options.group and request.role == "train" else None
     inputs: Inputs
@@ -49,7 +50,7 @@ def read(path: Path, request: Request) -> Dataset:
         chosen = columns.find_all(options.features, "data.features", taken)
         if not chosen:
             free = [name for name in names if name not in taken]
-            strings = {name for name in free if arff.attributes[position[name]].kind == "string" or fold(name) == "id"}
+            strings = {name for name in free if _identifies(arff, position[name])}
             if strings:
                 log.warning(f"{path}: left out the id or string attributes {listing(strings)}; see data.text=")
             chosen = [name for name in free if name not in strings]
@@ -130,6 +131,13 @@ def _labels(path: Path, arff: Arff, positions: list[int], request: Request) -> L
     )
 
 
+def _identifies(arff: Arff, position: int) -> bool:
+    attribute = arff.attributes[position]
+    if attribute.kind == "string":
+        return True
+    return bool(ID_NAME.fullmatch(attribute.name)) and len(set(_words(arff, position))) == len(arff.lines) > 2
+
+
 def _reads_as_number(attribute: Attribute) -> bool:
     return attribute.kind == "numeric" or list(attribute.values) == ["0", "1"]
 
@@ -145,4 +153,6 @@ def _features(arff: Arff, positions: list[int], categorical: list[str]) -> Featu
     name = {position: arff.attributes[position].name for position in positions}
     numeric = [p for p in positions if _reads_as_number(arff.attributes[p]) and name[p] not in categorical]
     categories = {name[p]: _words(arff, p) for p in sorted(set(positions) - set(numeric))}
-    return Features(arff.cells[:, numeric], [name[p] for p in numeric], categories, list(name.values()))
+    return Features(
+        arff.cells[:, numeric].astype(np.float32), [name[p] for p in numeric], categories, list(name.values())
+    )

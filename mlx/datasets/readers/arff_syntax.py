@@ -58,7 +58,7 @@ class Arff:
 def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
     relation, in_data = "", False
-    values, columns, row_ends, lines = array("f"), array("i"), array("q", [0]), array("q")
+    values, columns, row_ends, lines = array("d"), array("i"), array("q", [0]), array("q")
     for number, line in _statements(path, encoding):
         try:
             if in_data:

@@ -1,26 +1,55 @@
 """CSV and TSV, with any common separator."""
 
 import csv
+import logging
+import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from mlx.datasets import limits
 from mlx.datasets.files import read_lines, uncompressed_name
+from mlx.datasets.labels import fold
 from mlx.datasets.options import Request
 from mlx.datasets.readers import grid
 from mlx.datasets.table import Table
 from mlx.errors import MlxError, require
+
+log = logging.getLogger(__name__)
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
 
 def read_tables(path: Path, request: Request) -> Iterator[Table]:
     options = request.options
+    if _plain_texts(path, request):
+        log.info(f"{path}: read as one text a line")
+        lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(read_lines(path, options.encoding), 1))
+        return grid.tables(str(path), grid.filled(chain([(0, ["text"])], lines)), request, "line")
     separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator) or _separator(path, request)
     require(len(separator) == 1, f"data.separator must be one character or 'tab', not {separator!r}")
     rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting, strict=True)
-    return grid.tables(str(path), grid.filled(rows), request, "line")
+    return grid.tables(str(path), grid.filled(_with_warnings(path, rows, separator, request)), request, "line")
+
+
+def _with_warnings(path: Path, rows: Iterator[grid.Row], separator: str, request: Request) -> Iterator[grid.Row]:
+    for line, cells in rows:
+        if separator == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
+            advice = "if the quotes are part of the text, say data.quoting=false"
+            log.warning(f"{path}, line {line}: a quoted cell takes in further lines, tabs and all; {advice}")
+        if cells and not request.labelled and not any(map(str.strip, cells)):
+            log.warning(f"{path}: rows with nothing in them get no prediction, and no row number")
+        yield line, cells
+
+
+def _plain_texts(path: Path, request: Request) -> bool:
+    """Whether a text model is given a .txt file with one text a line, and no table."""
+    options = request.options
+    if request.labelled or not request.schema or request.schema.kind != "text" or not request.options.header:
+        return False
+    first = next(read_lines(path, options.encoding), "")
+    has_header = {"text", fold(options.text or "text")} & set(map(fold, re.split('[,;|\t"]', first)))
+    return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and "text" not in options.insisted
 
 
 def _rows(path: Path, lines: Iterable[str], separator: str, quoting: bool, strict: bool) -> Iterator[grid.Row]:

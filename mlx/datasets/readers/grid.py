@@ -74,10 +74,15 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
     else:
         needed = len(start[0][1]) if unit == "line" else max(len(cells) for _, cells in start)
         names = [str(column) for column in range(needed)]
+        if request.schema and not request.labelled:  # A file of nothing but the model's inputs, in their order.
+            inputs = request.schema.columns or [request.schema.kind]
+            names = inputs if len(inputs) == needed else names
+    # To a model that takes words in the first column, "total" may be just another one.
+    may_have_totals = not request.options.text and not (request.schema and names[0] in request.schema.categorical)
 
     def body() -> Iterator[Row]:
         for (place, cells), following in pairwise(chain(start, rows, [(0, [])])):
-            if not following[1] and not request.options.text and _is_total(cells):
+            if not following[1] and may_have_totals and _is_total(cells):
                 log.warning(f"{source}, {unit} {place}: skipped the last row, which holds totals")
                 continue
             if cells == header and len(cells) > 1:

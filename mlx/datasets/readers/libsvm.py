@@ -101,6 +101,7 @@ def _row(line: str, bounds: dict[str, int]) -> tuple[list[int], dict[int, float]
         if column in features:
             raise MlxError(f"feature {column} occurs twice")
         features[column] = number
+    require(-1 not in ids, "-1 is not a label id; a row lists the ids of its labels, from 0, and no negatives")
     for what, found in (("labels", ids), ("features", features)):
         if found and not 0 <= min(found) <= max(found) < bounds[what]:
             outlier = min(found) if min(found) < 0 else max(found)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -26,7 +27,17 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
             if len(sheets) > 1 and not request.options.sheet:
                 log.warning(f"{path}: read only the first of the sheets {listing(sheets)}; data.sheet= picks another")
             sheets[name].reset_dimensions()  # Some writers declare a wrong size, which would cut the sheet short.
+            _refuse_uncomputed(path, sheets[name], openpyxl.load_workbook(file, read_only=True)[name])
             rows = enumerate(map(tuple, sheets[name].iter_rows(values_only=True)), start=1)
             yield from grid.tables(str(path), grid.filled(rows), request, "row")
         except (BadZipFile, KeyError, ParseError) as error:
             raise MlxError(f"{path}: is not an xlsx workbook: {first_line(error)}") from error
+
+
+def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
+    """A program may write formulas without their results, which would read as blanks. The first rows show it."""
+    for results, cells in zip(values.iter_rows(max_row=grid.HEADER_SEARCH_ROWS), formulas.iter_rows(), strict=False):
+        for result, cell in zip(results, cells, strict=False):
+            if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                reason = "is a formula without a stored result; open the workbook in a spreadsheet and save it"
+                raise MlxError(f"{path}, cell {cell.coordinate}: {reason}")
