@@ -1,5 +1,5 @@
 # Cuts that serve macro-F1 and micro-F1 together.
 _target_: mlx.calibration.f_measure.BalancedF1
-smoothing: 0.8  # how far the held-out truth is replaced by its probability
-macro_weight: 2.0  # more favours rare labels
+smoothing: 0.9  # how far the held-out truth is replaced by its probability
+macro_weight: 4.0  # more favours rare labels
 at_least_one: false

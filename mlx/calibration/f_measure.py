@@ -26,7 +26,7 @@ class BalancedF1(CutRule):
         macro_weight: Multiplies the label's own F1.
     """
 
-    def __init__(self, smoothing: float = 0.8, macro_weight: float = 2.0, at_least_one: bool = False) -> None:
+    def __init__(self, smoothing: float = 0.9, macro_weight: float = 4.0, at_least_one: bool = False) -> None:
         super().__init__(at_least_one)
         require(0 <= smoothing <= 1, "decision.smoothing must lie in [0, 1]")
         require(macro_weight >= 0, "decision.macro_weight must not be negative")

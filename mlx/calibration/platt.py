@@ -24,7 +24,8 @@ class Calibration:
 
     Platt, "Probabilistic Outputs for Support Vector Machines" (1999). Departure: in place of his smoothed targets,
     each label's map has a prior centred on one map that all labels share, so a rare label stays close to that.
-    The shared map also sees the label's mean score, and its frequency, which heads that rebalance have forgotten.
+    The shared map also sees the label's frequency, which heads that rebalance have forgotten, and the mean and spread
+    of its scores: a rare label's scores barely move, so they need a steeper map.
     """
 
     slope: np.ndarray
@@ -46,31 +47,32 @@ class Calibration:
             labels = len(held_out.labels.names)
             return cls(one.slope.repeat(labels), one.offset.repeat(labels))
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
-        known, truth = ~truth.isnan(), truth.nan_to_num(0.0)
+        # A label's only positive may have been scored by a model that saw none, which says nothing of the final one.
+        known, truth = ~truth.isnan() & torch.from_numpy(held_out.labels.positive_counts != 1), truth.nan_to_num(0.0)
         means = scores.mean(dim=0)
         spread = (scores - means).std(correction=0).item() or 1.0
         scores = (scores - means) / spread
         frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
-        of_label = torch.stack(
-            [torch.ones_like(means), (means - means.mean()) / spread, frequency - frequency.mean()], dim=1
-        )
+        one, frequency, own_spread = torch.ones_like(means), frequency - frequency.mean(), scores.std(dim=0, correction=0)
+        for_slope = torch.stack([one, frequency, 1 / own_spread.clamp(min=0.1) - 1], dim=1)
+        for_offset = torch.stack([one, (means - means.mean()) / spread, frequency, own_spread - 1], dim=1)
 
         rows = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))
         rows = rows[: max(_SHARED_CELLS // scores.shape[1], 100)]
-        terms = torch.cat([scores[rows, :, None], of_label.expand(len(rows), -1, -1)], dim=2)
+        terms = torch.cat([scores[rows, :, None] * for_slope, for_offset.expand(len(rows), -1, -1)], dim=2)
         # Lacking evidence, the scores are taken for the log-odds that most heads mean them to be.
-        as_they_are = torch.tensor([[spread, means.mean(), spread, 0.0]])
-        cells = (terms.view(1, -1, 4), truth[rows].view(1, -1), known[rows].view(1, -1))
-        shared = _logistic(*cells, as_they_are, torch.full((1, 4), 0.1))[0]
-        slope = shared[0].clamp(min=_LEAST_SLOPE)
-        centres = torch.stack(torch.broadcast_tensors(slope, of_label @ shared[1:]), dim=1)
-        precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, torch.tensor(OFFSET_SPREAD**-2)])[None]
+        as_they_are = torch.tensor([[spread, 0.0, 0.0, means.mean(), spread, 0.0, 0.0]])
+        cells = (terms.flatten(0, 1)[None], truth[rows].view(1, -1), known[rows].view(1, -1))
+        shared = _logistic(*cells, as_they_are, torch.full_like(as_they_are, 0.1))[0]
+        slope = (for_slope @ shared[:3]).clamp(min=_LEAST_SLOPE)
+        centres = torch.stack([slope, for_offset @ shared[3:]], dim=1)
+        precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, one * OFFSET_SPREAD**-2], dim=1)
 
         own = torch.empty_like(centres)
         for labels in torch.arange(len(centres)).split(max(1, _SHARED_CELLS // len(scores))):
             columns = scores.T[labels]
             terms = torch.stack([columns, torch.ones_like(columns)], dim=-1)
-            own[labels] = _logistic(terms, truth.T[labels], known.T[labels], centres[labels], precision)
+            own[labels] = _logistic(terms, truth.T[labels], known.T[labels], centres[labels], precision[labels])
         slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
         return cls(slopes.numpy(), (own[:, 1] - slopes * means).numpy())
 
