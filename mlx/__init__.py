@@ -5,6 +5,7 @@ Importing this package is cheap: torch loads when a name that needs it is first 
 
 import pkgutil
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ __version__ = "0.1.0"
 __all__ = ["MlxError", "Model", "MultiLabelClassifier", "load", "metrics"]
 
 # Apple's array framework is also called mlx. Its folders go first, so that its `core` wins over our stand-in.
+# Another copy of this package, such as one installed beside a checkout, must stay out.
 _own = list(__path__)
-__path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if folder not in _own] + _own
+__path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if not Path(folder, "heads").is_dir()] + _own
 
 _HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model", "MultiLabelClassifier": "mlx.estimator"}
 
