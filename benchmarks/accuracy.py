@@ -28,7 +28,8 @@ def figures(options: argparse.Namespace, name: str, tool: str) -> dict[str, np.n
             return measure(splits, seed)
         return metrics.evaluate(splits.test.truth.dense(), *PEERS[tool](splits, seed))
 
-    return repeated(options, f"accuracy {name} {tool}", run)
+    draws_numbers = tool != "scikit-learn logistic"
+    return repeated(options, f"accuracy {name} {tool}", run, None if draws_numbers else 1)
 
 
 def tables(options: argparse.Namespace) -> None:

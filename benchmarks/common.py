@@ -64,10 +64,12 @@ def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **
     return figures
 
 
-def repeated(options: argparse.Namespace, name: str, run: Callable[[int], Figures]) -> dict[str, np.ndarray]:
+def repeated(
+    options: argparse.Namespace, name: str, run: Callable[[int], Figures], seeds: int | None = None
+) -> dict[str, np.ndarray]:
     """Each figure of `run` for every seed. A result is kept on disk, so that a stopped script goes on."""
     results = []
-    for seed in range(options.seeds):
+    for seed in range(seeds or options.seeds):
         path = options.results / f"{name} {seed}.json"
         if not path.exists():
             path.write_text(json.dumps(run(seed)))

@@ -1,6 +1,7 @@
 """Fine-tuning throughput beside the loops that people write today; speed.py runs these.
 
 Every side is timed from its raw inputs (texts, image files) to its last training step, without loading the model.
+A tuned peer uses bf16 only where the hardware has it, since emulating it would slow that peer down.
 """
 
 import argparse
@@ -44,6 +45,10 @@ def our_rate(data: Dataset, encoder: dict[str, Any], epochs: int, device: str) -
     return epochs * len(data) / (watch.end - watch.start)
 
 
+def has_bf16(device: str) -> bool:
+    return fastest_precision(torch.device(device)) == "bf16"
+
+
 def generated(inputs: list[Any], labels: int) -> Dataset:
     truth = np.random.default_rng(0).random((len(inputs), labels)) < 0.1
     return Dataset(
@@ -62,7 +67,7 @@ def compare(work: str, ours: float, theirs: dict[str, float]) -> None:
 def text(options: argparse.Namespace) -> None:
     import transformers
 
-    rows = 1600 if options.device == "cpu" else 32_000
+    rows = 960 if options.device == "cpu" else 32_000
     with tempfile.TemporaryDirectory() as folder:
         if options.root:
             name, data = MINILM, load("goemotions", options.root).train[:rows]
@@ -104,15 +109,16 @@ def text(options: argparse.Namespace) -> None:
             return rows / (now() - started)
 
         ours = our_rate(data, {"name": name}, 1, options.device)
-        tuned = trainer_rate(bf16=True, train_sampling_strategy="group_by_length")
-        compare("MiniLM", ours, {"Trainer's defaults": trainer_rate(), "with bf16 and length grouping": tuned})
+        tuned = trainer_rate(bf16=has_bf16(options.device), train_sampling_strategy="group_by_length")
+        work = f"MiniLM in {fastest_precision(torch.device(options.device))}"
+        compare(work, ours, {"Trainer's defaults": trainer_rate(), "in that precision with length grouping": tuned})
 
 
 def images(options: argparse.Namespace) -> None:
     import timm
     from torchvision import transforms
 
-    rows, epochs, device = (640, 3, "cpu") if options.device == "cpu" else (1285, 8, options.device)
+    rows, epochs, device = (480, 3, "cpu") if options.device == "cpu" else (1285, 8, options.device)
     with tempfile.TemporaryDirectory() as folder:
         if options.root:
             data = load("ucmerced", options.root).train[:rows]
@@ -149,7 +155,7 @@ def images(options: argparse.Namespace) -> None:
             started = now()
             for _ in range(epochs):
                 for pixels, y in loader:
-                    with torch.autocast(device, torch.bfloat16, enabled=tuned):
+                    with torch.autocast(device, torch.bfloat16, enabled=tuned and has_bf16(device)):
                         loss = torch.nn.functional.binary_cross_entropy_with_logits(
                             model(pixels.to(device, memory_format=layout)), y.to(device)
                         )
@@ -160,4 +166,4 @@ def images(options: argparse.Namespace) -> None:
 
         ours = our_rate(data, {"name": "resnet18", "pretrained": False, "image_size": 128}, epochs, device)
         work = f"ResNet-18 in {fastest_precision(torch.device(device))}"
-        compare(work, ours, {"a plain fp32 loop": loop_rate(False), "with bf16 and channels-last": loop_rate(True)})
+        compare(work, ours, {"a plain fp32 loop": loop_rate(False), "in that precision with channels-last": loop_rate(True)})

@@ -175,10 +175,10 @@ def missing(options: argparse.Namespace) -> None:
 def fine_tuned(options: argparse.Namespace) -> None:
     """One short run for each head: ResNet-18 on UC Merced at 64 px for 4 epochs."""
     encoder = {"_target_": "timm", "image_size": 64, "augment": ["flip", "crop", "rotate"]}
-    once, rows = argparse.Namespace(**vars(options) | {"seeds": 1}), []
+    rows = []
     for head in [*HEADS, "query"]:
         run = partial(measure, load("ucmerced", options.root), trainer={"epochs": 4}, encoder=encoder, head=head)
-        found = repeated(once, f"fine-tuned {head}", run)
+        found = repeated(options, f"fine-tuned {head}", run, seeds=1)
         rows.append([head, *(short(found[key][0]) for key in ("map", "macro_f1", "micro_f1"))])
     table("fine-tuned on UC Merced", ["head", "mAP", "macro-F1", "micro-F1"], rows)
 
