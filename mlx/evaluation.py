@@ -1,9 +1,7 @@
 """A model's figures on labelled rows."""
 
 import logging
-import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model, Prediction
-from mlx.storage import write_csv, write_json
 
 log = logging.getLogger(__name__)
 
@@ -73,21 +70,3 @@ def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:
     everywhere = (table["predicted"] > 0.95 * rows) & (table["support"] < 0.5 * rows)
     if names := [table["label"][label] for label in np.flatnonzero(everywhere)]:
         log.warning(f"predicted on nearly every {split} row, though true on under half of them: {listing(names)}")
-
-
-def write_results(folder: Path, evaluations: dict[str, Evaluation]) -> None:
-    """Write each split's per-label table, and then metrics.json, which marks the folder as finished."""
-
-    def plain(value: Any) -> Any:
-        value = value.item() if isinstance(value, np.generic) else value
-        return None if isinstance(value, float) and math.isnan(value) else value
-
-    for split, evaluation in evaluations.items():
-        rows = zip(*evaluation.per_label.values(), strict=True)
-        write_csv(
-            folder / f"per_label_{split}.csv", [list(evaluation.per_label), *(list(map(plain, row)) for row in rows)]
-        )
-    figures = {
-        split: {key: plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()
-    }
-    write_json(folder / "metrics.json", figures)

@@ -43,17 +43,17 @@ class Network(nn.Module):
         """Whether only each row's highest scores are kept."""
         return has_many_labels(self.heads[0].labels)
 
-    def add_skip_path(self, weight: Tensor, bias: Tensor, own_share: Tensor) -> None:
-        """From now on the scores are `own_share` of the heads', plus the features times `weight`, plus `bias`."""
+    def add_skip_path(self, weight: Tensor, bias: Tensor, share: Tensor, scale: Tensor) -> None:
+        """From now on, `share` of the scores is `scale` times this linear function of the features."""
         self.skip_path = nn.Module()
-        for name, value in {"weight": weight, "bias": bias, "own_share": own_share}.items():
+        for name, value in {"weight": weight, "bias": bias, "share": share, "scale": scale}.items():
             self.skip_path.register_buffer(name, value.to(self.device))
 
     def combined(self, by_fold: list[Tensor], batch: Batch) -> Tensor:
         scores = sum(by_fold[1:], by_fold[0]) / len(by_fold) if len(by_fold) > 1 else by_fold[0]
         if (path := self.skip_path) is None:
             return scores
-        return path.own_share * scores + product(batch, path.weight) + path.bias
+        return (1 - path.share) * scores + path.share * path.scale * (product(batch, path.weight) + path.bias)
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         """Like `load_state_dict`, for a network that was just built."""

@@ -47,8 +47,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """Write a table that a spreadsheet opens safely: text that looks like a formula gets a leading apostrophe."""
     # Without the byte-order mark, Excel reads UTF-8 as the local code page.
     with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([_as_text(cell) for cell in row] for row in rows)
+        csv.writer(file).writerows([as_spreadsheet_text(cell) for cell in row] for row in rows)
 
 
-def _as_text(cell: object) -> object:
+def as_spreadsheet_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -17,6 +17,10 @@ COMMANDS = {
     "compare": "rank heads, losses and scikit-learn baselines on one data set",
     "complete": "fill in the unknown labels of partly labelled rows",
     "inspect": "describe a data set without training",
+    "audit": "list the labels that are likeliest to be wrong",
+    "suggest": "pick the rows or cells that are most worth labelling next",
+    "export": "write a saved model as ONNX",
+    "serve": "answer predictions over HTTP",
 }
 _OUT_OF_MEMORY = (
     "out of memory; lower trainer.batch_size (and raise trainer.accumulate to match), encoder.image_size, "

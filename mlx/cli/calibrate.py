@@ -7,12 +7,13 @@ from dataclasses import replace
 from mlx.calibration import Calibration
 from mlx.cli import console, folders, summaries
 from mlx.cli.launch import Config
+from mlx.cli.results import write_results
 from mlx.cli.saved import open_model
 from mlx.components import Component
 from mlx.datasets import read
 from mlx.datasets.files import existing
 from mlx.errors import listing, require
-from mlx.evaluation import evaluate, score, write_results
+from mlx.evaluation import evaluate, score
 from mlx.model import model_folder
 from mlx.training import records
 
@@ -32,7 +33,8 @@ def run(config: Config) -> None:
     require(len(given) < 2, "give the rows to fit on as one file, with data.val=")
     if given:
         role = "train" if given == ["train"] else "val"
-        scored = score(model, read(sources.path(given[0]), sources.options, role, model.schema), decodes)
+        rows = read(sources.path(given[0]), sources.options, role, model.schema)
+        scored, ids, inputs = score(model, rows, decodes), rows.ids.tolist(), rows.inputs
         require(scored.labels.positive_counts.any(), f"{sources.paths[given[0]]}: has no positive label to fit on")
         if absent := model.names(scored.labels.positive_counts == 0):
             log.warning(f"{sources.paths[given[0]]}: has no positive to fit these labels' cuts on: {listing(absent)}")
@@ -41,7 +43,8 @@ def run(config: Config) -> None:
             not decision.build().fits_on_training_rows, "decision.rows=train needs the training file, as data.train="
         )
         require((run_folder / records.SCORES).exists(), f"{run_folder}: has no held-out scores; give data.val=")
-        scored = records.read(run_folder, model.labels).held_out
+        record = records.read(run_folder, model.labels)
+        scored, ids, inputs = record.held_out, record.ids, None
     console.say(f"Fitting decision={decision.name} on {len(scored.labels):,} {'given' if given else 'held-out'} rows.")
     if config["probabilities"]:
         model = replace(model, calibration=Calibration.fit(scored, model.calibration.distribution))
@@ -52,6 +55,7 @@ def run(config: Config) -> None:
         test = read(path, sources.options, "test", model.schema)
         seen = any(existing(path).samefile(existing(sources.path(role))) for role in given)
         evaluations["test"] = evaluate(model, score(model, test), fitted_here=seen)
+        ids, inputs = test.ids.tolist(), test.inputs
     with folders.exclusive(folder):
         model.save(folder / "model")
         if folder.resolve() != run_folder:  # So that the new folder can be calibrated again.
@@ -59,6 +63,6 @@ def run(config: Config) -> None:
             for name in (name for name in (records.SCORES, records.SPLITS) if (run_folder / name).exists()):
                 shutil.copyfile(run_folder / name, folder / name)
         folders.clear(folder, folders.RESULTS)
-        write_results(folder, evaluations)
+        write_results(folder, model, evaluations, ids, inputs)
     summaries.show_results(evaluations)
     console.say(f"Saved {folder / 'model'}", "bold")

@@ -14,13 +14,12 @@ from mlx.architecture import Architecture
 from mlx.cli import console, folders, summaries
 from mlx.cli.launch import Config
 from mlx.cli.sources import Sources
-from mlx.cli.train import evaluate_run
+from mlx.cli.train import evaluate_run, write_run_results
 from mlx.components import checked_options
 from mlx.datasets import Splits
 from mlx.datasets.dataset import fingerprint
 from mlx.encoders.matrices import Matrix
 from mlx.errors import nearest, require
-from mlx.evaluation import write_results
 from mlx.model import load
 from mlx.network import Network
 from mlx.storage import write_csv, write_json
@@ -54,7 +53,7 @@ def run(config: Config) -> None:
         model = replace(fitted.model, reading=sources.for_model())
         model.save(place / "model")
         records.write(place, fitted, splits)
-        write_results(place, evaluate_run(model, fitted, splits))
+        write_run_results(place, model, evaluate_run(model, fitted, splits), fitted, splits)
         return json.loads((place / "metrics.json").read_bytes())
 
     first = next(iter(entries))

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,12 +45,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
 class _Notes(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.said: set[str] = set()
+        self.said: deque[str] = deque(maxlen=1000)  # Bounded, since a server runs for ever.
 
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(record.getMessage())
         if message not in self.said and not _QUIET:
-            self.said.add(message)
+            self.said.append(message)
             prefix = ("warning: ", "yellow") if record.levelno >= logging.WARNING else ("note: ", "cyan")
             err.print(Text.assemble(prefix, message), soft_wrap=True)
 

@@ -2,9 +2,10 @@
 
 from mlx.cli import console, folders, summaries
 from mlx.cli.launch import Config
+from mlx.cli.results import REPORT, write_results
 from mlx.cli.saved import open_model
 from mlx.datasets import read
-from mlx.evaluation import evaluate, score, write_results
+from mlx.evaluation import evaluate, score
 
 
 def run(config: Config) -> None:
@@ -18,6 +19,6 @@ def run(config: Config) -> None:
     evaluations = {role: evaluate(model, score(model, dataset)) for role, dataset in datasets.items()}
     with folders.exclusive(folder):
         folders.clear(folder, folders.RESULTS)
-        write_results(folder, evaluations)
+        write_results(folder, model, evaluations, datasets[roles[-1]].ids.tolist(), datasets[roles[-1]].inputs)
     summaries.show_results(evaluations)
-    console.say(f"Wrote {folder / 'metrics.json'}", "bold")
+    console.say(f"Wrote {folder / 'metrics.json'} and {folder / REPORT}", "bold")

@@ -1,7 +1,8 @@
 """Files of results with one entry a row."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,19 @@ def output_file(out: str | None, inputs: Iterable[str | None], suffixes: tuple[s
     taken = {Path(name).expanduser().resolve() for name in inputs if name}
     require(path.resolve() not in taken, f"out={out}: would replace the input")
     return path
+
+
+def questions_file(out: str | None) -> Path:
+    """A CSV file for a person to fill in. An earlier one may hold their work, so it is never replaced."""
+    path = output_file(out, [], (".csv",))
+    require(not path.exists(), f"out={out}: exists, and may hold answers; choose another name, or delete it")
+    return path
+
+
+def label_joiner(labels: list[str]) -> Callable[[list[str]], str]:
+    """Writes a row's names into one cell, in a way that can be read back whichever of `labels` they are."""
+    is_plain = not any(mark in name for name in labels for mark in "|,;")
+    return "|".join if is_plain else partial(json.dumps, ensure_ascii=False)
 
 
 def is_csv(path: Path) -> bool:

@@ -12,9 +12,19 @@ from mlx.components import CONFIGS
 from mlx.errors import MlxError, nearest, require
 
 COMPONENTS = ("encoder", "head", "loss", "decision")
-_LISTS = {"data.labels", "data.features", "data.categorical", "data.ignore", "trust", "heads", "losses", "baselines"}
+_LISTS = {
+    "data.labels",
+    "data.features",
+    "data.categorical",
+    "data.ignore",
+    "data.answers",
+    "trust",
+    "heads",
+    "losses",
+    "baselines",
+}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
-_TEXTS = {"out", "model", "init", "encoder.name"} | {
+_TEXTS = {"out", "model", "init", "host", "encoder.name"} | {
     f"data.{name}"
     for name in (
         "train",

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlx.cli import console
 from mlx.cli.launch import Config
-from mlx.cli.outputs import is_csv, output_file, write_jsonl
+from mlx.cli.outputs import is_csv, label_joiner, output_file, write_jsonl
 from mlx.cli.saved import open_model
 from mlx.datasets import stream
 from mlx.errors import require
@@ -42,8 +42,7 @@ def run(config: Config) -> None:
 
 def _table(lines: Iterable[dict[str, Any]], labels: list[str]) -> Iterator[list[Any]]:
     """The id, the labels, and a column of probabilities for each label."""
-    plain = not any(mark in name for name in labels for mark in "|,;")
+    cell = label_joiner(labels)
     yield ["id", "labels", *(f"{name} (score)" if name.lower() in ("id", "labels") else name for name in labels)]
     for line in lines:
-        cell = "|".join(line["labels"]) if plain else json.dumps(line["labels"], ensure_ascii=False)
-        yield [line["id"], cell, *map(line["scores"].get, labels)]
+        yield [line["id"], cell(line["labels"]), *map(line["scores"].get, labels)]

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mlx.components import checked_options
-from mlx.datasets import ReadOptions, Splits, read_splits
+from mlx.datasets import ReadOptions, Schema, Splits, read, read_splits, schema_of
+from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.label_lists import read_label_names
 from mlx.errors import require
@@ -33,6 +34,7 @@ class Sources:
     paths: dict[str, str | None]
     options: ReadOptions
     hide_labels: float
+    answers: list[str]
 
     @classmethod
     def of(cls, data: dict[str, Any], saved: ReadOptions | None = None) -> "Sources":
@@ -44,18 +46,23 @@ class Sources:
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role) for role in _ROLES}, data.pop("hide_labels")
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
+        answers = data.pop("answers") or []
         given = {key: value for key, value in data.items() if value is not None}
         given["insisted"] = list(given) if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
-        return cls(paths, ReadOptions(**options), hide_labels)
+        return cls(paths, ReadOptions(**options), hide_labels, answers)
 
     def path(self, role: str) -> str:
         path = self.paths[role]
         require(path, f"name a file with data.{role}=")
         return str(path)
 
-    def splits(self, seed: int = 0) -> Splits:
-        splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options)
+    def splits(self, seed: int = 0, inherited: Schema | None = None) -> Splits:
+        splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options, inherited)
+        if self.answers:
+            schema = schema_of(splits.train)
+            pool = read(self.path("input"), self.options, "input", schema) if self.paths["input"] else None
+            splits = with_answers(splits, pool, read_answers(self.answers, schema.labels))
         if not self.hide_labels:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))

@@ -12,15 +12,17 @@ import yaml
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut, Scored
-from mlx.cli import console, folders, summaries
+from mlx.cli import console, folders, init, summaries
 from mlx.cli.launch import Config
+from mlx.cli.overrides import COMPONENTS
 from mlx.cli.progress import Display
+from mlx.cli.results import REPORT, write_results
 from mlx.cli.sources import Sources
 from mlx.components import Component, checked_options
 from mlx.datasets import Dataset, Splits
 from mlx.datasets.demo import ROWS, write_demo
 from mlx.errors import require
-from mlx.evaluation import Evaluation, evaluate, write_results
+from mlx.evaluation import Evaluation, evaluate
 from mlx.hardware import pick_device
 from mlx.model import Model
 from mlx.storage import replacing
@@ -36,11 +38,11 @@ def run(config: Config) -> float:
     folder = cluster.from_all(folders.output_folder(config["out"]))[0]
     _check_folder(folder, config)
     config = _with_demo(config, folder)
-    sources = Sources.of(config["data"])
-    splits = sources.splits(config["seed"])
-    architecture = Architecture.choose(
-        splits.train.inputs.kind, *(config[g] for g in ("encoder", "head", "loss", "decision"))
-    )
+    start = init.open_start(config, folder) if config["init"] else None
+    sources = init.sources(config, start.model) if start else Sources.of(config["data"])
+    splits = sources.splits(config["seed"], start.model.schema if start else None)
+    choices = init.choices(config, start.model) if start else [config[group] for group in COMPONENTS]
+    architecture = Architecture.choose(splits.train.inputs.kind, *choices)
     require(not splits.test or splits.test.truth.known_counts.any(), f"{sources.paths['test']}: every label is unknown")
     summaries.show_data(splits.named())
     was_finished = config["resume"] and (folder / "metrics.json").exists()
@@ -62,7 +64,15 @@ def run(config: Config) -> float:
             stack.callback(display.close)
         try:
             fitted = fit(
-                splits.train, splits.val, architecture, settings, config["seed"], display, folder, config["resume"]
+                splits.train,
+                splits.val,
+                architecture,
+                settings,
+                config["seed"],
+                display,
+                folder,
+                config["resume"],
+                start=start,
             )
         except Interrupted as interruption:
             console.say(f"Stopped and saved. To go on: mlx train resume=true {shlex.quote(f'out={folder}')}")
@@ -76,10 +86,11 @@ def run(config: Config) -> float:
         evaluations = evaluate_run(model, fitted, splits)
         if display and not was_finished:
             display.conclude(model, _complete(config, architecture, fitted.settings), evaluations)
-            write_results(folder, evaluations)
+            write_run_results(folder, model, evaluations, fitted, splits)
     summaries.show_results(evaluations)
     console.say()
     console.say(f"The run had already finished: {folder}" if was_finished else f"Saved {folder / 'model'}", "bold")
+    console.say(f"To see where it is wrong, open {folder / REPORT}")
     console.say(f"To tag new rows: mlx predict {shlex.quote(f'model={folder}/model')} data.input=FILE out=tags.jsonl")
     return evaluations["val"].metrics["macro_f1"]
 
@@ -101,7 +112,8 @@ def _check_folder(folder: Path, config: Config) -> None:
 def _with_demo(config: Config, folder: Path) -> Config:
     if config["data"]["train"]:
         return config
-    given = [key for key in ("val", "test", "text", "image", "labels", "root") if config["data"][key]]
+    given = [key for key in ("val", "test", "text", "image", "labels", "root", "answers") if config["data"][key]]
+    require(not config["init"], "init= needs the new data, as data.train=")
     require(not given, f"data.{given and given[0]} is set, but data.train is not; name the training file")
     console.say("No data.train given, so this is the demo: which handwritten digits appear in a picture?", "bold")
     if cluster.is_main_process():
@@ -127,7 +139,7 @@ def _complete(config: Config, architecture: Architecture, settings: Settings) ->
     """The settings with every automatic choice filled in."""
     parts = {group: part and {"_target_": part.name, **part.options} for group, part in vars(architecture).items()}
     data = {key: value for key, value in config["data"].items() if value is not None and key != "benchmark"}
-    return {"data": data, **parts, "trainer": asdict(settings), "seed": config["seed"]}
+    return {"data": data, **parts, "trainer": asdict(settings), "seed": config["seed"], "init": config["init"]}
 
 
 def evaluate_run(model: Model, fitted: Fitted, splits: Splits) -> dict[str, Evaluation]:
@@ -136,6 +148,13 @@ def evaluate_run(model: Model, fitted: Fitted, splits: Splits) -> dict[str, Eval
     if splits.test:
         evaluations["test"] = evaluate(model, _score_together(model, splits.test))
     return evaluations
+
+
+def write_run_results(
+    folder: Path, model: Model, evaluations: dict[str, Evaluation], fitted: Fitted, splits: Splits
+) -> None:
+    last = splits.test or splits.val or splits.train[np.flatnonzero(fitted.fold_of_row >= 0)]
+    write_results(folder, model, evaluations, last.ids.tolist(), last.inputs)
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:

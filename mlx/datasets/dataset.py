@@ -118,6 +118,26 @@ class Dataset:
         return self.labels
 
 
+def row_keys(dataset: Dataset) -> list[str]:
+    """`r<hash of the input>-<hash of the id>`: names a row in any file, and survives a spreadsheet as ids may not."""
+    names = (hashlib.blake2b(str(name).encode(errors="replace"), digest_size=4) for name in dataset.ids.tolist())
+    return [f"r{own[:6].hex()}-{name.hexdigest()}" for own, name in zip(digests(dataset.inputs), names, strict=True)]
+
+
+def joined(first: Any, second: Any) -> Inputs:
+    """The rows of two inputs of one kind, and with the same columns."""
+    if not isinstance(first, Features):
+        return replace(first, items=np.concatenate([first.items, second.items]))
+    parts = [first.numbers, second.numbers]
+    numbers = (
+        sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
+        if any(map(sparse.issparse, parts))
+        else np.vstack(parts)
+    )
+    categories = {name: np.concatenate([own, second.categories[name]]) for name, own in first.categories.items()}
+    return replace(first, numbers=numbers, categories=categories)
+
+
 def fingerprint(dataset: Dataset) -> str:
     """A hash of all that training sees of a labelled data set."""
     matrix, groups = dataset.truth.matrix.sorted_indices(), None if dataset.groups is None else dataset.groups.tolist()

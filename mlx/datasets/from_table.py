@@ -70,6 +70,11 @@ def _column(table: Table, name: str | None, role: str, request: Request) -> str:
 
 def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     wanted, columns = request.options.labels, table.columns
+    if request.role == "partial" and not request.needs("labels"):
+        named = [wanted or "labels"] if not isinstance(wanted, list) else wanted
+        if not any(columns.matching(name) for name in [*named, "labels"]):
+            log.warning(f"{table.source}: has no column {listing(map(repr, named), 3)}, so every label is unknown")
+            return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
     if wanted is None:
         advice = f"name it, or one column a label, with data.labels=; the columns are {listing(columns.names, 20)}"
         require(columns.get("labels"), f"{table.source}: has no column of labels called 'labels'; {advice}")

@@ -51,6 +51,11 @@ class Labels:
             matrix = cell_matrix(cells.row, columns, cells.data, (matrix.shape[0], len(spellings)))
         return cls([names[same[0]].strip() for same in spellings.values()], matrix, listed)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        """The rows of several that have the same names."""
+        return replace(parts[0], matrix=sparse.vstack([part.matrix for part in parts], format="csr"))
+
     def __len__(self) -> int:
         return self.matrix.shape[0]
 

@@ -40,7 +40,7 @@ def read(
     require(parts and len(parts[0]), f"{path}: has no rows")
     dataset = _conformed(parts[0], request)
     require(len(dataset), f"{path}: none of its images can be read")
-    require(dataset.labels is None or dataset.labels.names, f"{path}: no row has a label")
+    require(role == "partial" or dataset.labels is None or dataset.labels.names, f"{path}: no row has a label")
     return dataset
 
 
@@ -58,7 +58,7 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
         require(inputs.kind == schema.kind, f"{source}: holds {inputs.kind} inputs, but the model takes {schema.kind}")
         if isinstance(inputs, Features):
             inputs = conformed(inputs, schema, source)
-    if schema and labels is not None and request.role != "partial":
+    if schema and schema.labels and labels is not None and request.role != "partial":
         own, known = set(map(fold, labels.names)), set(map(fold, schema.labels))
         if extra := [name for name in labels.names if fold(name) not in known]:
             require(own & known, f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}")
@@ -79,9 +79,14 @@ class Splits:
         return {name: dataset for name, dataset in vars(self).items() if dataset is not None}
 
 
-def read_splits(train: str, val: str | None, test: str | None, options: ReadOptions) -> Splits:
-    """Read a run's files, and warn of inputs that the training file shares with the others."""
-    training = read(train, options)
+def read_splits(
+    train: str, val: str | None, test: str | None, options: ReadOptions, inherited: Schema | None = None
+) -> Splits:
+    """Read a run's files, and warn of inputs that the training file shares with the others.
+
+    With the schema `inherited` from a model, the inputs are held to it, but the labels are the training file's own.
+    """
+    training = read(train, options, "train", inherited and replace(inherited, labels=[]))
     schema = schema_of(training)
     if not test and format_of(existing(train), Request(options)) == "mat" and mat.has_test_split(existing(train)):
         test = train

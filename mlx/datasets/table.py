@@ -68,12 +68,14 @@ class Columns:
         """Like `find`, but a name with `*` stands for every column that it matches and that is not `taken`."""
         found, taken = [], set(taken)
         for name in names or []:
-            matches = []
-            if "*" in name and self.get(name) is None:
-                pattern = fold(name).replace("[", "[[]").replace("?", "[?]")
-                matches = [other for other in self.names if other not in taken and fnmatchcase(fold(other), pattern)]
-            found += matches or [self.find(name, purpose)]
+            found += [match for match in self.matching(name) if match not in taken] or [self.find(name, purpose)]
         return list(dict.fromkeys(found))
+
+    def matching(self, name: str) -> list[str]:
+        if (exact := self.get(name)) is not None or "*" not in name:
+            return [] if exact is None else [exact]
+        pattern = fold(name).replace("[", "[[]").replace("?", "[?]")
+        return [other for other in self.names if fnmatchcase(fold(other), pattern)]
 
 
 @dataclass(frozen=True)

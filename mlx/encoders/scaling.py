@@ -1,7 +1,8 @@
 """From a table's numbers, gaps and categories to one matrix on a scale that a network learns from."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ _SPARSE_COLUMNS = 64
 _MOST_DENSE_ONE_HOT = 512
 _QUANTILES = 65
 _MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
-_BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
+BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
 
 
 @dataclass
@@ -101,29 +102,40 @@ class Scaler:
         cells = sparse.csr_array(features.numbers[:, ~self.is_dense], dtype=float, copy=True)
         cells.data = np.nan_to_num(cells.data) / self.scale[~self.is_dense][cells.indices]
         if self.scaling == "auto":
-            parts, cells = [_BESIDE_UNIT_ROWS * part for part in parts], unit_rows(cells)
+            parts, cells = [BESIDE_UNIT_ROWS * part for part in parts], unit_rows(cells)
         return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, cells)], "csr")
 
     def _dense(self, numbers: np.ndarray) -> np.ndarray:
         numbers = np.where(np.isnan(numbers), self.fill[self.is_dense], numbers)
         scaled = (numbers - self.centre[self.is_dense]) / self.scale[self.is_dense]
-        normal = special.ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
-        for column, knots in enumerate(self.knots):
-            distinct, tie = np.unique(knots, return_inverse=True)
-            levels = np.bincount(tie, normal) / np.bincount(tie)
-            scaled[:, column] = np.interp(numbers[:, column], distinct, levels)
+        for column, (knots, levels) in enumerate(self.quantile_maps):
+            scaled[:, column] = np.interp(numbers[:, column], knots, levels)
         return scaled
 
-    def _one_hot(self, name: str, values: np.ndarray) -> sparse.csr_array:
+    @cached_property
+    def quantile_maps(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each dense column, its distinct knots and the levels that they map to."""
+        normal = special.ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+        distinct = (np.unique(knots, return_inverse=True) for knots in self.knots)
+        return [(knots, np.bincount(tie, normal) / np.bincount(tie)) for knots, tie in distinct]
+
+    def places(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Each value's place among a column's categories, or -1."""
         index = {value: column for column, value in enumerate(self.categories[name])}
         columns = np.array([index.get(value, -1) for value in values], int)
         if unseen := sorted(set(values[columns < 0]) - {""}):
             log.warning(f"column {name!r} has categories that training lacked, which count as none: {listing(unseen)}")
+        return columns
+
+    def _one_hot(self, name: str, values: np.ndarray) -> sparse.csr_array:
+        columns = self.places(name, values)
         rows = np.flatnonzero(columns >= 0)
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns[rows])), shape=(len(values), len(index)))
+        return sparse.csr_array(
+            (np.ones(len(rows)), (rows, columns[rows])), shape=(len(values), len(self.categories[name]))
+        )
 
     def state(self) -> dict[str, Any]:
-        return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(self).items()}
+        return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in asdict(self).items()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

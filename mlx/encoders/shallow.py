@@ -41,7 +41,7 @@ class ShallowEncoder(Encoder):
         return self
 
     def forward(self, batch: Batch) -> Encoding:
-        name, rate = "values" if self.is_sparse else "features", (self.input_dropout or 0) * self.training
+        name, rate = "values" if "values" in batch else "features", (self.input_dropout or 0) * self.training
         inputs = self._with_ramps(batch[name], rate) if self.ramped else dropout(batch[name], rate)
         hidden, linear = self.layer(batch | {name: inputs}).tensor_split([self.hidden], dim=1)
         pooled = torch.cat([hidden.relu(), linear], dim=1)

@@ -67,7 +67,8 @@ class Tfidf(ShallowEncoder):
         idf = np.log((1 + len(inputs)) / (1 + np.array([count for _, count in common]))) + 1
         return self.restore({"terms": [term for term, _ in common], "idf": idf.tolist()}, Path())
 
-    def prepare(self, inputs: Texts) -> Matrix:
+    def counts(self, inputs: Texts) -> sparse.csr_array:
+        """[rows, terms]."""
         found = [
             np.array([self.columns[t] for t in self.terms(text) if t in self.columns], np.int32)
             for text in inputs.items
@@ -76,6 +77,10 @@ class Tfidf(ShallowEncoder):
         cells = (np.ones(offsets[-1]), np.concatenate([np.empty(0, np.int32), *found]), offsets)
         counts = sparse.csr_array(cells, shape=(len(inputs), len(self.idf)))
         counts.sum_duplicates()
+        return counts
+
+    def prepare(self, inputs: Texts) -> Matrix:
+        counts = self.counts(inputs)
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return Matrix(unit_rows(counts))
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
+from mlx.errors import require
 from mlx.losses import Loss, Targets
 from mlx.losses.bce import Bce
 
@@ -26,6 +27,25 @@ def has_many_labels(labels: int) -> bool:
     return labels > MANY_LABELS
 
 
+class Kept(NamedTuple):
+    """The labels that two heads share: their places in the saved head, and in the new one."""
+
+    old: Tensor
+    new: Tensor
+
+    def copy(self, target: Tensor, source: Tensor, *axes: int) -> None:
+        """Copy these labels' entries along `axes`, and all entries along the others."""
+        sizes = [[size for axis, size in enumerate(part.shape) if axis not in axes] for part in (target, source)]
+        require(sizes[0] == sizes[1], "its weights do not fit a head with these options")
+        places = [self.new if axis in axes else torch.arange(size) for axis, size in enumerate(target.shape)]
+        for axis in axes:
+            source = source.index_select(axis, self.old)
+        if axes:
+            target[torch.meshgrid(*places, indexing="ij")] = source
+        else:
+            target.copy_(source)
+
+
 class Head(nn.Module, ABC):
     """Turns encodings into one fp32 score a label, and owns the loss that trains it.
 
@@ -34,11 +54,15 @@ class Head(nn.Module, ABC):
     Attributes:
         takes_loss: The kind of `Loss` that it can be trained with; None if it has an objective of its own.
         uses_tokens: It attends over the encoder's tokens, where there are any.
+        unexportable: Why it cannot be written as ONNX, if so.
+        label_axes: For each weight that has an entry a label, the axes that run over them; `init=` needs this.
         floats_per_row: About how many numbers scoring one row takes, which bounds the batch size.
     """
 
     takes_loss: ClassVar[type[Loss] | None] = None
     uses_tokens: ClassVar[bool] = False
+    unexportable: ClassVar[str | None] = None
+    label_axes: ClassVar[dict[str, tuple[int, ...]] | None] = None
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
@@ -46,6 +70,14 @@ class Head(nn.Module, ABC):
 
     def setup(self, labels: Labels, encode: Encode) -> None:
         """Look at the training rows once, before training. What prediction needs goes into buffers."""
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """After `setup`, take over a trained head's weights. Called on the CPU, without gradients."""
+        same = saved.labels == self.labels == len(kept.old) and torch.equal(*kept)
+        require(same or self.label_axes is not None, "its head cannot change labels, since it has no label_axes")
+        own, theirs, axes = self.state_dict(), saved.state_dict(), self.label_axes or {}
+        for name in dict(self.named_parameters()) | axes:
+            kept.copy(own[name], theirs[name], *axes.get(name, ()))
 
     def refresh(self, labels: Labels, encode: Encode) -> None:
         """Catch up with the encoder after an epoch, if the head remembers encodings."""

@@ -1,6 +1,7 @@
 """Classifier chains."""
 
 from collections.abc import Callable
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, LogitHead, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Kept, LogitHead, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
 
@@ -24,6 +25,7 @@ class Chain(LogitHead):
     """
 
     takes_loss = CellLoss
+    label_axes: ClassVar = {"weight": (2,), "links": (1, 2), "bias": (0,), "priors": (0,), "place": (1,)}
     place: Tensor  # [chains, labels]
     priors: Tensor
 
@@ -42,6 +44,11 @@ class Chain(LogitHead):
         if len(self.place) == 1:
             self.place[0] = self.priors.argsort(descending=True, stable=True).argsort()
 
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        self.place += saved.labels  # New labels join at the end, where they change nothing for the others.
+        super().inherit(saved, kept, labels)
+        self.place = self.place.argsort(dim=1).argsort(dim=1)
+
     def given(self, encoding: Encoding) -> Callable[[Tensor], Tensor]:
         """A function from label values to the logits [chains, batch, labels] that follow: one masked product."""
         own = encoding.pooled @ self.weight + self.bias
@@ -54,7 +61,7 @@ class Chain(LogitHead):
         current = logits(self.priors[None])
         for _ in range(self.labels - 1):
             previous, current = current, logits(passed_on(current))
-            if torch.allclose(previous, current, rtol=0, atol=1e-6):
+            if not torch.compiler.is_exporting() and torch.allclose(previous, current, rtol=0, atol=1e-6):
                 break
         return current
 

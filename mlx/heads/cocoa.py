@@ -1,6 +1,6 @@
 """COCOA: each label coupled with others in three-class problems."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, uniform
+from mlx.heads.base import Encode, Head, Kept, uniform
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -76,8 +76,25 @@ class Cocoa(Head):
             partner = _cooccurring_partners(labels, partner)
         # The binary learner is a label paired with itself, whose class 1 is empty.
         partner = np.vstack([partner, np.arange(self.labels)])[: len(self.partner)]
-        self.partner.copy_(torch.from_numpy(partner))
+        self._couple(labels, partner)
 
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """A kept label keeps its pairs. Those that it gains, or whose partner is gone, start from its old weights."""
+        new_label = torch.full((saved.labels,), -1).index_put((kept.old,), kept.new)
+        partner, shared = self.partner.clone(), min(self.partners, saved.partners)
+        for old, new in zip(kept.old.tolist(), kept.new.tolist(), strict=True):
+            before, drawn = new_label[saved.partner[:shared, old]].tolist(), partner[: self.partners, new].tolist()
+            spare = (label for label in drawn if label not in before)
+            before += [-1] * (self.partners - shared)
+            partner[: self.partners, new] = torch.tensor([next(spare) if label < 0 else label for label in before])
+        self._couple(labels, partner.numpy())
+        slots = torch.arange(len(partner)) % len(saved.partner)
+        slots[self.partners :] = len(saved.partner) - 1
+        kept.copy(self.weight, saved.weight[:, slots], 2)
+        kept.copy(self.bias, saved.bias[:, slots], 2)
+
+    def _couple(self, labels: Labels, partner: np.ndarray) -> None:
+        self.partner.copy_(torch.from_numpy(partner))
         counts = torch.from_numpy(_class_counts(labels, partner))
         coupled = (counts[:2] > 0).all(dim=0)
         positives = counts[2]

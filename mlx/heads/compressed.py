@@ -1,6 +1,7 @@
 """Compressed sensing of labels."""
 
 import math
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head
+from mlx.heads.base import Encode, Head, Kept
 from mlx.losses import Targets
 
 _RECOVERY_STEPS = 20
@@ -43,6 +44,15 @@ class Compressed(Head):
         self.priors.copy_(torch.from_numpy(labels.priors()))
         self.regression.weight *= 0.1  # Codes are far smaller than logits.
         self.regression.bias.copy_(self.priors @ self.projection)
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """Keep the saved directions as far as they go, and express the saved regression in the new code."""
+        shared = slice(1, min(self.projection.shape[1], saved.projection.shape[1]))
+        self.projection[kept.new, shared] = saved.projection[kept.old, shared]
+        self.projection.copy_(torch.linalg.qr(self.projection).Q)
+        change, fresh = self.projection[kept.new].T @ saved.projection[kept.old], self.priors.index_fill(0, kept.new, 0)
+        self.regression.weight.copy_(change @ saved.regression.weight)
+        self.regression.bias.copy_(change @ saved.regression.bias + fresh @ self.projection)
 
     def recover(self, code: Tensor, steps: int = _RECOVERY_STEPS) -> Tensor:
         """[batch, code] -> [batch, labels], about 0 for a negative and 1 for a positive."""

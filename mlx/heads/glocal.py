@@ -1,7 +1,7 @@
 """GLOCAL: low-rank labels with global and local label manifolds."""
 
 import warnings
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, uniform
+from mlx.heads.base import Encode, Head, Kept, uniform
 from mlx.losses import Targets
 
 _LOGISTIC_STEPS = 6
@@ -88,6 +88,15 @@ class Glocal(Head):
         if self.bias.requires_grad:
             priors = torch.from_numpy(labels.priors())
             self.bias.copy_(priors.logit() if self.objective == "logistic" else 2 * priors - 1)
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """U, W and the biases. Z is learned anew, as the groups are new."""
+        u, w = saved.u[kept.old], saved.w
+        if saved.rank > self.rank:  # Fewer labels allow less rank, and need no more.
+            basis = torch.linalg.svd(u, full_matrices=False).Vh[: self.rank].T
+            u, w = u @ basis, w @ basis
+        self.u[kept.new], self.w[:, : w.shape[1]] = F.pad(u, (0, self.rank - u.shape[1])), w
+        kept.copy(self.bias, saved.bias, 0)
 
     def factors(self) -> Tensor:
         """Every Z_m, [groups, labels, rank], with rows of unit length; not negative for a graph."""

@@ -2,6 +2,7 @@
 
 import logging
 from abc import abstractmethod
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, Kept, uniform
 from mlx.losses import Targets
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class SetHead(Head):
     def _by_label(self, values: Tensor) -> Tensor:
         """[subsets, batch, size] -> each label's mean over its subsets, [batch, labels]."""
         cells, members = values.transpose(0, 1).flatten(1), self.members.flatten()
-        total = cells.new_zeros(len(cells), self.labels).index_add(1, members, cells)
+        total = cells.new_zeros(cells.shape[0], self.labels).index_add(1, members, cells)
         return total / cells.new_zeros(self.labels).index_add(0, members, cells.new_ones(len(members)))
 
     def forward(self, encoding: Encoding) -> Tensor:
@@ -113,6 +114,18 @@ class Powerset(SetHead):
         self.weight.data = self.weight.data[..., : self.counts.shape[1]].clone()
         self.bias.data = self.counts.clamp(min=1).log()
 
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """Each set starts from the saved ones that agree with it best, in the subset that shares the most labels."""
+        old_label = torch.full((self.labels,), -1).index_put((kept.new,), kept.old)
+        for subset, members in enumerate(self.members):
+            matches = old_label[members][:, None] == saved.members[:, None]
+            source = matches.sum(dim=(1, 2)).argmax()
+            agreement = (2 * self.sets[subset] - 1) @ matches[source].float() @ (2 * saved.sets[source] - 1).T
+            agreement = agreement.masked_fill(saved.counts[source] == 0, -torch.inf)
+            shares = F.normalize((agreement == agreement.amax(dim=1, keepdim=True)) * saved.counts[source], p=1)
+            self.weight[subset] = saved.weight[source] @ shares.T
+            self.bias[subset] += shares @ (saved.bias[source] - saved.counts[source].clamp(min=1).log())
+
     def set_logits(self, encoding: Encoding) -> Tensor:
         return encoding.pooled @ self.weight + self.bias[:, None]
 
@@ -124,6 +137,8 @@ class Crf(SetHead):
     four weights for a pair come to the same as this one and the biases.
     """
 
+    label_axes: ClassVar = {"weight": (0,), "bias": (0,), "pairs": (0, 1)}
+
     def __init__(self, width: int, labels: int, max_sets: int = 2000) -> None:
         super().__init__(width, labels, torch.arange(labels)[None], max_sets)
         self.weight, self.bias = uniform(labels, width, fan_in=width), nn.Parameter(torch.zeros(labels))
@@ -132,6 +147,10 @@ class Crf(SetHead):
     def setup(self, labels: Labels, encode: Encode) -> None:
         super().setup(labels, encode)
         self.bias.data.copy_(torch.from_numpy(labels.priors()).logit())
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        super().inherit(saved, kept, labels)
+        self.pairs.copy_((self.pairs + self.pairs.T).triu(1))  # A pair's two labels may have changed order.
 
     def set_logits(self, encoding: Encoding) -> Tensor:
         sets = self.sets[0]

@@ -1,5 +1,7 @@
 """One linear layer."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,6 +21,8 @@ class Linear(LogitHead):
         negatives: Train on the labels that a batch has, and on this many drawn from all the others, weighted so
             that the loss is unbiased. By default that is done for very many labels only; 0 never does it.
     """
+
+    label_axes: ClassVar = {"weight": (0,), "bias": (0,)}
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None, negatives: int | None = None) -> None:
         super().__init__(width, labels, loss)

@@ -1,12 +1,14 @@
 """ML-kNN."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head
+from mlx.heads.base import Encode, Head, Kept
 from mlx.heads.linear import Linear
 from mlx.losses import Targets
 
@@ -38,6 +40,9 @@ class MlKnn(Head):
         self.probe.setup(labels, encode)
         self.memory_labels = torch.from_numpy(labels.dense() > 0).to(self.log_odds.device)
         self.memory = self.log_odds.new_zeros(len(labels), self.width)
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        self.probe.inherit(saved.probe, kept, labels)
 
     def refresh(self, labels: Labels, encode: Encode) -> None:
         self.memory.copy_(encode())

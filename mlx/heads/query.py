@@ -1,12 +1,15 @@
 """Label queries that attend over the encoder's tokens."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import LogitHead, uniform
+from mlx.heads.base import Kept, LogitHead, uniform
 from mlx.losses import Loss
 
 
@@ -40,6 +43,18 @@ class Query(LogitHead):
         self.norms = nn.ModuleList([nn.LayerNorm(hidden), nn.LayerNorm(hidden)])
         self.feed_forward = nn.Sequential(nn.Linear(hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, hidden))
         self.readout = uniform(queries, hidden, group, fan_in=hidden)
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """Labels that share a query may have had different ones, of which their group takes the first's."""
+        for name, layer in self.named_children():
+            for own, theirs in zip(layer.parameters(), saved.get_submodule(name).parameters(), strict=True):
+                kept.copy(own, theirs)
+        kept.copy(self.bias, saved.bias, 0)
+        group, old_group = self.readout.shape[2], saved.readout.shape[2]
+        query, old_query = kept.new // group, kept.old // old_group
+        self.readout[query, :, kept.new % group] = saved.readout[old_query, :, kept.old % old_group]
+        first = query.diff(prepend=torch.tensor([-1])) != 0
+        self.queries[query[first]] = saved.queries[old_query[first]]
 
     def attend(self, encoding: Encoding) -> Tensor:
         """[batch, queries, hidden], or one vector for all queries if there are no tokens."""

@@ -1,7 +1,7 @@
 """An autoregressive decoder of label sequences."""
 
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head
+from mlx.heads.base import Encode, Head, Kept
 from mlx.heads.beam import Found, State, beam_search
 from mlx.losses import Targets
 
@@ -34,6 +34,7 @@ class Seq2Seq(Head):
     """
 
     uses_tokens = True
+    unexportable = "its beam search runs until the data ends it"
     by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
     longest: Tensor
 
@@ -67,6 +68,20 @@ class Seq2Seq(Head):
         self.sigmoid.bias.copy_(torch.from_numpy(priors).logit())
         most = int(labels.positive.sum(axis=1).max())
         self.longest.fill_(min(self.labels, 2 * most if labels.unknown.nnz else most))
+
+    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+        """The kept labels stay in the order that the decoder has learned, and new ones follow them."""
+        old_places = saved.by_frequency.argsort()[kept.old]
+        places = (self.by_frequency.argsort() + saved.labels).index_put((kept.new,), old_places)
+        self.by_frequency.copy_(places.argsort())
+        new_places = self.by_frequency.argsort()[kept.new]
+        in_decoder = Kept(F.pad(old_places, (0, 1), value=saved.labels), F.pad(new_places, (0, 1), value=self.labels))
+        rows, theirs = {"sigmoid": kept, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
+        for name, own in self.named_parameters():
+            if (layer := name.partition(".")[0]) in rows:
+                rows[layer].copy(own, theirs[name], 0)
+            elif name in theirs:
+                kept.copy(own, theirs[name])
 
     def forward(self, encoding: Encoding) -> Tensor:
         if self.scores == "sigmoid":

@@ -24,6 +24,7 @@ from mlx.network import Network
 from mlx.training import cluster
 from mlx.training.checkpoints import Checkpoints
 from mlx.training.folds import Folds, assign_folds
+from mlx.training.inheritance import Start
 from mlx.training.loop import Loop
 from mlx.training.monitor import Monitor
 from mlx.training.settings import Settings
@@ -59,14 +60,16 @@ def fit(
     checkpoint_folder: Path | None = None,
     resume: bool = False,
     encodings: dict[Any, Encodings] | None = None,
+    start: Start | None = None,
 ) -> Fitted:
     """Train, calibrate and fit the decision rule.
 
     Args:
         resume: Go on from the checkpoint in `checkpoint_folder`, if there is one.
         encodings: A dict in which calls on the same data set objects share a frozen encoder's outputs.
+        start: A trained model to fine-tune, whose preprocessing is kept. The data must have its columns.
     """
-    architecture = architecture or Architecture.choose(train.inputs.kind)
+    architecture = architecture or (start and start.model.architecture) or Architecture.choose(train.inputs.kind)
     settings, monitor, labels = settings or Settings(), monitor or Monitor(), train.truth
     require(labels.positive_counts.any(), f"{train.source}: has no positive label to learn from")
     require(
@@ -89,13 +92,18 @@ def fit(
     encoder: Encoder = architecture.encoder.build()
     count = settings.folds or _default_folds(encoder, train)
     fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed)
-    # Preprocessing never sees a hold-out. Fold models share one, which sees inputs but no labels.
-    encoder.fit(train.inputs if count > 1 else train.inputs[np.flatnonzero(fold_of_row < 0)])
+    if start:
+        fold_of_row = start.keep_folds(train, fold_of_row, count)
+        start.restore(encoder)
+    else:  # Preprocessing never sees a hold-out. Fold models share one, which sees inputs but no labels.
+        encoder.fit(train.inputs if count > 1 else train.inputs[np.flatnonzero(fold_of_row < 0)])
     chosen = replace(settings, folds=count).completed(encoder.recipe(len(train)), device)
     accelerator = cluster.start(device, chosen.precision)
     _check_head_fits(architecture, encoder.width, len(labels.names), chosen, accelerator.device)
 
     encoders = [encoder] if encoder.frozen else [encoder, *(encoder.for_another_fold() for _ in range(count - 1))]
+    if start:
+        start.fill_encoders(encoders)
     heads = [architecture.build_head(encoder.width, len(labels.names)) for _ in range(count)]
     network = Network(encoders, heads).to(accelerator.device)
 
@@ -115,12 +123,14 @@ def fit(
     head: Head
     for fold, head in enumerate(heads):
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
+    if start:
+        start.fill_heads(network, folds.training_labels)
     torch.manual_seed(seed + 1 + accelerator.process_index)  # Equal weights on every process, but other dropout.
 
     checkpoints = None
     if checkpoint_folder:
         size = 20 * sum(parameter.numel() for parameter in trained.parameters())
-        identity = _identity(train, val, architecture, chosen, seed)
+        identity = _identity(train, val, architecture, chosen, seed) | {"init": start and start.fingerprint()}
         checkpoints = Checkpoints(checkpoint_folder, identity, chosen.checkpoint_minutes, size)
     Loop(trained, folds, chosen, seed, accelerator, monitor, checkpoints).run(resume)
 
@@ -128,7 +138,8 @@ def fit(
     held_out = folds.held_out(trained, decode=heads[0].decodes())
     if encoder.skip_path_cost and not heads[0].is_distribution:
         monitor.working("solving the skip path", 0, count)
-        held_out = add_skip_path(network, folds, held_out, encoder.skip_path_cost)
+        centre = start.svm_weights(train) if start else None
+        held_out = add_skip_path(network, folds, held_out, encoder.skip_path_cost, centre)
     calibration, for_rule = Calibration.fit(held_out, heads[0].is_distribution), held_out
     if rule.fits_on_training_rows:
         rows = np.flatnonzero((fold_of_row < 0) | (count > 1))

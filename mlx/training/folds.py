@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels
@@ -51,7 +50,7 @@ class Folds:
     @cached_property
     def held_out_labels(self) -> Labels:
         parts = [self.labels[np.flatnonzero(self.fold_of_row >= 0)], *([self.val_labels] if self.val_labels else [])]
-        return Labels(self.labels.names, sparse.vstack([part.matrix for part in parts], format="csr"))
+        return Labels.joined(parts)
 
     def held_out(self, network: Network, decode: bool = False) -> HeldOut:
         """Score each training row by the model that never saw it, and the validation file by all of them."""

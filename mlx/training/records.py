@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Labels, Splits
+from mlx.datasets.dataset import row_keys
 from mlx.errors import MlxError, first_line, require
 from mlx.storage import replacing, write_json
 from mlx.training.fit import Fitted
@@ -20,17 +22,19 @@ SCORES, SPLITS = "held_out.safetensors", "splits.json"
 
 @dataclass(frozen=True)
 class Record:
-    """Raw held-out scores, with each row's id and the split ("train" or "val") of the file that it came from."""
+    """Raw held-out scores, with the id and key of each of their rows; and the fold and key of each training row."""
 
     held_out: HeldOut
     ids: list[str | int]
-    splits: list[str]
+    keys: list[str]
     fold_of_row: np.ndarray
+    training_keys: list[str]
 
 
 def write(folder: Path, fitted: Fitted, splits: Splits) -> None:
     ids = {name: dataset.ids.tolist() for name, dataset in splits.named().items()}
-    write_json(folder / SPLITS, {"ids": ids, "held_out_in_fold": fitted.fold_of_row.tolist()})
+    keys = {name: row_keys(dataset) for name, dataset in splits.named().items() if name != "test"}
+    write_json(folder / SPLITS, {"ids": ids, "keys": keys, "held_out_in_fold": fitted.fold_of_row.tolist()})
     matrix = fitted.held_out.labels.matrix
     arrays = {f"scored.{name}": part for name, part in vars(fitted.held_out.scored).items() if part is not None}
     arrays |= {f"labels.{name}": getattr(matrix, name) for name in ("data", "indices", "indptr")}
@@ -45,13 +49,10 @@ def read(folder: Path, names: list[str]) -> Record:
         scored = Scored(**{key.partition(".")[2]: part for key, part in arrays.items() if key.startswith("scored.")})
         cells = tuple(arrays[f"labels.{name}"] for name in ("data", "indices", "indptr"))
         labels = Labels(names, sparse.csr_array(cells, shape=(len(scored), len(names))))
-        train = [name for name, fold in zip(rows["ids"]["train"], rows["held_out_in_fold"], strict=True) if fold >= 0]
+        folds = np.array(rows["held_out_in_fold"])
+        ids, keys = (
+            [*compress(rows[part]["train"], folds >= 0), *rows[part].get("val", [])] for part in ("ids", "keys")
+        )
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
-    val = rows["ids"].get("val", [])
-    return Record(
-        HeldOut(scored, labels),
-        train + val,
-        ["train"] * len(train) + ["val"] * len(val),
-        np.array(rows["held_out_in_fold"]),
-    )
+    return Record(HeldOut(scored, labels), ids, keys, folds, rows["keys"]["train"])

@@ -17,7 +17,9 @@ SHARES = (0.5, 0.75, 0.25, 0.9, 0.0)
 _MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
 
 
-def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float) -> HeldOut:
+def add_skip_path(
+    network: Network, folds: Folds, held_out: HeldOut, cost: float, centre: np.ndarray | None = None
+) -> HeldOut:
     """Solve an SVM for each fold, and mix their mean into the network in the share that does best held out.
 
     Returns:
@@ -29,7 +31,7 @@ def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float
         return held_out
     out_of_fold = np.zeros((inputs.shape[0], len(folds.labels.names)), np.float32)
     solved = [
-        svm.solve(inputs[folds.training_rows[fold]], folds.training_labels[fold].dense(), cost)
+        svm.solve(inputs[folds.training_rows[fold]], folds.training_labels[fold].dense(), cost, centre)
         for fold in cluster.own_share(np.arange(folds.count))
     ]
     solved = [solution for own in cluster.from_all(solved) for solution in own]
@@ -47,6 +49,6 @@ def add_skip_path(network: Network, folds: Folds, held_out: HeldOut, cost: float
 
     share = max(SHARES, key=lambda share: mixed(share).judged()[1])
     if share:
-        parts = (share * scale * weight, share * scale * bias, 1 - share)
+        parts = (weight, bias, share, scale)
         network.add_skip_path(*(torch.tensor(part, dtype=torch.float32) for part in parts))
     return mixed(share)

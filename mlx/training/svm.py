@@ -20,7 +20,9 @@ class _Sparse:
         return sparse_product(dense, self.values, self.columns, self.offsets)
 
 
-def solve(inputs: sparse.csr_array, truth: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray]:
+def solve(
+    inputs: sparse.csr_array, truth: np.ndarray, cost: float, centre: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Minimise |w|^2 / 2 + cost * sum of max(0, 1 - y (w'x + b))^2 over each label's known cells.
 
     This is LIBLINEAR's default problem, bias penalty included, solved by nonlinear conjugate gradients so that all
@@ -29,6 +31,7 @@ def solve(inputs: sparse.csr_array, truth: np.ndarray, cost: float) -> tuple[np.
     Args:
         inputs: [rows, features].
         truth: [rows, labels], with NaN for unknown.
+        centre: [features + 1, labels] weights and then biases to penalise the distance from, in place of `untrained`.
 
     Returns:
         Weights [features, labels] and biases [labels].
@@ -36,14 +39,19 @@ def solve(inputs: sparse.csr_array, truth: np.ndarray, cost: float) -> tuple[np.
     with_bias = sparse.hstack([inputs, np.ones((len(truth), 1))], format="csr", dtype=np.float32)
     forward, backward = _Sparse(with_bias), _Sparse(sparse.csr_array(with_bias.T))
     signs = torch.from_numpy(np.where(np.isnan(truth), 0, np.where(truth > 0, 1, -1)).astype(np.float32))
-    blocks = signs.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1)
-    weights = torch.cat([_descend(forward, backward, block.contiguous(), 2 * cost) for block in blocks], dim=1)
-    return weights[:-1].numpy(), weights[-1].numpy() - 1
+    start = torch.from_numpy(untrained(inputs.shape[1], truth.shape[1]) if centre is None else centre)
+    blocks = zip(*(part.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1) for part in (signs, start)), strict=True)
+    weights = torch.cat([_descend(forward, backward, y.contiguous(), w.contiguous(), 2 * cost) for y, w in blocks], 1)
+    return weights[:-1].numpy(), weights[-1].numpy()
 
 
-def _descend(forward: _Sparse, backward: _Sparse, signs: Tensor, cost: float) -> Tensor:
-    shortfall = signs.abs() + signs  # 1 - y (w'x + b) at w = 0 and b = -1; always 0 for an unknown cell.
-    weights = torch.zeros(len(backward.offsets) - 1, signs.shape[1])
+def untrained(features: int, labels: int) -> np.ndarray:
+    return np.pad(np.zeros((features, labels), np.float32), [(0, 1), (0, 0)], constant_values=-1)
+
+
+def _descend(forward: _Sparse, backward: _Sparse, signs: Tensor, start: Tensor, cost: float) -> Tensor:
+    shortfall = signs.abs() - signs * (forward @ start)  # 1 - y (w'x + b); always 0 for an unknown cell.
+    weights = torch.zeros_like(start)  # Counted from the start.
     direction, previous, history = torch.zeros_like(weights), None, []
     for _ in range(_MOST_STEPS):
         active = shortfall.relu()
@@ -67,4 +75,4 @@ def _descend(forward: _Sparse, backward: _Sparse, signs: Tensor, cost: float) ->
             left = torch.addcmul(shortfall, change, step, value=-1)
         weights.addcmul_(direction, step)
         shortfall = left
-    return weights
+    return start + weights

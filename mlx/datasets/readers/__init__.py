@@ -65,9 +65,21 @@ def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
             return
         records = enumerate(document if isinstance(document, list) else [document], start=1)
         tables = json_rows.record_tables(path, records, request, "item")
-    if whole and (chunks := list(tables)):
-        tables = iter([replace(chunks[0], frame=pd.concat([chunk.frame for chunk in chunks]))])
     first_row = 0
-    for table in tables:
+    for table in _as_one(tables) if whole else tables:
         yield dataset_from_table(table, path.parent, request, first_row)
         first_row += len(table.frame)
+
+
+def read_table(path: Path, request: Request) -> Table:
+    """A file's cells, with no meaning given to its columns."""
+    name = format_of(path, request)
+    require(name in _TABLES, f"{path}: is not a table; save it as {', '.join(_TABLES)}")
+    tables = _as_one(_TABLES[name].read_tables(path, request))
+    require(tables, f"{path}: has no rows")
+    return tables[0]
+
+
+def _as_one(tables: Iterator[Table]) -> list[Table]:
+    chunks = list(tables)
+    return [replace(chunks[0], frame=pd.concat([chunk.frame for chunk in chunks]))] if chunks else []

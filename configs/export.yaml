@@ -1,0 +1,8 @@
+defaults:
+  - shared
+  - data: files
+  - _self_
+
+model: null  # a saved model; the export is checked on the first rows of data.input, or else on generated ones
+out: null  # FILE.onnx
+trust: []  # classes of your own that the model may import

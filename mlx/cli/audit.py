@@ -1,0 +1,107 @@
+"""`mlx audit`."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mlx.architecture import Architecture
+from mlx.auditing import suspects
+from mlx.calibration import HeldOut
+from mlx.cli import console
+from mlx.cli.launch import Config
+from mlx.cli.outputs import questions_file
+from mlx.cli.saved import open_model
+from mlx.cli.sources import Sources
+from mlx.datasets import Dataset, Labels, read
+from mlx.datasets.dataset import row_keys
+from mlx.datasets.excerpts import excerpt
+from mlx.errors import listing, require
+from mlx.evaluation import score
+from mlx.model import Model, model_folder
+from mlx.storage import write_csv
+from mlx.training import Settings, fit, records
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Audited:
+    """Raw scores of rows that `model` was not trained on; `datasets` may hold those rows' inputs."""
+
+    model: Model
+    scores: HeldOut
+    ids: list[str | int]
+    keys: list[str]
+    datasets: list[Dataset] = field(default_factory=list)
+
+
+def run(config: Config) -> None:
+    out = questions_file(config["out"])
+    require(config["top"] > 0, "top must be positive")
+    audited = _with_model(config) if config["model"] else _cross_fitted(config)
+    found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
+    inputs = {key: (own.inputs, row) for own in audited.datasets for row, key in enumerate(row_keys(own))}
+    lines = []
+    for row, label, given, doubt in zip(*(part[: config["top"]] for part in found), strict=True):
+        key = audited.keys[row]
+        shown = excerpt(*inputs[key], length=2000) if inputs else ""
+        lines.append([audited.ids[row], names[label], "yes" if given else "no", round(doubt, 6), "", shown, key])
+    write_csv(out, [["id", "label", "given", "doubt", "answer", "input", "key"], *lines])
+    if lines:
+        console.table(["id", "label", "given", "doubt"], ([*line[:3], f"{line[3]:.4f}"] for line in lines[:10]), 3)
+        counts = Counter(line[1] for line in lines).most_common()
+        console.say(f"By label: {listing(f'{name} ({count})' for name, count in counts)}")
+    console.say(
+        f"The model doubts {len(found.rows):,} cells of {len(audited.ids):,} rows; wrote {len(lines):,} to {out}",
+        "bold",
+    )
+    console.say(f"To correct them, write yes or no under 'answer', and train with data.answers={out}")
+
+
+def _of_rows(model: Model, scores: HeldOut, datasets: list[Dataset]) -> Audited:
+    ids = [name for dataset in datasets for name in dataset.ids.tolist()]
+    return Audited(model, scores, ids, [key for dataset in datasets for key in row_keys(dataset)], datasets)
+
+
+def _cross_fitted(config: Config) -> Audited:
+    require(config["data"]["train"], "name a run with model=, or a labelled file with data.train=")
+    splits = Sources.of(config["data"]).splits(config["seed"])
+    kind, settings = splits.train.inputs.kind, Settings(folds=5, device=str(config["trainer"]["device"]))
+    console.say(f"Training five fold models on {len(splits.train):,} rows.")
+    architecture = Architecture.choose(kind, {"frozen": True} if kind == "image" else None)
+    fitted = fit(splits.train, splits.val, architecture, settings, config["seed"])
+    return _of_rows(fitted.model, fitted.held_out, [splits.train, *([splits.val] if splits.val else [])])
+
+
+def _with_model(config: Config) -> Audited:
+    model, sources = open_model(config)
+    require(not sources.answers, "data.answers takes effect in training; train with it, then audit that run")
+    if unseen := sources.paths["input"] or (not config["data"]["benchmark"] and sources.paths["test"]):
+        dataset = read(unseen, sources.options, "test", model.schema)
+        return _of_rows(model, score(model, dataset), [dataset])
+    record = records.read(model_folder(config["model"]).resolve().parent, model.labels)
+    if left_out := int((record.fold_of_row < 0).sum()):
+        log.warning(
+            f"{left_out:,} training rows were never held out, so they are not audited; trainer.folds=5 covers all"
+        )
+    roles = [role for role in ("train", "val") if sources.paths[role]]
+    if not roles:
+        log.info("add the run's data.train= to see each row's input beside its id")
+        return Audited(model, record.held_out, record.ids, record.keys)
+
+    # The files' labels count, not the stored ones, so that what was corrected since is not listed again.
+    datasets = [read(sources.path(role), sources.options, role, model.schema) for role in roles]
+    place_of, parts, places = {key: place for place, key in enumerate(record.keys)}, [], []
+    for dataset in datasets:
+        own = np.array([place_of.get(key, -1) for key in row_keys(dataset)])
+        require((own >= 0).any(), f"{dataset.source}: has no row that this run held out; for new rows, say data.input=")
+        if strangers := int((own < 0).sum()) - left_out * (dataset is datasets[0] and roles[0] == "train"):
+            log.warning(
+                f"{dataset.source}: differs from the run's file by {abs(strangers):,} rows, which are not audited"
+            )
+        parts.append(dataset[np.flatnonzero(own >= 0)])
+        places.append(own[own >= 0])
+    labels = Labels.joined([part.truth for part in parts])
+    return _of_rows(model, HeldOut(record.held_out.scored[np.concatenate(places)], labels), parts)

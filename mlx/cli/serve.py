@@ -1,0 +1,38 @@
+"""`mlx serve`."""
+
+import ipaddress
+import logging
+import socket
+
+from mlx.cli import console
+from mlx.cli.extras import require_extra
+from mlx.cli.launch import Config
+from mlx.errors import MlxError, require
+from mlx.model import load
+
+log = logging.getLogger(__name__)
+
+
+def run(config: Config) -> None:
+    require_extra("serve", "fastapi", "fastapi_offline", "uvicorn")
+    import uvicorn
+
+    from mlx.serving import Limits, create_app
+
+    require(config["model"], "name a saved model with model=")
+    limits = Limits(config["max_rows"], config["max_megabytes"], config["max_megapixels"])
+    for name, value in vars(limits).items():
+        require(value > 0, f"max_{name} must be positive")
+    app = create_app(load(config["model"], str(config["trainer"]["device"]), config["trust"]), limits)
+    host, is_v6 = str(config["host"]), ":" in str(config["host"])
+    try:  # Bound here, since uvicorn would only log a failure.
+        listener = socket.create_server((host, config["port"]), family=socket.AF_INET6 if is_v6 else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise MlxError(f"cannot listen on host={host} port={config['port']}: {error}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer would wait 40 ms for its header.
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        log.warning(f"host={host} lets other machines in, and there is no authentication")
+    url = f"http://{f'[{address}]' if is_v6 else address}:{port}"
+    console.say(f"Serving {config['model']} on {url}; the routes are described at {url}/docs", "bold")
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,0 +1,49 @@
+"""How far the metrics would move on another sample of rows.
+
+This is the Bayesian bootstrap (Rubin, Annals of Statistics, 1981): each replicate gives the rows random weights.
+Drawing rows instead would lose a rare label's positives in many replicates, and drag macro-F1 down.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from mlx.metrics.sets import share
+
+REPLICATES = 200
+_WEIGHTS_AT_ONCE = 20_000_000
+
+
+def random_weights(rows: int) -> Iterator[np.ndarray]:
+    """Blocks of [rows, replicates], the same on every call."""
+    random, size = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // rows)
+    for start in range(0, REPLICATES, size):
+        yield random.standard_exponential((rows, min(size, REPLICATES - start)), np.float32)
+
+
+def f1_scores(weights: np.ndarray, positive: sparse.csr_array, chosen: sparse.csr_array) -> dict[str, np.ndarray]:
+    """Macro-F1 and micro-F1 in each replicate, from 0/1 matrices [rows, labels] of the known cells."""
+    hits, sizes = (cells.T.astype(np.float32) @ weights for cells in (positive * chosen, positive + chosen))
+    return {"macro_f1": share(2 * hits, sizes).mean(axis=0), "micro_f1": share(2 * hits.sum(axis=0), sizes.sum(axis=0))}
+
+
+def row_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The mean of a figure for each row, in each replicate, over the rows where it is not NaN."""
+    return share(np.nan_to_num(values) @ weights, ~np.isnan(values) @ weights)
+
+
+def mean_average_precision(weights: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """In each replicate. `truth` and `scores` are [rows, labels]."""
+    total, defined = np.zeros(weights.shape[1]), np.flatnonzero((truth > 0).any(axis=0))
+    for label in defined:
+        own_truth, own_scores = truth[:, label].copy(), scores[:, label].copy()
+        cuts = np.unique(-own_scores[own_truth > 0])
+        # Each row joins the highest positive that it reaches, so the weights above a cut are a short running sum.
+        rows = np.flatnonzero(~np.isnan(own_truth) & (-own_scores <= cuts[-1]))
+        place = np.searchsorted(cuts, -own_scores[rows]) + len(cuts) * (own_truth[rows] > 0)
+        members = sparse.csr_array((np.ones(len(rows), np.float32), (place, rows)), (2 * len(cuts), len(truth)))
+        negatives, positives = np.split(members @ weights, 2)
+        precision = share(positives.cumsum(axis=0), (positives + negatives).cumsum(axis=0))
+        total += share((precision * positives).sum(axis=0), positives.sum(axis=0))
+    return total / max(len(defined), 1)

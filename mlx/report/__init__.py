@@ -1,0 +1,70 @@
+"""report.html: where a model is right and wrong, as one file that needs no network."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from mlx.datasets import Inputs
+from mlx.datasets.excerpts import excerpt, thumbnail
+from mlx.evaluation import FITTED_MARK, Evaluation
+from mlx.metrics.sets import share
+from mlx.model import Model
+from mlx.report.findings import THRESHOLDS, Findings
+from mlx.storage import replacing
+
+MOST_LABELS = 5_000
+LABELS_WITH_CURVES = 200
+_NAMES_IN_A_ROW = 8
+
+
+def write_report(
+    path: Path, model: Model, split: str, evaluation: Evaluation, ids: Sequence[object], inputs: Inputs | None = None
+) -> None:
+    """`ids` and `inputs` are those of the rows that were judged."""
+    findings, table, labels = Findings(evaluation), evaluation.per_label, model.labels
+    order = np.argsort(-table["support"], kind="stable")[:MOST_LABELS]
+    curves = findings.f1_curves()
+    drawn = curves["labels"][order[:LABELS_WITH_CURVES]]
+    cells, probabilities, truths, _ = evaluation.reliability.sums
+
+    def mistake(row: int) -> dict[str, Any]:
+        missed, wrong, right = (
+            [(labels[label], probability) for label, probability in found] for found in findings.outcomes(row)
+        )
+        shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right}
+        if inputs is None:
+            return shown
+        return shown | (
+            {"image": thumbnail(inputs.items[row])} if inputs.kind == "image" else {"text": excerpt(inputs, row)}
+        )
+
+    page = _environment().get_template("page.html")
+    content = page.render(
+        split=split,
+        parts={group: part.name for group, part in vars(model.architecture).items() if part},
+        metrics=evaluation.metrics,
+        is_optimistic=evaluation.metrics[FITTED_MARK],
+        is_shortlisted=model.network.shortlists,
+        headline=findings.headline(),
+        label_count=len(labels),
+        labels=[{name: column[label] for name, column in table.items()} for label in order],
+        shared_curves={name: list(zip(THRESHOLDS, curves[name], strict=True)) for name in ("macro_f1", "micro_f1")},
+        label_curves={"thresholds": THRESHOLDS.round(3).tolist(), "f1": drawn.round(3).tolist()},
+        reliability=np.column_stack([share(probabilities, cells), share(truths, cells), cells])[cells > 0],
+        confusions=[(labels[one], labels[other], rows, misses) for one, other, rows, misses in findings.confusions()],
+        mistakes=[mistake(row) for row in findings.worst_rows()],
+        names_in_a_row=_NAMES_IN_A_ROW,
+    )
+    with replacing(path) as draft:
+        draft.write_text(content, encoding="utf-8", errors="replace")
+
+
+def _environment() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["figure"] = lambda value, form=".3f": "–" if math.isnan(value) else format(value, form)
+    return environment

@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import mlx
+from mlx.components import builtin
+from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.export import entrances, export, feed
+from tests import samples
+from tests.training.test_loop import trained
+
+HEADS = [name for name in builtin("head") if name != "seq2seq"]
+RULES = {"per_label": "top_k", "cocoa": "example_f1", "glocal": "stacked", "query": "count", "crf": "native"}
+
+
+def assert_agrees(model, inputs, path, arrays=None):
+    export(model, path)
+    session = onnxruntime.InferenceSession(path)
+    probabilities, decisions = session.run(["probabilities", "decisions"], arrays or feed(model, inputs))
+    labels = np.array(json.loads(session.get_modelmeta().custom_metadata_map["labels"]))
+    np.testing.assert_allclose(probabilities, model.predict_proba(inputs), atol=1e-4)
+    assert [labels[row].tolist() for row in decisions] == model.predict(inputs)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_each_head_on_raw_numbers(head, tmp_path):
+    model = trained(head=head, decision=RULES.get(head, "balanced_f1"), folds=1 + (head == "crf")).model
+    numbers = samples.dataset(rows=9, seed=1).inputs.numbers
+    assert_agrees(model, numbers, tmp_path / "m.onnx", {"numbers": numbers})
+
+
+@pytest.mark.parametrize(("kind", "head"), [("image", "query"), ("text", "query"), ("text", "linear")])
+def test_images_tokens_and_terms(kind, head, tiny_bert, tmp_path):
+    encoder = "cnn" if kind == "image" else {"name": str(tiny_bert)} if head == "query" else "tfidf"
+    model = trained(samples.dataset(kind, 40), encoder=encoder, head=head, epochs=1).model
+    assert_agrees(model, samples.dataset(kind, 7, seed=1).inputs, tmp_path / "m.onnx")
+    assert str(samples.ROOT).encode() not in (tmp_path / "m.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("scaling", ["auto", "standard", "none"])
+@pytest.mark.parametrize("sparse_columns", [0, 100])
+def test_the_graphs_preprocessing_is_the_scalers(scaling, sparse_columns):
+    import torch
+
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(sparse.random_array((60, sparse_columns), density=0.05, rng=0).toarray()).add_prefix("w")
+    frame["when"], frame["tied"] = 1.7e9 + 1e4 * random.random(60), random.integers(3, size=60)
+    frame["gappy"] = np.where(random.random(60) < 0.1, np.nan, random.normal(size=60))
+    frame["town"] = random.choice(["Oslo", "Lima"], 60)
+    data = Dataset("mixed", np.arange(60), as_inputs(frame), Labels.from_matrix(samples.NAMES, samples.truth(60)))
+    model = trained(data, encoder={"scaling": scaling}, epochs=1).model
+    inputs = as_inputs(frame.replace("Lima", "unseen"), model.schema)
+    entrance = entrances.entrance_for(model)
+    found = entrance({name: torch.from_numpy(part) for name, part in entrance.feed(inputs).items()})["features"]
+    np.testing.assert_allclose(found, sparse.csr_array(model.encoder.prepare(inputs).matrix).toarray(), atol=1e-5)
+
+
+def test_a_graph_that_disagrees_is_not_kept(tmp_path, monkeypatch):
+    forward = entrances.TableEntrance.forward
+    monkeypatch.setattr(
+        entrances.TableEntrance, "forward", lambda *given: {"features": 2 * forward(*given)["features"]}
+    )
+    with pytest.raises(mlx.MlxError, match="probabilities differ"):
+        export(trained().model, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_cannot_be_exported_is_refused_by_name(cli, tmp_path):
+    trained(head="seq2seq", epochs=1).model.save(tmp_path / "model")
+    assert "head=seq2seq cannot be exported" in cli("export", "model=model", "out=m.onnx", status=1).err
