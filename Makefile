@@ -8,7 +8,7 @@ run: $(VENV)/installed
 	$(BIN)/python train.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from mlx.training import Fitted, Settings, fit
 
 Figures = dict[str, float]
 ROOT = Path(__file__).resolve().parents[1]
+MLX = [sys.executable, "-c", "from mlx.cli import main; main()"]
 
 
 def arguments(description: str | None, parts: Iterable[str]) -> argparse.Namespace:

@@ -166,4 +166,6 @@ def images(options: argparse.Namespace) -> None:
 
         ours = our_rate(data, {"name": "resnet18", "pretrained": False, "image_size": 128}, epochs, device)
         work = f"ResNet-18 in {fastest_precision(torch.device(device))}"
-        compare(work, ours, {"a plain fp32 loop": loop_rate(False), "in that precision with channels-last": loop_rate(True)})
+        compare(
+            work, ours, {"a plain fp32 loop": loop_rate(False), "in that precision with channels-last": loop_rate(True)}
+        )

@@ -10,12 +10,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import ROOT, arguments, load, short, table
+from common import MLX, ROOT, arguments, load, short, table
 from scipy import sparse
 
 from mlx.datasets import Dataset, read
-
-MLX = [sys.executable, "-c", "from mlx.cli import main; main()"]
 
 
 def cost(*command: object) -> list[str]:

@@ -53,7 +53,11 @@ class Calibration:
         spread = (scores - means).std(correction=0).item() or 1.0
         scores = (scores - means) / spread
         frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
-        one, frequency, own_spread = torch.ones_like(means), frequency - frequency.mean(), scores.std(dim=0, correction=0)
+        one, frequency, own_spread = (
+            torch.ones_like(means),
+            frequency - frequency.mean(),
+            scores.std(dim=0, correction=0),
+        )
         for_slope = torch.stack([one, frequency, 1 / own_spread.clamp(min=0.1) - 1], dim=1)
         for_offset = torch.stack([one, (means - means.mean()) / spread, frequency, own_spread - 1], dim=1)
 
