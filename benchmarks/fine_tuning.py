@@ -67,7 +67,7 @@ def compare(work: str, ours: float, theirs: dict[str, float]) -> None:
 def text(options: argparse.Namespace) -> None:
     import transformers
 
-    rows = 960 if options.device == "cpu" else 32_000
+    rows = 1920 if options.device == "cpu" else 32_000
     with tempfile.TemporaryDirectory() as folder:
         if options.root:
             name, data = MINILM, load("goemotions", options.root).train[:rows]

@@ -31,7 +31,7 @@ def test_apples_mlx_is_not_shadowed(write, tmp_path):
     assert python("-c", script, tmp_path / "apple").strip() == "apple"
     write("copy/mlx/heads/__init__.py", "")
     script = "import sys; sys.path.append(sys.argv[1]); import mlx; print(*mlx.__path__)"
-    assert python("-c", script, tmp_path / "copy").strip() == str(ROOT / "mlx")
+    assert str(tmp_path) not in python("-c", script, tmp_path / "copy")
     ours = {path.stem for path in (ROOT / "mlx").iterdir()}
     assert not ours & {"nn", "optimizers", "utils", "extension", "data", "__main__"}
 

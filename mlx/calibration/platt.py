@@ -14,6 +14,8 @@ from mlx.datasets import Labels
 # How far a label's map is expected to stray from the shared one, as standard deviations of a Gaussian prior.
 SLOPE_SPREAD = 0.15  # As a share of the shared slope.
 OFFSET_SPREAD = 0.3  # In log-odds.
+# How far frequency and spread may move the shared slope, as shares of it. One odd rare label must not set the trend.
+_SLOPE_TREND_SPREADS = (0.05, 0.5)
 _LEAST_SLOPE = 0.02  # In log-odds for one standard deviation of the scores. It keeps every map rising.
 _SHARED_CELLS = 1_000_000
 
@@ -67,7 +69,9 @@ class Calibration:
         # Lacking evidence, the scores are taken for the log-odds that most heads mean them to be.
         as_they_are = torch.tensor([[spread, 0.0, 0.0, means.mean(), spread, 0.0, 0.0]])
         cells = (terms.flatten(0, 1)[None], truth[rows].view(1, -1), known[rows].view(1, -1))
-        shared = _logistic(*cells, as_they_are, torch.full_like(as_they_are, 0.1))[0]
+        firmness = torch.full_like(as_they_are, 0.1)
+        firmness[0, 1:3] = (torch.tensor(_SLOPE_TREND_SPREADS) * spread) ** -2
+        shared = _logistic(*cells, as_they_are, firmness)[0]
         slope = (for_slope @ shared[:3]).clamp(min=_LEAST_SLOPE)
         centres = torch.stack([slope, for_offset @ shared[3:]], dim=1)
         precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, one * OFFSET_SPREAD**-2], dim=1)

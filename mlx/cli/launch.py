@@ -73,11 +73,16 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
 
     def settings(composed: DictConfig) -> Config:
         config: Any = OmegaConf.to_container(composed, resolve=True)
+        given = list(HydraConfig.get().overrides.task)
+        keys = set(map(key_of, given))
+        for group in COMPONENTS:
+            if f"{group}._target_" in keys and group not in keys:  # The default's options are not this class's.
+                config[group] = {name: value for name, value in config[group].items() if f"{group}.{name}" in keys}
         config |= {group: parsed_mappings(config[group], group) for group in COMPONENTS if config.get(group)}
         _check_types(config, read_config(command))
         if flags.multirun and "out" in config:
             config["out"] = config["out"] or HydraConfig.get().runtime.output_dir
-        return config | {"overrides": list(HydraConfig.get().overrides.task)}
+        return config | {"overrides": given}
 
     passed = ["--multirun"] * flags.multirun + [f"--config-dir={folder}" for folder in folders]
     with ExitStack() as stack:

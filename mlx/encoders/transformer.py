@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from mlx.datasets import Texts
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
+from mlx.encoders.matrices import dropout
 from mlx.errors import MlxError, first_line, require
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,13 @@ class Tokens(Prepared):
         ids = np.full(mask.shape, self.pad_id, np.int64)
         ids[mask] = np.concatenate([self.rows[row] for row in rows])
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+
+
+class _QuickDropout(nn.Dropout):
+    """On a CPU, torch's own dropout takes an eighth of a small transformer's step."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return dropout(values, self.p * self.training) if values.is_cpu else super().forward(values)
 
 
 class Transformer(Encoder):
@@ -97,6 +106,9 @@ class Transformer(Encoder):
         self.backbone = model.get_encoder() if hasattr(model, "decoder") else model
         if getattr(self.backbone, "pooler", None) is not None:
             self.backbone.pooler.requires_grad_(False)  # Its output is unused.
+        for name, module in list(self.backbone.named_modules()):
+            if type(module) is nn.Dropout:
+                self.backbone.set_submodule(name, _QuickDropout(module.p).train(module.training))
         self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, **safely)
         self.width = config.hidden_size

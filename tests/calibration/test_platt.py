@@ -23,9 +23,8 @@ def test_with_much_data_it_is_logistic_regression():
 def test_a_rare_label_stays_near_the_shared_map():
     truth, logits = simulated(500, 10)
     logits[:, 0] -= 7
-    truth[:, 0] = np.isin(
-        logits[:, 0].argsort().argsort(), [249, 250]
-    )  # By itself, this label's score would look worthless.
+    # By itself, this label's score would look worthless.
+    truth[:, 0] = np.isin(logits[:, 0].argsort().argsort(), [249, 250])
     assert Calibration.fit(held_out(truth, logits)).slope[0] > 0.5
 
 
