@@ -13,7 +13,6 @@ from mlx.calibration import HeldOut
 _MOST_LABELS_IN_CONTEXT = 1_000
 _MOST_CELLS_TO_FIT = 2_000_000
 _LINK_SPREAD = 1.0  # In log-odds: the standard deviation of the prior on one label's pull on another.
-_NOISE = 0.02
 
 
 class Suspects(NamedTuple):
@@ -36,14 +35,16 @@ def suspects(held_out: HeldOut, least_doubt: float = 0.5) -> Suspects:
         logits = _in_context(torch.from_numpy(logits), torch.from_numpy(truth)).numpy()
     against = np.where(truth > 0, -logits, logits)
     rows, places = np.nonzero(~np.isnan(truth) & (expit(against) >= least_doubt))
-    found = [rows, places if columns is None else columns[rows, places], truth[rows, places] > 0, against[rows, places]]
+    labels = places if columns is None else columns[rows, places]
+    found: list[np.ndarray] = [rows, labels, truth[rows, places] > 0, against[rows, places]]
     if columns is not None:  # A positive outside its row's shortlist is no likelier than the last one in it.
         rows, labels = held_out.labels.positive.nonzero()
         unlisted = (columns[rows] != labels[:, None]).all(axis=1)
         extra = (rows, labels, np.ones(len(rows), bool), -logits.min(axis=1)[rows])
         found = [np.append(listed, part[unlisted]) for listed, part in zip(found, extra, strict=True)]
-    order = np.argsort(-found[3], kind="stable")
-    return Suspects(found[0][order], found[1][order], found[2][order], expit(found[3][order].astype(float)))
+    rows, labels, given, against = found
+    order = np.argsort(-against, kind="stable")
+    return Suspects(rows[order], labels[order], given[order], expit(against[order].astype(float)))
 
 
 def _in_context(logits: Tensor, truth: Tensor) -> Tensor:
@@ -60,21 +61,17 @@ def _in_context(logits: Tensor, truth: Tensor) -> Tensor:
 
 
 def _links(surprises: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
-    """[labels, labels], by logistic regression that expects a few labels to be flipped."""
-    links, known, values = (
-        torch.zeros(truth.shape[1], truth.shape[1], requires_grad=True),
-        ~truth.isnan(),
-        truth.nan_to_num(),
-    )
-    others, optimiser = (
-        1 - torch.eye(len(links)),
-        torch.optim.LBFGS([links], max_iter=40, line_search_fn="strong_wolfe"),
-    )
+    """[labels, labels], by logistic regression."""
+    others = 1 - torch.eye(truth.shape[1])
+    links = torch.zeros_like(others, requires_grad=True)
+    known, values = (~truth.isnan()).float(), truth.nan_to_num()
+    optimiser = torch.optim.LBFGS([links], max_iter=40, line_search_fn="strong_wolfe")
 
     def cost() -> Tensor:
         optimiser.zero_grad()
-        seen = _NOISE + (1 - 2 * _NOISE) * (logits + surprises @ (links * others)).sigmoid()
-        total = F.binary_cross_entropy(seen, values, known.float(), reduction="sum")
+        total = F.binary_cross_entropy_with_logits(
+            logits + surprises @ (links * others), values, known, reduction="sum"
+        )
         total = total + links.square().sum() / (2 * _LINK_SPREAD**2)
         total.backward()
         return total.detach()

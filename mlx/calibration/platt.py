@@ -45,9 +45,9 @@ class Calibration:
             return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)
         if held_out.scored.columns is not None:  # One map for all labels, which keeps each shortlist the right one.
             column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
-            one = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
+            shared_map = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
             labels = len(held_out.labels.names)
-            return cls(one.slope.repeat(labels), one.offset.repeat(labels))
+            return cls(shared_map.slope.repeat(labels), shared_map.offset.repeat(labels))
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         # A label's only positive may have been scored by a model that saw none, which says nothing of the final one.
         known, truth = ~truth.isnan() & torch.from_numpy(held_out.labels.positive_counts != 1), truth.nan_to_num(0.0)
@@ -55,11 +55,8 @@ class Calibration:
         spread = (scores - means).std(correction=0).item() or 1.0
         scores = (scores - means) / spread
         frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
-        one, frequency, own_spread = (
-            torch.ones_like(means),
-            frequency - frequency.mean(),
-            scores.std(dim=0, correction=0),
-        )
+        frequency -= frequency.mean()
+        one, own_spread = torch.ones_like(means), scores.std(dim=0, correction=0)
         for_slope = torch.stack([one, frequency, 1 / own_spread.clamp(min=0.1) - 1], dim=1)
         for_offset = torch.stack([one, (means - means.mean()) / spread, frequency, own_spread - 1], dim=1)
 

@@ -6,7 +6,7 @@ from mlx.cli.launch import Config
 from mlx.cli.outputs import output_file
 from mlx.cli.saved import open_model
 from mlx.datasets import stream
-from mlx.errors import require
+from mlx.errors import MlxError
 from mlx.export import export
 
 _ROWS_CHECKED = 256
@@ -19,8 +19,9 @@ def run(config: Config) -> None:
     sample = None
     if path := sources.paths["input"]:
         first = next(stream(path, sources.options, model.schema), None)
-        require(first, f"{path}: has no rows")
-        sample = first and first.inputs[:_ROWS_CHECKED]
+        if not first:
+            raise MlxError(f"{path}: has no rows")
+        sample = first.inputs[:_ROWS_CHECKED]
     checked = export(model, out, sample)
     console.say(f"Inputs: {', '.join(checked.inputs)}. Outputs: {', '.join(checked.outputs)}.")
     console.say(

@@ -74,8 +74,8 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
                 own = np.array([label(asked.iloc[line], line, "label")])
                 yield Answer(keys[line], own, np.array([value]), table.place(line, "key"))
         return
-    lines = np.flatnonzero(~as_text(table.frame[column("labels")]).str.strip().isin(["", "?"]))
-    if not len(lines):
+    lines = np.flatnonzero(~as_text(table.frame[column("labels")]).str.strip().isin(["", "?"])).tolist()
+    if not lines:
         return
     answered = replace(table, frame=table.frame.iloc[lines])
     given = read_label_lists(answered, column("labels"), Request(schema=Schema("text", names)))

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from mlx.datasets import Inputs
+from mlx.datasets import Images, Inputs
 from mlx.datasets.excerpts import excerpt, thumbnail
 from mlx.evaluation import FITTED_MARK, Evaluation
 from mlx.metrics.sets import share
@@ -39,7 +39,7 @@ def write_report(
         if inputs is None:
             return shown
         return shown | (
-            {"image": thumbnail(inputs.items[row])} if inputs.kind == "image" else {"text": excerpt(inputs, row)}
+            {"image": thumbnail(inputs.items[row])} if isinstance(inputs, Images) else {"text": excerpt(inputs, row)}
         )
 
     page = _environment().get_template("page.html")

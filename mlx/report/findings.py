@@ -100,6 +100,6 @@ class Findings:
         probabilities = np.full(self.positive.shape[1], np.nan)
         probabilities[self.prediction.labels[row]] = np.exp(-np.logaddexp(0, -self.prediction.logits[row]))
         return [
-            [(label, probabilities[label]) for label in np.sort(cells[[row]].indices)]
+            [(int(label), float(probabilities[label])) for label in np.sort(cells[[row]].indices)]
             for cells in (self.missed, self.wrong, self.right)
         ]

@@ -64,7 +64,7 @@ def inputs_of(rows: list[Any], model: Model, limits: Limits) -> Inputs:
 def _cells(row: Any, place: str, schema: Schema) -> list[Any]:
     """A row in the order of the model's columns. Each is checked alone, so that others cannot hide what it lacks."""
     if isinstance(row, dict):
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, cell in row.items():  # A list, such as an embedding, is spread as in a file.
             flat |= (
                 {f"{name}[{index}]": part for index, part in enumerate(cell)}
