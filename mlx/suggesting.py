@@ -1,6 +1,8 @@
 """Which rows, or which cells, are most worth labelling next."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +13,7 @@ from mlx.datasets import Dataset
 from mlx.metrics.shortlists import listed_truth
 from mlx.model import Model
 
-_CANDIDATES_FOR_EACH_PICK = 5
-_RARITY = 0.5
-_CROWDING = 1.0
+_LEAST_CANDIDATES = 4000
 
 
 class Picks(NamedTuple):
@@ -34,9 +34,10 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
     """Pick among the unknown cells, or the rows that have one. Without labels, every cell of `dataset` is unknown.
 
     A cell is worth its entropy (Lewis and Gale, SIGIR 1994), more for a rare label, and a row the sum of its cells.
-    Each pick then lowers the worth of the candidates that resemble it, so that a batch does not ask one question twice.
+    The picks cover as much of that worth as they can, each one covering the candidates that resemble it. Taking the
+    worthiest instead asks about outliers and near copies, and did worse than random picks on validation rows.
     """
-    most = _CANDIDATES_FOR_EACH_PICK * count
+    most = max(_LEAST_CANDIDATES, 2 * count)
     candidates = Picks(np.empty(0, int), np.empty(0, int), np.empty(0))
     for found in _candidates(model, dataset, cells):
         candidates = Picks(*map(np.concatenate, zip(candidates, found, strict=True))).best(most)
@@ -44,17 +45,31 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
         return candidates
     rows, place = np.unique(candidates.rows, return_inverse=True)
     features = model.network.pooled(model.encoder.prepare(dataset.inputs[rows]), np.arange(len(rows)))
-    directions, worth, picked = F.normalize(features - features.mean(dim=0)), candidates.worth.copy(), []
-    for _ in range(min(count, len(worth))):
-        picked.append(best := int(worth.argmax()))
-        likeness = (directions @ directions[place[best]]).clamp(0, 1).square().numpy()[place]
-        worth *= 1 - 0.999 * _CROWDING * likeness * (candidates.labels == candidates.labels[best])
-        worth[best] = -np.inf
-    return candidates.take(np.array(picked))
+    directions = F.normalize(features - features.mean(dim=0))
+
+    def reach(pick: int) -> np.ndarray:
+        likeness = (directions @ directions[place[pick]]).clamp(min=0).square().numpy()[place]
+        likeness[pick] = 1
+        return candidates.worth * likeness * (candidates.labels == candidates.labels[pick])
+
+    return candidates.take(np.fromiter(islice(_covering(reach, len(place)), count), int))
+
+
+def _covering(reach: Callable[[int], np.ndarray], candidates: int) -> Iterator[int]:
+    """Greedy facility location. Gains only shrink, so only the head of the queue needs a fresh one."""
+    covered, queue = np.zeros(candidates), [(-np.inf, pick) for pick in range(candidates)]
+    while queue:
+        own = reach(pick := heapq.heappop(queue)[1])
+        gain = np.maximum(own - covered, 0).sum()
+        if queue and gain < -queue[0][0]:
+            heapq.heappush(queue, (-gain, pick))
+        else:
+            covered = np.maximum(covered, own)
+            yield pick
 
 
 def _candidates(model: Model, dataset: Dataset, cells: bool) -> Iterator[Picks]:
-    rarity = (np.array(model.support.positives) + 1.0) ** -_RARITY
+    rarity = (np.array(model.support.positives) + 1.0) ** -0.5
     for rows, chunk in zip(model.row_chunks(len(dataset)), model.chunks(dataset.inputs), strict=True):
         unknown = np.ones_like(chunk.chosen)
         if dataset.labels is not None:

@@ -1,8 +1,10 @@
 import re
 import shlex
 
+import pandas as pd
 import pytest
 
+from mlx.cli import COMMANDS
 from mlx.cli.overrides import translate
 from mlx.components import builtin
 from tests.cli.test_commands import lines, metrics
@@ -13,6 +15,47 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    """Each documented mlx command, as its arguments."""
+    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    found = re.findall(r"(?m)(?:^mlx |\b(?=(?:train|evaluate|predict)\.py))(\w+)(?:\.py)?(.*)", text)
+    return [[command, *shlex.split(rest, comments=True)] for command, rest in found]
+
+
+def write_the_manuals_files(folder):
+    for seed, name in enumerate(["train", "test", "new", "recent", "fresh", "partial"]):
+        frame = pd.read_csv(write_table(folder / f"{name}.csv", seed=seed), keep_default_na=False)
+        frame["labels"] = frame["labels"].str.replace("blue", "fraud")
+        if name == "partial":
+            frame = frame.drop(columns="labels").assign(red="?", green=0, fraud=1)
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    texts = pd.read_csv(write_table(folder / "texts.csv", "text"), keep_default_na=False).rename(
+        columns={"text": "body"}
+    )
+    texts.rename(columns={"labels": "tags"}).to_csv(folder / "reviews.csv", index=False)
+    texts.rename(columns={"labels": "topics"}).to_json(folder / "posts.jsonl", orient="records", lines=True)
+
+
+def test_the_manuals_commands_run(cli, tmp_path):
+    write_the_manuals_files(tmp_path)
+    # What downloads data or weights, and the server, which runs until it is stopped.
+    left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoder=transformer|out=runs/big|^serve")
+    pages = ["training", "data", "heads", "decisions", "labelling", "deployment", "scale"]
+    ran = set()
+    for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
+        for command in commands(page):
+            if left_out.search(" ".join(command)):
+                continue
+            quickly = ["trainer.epochs=2", "trainer.folds=2"] * (command[0] == "compare")
+            cli(*command, *quickly)
+            ran.add(command[0])
+            if command[0] in ("audit", "suggest"):
+                path = command[-1].removeprefix("out=")
+                asked = pd.read_csv(path, dtype=str)
+                asked.assign(**{"answer": "yes"} if "answer" in asked else {"labels": "red"}).to_csv(path, index=False)
+    assert ran == set(COMMANDS) - {"serve"}
 
 
 def test_the_example_of_ones_own_head(cli, write, tmp_path):
@@ -33,9 +76,8 @@ def test_the_example_of_ones_own_head(cli, write, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_documented_settings_and_links_exist(page):
-    commands = "".join(blocks(page, "sh")).replace("\\\n", " ")
-    for command, rest in re.findall(r"(?m)(?:^mlx |\b(?=(?:train|evaluate|predict)\.py))(\w+)(?:\.py)?(.*)", commands):
-        for override in (word for word in shlex.split(rest, comments=True) if not word.startswith("--")):
+    for command, *arguments in commands(page):
+        for override in (word for word in arguments if not word.startswith("--")):
             assert translate(command, override, False, [])
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()

@@ -10,7 +10,7 @@ from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels, Splits, as_inputs, read
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.dataset import row_keys
-from mlx.suggesting import suggest
+from mlx.suggesting import _covering, suggest
 from tests import samples
 from tests.training.test_loop import trained
 
@@ -62,6 +62,14 @@ def test_a_positive_outside_its_shortlist_is_suspect():
     scored = Scored(np.array([[3, -4]], np.float32), columns=np.array([[2, 0]]))
     found = suspects(HeldOut(scored, Labels.from_matrix(list("abc"), np.array([[0, 1, 1]]))))
     assert (found.labels.tolist(), found.doubt.tolist()) == ([1], [pytest.approx(1 / (1 + np.exp(-4)))])
+
+
+def test_lazy_covering_is_the_plain_greedy_one():
+    reach, picks = np.random.default_rng(0).random((30, 30)) ** 8, []
+    for _ in range(8):
+        picks.append(max(range(30), key=lambda pick: reach[[*picks, pick]].max(axis=0).sum()))
+    found = list(_covering(reach.__getitem__, 30))
+    assert (found[:8], sorted(found)) == (picks, list(range(30)))
 
 
 def test_suggestions_are_uncertain_and_do_not_repeat_one_question():
