@@ -1,4 +1,7 @@
 import json
+import re
+import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import onnxruntime
@@ -39,6 +42,17 @@ def test_images_tokens_and_terms(kind, head, tiny_bert, tmp_path):
     model = trained(samples.dataset(kind, 40), encoder=encoder, head=head, epochs=1).model
     assert_agrees(model, samples.dataset(kind, 7, seed=1).inputs, tmp_path / "m.onnx")
     assert str(samples.ROOT).encode() not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_the_metadata_is_enough_to_count_terms():
+    texts = ["Ｒed boat! 红色的船", "red boat, 红色!", "green boat"] * 4
+    data = Dataset("texts", np.arange(12), as_inputs(texts), Labels.from_matrix(samples.NAMES, samples.truth(12)))
+    model = trained(data, epochs=1).model
+    metadata = entrances.entrance_for(model).metadata()
+    text = unicodedata.normalize("NFKC", texts[0]).lower()
+    tokens = [match[0] for match in re.finditer(metadata["token_pattern"], text)]
+    found = [*tokens, *map(" ".join, pairwise(tokens))]
+    assert feed(model, texts[:1])["counts"][0].tolist() == list(map(found.count, metadata["terms"]))
 
 
 @pytest.mark.parametrize("scaling", ["auto", "standard", "none"])

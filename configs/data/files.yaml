@@ -3,7 +3,8 @@ train: null  # null: the built-in demo
 val: null  # null: held out of the training file
 test: null
 input: null  # rows to predict on, or to pick from for labelling
-answers: null  # [FILE,...] from mlx suggest or mlx audit, filled in; rows of data.input that they label join training
+answers: null  # [FILE,...] from mlx suggest or mlx audit, filled in
+pool: null  # [FILE,...] that the answered rows were picked from; those rows join training
 root: null  # the folder of the images, or of a named benchmark
 
 # Columns. With neither text nor image, the columns that have no other role are features.

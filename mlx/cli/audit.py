@@ -2,20 +2,24 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
+import yaml
 
 from mlx.architecture import Architecture
 from mlx.auditing import suspects
 from mlx.calibration import HeldOut
 from mlx.cli import console
+from mlx.cli.init import start_from
 from mlx.cli.launch import Config
 from mlx.cli.outputs import questions_file
 from mlx.cli.saved import open_model
 from mlx.cli.sources import Sources
 from mlx.datasets import Dataset, Labels, read
-from mlx.datasets.dataset import row_keys
+from mlx.datasets.answers import applied, located, read_answers
+from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.excerpts import excerpt
 from mlx.errors import listing, require
 from mlx.evaluation import score
@@ -57,7 +61,7 @@ def run(config: Config) -> None:
         f"The model doubts {len(found.rows):,} cells of {len(audited.ids):,} rows; wrote {len(lines):,} to {out}",
         "bold",
     )
-    console.say(f"To correct them, write yes or no under 'answer', and train with data.answers={out}")
+    console.say(f"Under 'answer', write yes if the row has the label and no if not. Then train with data.answers={out}")
 
 
 def _of_rows(model: Model, scores: HeldOut, datasets: list[Dataset]) -> Audited:
@@ -77,11 +81,30 @@ def _cross_fitted(config: Config) -> Audited:
 
 def _with_model(config: Config) -> Audited:
     model, sources = open_model(config)
-    require(not sources.answers, "data.answers takes effect in training; train with it, then audit that run")
+    run_folder = model_folder(config["model"]).resolve().parent
+    audited = _scored_rows(config, model, sources, run_folder)
+    answers = located(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
+    if not answers:
+        return audited
+    # What a person has answered is not asked again.
+    settled = [replace(answer, values=np.full(len(answer.labels), np.nan)) for answer in answers]
+    return replace(
+        audited, scores=HeldOut(audited.scores.scored, applied(audited.scores.labels, audited.keys, settled))
+    )
+
+
+def _runs_answers(run_folder: Path) -> list[str]:
+    stored = run_folder / "config.yaml"
+    paths = yaml.safe_load(stored.read_bytes()).get("data", {}).get("answers") if stored.is_file() else None
+    return [path for path in paths or [] if Path(path).is_file()]
+
+
+def _scored_rows(config: Config, model: Model, sources: Sources, run_folder: Path) -> Audited:
     if unseen := sources.paths["input"] or (not config["data"]["benchmark"] and sources.paths["test"]):
         dataset = read(unseen, sources.options, "test", model.schema)
+        start_from(model, run_folder).warn_if_learned(dataset)
         return _of_rows(model, score(model, dataset), [dataset])
-    record = records.read(model_folder(config["model"]).resolve().parent, model.labels)
+    record = records.read(run_folder, model.labels)
     if left_out := int((record.fold_of_row < 0).sum()):
         log.warning(
             f"{left_out:,} training rows were never held out, so they are not audited; trainer.folds=5 covers all"
@@ -94,8 +117,11 @@ def _with_model(config: Config) -> Audited:
     # The files' labels count, not the stored ones, so that what was corrected since is not listed again.
     datasets = [read(sources.path(role), sources.options, role, model.schema) for role in roles]
     place_of, parts, places = {key: place for place, key in enumerate(record.keys)}, [], []
+    # A row may have a new id or place, but a copy of a held-out input may be one that was trained on.
+    learned = {input_of(key) for key, fold in record.fold_of_key.items() if fold < 0} | {None}
+    by_input = {input_of(key): place for key, place in place_of.items() if input_of(key) not in learned}
     for dataset in datasets:
-        own = np.array([place_of.get(key, -1) for key in row_keys(dataset)])
+        own = np.array([place_of.get(key, by_input.get(input_of(key), -1)) for key in row_keys(dataset)])
         require((own >= 0).any(), f"{dataset.source}: has no row that this run held out; for new rows, say data.input=")
         if strangers := int((own < 0).sum()) - left_out * (dataset is datasets[0] and roles[0] == "train"):
             log.warning(

@@ -1,6 +1,6 @@
 """`init=`: the saved model fills in whatever the command line leaves open."""
 
-from dataclasses import replace
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +13,27 @@ from mlx.model import Model, load, model_folder
 from mlx.training import records
 from mlx.training.inheritance import Start
 
+log = logging.getLogger(__name__)
+
 _FREE_ENCODER_OPTIONS = {"frozen", "augment", "dropout", "input_dropout", "train_embeddings", "skip_path"}
 
 
 def open_start(config: Config, out: Path) -> Start:
     run_folder = model_folder(config["init"]).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
-    model = load(config["init"], "cpu", config["trust"])
-    if not (run_folder / records.SCORES).exists():
-        return Start(model)
-    record = records.read(run_folder, model.labels)
-    return Start(model, dict(zip(record.training_keys, record.fold_of_row.tolist(), strict=True)))
+    return start_from(load(config["init"], "cpu", config["trust"]), run_folder)
+
+
+def start_from(model: Model, run_folder: Path) -> Start:
+    has_record = (run_folder / records.SCORES).exists()
+    return Start(model, records.read(run_folder, model.labels).fold_of_key if has_record else {})
 
 
 def sources(config: Config, model: Model) -> Sources:
-    """As the model's training file was read, but for a list of label columns, which would hide new labels."""
     labels = model.reading.labels
-    is_fixed = isinstance(labels, list) and not all("*" in name for name in labels)
-    return Sources.of(config["data"], replace(model.reading, labels=None if is_fixed else labels))
+    if not config["data"]["labels"] and isinstance(labels, list) and not all("*" in name for name in labels):
+        log.info("the label columns are those of the init model; to add one, name them all with data.labels=")
+    return Sources.of(config["data"], model.reading)
 
 
 def choices(config: Config, model: Model) -> list[Any]:

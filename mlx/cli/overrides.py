@@ -18,6 +18,7 @@ _LISTS = {
     "data.categorical",
     "data.ignore",
     "data.answers",
+    "data.pool",
     "trust",
     "heads",
     "losses",

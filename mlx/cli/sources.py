@@ -35,6 +35,7 @@ class Sources:
     options: ReadOptions
     hide_labels: float
     answers: list[str]
+    pools: list[str]
 
     @classmethod
     def of(cls, data: dict[str, Any], saved: ReadOptions | None = None) -> "Sources":
@@ -46,11 +47,11 @@ class Sources:
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role) for role in _ROLES}, data.pop("hide_labels")
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
-        answers = data.pop("answers") or []
+        answers, pools = data.pop("answers") or [], data.pop("pool") or []
         given = {key: value for key, value in data.items() if value is not None}
         given["insisted"] = list(given) if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
-        return cls(paths, ReadOptions(**options), hide_labels, answers)
+        return cls(paths, ReadOptions(**options), hide_labels, answers, pools)
 
     def path(self, role: str) -> str:
         path = self.paths[role]
@@ -58,11 +59,13 @@ class Sources:
         return str(path)
 
     def splits(self, seed: int = 0, inherited: Schema | None = None) -> Splits:
+        require(self.answers or not self.pools, "data.pool is set, but data.answers is not")
         splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options, inherited)
         if self.answers:
             schema = schema_of(splits.train)
-            pool = read(self.path("input"), self.options, "input", schema) if self.paths["input"] else None
-            splits = with_answers(splits, pool, read_answers(self.answers, schema.labels))
+            answers = read_answers(self.answers, schema.labels)
+            role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
+            splits = with_answers(splits, [read(pool, self.options, role, schema) for pool in self.pools], answers)
         if not self.hide_labels:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))

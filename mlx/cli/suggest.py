@@ -11,7 +11,7 @@ from mlx.cli.launch import Config
 from mlx.cli.outputs import label_joiner, questions_file
 from mlx.cli.saved import open_model
 from mlx.datasets import Dataset, read
-from mlx.datasets.answers import applied, read_answers
+from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import row_keys
 from mlx.datasets.excerpts import excerpt
 from mlx.errors import nearest, require
@@ -29,19 +29,21 @@ def run(config: Config) -> None:
     model, sources = open_model(config)
     path, answers = sources.path("input"), read_answers(sources.answers, model.labels)
     pool = read(path, sources.options, "partial" if unit == "cells" else "input", model.schema)
+    keys = row_keys(pool) if answers else []
+    answers = located(answers, keys)
     if pool.labels is not None:
-        pool = replace(pool, labels=pool.labels.aligned(model.labels))
-        pool = replace(pool, labels=applied(pool, row_keys(pool), answers)) if answers else pool
+        labels = pool.labels.aligned(model.labels)
+        pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)
     elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
-        pool = pool[np.flatnonzero([key not in answered for key in row_keys(pool)])]
+        pool = pool[np.flatnonzero([key not in answered for key in keys])]
     picks = suggest(model, pool, config["count"], cells=unit == "cells")
     require(len(picks.rows), f"{path}: has no {unit} left to label; a blank or ? in a label's own column is unknown")
     write_csv(out, _questions(model, pool[picks.rows], picks))
 
     console.say(f"Picked {len(picks.rows):,} {unit} from {len(pool):,} rows; wrote {out}", "bold")
     how = "yes or no under 'answer'" if unit == "cells" else "each row's names under 'labels', as a|b, or [] for none"
-    again = shlex.join([f"data.input={path}", f"data.answers=[{','.join([*sources.answers, str(out)])}]"])
-    console.say(f"Write {how}; a blank stays unknown. Then train with: {again}")
+    again = shlex.join([f"data.pool=[{path}]", f"data.answers=[{out}]"])
+    console.say(f"Write {how}; a blank stays unknown. Then train with these, and any earlier ones: {again}")
 
 
 def _questions(model: Model, picked: Dataset, picks: Picks) -> list[list[Any]]:

@@ -44,6 +44,9 @@ def run(config: Config) -> float:
     choices = init.choices(config, start.model) if start else [config[group] for group in COMPONENTS]
     architecture = Architecture.choose(splits.train.inputs.kind, *choices)
     require(not splits.test or splits.test.truth.known_counts.any(), f"{sources.paths['test']}: every label is unknown")
+    for dataset in (splits.val, splits.test):
+        if start and dataset:
+            start.warn_if_learned(dataset)
     summaries.show_data(splits.named())
     was_finished = config["resume"] and (folder / "metrics.json").exists()
 
@@ -82,7 +85,7 @@ def run(config: Config) -> float:
         model = replace(fitted.model, reading=sources.for_model())
         if display and not was_finished:
             model.save(folder / "model")
-            records.write(folder, fitted, splits)
+            records.write(folder, fitted, splits, start.passed_on(len(model.network.heads)) if start else None)
         evaluations = evaluate_run(model, fitted, splits)
         if display and not was_finished:
             display.conclude(model, _complete(config, architecture, fitted.settings), evaluations)

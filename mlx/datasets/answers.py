@@ -1,22 +1,24 @@
 """The files that `mlx suggest` and `mlx audit` write, once a person has filled them in."""
 
 import logging
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.dataset import Dataset, joined, objects, row_keys
+from mlx.datasets.dataset import Dataset, input_of, joined, objects, row_keys
 from mlx.datasets.files import existing
 from mlx.datasets.label_columns import WORDS
 from mlx.datasets.label_lists import read_label_lists
 from mlx.datasets.labels import Labels, fold
-from mlx.datasets.loading import Splits
+from mlx.datasets.loading import Splits, warn_of_overlap
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.readers import read_table
 from mlx.datasets.table import Table, as_text
-from mlx.errors import MlxError, nearest, require
+from mlx.errors import MlxError, listing, nearest, require
 from mlx.storage import as_spreadsheet_text
 
 log = logging.getLogger(__name__)
@@ -85,44 +87,63 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
         yield Answer(keys[line], np.arange(len(names)), values, table.place(line, "key"))
 
 
-def applied(dataset: Dataset, keys: list[str], answers: list[Answer]) -> Labels:
-    """A data set's labels, with the answers to its rows in place of what it had."""
-    by_key: dict[str, list[Answer]] = {}
+def located(answers: list[Answer], keys: Iterable[str]) -> list[Answer]:
+    """The answers under these rows' keys. One whose row has a new id or place goes to the rows with its input."""
+    known, by_input = dict.fromkeys(keys), defaultdict(list)
+    for key in filter(input_of, known):
+        by_input[input_of(key)].append(key)
+    return [
+        replace(answer, key=key)
+        for answer in answers
+        for key in ([answer.key] if answer.key in known else by_input[input_of(answer.key)] or [answer.key])
+    ]
+
+
+def applied(labels: Labels, keys: list[str], answers: list[Answer]) -> Labels:
+    """The labels of the rows with these keys, with the answers in place of what they had."""
+    by_key = defaultdict(list)
     for answer in answers:
-        by_key.setdefault(answer.key, []).append(answer)
+        by_key[answer.key].append(answer)
     rows = np.flatnonzero([key in by_key for key in keys])
-    values = dataset.truth[rows].dense()
+    values = labels[rows].dense()
     for own, row in zip(values, rows, strict=True):
         for answer in by_key[keys[row]]:
             own[answer.labels] = answer.values
-    source = np.arange(len(dataset))
-    source[rows] = len(dataset) + np.arange(len(rows))
-    return replace(dataset.truth, matrix=sparse.vstack([dataset.truth.matrix, sparse.csr_array(values)], "csr")[source])
+    source = np.arange(len(labels))
+    source[rows] = len(labels) + np.arange(len(rows))
+    return replace(labels, matrix=sparse.vstack([labels.matrix, sparse.csr_array(values)], "csr")[source])
 
 
-def with_answers(splits: Splits, pool: Dataset | None, answers: list[Answer]) -> Splits:
-    """Correct or fill in the training and validation labels, and train also on the answered rows of `pool`."""
-    datasets = {name: dataset for name, dataset in splits.named().items() if name != "test"}
-    keys = {name: row_keys(dataset) for name, dataset in datasets.items()}
-    missing = {answer.key for answer in answers}.difference(*keys.values())
-    if pool and missing:
-        in_pool = objects(row_keys(pool))
-        rows = np.flatnonzero([key in missing for key in in_pool])
-        datasets["train"] = _extended(splits.train, pool[rows])
-        keys["train"] += in_pool[rows].tolist()
-        missing -= set(in_pool)
-    advice = "were its id or input changed?" if pool else "name the file that it was picked from with data.input="
+def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) -> Splits:
+    """Correct or fill in the splits' labels, and train also on the answered rows that only `pools` have."""
+    datasets, given = splits.named(), len(answers)
+    keys, in_pools = {name: row_keys(own) for name, own in datasets.items()}, list(map(row_keys, pools))
+    answers = located(answers, chain(*keys.values(), *in_pools))
+    answered = {answer.key for answer in answers}
+    missing = answered.difference(*keys.values())
+    for pool, own in zip(pools, in_pools, strict=True):
+        if rows := [row for row, key in enumerate(own) if key in missing]:
+            extra, others = pool[np.array(rows)], [dataset for dataset in (splits.val, splits.test) if dataset]
+            warn_of_overlap(extra, others, f"the answered rows of {pool.source}")
+            datasets["train"] = _extended(datasets["train"], extra)
+            keys["train"] += [own[row] for row in rows]
+            missing -= set(own)
+    advice = "add the file that it came from to data.pool=, with its inputs and columns as they were"
     for answer in answers:
         require(answer.key not in missing, f"{answer.place}: no row has the key {answer.key!r}; {advice}")
-    log.info(f"took {len(answers):,} answers, which add {len(datasets['train']) - len(splits.train):,} training rows")
-    return replace(
-        splits, **{name: replace(own, labels=applied(own, keys[name], answers)) for name, own in datasets.items()}
+    log.info(f"took {given:,} answers, which add {len(datasets['train']) - len(splits.train):,} training rows")
+    if splits.test and (tested := answered.intersection(keys["test"])):
+        log.warning(f"{splits.test.source}: {len(tested):,} rows are tested on their answers, and not trained on")
+    return Splits(
+        **{name: replace(own, labels=applied(own.truth, keys[name], answers)) for name, own in datasets.items()}
     )
 
 
 def _extended(train: Dataset, extra: Dataset) -> Dataset:
-    unknown = sparse.csr_array(np.full((len(extra), len(train.truth.names)), np.nan, np.float32))
-    labels = replace(train.truth, matrix=sparse.vstack([train.truth.matrix, unknown], "csr"))
+    names, own = train.truth.names, extra.labels or Labels.from_matrix([], np.empty((len(extra), 0)))
+    if strangers := set(map(fold, own.names)) - set(map(fold, names)):
+        log.warning(f"{extra.source}: left out labels that the training data lacks: {listing(sorted(strangers))}")
+    labels = Labels.joined([train.truth, own.aligned(names)])
     groups = None
     if train.groups is not None:
         log.warning(f"{extra.source}: data.group is not read from this file, so each added row is a group of its own")

@@ -124,6 +124,11 @@ def row_keys(dataset: Dataset) -> list[str]:
     return [f"r{own[:6].hex()}-{name.hexdigest()}" for own, name in zip(digests(dataset.inputs), names, strict=True)]
 
 
+def input_of(key: str) -> str | None:
+    """The part of a row's key that outlasts a change of its id or place; None for an empty input."""
+    return None if key.startswith("r-") else key.partition("-")[0]
+
+
 def joined(first: Any, second: Any) -> Inputs:
     """The rows of two inputs of one kind, and with the same columns."""
     if not isinstance(first, Features):

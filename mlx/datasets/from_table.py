@@ -46,7 +46,12 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
         if indexes and not request.schema:
             log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
         candidates = features or [name for name in columns.names if name not in taken]
-        inputs = read_features(table, [name for name in candidates if name not in label_columns], request)
+        candidates = [name for name in candidates if name not in label_columns]
+        inputs = read_features(table, candidates, request)
+        if request.schema and request.role == "train":
+            known = {columns.get(name.partition("[")[0]) or columns.get(name) for name in request.schema.columns}
+            if unused := [name for name in candidates if name not in known]:
+                log.warning(f"{table.source}: left out columns that the model has no weights for: {listing(unused)}")
     elif kind == "text":
         inputs = _texts(table, input_column)
     else:

@@ -91,11 +91,15 @@ def read_splits(
     if not test and format_of(existing(train), Request(options)) == "mat" and mat.has_test_split(existing(train)):
         test = train
     others = {role: read(path, options, role, schema) for role, path in (("val", val), ("test", test)) if path}
+    warn_of_overlap(training, list(others.values()))
+    return Splits(training, **others)
+
+
+def warn_of_overlap(training: Dataset, others: list[Dataset], where: str = "the training data") -> None:
     seen = set(digests(training.inputs)) - {b""} if others else set()
-    for dataset in others.values():
+    for dataset in others:
         if len(shared := np.flatnonzero([digest in seen for digest in digests(dataset.inputs)])):
             log.warning(
-                f"{dataset.source}: {len(shared):,} of its {len(dataset):,} inputs also occur in the training data, "
+                f"{dataset.source}: {len(shared):,} of its {len(dataset):,} inputs also occur in {where}, "
                 f"which flatters its metrics (ids {listing(dataset.ids[shared], most=3)})"
             )
-    return Splits(training, **others)

@@ -13,7 +13,8 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     """Assign each row to a part, so that every part gets its share of each label's positives.
 
     Sechidis, Tsoumakas and Vlahavas, "On the Stratification of Multi-label Data" (ECML 2011). Departures: labels
-    are visited in one fixed order, rarest first, and the unit that is placed may be a whole group of rows.
+    are visited in one fixed order, rarest first; the unit that is placed may be a whole group of rows; and a part that
+    is overfull takes no more, or a long tail of rare labels would draw every row into the largest.
 
     Returns:
         [rows] indices into `shares`. No part is empty.
@@ -29,16 +30,18 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     random = np.random.default_rng(seed)
     wanted = np.outer(totals, shares)
     room = len(labels) * np.asarray(shares) + random.random(len(shares)) / 2  # The noise only breaks ties.
-    tie_weight = 1e-3 / len(labels)
+    tie_weight, slack = 1e-3 / len(labels), 0.1 * min(shares) * len(labels)
+    appeal = tie_weight * room
     part_of_unit = np.full(len(sizes), -1)
 
     def place(units: np.ndarray, need: np.ndarray) -> None:
         units = random.permutation(units[part_of_unit[units] < 0])
         for unit in units[np.argsort(-sizes[units], kind="stable")]:
-            part = part_of_unit[unit] = (need + tie_weight * room).argmax()
+            part = part_of_unit[unit] = (need + appeal).argmax()
             cells = slice(counts.indptr[unit], counts.indptr[unit + 1])
             wanted[counts.indices[cells], part] -= counts.data[cells]
             room[part] -= sizes[unit]
+            appeal[part] = tie_weight * room[part] if room[part] > -slack else -np.inf
 
     for label in np.argsort(totals, kind="stable"):
         place(by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]], wanted[label])

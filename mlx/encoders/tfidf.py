@@ -21,7 +21,7 @@ from mlx.errors import require
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 # `\w` leaves out the combining marks within Arabic, Hebrew and Indic words.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
+TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
 
 
 class Tfidf(ShallowEncoder):
@@ -55,7 +55,7 @@ class Tfidf(ShallowEncoder):
         return light_recipe(rows, lr=6e-3, patience=3)
 
     def terms(self, text: str) -> list[str]:
-        tokens = _TOKEN.findall(unicodedata.normalize("NFKC", text).lower())
+        tokens = TOKEN.findall(unicodedata.normalize("NFKC", text).lower())
         pairs = [(one, two) for one, two in pairwise(tokens) if self.ngrams == 2 or (one[0] and two[0])]
         return ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
 

@@ -15,7 +15,7 @@ from mlx.encoders import Batch
 from mlx.encoders.pixels import ImageEncoder
 from mlx.encoders.scaling import BESIDE_UNIT_ROWS, Scaler
 from mlx.encoders.tabular import TableEncoder
-from mlx.encoders.tfidf import Tfidf
+from mlx.encoders.tfidf import TOKEN, Tfidf
 from mlx.encoders.transformer import Transformer
 from mlx.errors import MlxError
 from mlx.model import Model
@@ -90,7 +90,7 @@ class TermEntrance(Entrance):
         return {"features": F.normalize((counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf)}
 
     def metadata(self) -> dict[str, Any]:
-        return {"terms": self.terms}
+        return {"terms": self.terms, "token_pattern": TOKEN.pattern}
 
     def probes(self) -> Texts:
         return self._texts(self.terms[:2000])

@@ -90,7 +90,7 @@ def fit(
     torch.manual_seed(seed)
 
     encoder: Encoder = architecture.encoder.build()
-    count = settings.folds or _default_folds(encoder, train)
+    count = settings.folds or _default_folds(encoder, train, start)
     fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed)
     if start:
         fold_of_row = start.keep_folds(train, fold_of_row, count)
@@ -149,10 +149,11 @@ def fit(
     return Fitted(model, held_out, fold_of_row, chosen)
 
 
-def _default_folds(encoder: Encoder, train: Dataset) -> int:
+def _default_folds(encoder: Encoder, train: Dataset, start: Start | None) -> int:
     units = len(train) if train.groups is None else len(set(train.groups))
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
-    return min(5, units) if encoder.trains_quickly and not is_large else 1
+    usual = len(start.model.network.heads) if start and start.model.encoder.trains_quickly else 5
+    return min(usual, units) if encoder.trains_quickly and not is_large else 1
 
 
 def _encoded(network: Network, prepared: Prepared, monitor: Monitor) -> Iterator[tuple[np.ndarray, Encoding]]:

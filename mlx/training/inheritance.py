@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mlx.datasets import Dataset, Labels
-from mlx.datasets.dataset import row_keys
+from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.labels import fold
 from mlx.encoders import Encoder
 from mlx.errors import MlxError, listing
@@ -32,8 +32,21 @@ class Start:
 
     def _old_folds(self, train: Dataset) -> np.ndarray:
         """[rows], with -2 for an input that the model has not seen."""
-        by_input = {key.partition("-")[0]: own for key, own in self.fold_of_key.items() if not key.startswith("r-")}
-        return np.array([by_input.get(key.partition("-")[0], -2) for key in row_keys(train)])
+        by_input = {input_of(key): own for key, own in self.fold_of_key.items() if input_of(key)}
+        return np.array([by_input.get(input_of(key), -2) for key in row_keys(train)])
+
+    def warn_if_learned(self, dataset: Dataset) -> None:
+        """For rows that are about to be judged as new."""
+        old = self._old_folds(dataset)
+        if learned := int((old > -2 if len(self.model.network.heads) > 1 else old == -1).sum()):
+            log.warning(
+                f"{dataset.source}: the saved model was trained on {learned:,} of its {len(dataset):,} inputs, "
+                "which flatters their scores"
+            )
+
+    def passed_on(self, folds: int) -> dict[str, int]:
+        """`fold_of_key` for a model that started here. With another number of folds, all have learned every row."""
+        return self.fold_of_key if folds == len(self.model.network.heads) else dict.fromkeys(self.fold_of_key, -1)
 
     def keep_folds(self, train: Dataset, fold_of_row: np.ndarray, count: int) -> np.ndarray:
         """Put rows that the model has seen back in their folds, since a score is no test of a row that was learned."""

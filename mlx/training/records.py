@@ -22,19 +22,23 @@ SCORES, SPLITS = "held_out.safetensors", "splits.json"
 
 @dataclass(frozen=True)
 class Record:
-    """Raw held-out scores, with the id and key of each of their rows; and the fold and key of each training row."""
+    """Raw held-out scores, with the id and key of each of their rows, and the fold of each training row.
+
+    `fold_of_key` also has the training rows of the models that this one started from.
+    """
 
     held_out: HeldOut
     ids: list[str | int]
     keys: list[str]
     fold_of_row: np.ndarray
-    training_keys: list[str]
+    fold_of_key: dict[str, int]
 
 
-def write(folder: Path, fitted: Fitted, splits: Splits) -> None:
+def write(folder: Path, fitted: Fitted, splits: Splits, inherited: dict[str, int] | None = None) -> None:
     ids = {name: dataset.ids.tolist() for name, dataset in splits.named().items()}
     keys = {name: row_keys(dataset) for name, dataset in splits.named().items() if name != "test"}
-    write_json(folder / SPLITS, {"ids": ids, "keys": keys, "held_out_in_fold": fitted.fold_of_row.tolist()})
+    folds = {"held_out_in_fold": fitted.fold_of_row.tolist(), "inherited": inherited or {}}
+    write_json(folder / SPLITS, {"ids": ids, "keys": keys, **folds})
     matrix = fitted.held_out.labels.matrix
     arrays = {f"scored.{name}": part for name, part in vars(fitted.held_out.scored).items() if part is not None}
     arrays |= {f"labels.{name}": getattr(matrix, name) for name in ("data", "indices", "indptr")}
@@ -50,9 +54,10 @@ def read(folder: Path, names: list[str]) -> Record:
         cells = tuple(arrays[f"labels.{name}"] for name in ("data", "indices", "indptr"))
         labels = Labels(names, sparse.csr_array(cells, shape=(len(scored), len(names))))
         folds = np.array(rows["held_out_in_fold"])
+        fold_of_key = rows["inherited"] | dict(zip(rows["keys"]["train"], folds.tolist(), strict=True))
         ids, keys = (
             [*compress(rows[part]["train"], folds >= 0), *rows[part].get("val", [])] for part in ("ids", "keys")
         )
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
-    return Record(HeldOut(scored, labels), ids, keys, folds, rows["keys"]["train"])
+    return Record(HeldOut(scored, labels), ids, keys, folds, fold_of_key)

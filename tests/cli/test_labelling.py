@@ -7,7 +7,7 @@ import pytest
 from mlx import MlxError
 from mlx.auditing import suspects
 from mlx.calibration import HeldOut, Scored
-from mlx.datasets import Dataset, Labels, Splits, as_inputs, read
+from mlx.datasets import Dataset, Labels, ReadOptions, Splits, as_inputs, read
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.dataset import row_keys
 from mlx.suggesting import _covering, suggest
@@ -38,7 +38,7 @@ def test_audit_finds_a_planted_error_and_an_answer_mends_it(cli, tmp_path):
     audit.loc[0, ["id", "answer"]] = ["7", " Yes"]  # As a spreadsheet in another locale saves it.
     audit.to_csv("2.csv", index=False, sep=";")
     cli(*TRAIN, "data.answers=2.csv", "out=mended")
-    cli("audit", "model=mended", "out=after.csv")
+    cli("audit", "model=mended", "data.train=t.csv", "out=after.csv")
     assert "007" not in table("after.csv")["id"].tolist()
 
 
@@ -48,6 +48,7 @@ def test_audit_says_which_rows_it_cannot_judge(cli, tmp_path):
     cli(*TRAIN, "trainer.folds=1", "out=run")
     assert "96 training rows were never held out" in cli("audit", "model=run", "out=a.csv").err
     assert "data.input=" in cli("audit", "model=run", "data.train=other.csv", "out=b.csv", status=1).err
+    assert "was trained on" in cli("audit", "model=run", "data.input=t.csv", "out=seen.csv").err
     assert "of 120 rows" in cli("audit", "model=run", "data.input=other.csv", "out=b.csv").out
 
 
@@ -90,8 +91,12 @@ def test_picked_rows_are_answered_and_join_training(cli, tmp_path):
     assert "no line is answered" in cli(*TRAIN, "data.answers=todo.csv", status=1).err
     todo["labels"] = ["red|Blue", "[]", "", "green", "?"]
     todo.to_excel("todo.xlsx", index=False)
-    assert "data.input=" in cli(*TRAIN, "data.answers=todo.xlsx", status=1).err
-    assert "add 3 training rows" in cli(*TRAIN, "data.answers=todo.xlsx", "data.input=pool.csv", "out=next").err
+    assert "data.pool=" in cli(*TRAIN, "data.answers=todo.xlsx", status=1).err
+    assert "add 3 training rows" in cli(*TRAIN, "data.answers=todo.xlsx", "data.pool=pool.csv", "out=next").err
+    pool[["text"]][::-1].rename(index="new{}".format).to_csv("renamed.csv")
+    assert (
+        "add 3 training rows" in cli(*TRAIN, "data.answers=todo.xlsx", "data.pool=[t.csv,renamed.csv]", "out=moved").err
+    )
     cli("suggest", "model=next", "data.input=pool.csv", "data.answers=todo.xlsx", "count=99", "out=more.csv")
     assert set(pool.index) - set(table("more.csv")["id"]) == set(todo["id"][[0, 1, 3]])
     assert "every label is unknown" in cli("suggest", "model=run", "data.input=pool.csv", "unit=cells", "out=c.csv").err
@@ -111,10 +116,22 @@ def test_answers_go_in_as_partial_labels(write):
     pool = read(write("pool.csv", "x,town\n2.5,Rome\n3.5,Oslo\n"), role="input")
     (first, _), (_, last) = row_keys(train), row_keys(pool)
     path = write("a.csv", f"key,label,answer\n{last},'=a,yes\n{first},b,no\n{first},b,1\n{last},b,\n")
-    merged = with_answers(Splits(train), pool, read_answers([path], train.truth.names)).train
+    merged = with_answers(Splits(train), [pool], read_answers([path], train.truth.names)).train
     np.testing.assert_array_equal(merged.truth.dense(), [[1, 1], [0, 1], [1, np.nan]])
     assert merged.inputs.numbers.ravel().tolist() == [0.5, 1.5, 3.5]
     assert merged.inputs.categories["town"].tolist() == ["Oslo", "Lima", "Oslo"]
+
+
+def test_a_pool_row_keeps_its_labels_and_a_test_row_stays_one(write):
+    options = ReadOptions(labels=["a", "b", "c"])
+    train, pool, test = (
+        read(write(f"{name}.csv", f"x,a,b,c\n{row}\n"), options)
+        for name, row in [("train", "0.5,1,0,0"), ("pool", "1.5,1,?,?"), ("test", "2.5,0,0,1")]
+    )
+    path = write("a.csv", f"key,label,answer\n{row_keys(pool)[0]},b,no\n{row_keys(test)[0]},a,yes\n")
+    merged = with_answers(Splits(train, None, test), [pool, test], read_answers([path], train.truth.names))
+    np.testing.assert_array_equal(merged.train.truth.dense(), [[1, 0, 0], [1, 0, np.nan]])
+    np.testing.assert_array_equal(merged.test.truth.dense(), [[1, 0, 1]])
 
 
 @pytest.mark.parametrize(

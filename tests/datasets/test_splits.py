@@ -18,6 +18,11 @@ def test_every_part_gets_its_share_of_every_label(shares):
         assert (parts == part).sum() == pytest.approx(share * 1000, abs=2)
 
 
+def test_a_long_tail_leaves_the_hold_out_its_rows():
+    own_label_each = Labels.from_matrix(list(map(str, range(300))), np.eye(300))
+    assert 53 <= stratify(own_label_each, [0.8, 0.2], 0).sum() <= 60
+
+
 def test_the_seed_decides():
     first, again, other = (stratify(LABELS, [0.5, 0.5], seed) for seed in (0, 0, 1))
     assert (first == again).all()

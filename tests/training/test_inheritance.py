@@ -89,3 +89,17 @@ def test_init_keeps_old_rows_in_their_folds_and_refuses_what_cannot_change(cli, 
     assert "must stay" in cli(*again, "encoder=identity", status=1).err
     assert "cannot change" in cli(*again, "encoder.hidden=8", status=1).err
     assert "holds the init model" in cli(*again, "out=old", "overwrite=true", status=1).err
+
+
+def test_init_remembers_what_earlier_models_learned(cli, tmp_path):
+    for seed, name in enumerate("ab"):
+        frame = pd.read_csv(samples.write_table(tmp_path / f"{name}.csv", seed=seed))
+        frame = frame.join(frame.pop("labels").str.get_dummies())
+        frame.assign(**{"extra": 0.5} if seed else {}).to_csv(f"{name}.csv", index=False)
+    cli("train", "data.train=a.csv", "data.labels=[red,green,blue]", "trainer.folds=2", "trainer.epochs=1", "out=first")
+    notes = cli("train", "init=first", "data.train=b.csv", "data.test=a.csv", "trainer.epochs=1", "out=second").err
+    assert "trained on 120 of its 120 inputs" in notes
+    assert "no weights for: extra" in notes
+    cli("train", "init=second", "data.train=a.csv", "seed=1", "trainer.epochs=1", "out=third")
+    first, third = (json.loads((tmp_path / run / "splits.json").read_text()) for run in ("first", "third"))
+    assert third["held_out_in_fold"] == first["held_out_in_fold"]
