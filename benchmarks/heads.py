@@ -83,9 +83,20 @@ def all_heads(options: argparse.Namespace, names: list[str]) -> None:
         rows = [[name, *(spread(by_head[head][metric]) for head in HEADS)] for name, by_head in found.items()]
         means = [spread(np.mean([by_head[head][metric] for by_head in found.values()], axis=0)) for head in HEADS]
         table(metric, ["set", *HEADS], [*rows, ["mean", *means]])
-    keys = [("linear", "subset_accuracy"), ("seq2seq", "subset_accuracy"), ("seq2seq", "native_subset_accuracy")]
-    rows = [[name, *(spread(by_head[head][key]) for head, key in keys)] for name, by_head in found.items()]
-    table("subset accuracy", ["set", "linear", "seq2seq", "seq2seq, decision=native"], rows)
+
+
+def whole_sets(options: argparse.Namespace) -> None:
+    """Subset accuracy, against `linear` also with the cut at 0.5 that suits this metric better than F1 cuts."""
+
+    def at_half(name: str, seed: int) -> Figures:
+        return measure(data(name, options.root), seed, encoder=MLP, decision="fixed")
+
+    decoders, rows = ["seq2seq", "chain", "powerset", "crf"], []
+    for name in ("yeast", "scene"):
+        linear = [head_figures(options, name, "linear"), repeated(options, f"at half {name}", partial(at_half, name))]
+        native = (head_figures(options, name, head)["native_subset_accuracy"] for head in decoders)
+        rows.append([name, *(spread(figures["subset_accuracy"]) for figures in linear), *map(spread, native)])
+    table("subset accuracy, decision=native", ["set", "linear", "linear at 0.5", *decoders], rows)
 
 
 def cocoa(options: argparse.Namespace) -> None:
@@ -224,6 +235,7 @@ def mlknn(options: argparse.Namespace) -> None:
 
 PARTS = {
     "heads": partial(all_heads, names=[*TABLES, *FROZEN]),
+    "whole_sets": whole_sets,
     "cocoa": cocoa,
     "missing": missing,
     "fine_tuned": fine_tuned,

@@ -158,4 +158,4 @@ def _leaderboard(folder: Path, results: dict[str, list[Result]], metric: str) ->
             [name, *("{:.3f}±{:.3f}".format(*spreads[column]).replace("0.", ".") for column in shown), f"{seconds:.1f}"]
         )
     write_csv(folder / "leaderboard.csv", saved)
-    console.table(["model", *(f"{split} {name}" for split, name in shown), "s"], printed)
+    console.table(["model", *(f"{split}\n{name}" for split, name in shown), "s"], printed)

@@ -35,7 +35,8 @@ def error(message: str) -> None:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, title in enumerate(header):
-        grid.add_column(Text(printable(title)), justify="left" if column < text_columns else "right", overflow="fold")
+        lines = Text("\n".join(map(printable, title.split("\n"))))
+        grid.add_column(lines, justify="left" if column < text_columns else "right", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     out.print()

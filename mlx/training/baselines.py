@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
+from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesRegressor
@@ -44,6 +44,15 @@ BASELINES: dict[str, Callable[[int], Any]] = {
 }
 
 
+def _with_short_indices(matrix: Any) -> Any:
+    """scikit-learn's trees refuse a sparse matrix with 64-bit indices."""
+    if not sparse.issparse(matrix):
+        return matrix
+    return sparse.csr_array(
+        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), shape=matrix.shape
+    )
+
+
 def run_baseline(
     name: str,
     splits: Splits,
@@ -54,6 +63,7 @@ def run_baseline(
     seed: int,
 ) -> dict[str, dict[str, float]]:
     """Metrics by split. `held_out` gives the held-out rows' labels. In training, unknown labels count as negative."""
+    features = {split: _with_short_indices(matrix) for split, matrix in features.items()}
     truth = (splits.train.truth.dense() > 0).astype(int)
     with warnings.catch_warnings(action="ignore"):
         models = [

@@ -45,3 +45,9 @@ def test_frozen_features_are_shared(cli, tmp_path, tiny_bert, monkeypatch):
         "trainer.epochs=1",
     )
     assert sum(rows) == 120
+
+
+def test_the_baselines_take_sparse_features(cli, tmp_path):
+    data = [f"data.train={samples.write_table(tmp_path / 't.csv', 'text')}", "data.text=text"]
+    cli("compare", *data, "heads=[linear]", "losses=[]", "seeds=1", "trainer.epochs=1", "out=board")
+    assert (pd.read_csv(tmp_path / "board/leaderboard.csv")["val_map"] > 0.9).sum() == 5
