@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,17 +14,17 @@ from scipy import sparse
 
 from mlx.datasets import Dataset, read
 
+# A process's peak memory starts at its parent's, so the parent must be a small one.
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+
 
 def cost(*command: object) -> list[str]:
     """The seconds and peak memory of a process."""
     started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=ROOT)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return [
-        f"{time.perf_counter() - started:.1f} s",
-        f"{usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB",
-    ]
+    peak = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], cwd=ROOT)
+    return [f"{time.perf_counter() - started:.1f} s", f"{int(peak) / 1e9:.2f} GB"]
 
 
 def write_synthetic(path: Path, rows: int, labels: int, seed: int, features: int = 20_000) -> None:
