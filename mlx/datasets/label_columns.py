@@ -20,7 +20,7 @@ def read_label_columns(table: Table, names: list[str], options: ReadOptions) -> 
     columns = []
     for name in names:
         cells = trimmed(table.frame[name])
-        words, values = cells.str.lower(), numbers.parse(cells)
+        words, values = cells.str.lower(), numbers.parse(table.frame[name])
         is_word = words.isin(list(WORDS)).to_numpy()
         table.refuse(cells, np.isnan(values) & ~is_word, f"is not a label value: {EXPECTED}")
         values[is_word] = (

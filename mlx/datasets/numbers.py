@@ -1,17 +1,19 @@
 """Numbers as people write them in tables."""
 
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.table import Table, as_text
+from mlx.datasets.table import Table, as_text, is_null
 
 _MISSING = ["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
 _PLAIN = r"[+-]?(\d+{mark}?\d*|{mark}\d+)([eE][+-]?\d+)?"
 _GROUPED = "[+-]?[1-9]\\d{{0,2}}([{group}' \u00a0\u202f]\\d{{3}})+({mark}\\d*)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is a fraction in Berlin and a thousand in Boston.
 _WITH_UNIT = "[-+(]?[$€£¥]? ?[-+]?\\d[\\d.,' \u00a0\u202f]*([eE][+-]?\\d+)? ?[%$€£¥)-]?|[+-]?inf(inity)?"
+_NUMBER = (int, float, Decimal, np.integer, np.floating)
 
 
 def _pattern(mark: str) -> str:
@@ -37,8 +39,22 @@ def looks_numeric(column: pd.Series) -> bool:
     return 2 * len(numbers) >= len(filled) or numbers.nunique() > 0.8 * filled.nunique()
 
 
+def _stored(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that are numbers already, as in JSON (NaN elsewhere), and a mask of those to parse."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, copy=True, na_value=np.nan), np.zeros(len(column), bool)
+    if column.dtype != object:
+        return np.full(len(column), np.nan), np.ones(len(column), bool)
+    cells = column.tolist()
+    # By way of text, a huge whole number becomes infinite instead of raising.
+    values = np.array(
+        [float(str(cell)) if isinstance(cell, _NUMBER) and not isinstance(cell, bool) else np.nan for cell in cells]
+    )
+    return values, np.isnan(values) & np.array([not is_null(cell) for cell in cells], bool)
+
+
 class NumberReader:
-    """Reads the numeric columns of one table, which share a decimal mark."""
+    """Reads the numeric columns of one table, whose text cells share a decimal mark."""
 
     def __init__(self, table: Table, columns: list[str], decimal: str | None) -> None:
         self.table, self.columns, self.decimal = table, columns, decimal
@@ -50,9 +66,10 @@ class NumberReader:
             return self.decimal
         doubtful = None
         for name in self.columns:
-            if pd.api.types.is_numeric_dtype(self.table.frame[name]):
+            _, written = _stored(column := self.table.frame[name])
+            if not written.any():
                 continue
-            cells = trimmed(self.table.frame[name])
+            cells = trimmed(column).where(written, "")
             point, comma = (cells.str.fullmatch(_pattern(mark)) for mark in ".,")
             if (point != comma).any():
                 return "." if (point & ~comma).sum() >= (comma & ~point).sum() else ","
@@ -62,27 +79,28 @@ class NumberReader:
             self.table.refuse(*doubtful, "is ambiguous; give the decimal mark as data.decimal=, or data.decimal=.")
         return "."
 
-    def parse(self, cells: pd.Series) -> np.ndarray:
-        """Trimmed text as float64, with NaN for what is not a number."""
+    def parse(self, column: pd.Series) -> np.ndarray:
+        """A column as float64, with NaN for what is not a number."""
+        values, written = _stored(column)
+        if not written.any():
+            return values
+        cells = trimmed(column).where(written, "")
         valid = cells.str.fullmatch(_pattern(self.mark))
         if self.mark == "," and not self.decimal:
             reason = "is ambiguous among decimal commas; if the point groups thousands, say data.decimal=,"
             self.table.refuse(cells, cells.str.fullmatch(_EITHER) & cells.str.contains(".", regex=False), reason)
         digits = cells.where(valid).str.replace(f"[^0-9eE+{self.mark}-]", "", regex=True).str.replace(",", ".")
-        return digits.astype("float64[pyarrow]").to_numpy(float, copy=True, na_value=np.nan)
+        return np.where(written, digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), values)
 
     def read(self, name: str, advice: str) -> np.ndarray:
         """A feature column as float32, with NaN for missing values, and 1 and 0 for true and false."""
         column = self.table.frame[name]
-        if pd.api.types.is_numeric_dtype(column):
-            values = column.to_numpy(float, na_value=np.nan)
-        else:
+        values = self.parse(column)
+        if np.isnan(values).any() and not pd.api.types.is_numeric_dtype(column):
             cells = trimmed(column)
-            values = self.parse(cells)
-            if np.isnan(values).any():
-                words = cells.str.lower()
-                values[(words == "true").to_numpy()], values[(words == "false").to_numpy()] = 1, 0
-                values[words.str.fullmatch("[+-]?inf(inity)?").to_numpy()] = np.inf
-                self.table.refuse(column, np.isnan(values) & ~is_missing(cells), f"is not a number; {advice}")
+            words = cells.str.lower()
+            values[(words == "true").to_numpy()], values[(words == "false").to_numpy()] = 1, 0
+            values[words.str.fullmatch("[+-]?inf(inity)?").to_numpy()] = np.inf
+            self.table.refuse(column, np.isnan(values) & ~is_missing(cells), f"is not a number; {advice}")
         self.table.refuse(column, np.abs(values) > np.finfo(np.float32).max, "is infinite or too large")
         return values.astype(np.float32)

@@ -103,6 +103,19 @@ def test_any_number_survives(tmp_path_factory, values, mark, form):
     assert_array_equal(numbers(read(path, decimal=mark, features=["x"]))[:, 0], np.float32(values))
 
 
+@pytest.mark.parametrize(("suffix", "mark"), [("jsonl", ","), ("jsonl", None), ("xlsx", ",")])
+def test_a_decimal_comma_leaves_stored_numbers_alone(tmp_path, suffix, mark):
+    frame = pd.DataFrame({"x": [1.234, "2,5", 1.5, None], "a": [0.125, 1, "0,5", 0]})
+    path = tmp_path / f"t.{suffix}"
+    if suffix == "xlsx":
+        frame.to_excel(path, index=False)
+    else:
+        frame.to_json(path, orient="records", lines=True)
+    dataset = read(path, decimal=mark, labels=["a"])
+    assert_array_equal(numbers(dataset)[:, 0], np.float32([1.234, 2.5, 1.5, np.nan]))
+    assert_array_equal(dataset.labels.dense()[:, 0], [0.125, 1, 0.5, 0])
+
+
 def test_spellings_of_nothing_stay_as_written(write):
     dataset = read(write("t.csv", "id,text,labels\n007,NA,None\n1e3,null,NA|null\n"), text="text")
     assert list(dataset.ids) == ["007", "1e3"]
@@ -146,7 +159,8 @@ def test_encoding(write):
         ("t.csv", "x,tags\n1,a\n", "data.labels=.*x, tags"),
         ("t.csv", "x,labels\n", "no rows"),
         ("t.csv", "", "empty"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
+        # A time stamp would get into the test's id, which all workers must agree on.
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read"),
         ("t.jsonl", '{"x": 1, "labels": ["a"]}\n{"x": \n', "line 2.*not valid JSON"),
         ("t.jsonl", '{"x": 1, "labels": ["a"]}\n{"x": 2, "label": ["a"]}\n', "line 2: has no 'labels'"),
         ("t.jsonl", "1\n", "line 1: a row must be"),

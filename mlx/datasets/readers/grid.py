@@ -6,13 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
-from typing import Any
 
 import pandas as pd
 
 from mlx.datasets.labels import fold
 from mlx.datasets.options import Request
-from mlx.datasets.table import CHUNK_ROWS, Table, cell_text
+from mlx.datasets.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -31,12 +30,8 @@ def expected_columns(request: Request) -> set[str]:
     return {fold(name) for name in names if name}
 
 
-def filled(rows: Iterable[tuple[int, Iterable[Any]]]) -> Iterator[Row]:
-    """The rows that have something in them, as text."""
-    for place, cells in rows:
-        texts = cells if isinstance(cells, list) else [cell_text(cell) for cell in cells]
-        if any(map(str.strip, texts)):
-            yield place, texts
+def filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return ((place, cells) for place, cells in rows if any(map(str.strip, cells)))
 
 
 def find_header(rows: list[Row], request: Request) -> tuple[int, int]:

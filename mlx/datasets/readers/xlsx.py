@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
 from mlx.datasets.readers import grid
-from mlx.datasets.table import Table
+from mlx.datasets.table import Table, cell_text
 from mlx.errors import MlxError, first_line, listing, nearest, require
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,16 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
                 log.warning(f"{path}: read only the first of the sheets {listing(sheets)}; data.sheet= picks another")
             sheets[name].reset_dimensions()  # Some writers declare a wrong size, which would cut the sheet short.
             _refuse_uncomputed(path, sheets[name], openpyxl.load_workbook(file, read_only=True)[name])
-            rows = enumerate(map(tuple, sheets[name].iter_rows(values_only=True)), start=1)
+            mark = request.options.decimal or "."
+            rows = enumerate(([_text(cell, mark) for cell in row] for row in sheets[name].values), start=1)
             yield from grid.tables(str(path), grid.filled(rows), request, "row")
         except (BadZipFile, KeyError, ParseError) as error:
             raise MlxError(f"{path}: is not an xlsx workbook: {first_line(error)}") from error
+
+
+def _text(cell: Any, mark: str) -> str:
+    """A stored fraction gets the decimal mark that it will be read with, or 1.234 could become 1234."""
+    return cell_text(cell).replace(".", mark) if isinstance(cell, float) else cell_text(cell)
 
 
 def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
