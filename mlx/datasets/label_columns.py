@@ -17,15 +17,15 @@ EXPECTED = "a label column holds 0/1, -1/+1, true/false, yes/no, a weight betwee
 
 def read_label_columns(table: Table, names: list[str], options: ReadOptions) -> Labels:
     numbers = NumberReader(table, names, options.decimal)
+    meanings = WORDS | {"": 0.0} if options.blank == "negative" else WORDS
     columns = []
     for name in names:
-        cells = trimmed(table.frame[name])
-        words, values = cells.str.lower(), numbers.parse(table.frame[name])
-        is_word = words.isin(list(WORDS)).to_numpy()
-        table.refuse(cells, np.isnan(values) & ~is_word, f"is not a label value: {EXPECTED}")
-        values[is_word] = (
-            words[is_word].map(WORDS | {"": 0.0} if options.blank == "negative" else WORDS).to_numpy(float)
-        )
+        values = numbers.parse(table.frame[name])
+        if (is_word := np.isnan(values)).any():
+            cells = trimmed(table.frame[name])
+            words = cells.str.lower()
+            table.refuse(cells, is_word & ~words.isin(list(WORDS)), f"is not a label value: {EXPECTED}")
+            values[is_word] = words[is_word].map(meanings).to_numpy(float)
         columns.append(sparse.csc_array(values[:, None]))
     return indicator_labels(names, sparse.hstack(columns), options, table.source, table.place)
 
