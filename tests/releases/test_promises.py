@@ -1,0 +1,146 @@
+"""The two promises, held against each release that `pin.py` has written a folder for."""
+
+import inspect
+import json
+import pickle
+import shutil
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mlx
+from mlx.cli.overrides import translate
+from mlx.components import Component
+from tests.releases import pin, problems
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))
+
+
+def pinned(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def cases(name, *keys):
+    """Each release, with each entry of one of its files."""
+    found = [(release, case) for release in RELEASES for case in reduce(dict.get, keys, pinned(release, name))]
+    return pytest.mark.parametrize(("release", "case"), found, ids=lambda part: getattr(part, "name", part))
+
+
+@pytest.fixture
+def stored(release, cli, tmp_path):
+    """A copy of the release's files in the working folder, and what it predicted."""
+    shutil.copytree(release, tmp_path, dirs_exist_ok=True)
+    return pinned(release, "expected")["models"]
+
+
+def assert_predicts(model, expected, tolerance=1e-5):
+    found = pin.predictions(model, expected["input"])
+    assert [(line["id"], line["labels"]) for line in found] == [(one["id"], one["labels"]) for one in expected["lines"]]
+    for line, wanted in zip(found, expected["lines"], strict=True):
+        assert line["scores"] == pytest.approx(wanted["scores"], abs=tolerance)
+
+
+@cases("expected", "models")
+def test_a_saved_model_predicts_as_it_did_also_once_saved_again(stored, case):
+    assert_predicts(case, stored[case])
+    mlx.load(case).save("again")
+    assert_predicts("again", stored[case])
+
+
+@cases("expected", "estimators")
+def test_a_pickled_estimator_predicts_as_it_did_and_can_be_saved(release, case, tmp_path):
+    estimator, rows = pickle.loads((release / f"estimator_{case}.pickle").read_bytes())
+    estimator.model_.save(tmp_path / "model")
+    for model in (estimator, pickle.loads(pickle.dumps(estimator)), mlx.load(tmp_path / "model")):
+        np.testing.assert_allclose(
+            model.predict_proba(rows), pinned(release, "expected")["estimators"][case], atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_checkpoint_resumes_to_the_model_of_the_unbroken_run(stored, cli):
+    assert "after step 3" in cli("train", "resume=true", "out=stopped").out
+    assert_predicts("stopped", stored["table"], tolerance=1e-3)  # Other processors round otherwise in training.
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+@pytest.mark.parametrize("run", pin.WHOLE_RUNS)
+def test_a_run_folder_works_with_the_commands_that_read_it(stored, run, cli):
+    data = stored[run]["input"]
+    cli("calibrate", f"model={run}", "out=calibrated")
+    assert_predicts("calibrated", stored[run])
+    assert "differs" not in cli("audit", f"model={run}", f"data.train={data}", "out=doubts.csv").err
+    assert "flatters" not in cli("train", f"init={run}", f"data.train={data}", "trainer.epochs=1", "out=tuned").err
+    assert "agrees" in cli("export", f"model={run}", f"data.input={data}", "out=model.onnx").out
+
+
+def accepts(function, pinned_parameters):
+    """Whether every call that fitted the pinned parameters, by position or by name, still binds."""
+    names = {name.strip("*="): name for name in pinned_parameters.split()}
+    positional = [name for name, form in names.items() if not form.startswith("*")]
+    required = {name: None for name, form in names.items() if not form.endswith("=")}
+    signature = inspect.signature(function)
+    try:
+        signature.bind(**dict.fromkeys(names))
+        signature.bind(**required)
+    except TypeError:
+        return False
+    return list(signature.parameters)[: len(positional)] == positional
+
+
+def test_the_signature_check_tells_a_break_from_an_addition():
+    assert accepts(lambda a, b=1, new=2, *, c=3: None, "a b= *c=")
+    for broken in (lambda a, b: None, lambda b=1, a=1: None, lambda a, other=1: None, lambda a, b=1, *, new: None):
+        assert not accepts(broken, "a b=")
+
+
+@cases("surface", "python")
+def test_import_paths_and_signatures(release, case):
+    module, broken = import_module(case), []
+    for name, parameters in pinned(release, "surface")["python"][case].items():
+        found = reduce(lambda owner, part: getattr(owner, part, ...), name.split("."), module)
+        if found is ... or (parameters is not None and not accepts(found, parameters)):
+            broken.append(name)
+    assert broken == []
+
+
+@cases("surface", "overrides", "commands")
+def test_overrides(release, case):
+    surface = pinned(release, "surface")["overrides"]
+    overrides = [f"{key}=1" for key in surface["commands"][case]["keys"]]
+    for group in surface["commands"][case]["groups"]:
+        overrides += [f"{group}={choice}" for choice in (surface["choices"] | surface["options"])[group]]
+    assert all(translate(case, override, False, []) for override in overrides)
+
+
+@cases("surface", "overrides", "options")
+def test_component_options(release, case):
+    for name, options in pinned(release, "surface")["overrides"]["options"][case].items():
+        assert name == "auto" or set(options) <= set(Component.of(case, name).options)
+
+
+def shortfalls(found, expected):
+    """The figures that are worse by more than seeds differ."""
+    worse = [key for key in ("macro_f1", "micro_f1", "map") if found[key] < expected[key] - 0.015]
+    return worse + ["brier"] * (found["brier"] > expected["brier"] + 0.006)
+
+
+@cases("accuracy")
+def test_accuracy_has_not_fallen(release, case):
+    assert shortfalls(problems.measured(case), pinned(release, "accuracy")[case]) == []
+
+
+@pytest.mark.parametrize(
+    ("case", "regression"),
+    [
+        ("table", {"encoder": {"scaling": "standard"}}),
+        ("table", {"decision": "fixed"}),
+        ("texts", {"encoder": {"skip_path": False}}),
+    ],
+    ids=["no quantile scaling", "no thresholds", "no linear member"],
+)
+def test_a_real_regression_would_be_noticed(case, regression):
+    assert shortfalls(problems.measured(case, **regression), pinned(RELEASES[0], "accuracy")[case])
