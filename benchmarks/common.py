@@ -13,8 +13,8 @@ import numpy as np
 
 from mlx.architecture import Architecture
 from mlx.cli.overrides import read_config
-from mlx.cli.sources import Sources
 from mlx.datasets import Splits
+from mlx.datasets.sources import Sources
 from mlx.evaluation import evaluate, score
 from mlx.training import Fitted, Settings, fit
 
@@ -47,7 +47,7 @@ def load(name: str, root: str | None) -> Splits:
 
 
 def train(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Fitted:
-    architecture = Architecture.choose(splits.train.inputs.kind, **choices)
+    architecture = Architecture.choose(splits.train.inputs.kinds, **choices)
     return fit(splits.train, splits.val, architecture, Settings(**trainer or {}), seed)
 
 
@@ -56,7 +56,7 @@ def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **
     assert splits.test
     started = time.perf_counter()
     fitted = train(splits, seed, trainer, **choices)
-    model, decodes = fitted.model, fitted.model.network.heads[0].decodes()
+    model, decodes = fitted.model, fitted.model.decodes
     scored = score(model, splits.test, decodes)
     figures = evaluate(model, scored).metrics | {"seconds": time.perf_counter() - started}
     figures |= {f"val_{key}": value for key, value in evaluate(model, fitted.held_out).metrics.items()}

@@ -12,12 +12,12 @@ from scipy import sparse
 from sklearn.linear_model import RidgeCV
 
 from mlx import metrics
-from mlx.completion import complete
 from mlx.components import Component
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.encoders import Encoding
 from mlx.encoders.scaling import unit_rows
 from mlx.evaluation import evaluate, score
+from mlx.labelling.complete import complete
 
 HEADS = ["linear", "per_label", "cocoa", "glocal", "seq2seq"]
 TABLES = ["emotions", "scene", "yeast", "enron", "medical", "yahoo-arts"]

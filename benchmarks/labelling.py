@@ -9,10 +9,10 @@ from common import Figures, arguments, load, repeated, spread, table, train
 from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
-from mlx.auditing import suspects
 from mlx.datasets import Dataset, Labels, Splits
 from mlx.evaluation import evaluate, score
-from mlx.suggesting import suggest
+from mlx.labelling.picks import suggest
+from mlx.labelling.suspects import suspects
 
 FLIPPED = 0.02
 ROUNDS, ROWS_A_ROUND = 4, 100

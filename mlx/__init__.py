@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mlx import compat
+
 if TYPE_CHECKING:
     from mlx import metrics
     from mlx.errors import MlxError
@@ -26,8 +28,8 @@ _HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model", "
 
 
 def __getattr__(name: str) -> Any:
-    if name == "metrics":
-        return import_module("mlx.metrics")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
+    if f"mlx.{name}" in compat.MOVED_MODULES or name in (module.name for module in pkgutil.iter_modules(_own)):
+        return import_module(f"mlx.{name}")
     raise AttributeError(f"module 'mlx' has no attribute {name!r}")

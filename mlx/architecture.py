@@ -1,22 +1,34 @@
 """Which encoder, head, loss and decision rule make up a model."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from mlx.components import Choice, Component
-from mlx.errors import require
+from mlx.datasets import Combined
+from mlx.datasets.modalities import modalities, modality
+from mlx.encoders import Encoder
+from mlx.errors import listing, nearest, require
 from mlx.heads import Head
 
-_DEFAULT_ENCODERS = {"features": "mlp", "text": "tfidf", "image": "timm"}
+GROUPS = ("encoder", "head", "loss", "decision")
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The components of a model.
+
+    Attributes:
+        input_encoders: With several inputs, the encoder for each kind of them; `encoder` is then their fusion.
+        input_lrs: The learning rate for a kind's encoders, where the user gave one. It is not saved.
+    """
+
     encoder: Component
     head: Component
     loss: Component | None
     decision: Component
+    input_encoders: dict[str, Component] = field(default_factory=dict)
+    input_lrs: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         head: Any = self.head.cls
@@ -32,34 +44,125 @@ class Architecture:
     @classmethod
     def choose(
         cls,
-        kind: str,
+        kind: str | Sequence[str],
         encoder: Choice | None = None,
         head: Choice = "linear",
         loss: Choice | None = None,
         decision: Choice = "balanced_f1",
+        **input_encoders: Choice | None,
     ) -> "Architecture":
-        """For inputs of `kind`. An encoder or loss that is None, or options without a `_target_`, gets the default."""
-        if encoder is None or (isinstance(encoder, Mapping) and not encoder.get("_target_")):
-            options = dict(encoder or {})
-            pretrained = kind == "text" and options.keys() & {"name", "frozen", "max_length"}
-            encoder = options | {"_target_": "transformer" if pretrained else _DEFAULT_ENCODERS[kind]}
-        chosen_encoder, chosen_head = Component.of("encoder", encoder), Component.of("head", head)
-        takes = getattr(chosen_encoder.cls, "kind", None)
-        advice = "" if takes == "features" else f"; name the column with data.{takes}="
-        require(takes == kind, f"encoder={chosen_encoder.name} takes {takes} inputs, but the data holds {kind}{advice}")
-        if loss is None or (isinstance(loss, Mapping) and not loss.get("_target_")):
-            options = {key: value for key, value in (loss or {}).items() if key != "_target_"}
-            loss = options | {"_target_": "bce"} if options or getattr(chosen_head.cls, "takes_loss", None) else None
-        chosen_loss = Component.of("loss", loss) if loss else None
-        return cls(chosen_encoder, chosen_head, chosen_loss, Component.of("decision", decision))
+        """Fill in the defaults for some inputs, and check that the components suit them and each other.
+
+        Args:
+            kind: The kind of input, or with several inputs the kind of each, as in `Inputs.kinds`.
+            encoder, head, loss, decision: A name, a class, or a mapping of options with either under `_target_`.
+                An encoder or loss that is None, or options without a `_target_`, gets the default.
+            input_encoders: `text_encoder`, `image_encoder` and `feature_encoder`, which also take the option `lr`.
+        """
+        kinds = [kind] if isinstance(kind, str) else list(kind)
+        require(Combined.kind not in kinds, "with several inputs, give the kind of each, as `inputs.kinds` lists them")
+        chosen_head = Component.of("head", head)
+        loss = _as_choice(loss)
+        if isinstance(loss, dict) and (loss or getattr(chosen_head.cls, "takes_loss", None)):
+            loss = {"_target_": "bce"} | loss
+        rest = (chosen_head, Component.of("loss", loss) if loss else None, Component.of("decision", decision))
+        given = encoder_choices(kinds, encoder, input_encoders)
+        rates = {
+            kind: own.pop("lr")
+            for kind, own in given.items()
+            if isinstance(own, dict) and "lr" in own and len(kinds) > 1
+        }
+        encoders = {kind: _encoder(kind, choice, len(kinds) > 1) for kind, choice in given.items()}
+        for own, rate in rates.items():
+            setting = modality(own).encoder_setting
+            require(
+                type(rate) in (int, float) and rate >= 0, f"{setting}.lr must be a number of 0 or more, not {rate!r}"
+            )
+            require(not encoders[own].options.get("frozen"), f"{setting}.lr has no effect with {setting}.frozen=true")
+        if len(kinds) == 1:
+            return cls(encoders[kinds[0]], *rest)
+        return cls(encoders.pop(Combined.kind), *rest, encoders, rates)
+
+    @property
+    def components(self) -> dict[str, Component]:
+        """Each component under the override that chooses it."""
+        inputs = {modality(kind).encoder_setting: own for kind, own in self.input_encoders.items()}
+        return {
+            name: own
+            for name, own in ({"encoder": self.encoder} | inputs | {g: getattr(self, g) for g in GROUPS}).items()
+            if own
+        }
+
+    def build_encoder(self) -> Encoder:
+        encoder = self.encoder.build()
+        if self.input_encoders:
+            encoder.choices, encoder.learning_rates = self.input_encoders, self.input_lrs
+        return encoder
 
     def build_head(self, width: int, labels: int) -> Head:
         return self.head.build(width, labels, *([self.loss.build()] if self.loss else []))
 
     def saved(self) -> dict[str, Any]:
-        return {group: component and component.saved() for group, component in vars(self).items()}
+        main = {group: (component := getattr(self, group)) and component.saved() for group in GROUPS}
+        return main | {"input_encoders": {kind: own.saved() for kind, own in self.input_encoders.items()}}
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any], trust: Iterable[type | str]) -> "Architecture":
         trust = list(trust)
-        return cls(**{group: part and Component.from_saved(group, part, trust) for group, part in saved.items()})
+        main: Any = {group: saved[group] and Component.from_saved(group, saved[group], trust) for group in GROUPS}
+        inputs = saved.get("input_encoders", {}).items()
+        return cls(**main, input_encoders={kind: Component.from_saved("encoder", own, trust) for kind, own in inputs})
+
+
+def encoder_choices(
+    kinds: list[str], encoder: Choice | None, by_setting: Mapping[str, Choice | None]
+) -> dict[str, Any]:
+    """Return what the user chose for each kind of input, and with several inputs also for their fusion.
+
+    A plain `encoder=` goes to the one kind that it can be meant for.
+    """
+    own_kinds = [*dict.fromkeys(kinds), *[Combined.kind] * (len(kinds) > 1)]
+    kind_of = {own.encoder_setting: kind for kind, own in modalities().items() if own is not Combined}
+    chosen: dict[str, Any] = {kind: {} for kind in own_kinds}
+    for setting, choice in by_setting.items():
+        require(setting in kind_of, f"there is no setting {setting!r}; {nearest(setting, kind_of)}")
+        if choice := _as_choice(choice):
+            kind = kind_of[setting]
+            require(kind in chosen, f"{setting} is set, but the data has no such input; name it with data.{kind}=")
+            chosen[kind] = choice
+    if not (plain := _as_choice(encoder)):
+        return chosen
+    meant = own_kinds if len(own_kinds) == 1 else [kind for kind in own_kinds if _suits(plain, kind)]
+    settings = [modality(kind).encoder_setting for kind in meant or kinds]
+    require(len(meant) == 1, f"with these inputs, say which encoder is meant: {listing(dict.fromkeys(settings))}")
+    require(not chosen[meant[0]], f"encoder and {settings[0]} are both set, for the same input; keep one")
+    return chosen | {meant[0]: plain}
+
+
+def _as_options(choice: Choice | None) -> dict[str, Any]:
+    """A choice as options, with `_target_` among them only if it names a class."""
+    options = dict(choice) if isinstance(choice, Mapping) else {"_target_": choice}
+    return {name: value for name, value in options.items() if name != "_target_" or value}
+
+
+def _as_choice(choice: Choice | None) -> Component | dict[str, Any]:
+    return choice if isinstance(choice, Component) else _as_options(choice)
+
+
+def _suits(choice: Component | dict[str, Any], kind: str) -> bool:
+    if isinstance(choice, Component) or "_target_" in choice:
+        target = choice if isinstance(choice, Component) else Component.of("encoder", choice["_target_"])
+        return getattr(target.cls, "kind", None) == kind
+    return choice.keys() <= Component.of("encoder", modality(kind).default_encoder(choice)).options.keys()
+
+
+def _encoder(kind: str, choice: Component | dict[str, Any], is_one_of_several: bool) -> Component:
+    setting = modality(kind).encoder_setting if is_one_of_several else "encoder"
+    if isinstance(choice, dict) and isinstance(choice.get("_target_"), Component):
+        choice = choice["_target_"]
+    if isinstance(choice, dict):
+        choice = Component.of("encoder", {"_target_": modality(kind).default_encoder(choice)} | choice, setting)
+    takes = getattr(choice.cls, "kind", None)
+    advice = f"; name the column with data.{takes}=" if takes in modalities() and takes != Combined.kind else ""
+    require(takes == kind, f"{setting}={choice.name} takes {takes} inputs, but the data holds {kind}{advice}")
+    return choice

@@ -1,4 +1,4 @@
-"""Encoders, heads, losses and decision rules by name.
+"""Modalities, encoders, heads, losses, members and decision rules by name.
 
 The YAML files that ship in `configs/<group>/` are the closed list of built-in components.
 """
@@ -6,7 +6,7 @@ The YAML files that ship in `configs/<group>/` are the closed list of built-in c
 import inspect
 import types
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -88,16 +88,23 @@ def _described(hint: Any) -> str:
 class Component:
     """A class and its options: the recipe from which a part is built, saved and rebuilt.
 
-    `options` includes the defaults, so that a saved model does not change when a default does.
+    Attributes:
+        options: Includes the defaults, so that a saved model does not change when a default does.
+        constants: The numbers that shape predictions but are not options. A class lists them in its own `constants`
+            and reads them from the instance, which `build` gives the values that the model was saved with.
     """
 
     group: str
     cls: type
     options: dict[str, Any]
+    constants: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, group: str, choice: "Choice") -> "Component":
-        """From a built-in's name, a class, or a mapping of options that has either under `_target_`."""
+    def of(cls, group: str, choice: "Choice", setting: str = "") -> "Component":
+        """Take a built-in's name, a class, or a mapping of options that has either under `_target_`.
+
+        Errors speak of `setting`, which is by default the group's name.
+        """
         if isinstance(choice, Component):
             return choice
         options = dict(choice) if isinstance(choice, Mapping) else {"_target_": choice}
@@ -108,11 +115,12 @@ class Component:
             require(target in known or "." in target, f"there is no {group} {target!r}; {nearest(target, known)}")
             target = import_class(known.get(target, target))
         name = cls(group, target, {}).name
-        return cls(group, target, checked_options(target, options, group, f" of {group}={name}"))
+        options = checked_options(target, options, setting or group, f" of {setting or group}={name}")
+        return cls(group, target, options, dict(getattr(target, "constants", {})))
 
     @classmethod
     def from_saved(cls, group: str, saved: Mapping[str, Any], trust: Iterable[type | str] = ()) -> "Component":
-        """Nothing is imported on a file's word: the name must be built in, or among the classes in `trust`."""
+        """Read what `saved` returned. A class that is not built in is imported only if it is named in `trust`."""
         name = saved["name"]
         allowed: dict[str, Any] = {item if isinstance(item, str) else class_path(item): item for item in trust}
         allowed |= builtin(group)
@@ -121,7 +129,12 @@ class Component:
             f"its {group} {name!r} is not built in; if you trust that code, say trust=[{name}], "
             "or pass the class to mlx.load(..., trust=[...])",
         )
-        return cls.of(group, {**saved["options"], "_target_": allowed[name]})
+        return cls.of(group, {**saved["options"], "_target_": allowed[name]}).with_constants(saved.get("constants", {}))
+
+    def with_constants(self, values: Mapping[str, Any]) -> "Component":
+        """Return a copy in which those of `values` that the class has are in force."""
+        declared = getattr(self.cls, "constants", {})
+        return replace(self, constants={name: values.get(name, value) for name, value in declared.items()})
 
     @property
     def name(self) -> str:
@@ -129,10 +142,13 @@ class Component:
         return next((name for name, target in builtin(self.group).items() if target == path), path)
 
     def saved(self) -> dict[str, Any]:
-        return {"name": self.name, "options": self.options}
+        return {"name": self.name, "options": self.options, "constants": self.constants}
 
     def build(self, *arguments: Any) -> Any:
-        return self.cls(*arguments, **self.options)
+        built = self.cls(*arguments, **self.options)
+        if self.constants:
+            built.constants = self.constants
+        return built
 
 
 Choice = str | type | Mapping[str, Any] | Component

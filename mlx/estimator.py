@@ -85,7 +85,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
             "X, y", np.arange(len(inputs)), inputs, labels, None if groups is None else np.asarray(groups)
         )
         with torch.random.fork_rng(devices=[]):
-            self.model_ = fit(dataset, None, Architecture.choose(inputs.kind, **choices), settings, seed).model
+            self.model_ = fit(dataset, None, Architecture.choose(inputs.kinds, **choices), settings, seed).model
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -124,7 +124,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
                 validate_data(self, X, skip_check_array=True)
             return as_inputs(X, schema)
         is_list = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1)
-        if not (item_kind(list(X[:100]) if is_list else [], schema) or (schema and schema.categorical)):
+        if not (item_kind(list(X[:100]) if is_list else [], schema) or (schema and schema.numeric != schema.columns)):
             X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
         return as_inputs(X, schema)
 

@@ -33,13 +33,13 @@ class Evaluation:
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
-    """The network's raw scores for a labelled data set."""
+    """Return the model's raw scores for a labelled data set."""
     require(dataset.truth.known_counts.any(), f"{dataset.source}: every label is unknown, so nothing can be measured")
     return HeldOut(Scored.joined(list(model.raw_chunks(dataset.inputs, decode))), dataset.truth)
 
 
 def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evaluation:
-    """Judge the model from its raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
+    """Compute the metrics from raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
     truth, prediction = scored.truth, model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
     calibrated = scored.with_scores(prediction.logits)

@@ -9,11 +9,26 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.datasets import Dataset, Labels, ReadOptions, as_inputs
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = ["red", "green", "blue"]
 FILLERS = ["the", "a", "big", "small", "house", "boat"]
+CAST = ["Al One", "Cy Two", "Di Three", "Ed Four", "Flo Five"]
+MIXED = ReadOptions(text=["title", "body"], image="photo", features=["*"])
+# For each modality, the overrides that train on the file of `write_table` without a download.
+OVERRIDES = {
+    "features": [],
+    "text": ["data.text=text"],
+    "image": ["data.image=image", "encoder=cnn", "encoder.image_size=8"],
+    "combined": [
+        "data.text=[title,body]",
+        "data.image=photo",
+        "data.features=*",
+        "image_encoder=cnn",
+        "image_encoder.image_size=8",
+    ],
+}
 
 
 def truth(rows, seed=0):
@@ -22,6 +37,8 @@ def truth(rows, seed=0):
 
 def raw_inputs(kind, labels, seed=0):
     random = np.random.default_rng(seed + 100)
+    if kind == "combined":
+        return mixed_frame(labels, seed)
     if kind == "features":
         return np.hstack([3 * labels, np.zeros((len(labels), 2))]) + random.normal(size=(len(labels), 5))
     if kind == "text":
@@ -30,23 +47,47 @@ def raw_inputs(kind, labels, seed=0):
     return [Image.fromarray((150 * row + random.integers(0, 100, (12, 16, 3))).astype(np.uint8)) for row in labels]
 
 
+def mixed_frame(labels, seed=0):
+    """Each label shows in one input only. "red" is a word in the title, but also a meaningless one in the body."""
+    random, rows = np.random.default_rng(seed + 200), len(labels)
+
+    def words(extra):
+        return " ".join(random.permutation([*extra, *random.choice(FILLERS, 3)]))
+
+    photos = [Image.fromarray((150 * row[1] + random.integers(0, 100, (12, 16, 3))).astype(np.uint8)) for row in labels]
+    return pd.DataFrame(
+        {
+            "title": [words(["red"] * int(row[0])) for row in labels],
+            "body": [words(["red"] * int(random.integers(2))) for _ in labels],
+            "photo": pd.Series([None if row % 7 == 3 else photo for row, photo in enumerate(photos)], dtype=object),
+            "cast": [", ".join([*random.choice(CAST, 2), *["Bo Blue"] * int(row[2])]) for row in labels],
+            "year": random.integers(1990, 2000, rows),
+        }
+    )
+
+
 def dataset(kind="features", rows=120, seed=0):
     labels = truth(rows, seed)
-    inputs = as_inputs(raw_inputs(kind, labels, seed))
+    inputs = as_inputs(raw_inputs(kind, labels, seed), options=MIXED if kind == "combined" else None)
     return Dataset(kind, np.arange(rows), inputs, Labels.from_matrix(NAMES, labels))
 
 
 def write_table(path, kind="features", rows=120, seed=0):
-    """A CSV file with the columns id, labels, and x0... or text or image."""
+    """A CSV file with the columns id, labels, and x0..., text, image or those of `mixed_frame`."""
     labels = truth(rows, seed)
     inputs = raw_inputs(kind, labels, seed)
     path.parent.mkdir(parents=True, exist_ok=True)
-    if kind == "image":
-        files = [f"{path.stem}{row}.png" for row in range(rows)]
-        for name, image in zip(files, inputs, strict=True):
-            image.save(path.parent / name)
-        inputs = files
-    frame = pd.DataFrame(inputs).add_prefix("x") if kind == "features" else pd.DataFrame({kind: inputs})
+    frame = (
+        pd.DataFrame(inputs).add_prefix("x")
+        if kind == "features"
+        else inputs
+        if kind == "combined"
+        else pd.DataFrame({kind: pd.Series(inputs, dtype=object)})
+    )
+    for column in {"image", "photo"} & set(frame):
+        for row, image in frame[column].dropna().items():
+            image.save(path.parent / f"{path.stem}{row}.png")
+            frame.loc[row, column] = f"{path.stem}{row}.png"
     frame.insert(0, "id", [f"{row:03}" for row in range(rows)])
     frame["labels"] = ["|".join(np.array(NAMES)[row > 0]) for row in labels]
     frame.to_csv(path, index=False)

@@ -12,7 +12,8 @@ from scipy import sparse
 import mlx
 from mlx.components import builtin
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.export import entrances, export, feed
+from mlx.encoders.onnx_adapters import TableAdapter
+from mlx.export import export, feed
 from tests import samples
 from tests.training.test_loop import trained
 
@@ -48,7 +49,7 @@ def test_the_metadata_is_enough_to_count_terms():
     texts = ["Ｒed boat! 红色的船", "red boat, 红色!", "green boat"] * 4
     data = Dataset("texts", np.arange(12), as_inputs(texts), Labels.from_matrix(samples.NAMES, samples.truth(12)))
     model = trained(data, epochs=1).model
-    metadata = entrances.entrance_for(model).metadata()
+    metadata = model.encoder.onnx_adapter(model.schema).metadata()
     text = unicodedata.normalize("NFKC", texts[0]).lower()
     tokens = [match[0] for match in re.finditer(metadata["token_pattern"], text)]
     found = [*tokens, *map(" ".join, pairwise(tokens))]
@@ -64,20 +65,19 @@ def test_the_graphs_preprocessing_is_the_scalers(scaling, sparse_columns):
     frame = pd.DataFrame(sparse.random_array((60, sparse_columns), density=0.05, rng=0).toarray()).add_prefix("w")
     frame["when"], frame["tied"] = 1.7e9 + 1e4 * random.random(60), random.integers(3, size=60)
     frame["gappy"] = np.where(random.random(60) < 0.1, np.nan, random.normal(size=60))
+    frame["cast"] = ["|".join(random.choice(samples.CAST, 2)) for _ in range(60)]
     frame["town"] = random.choice(["Oslo", "Lima"], 60)
     data = Dataset("mixed", np.arange(60), as_inputs(frame), Labels.from_matrix(samples.NAMES, samples.truth(60)))
     model = trained(data, encoder={"scaling": scaling}, epochs=1).model
     inputs = as_inputs(frame.replace("Lima", "unseen"), model.schema)
-    entrance = entrances.entrance_for(model)
-    found = entrance({name: torch.from_numpy(part) for name, part in entrance.feed(inputs).items()})["features"]
+    adapter = model.encoder.onnx_adapter(model.schema)
+    found = adapter({name: torch.from_numpy(part) for name, part in adapter.feed(inputs).items()})["features"]
     np.testing.assert_allclose(found, sparse.csr_array(model.encoder.prepare(inputs).matrix).toarray(), atol=1e-5)
 
 
 def test_a_graph_that_disagrees_is_not_kept(tmp_path, monkeypatch):
-    forward = entrances.TableEntrance.forward
-    monkeypatch.setattr(
-        entrances.TableEntrance, "forward", lambda *given: {"features": 2 * forward(*given)["features"]}
-    )
+    forward = TableAdapter.forward
+    monkeypatch.setattr(TableAdapter, "forward", lambda *given: {"features": 2 * forward(*given)["features"]})
     with pytest.raises(mlx.MlxError, match="probabilities differ"):
         export(trained().model, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

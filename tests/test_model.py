@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,13 +7,14 @@ import yaml
 
 import mlx
 from mlx.components import CONFIGS, Component, builtin
+from mlx.datasets import LabelSpace
 from mlx.heads.linear import Linear
 from tests import samples
 from tests.training.test_loop import trained
 
 
 @pytest.mark.parametrize(
-    ("group", "name"), [(g, name) for g in ("encoder", "head", "loss", "decision") for name in builtin(g)]
+    ("group", "name"), [(g, name) for g in ("encoder", "head", "loss", "member", "decision") for name in builtin(g)]
 )
 def test_each_yaml_file_lists_its_classs_defaults(group, name):
     listed = yaml.safe_load((CONFIGS / group / f"{name}.yaml").read_text())
@@ -94,3 +96,11 @@ def test_saving_does_not_delete_other_files(folder, write):
     with pytest.raises(mlx.MlxError, match="would delete"):
         mlx.load(folder).save(precious.parent)
     assert precious.read_text() == "keep"
+
+
+def test_the_label_space_is_saved(folder):
+    model = mlx.load(folder)
+    space = LabelSpace(model.labels, {"red": ["blue"]}, {"green": "The colour of grass."})
+    replace(model, schema=replace(model.schema, labels=space)).save(folder)
+    assert mlx.load(folder).label_space.state() == space.state()
+    assert space.positions([" BLUE", "pink"]).tolist() == [2, -1]

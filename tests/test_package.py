@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -71,3 +72,34 @@ def test_installed_outside_the_checkout(origin, tmp_path):
         PYTHONPATH=str(site),
     )
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["val"]["map"] > 0.8
+
+
+LAYERS = [
+    "cli",
+    "labelling",
+    "estimator",
+    "training",
+    "report export serving prediction",
+    "evaluation",
+    "model",
+    "members",
+    "architecture",
+    "heads",
+    "losses encoders calibration",
+    "datasets metrics",
+    "components outputs hardware",
+    "storage",
+    "errors compat core",
+]
+
+
+def test_imports_run_down_the_layers():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+    upward = []
+    for file in (ROOT / "mlx").rglob("*.py"):
+        own = file.relative_to(ROOT / "mlx").parts[0].removesuffix(".py")
+        imported = set(re.findall(r"from mlx\.(\w+)", file.read_text(encoding="utf-8"))) - {own}
+        upward += [
+            (file.name, name) for name in imported if own not in ("__init__", "compat") and depth[name] <= depth[own]
+        ]
+    assert upward == []

@@ -7,14 +7,15 @@ answers: null  # [FILE,...] from mlx suggest or mlx audit, filled in
 pool: null  # [FILE,...] that the answered rows were picked from; those rows join training
 root: null  # the folder of the images, or of a named benchmark
 
-# Columns. With neither text nor image, the columns that have no other role are features.
-text: null
-image: null
+# Columns. Any of text, image and features can be given together; without text or image, the table is features.
+text: null  # COL or [COL,...]
+image: null  # COL of paths
+features: null  # [COL,...], or '*' for every column that has no other role
 id: null  # null: a column called id, else the image's path, else the row number from 0
 labels: null  # COL of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels
 group: null  # rows that share this column's value stay together in a split
-features: null  # [COL,...]: use exactly these
 categorical: null  # [COL,...]: categories, even if they look like numbers
+lists: null  # [COL,...]: lists of names, even if they do not look it
 ignore: null  # [COL,...]
 
 # Labels.

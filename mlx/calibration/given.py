@@ -6,7 +6,7 @@ from torch import Tensor
 
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import CutRule, Rule
-from mlx.datasets.labels import fold
+from mlx.datasets.label_space import name_key
 from mlx.errors import nearest, require
 
 # One value for all labels, a list in the labels' order, or values by name with "default" for the others.
@@ -16,11 +16,13 @@ PerLabel = float | list[float] | dict[str, float]
 def for_each_label(given: PerLabel, names: list[str], option: str, default: float) -> np.ndarray:
     """[labels]."""
     if isinstance(given, dict):
-        folded = {fold(name) for name in names} | {"default"}
+        folded = {name_key(name) for name in names} | {"default"}
         for name in given:
-            require(fold(str(name)) in folded, f"decision.{option}: no label is {name!r}; {nearest(str(name), names)}")
-        values = {fold(str(name)): value for name, value in given.items()}
-        given = [values.get(fold(name), values.get("default", default)) for name in names]
+            require(
+                name_key(str(name)) in folded, f"decision.{option}: no label is {name!r}; {nearest(str(name), names)}"
+            )
+        values = {name_key(str(name)): value for name, value in given.items()}
+        given = [values.get(name_key(name), values.get("default", default)) for name in names]
     fits = np.ndim(given) == 0 or np.size(given) == len(names)
     require(fits, f"decision.{option} has {np.size(given)} values for {len(names)} labels")
     return np.broadcast_to(np.asarray(given, float), len(names))

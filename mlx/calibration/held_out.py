@@ -91,8 +91,8 @@ class HeldOut:
         known = ~np.isnan(truth)
         return scores[known], truth[known]
 
-    def judged(self, distribution: bool = False) -> tuple[dict[str, float], float]:
-        """Ranking metrics, and the merit that picks the best epoch: the mean of mAP and LRAP.
+    def validation_metrics(self, distribution: bool = False) -> tuple[dict[str, float], float]:
+        """Return the ranking metrics, and the one figure that picks the best epoch: the mean of mAP and LRAP.
 
         Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts. For
         label distributions it is the KL divergence, negated.
@@ -106,3 +106,5 @@ class HeldOut:
             signs = np.where(self.truth > 0, 1, self.truth - 1)
             merit += 1e-3 * np.nan_to_num(np.nanmean(np.tanh(self.scores / 2) * signs))
         return metrics, float(merit)
+
+    judged = validation_metrics  # Its name in release 0.1.

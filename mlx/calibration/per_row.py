@@ -1,5 +1,6 @@
 """Rules that choose a cut for each row. Labels with equal scores are taken or left together."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import NEVER, Rule
 from mlx.errors import require
 
-_LARGEST_SET = 100
-_NODES = 101  # Gauss-Legendre with n nodes is exact up to degree 2n - 1, here twice the largest set.
+
+@cache
+def _quadrature(largest_set: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1]. With n nodes it is exact up to degree 2n - 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(largest_set + 1)
+    return ((nodes + 1) / 2).astype(np.float32), (weights / 2).astype(np.float32)
 
 
 def _highest(logits: Tensor, ordered: Tensor, counts: Tensor) -> Tensor:
@@ -101,22 +106,21 @@ class ExampleF1(Rule):
         reward_empty: Score an empty prediction for an empty row 1, not 0 as the `example_f1` metric does.
     """
 
+    constants = {"largest_set": 100}
+
     def __init__(self, reward_empty: bool = False) -> None:
         super().__init__()
         self.reward_empty = reward_empty
-        nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-        self.nodes, self.weights = (torch.tensor(part / 2, dtype=torch.float32) for part in (nodes + 1, weights))
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        ordered = logits.topk(min(_LARGEST_SET, logits.shape[1])).values
+        nodes, weights = map(torch.from_numpy, _quadrature(self.constants["largest_set"]))
+        ordered = logits.topk(min(len(nodes) - 1, logits.shape[1])).values
         top = ordered.sigmoid()
         rest = (logits.sigmoid().sum(dim=1) - top.sum(dim=1))[:, None, None]
-        factors = 1 - top[..., None] * (1 - self.nodes)  # [rows, labels, nodes]: each label's E[t^y].
-        log_all = factors.log().sum(dim=1, keepdim=True) - rest * (1 - self.nodes)
+        factors = 1 - top[..., None] * (1 - nodes)  # [rows, labels, nodes]: each label's E[t^y].
+        log_all = factors.log().sum(dim=1, keepdim=True) - rest * (1 - nodes)
         sizes = torch.arange(1, top.shape[1] + 1)[:, None]
-        worth = (
-            2 * ((top[..., None] / factors).cumsum(dim=1) * (log_all + sizes * self.nodes.log()).exp()) @ self.weights
-        )
+        worth = 2 * ((top[..., None] / factors).cumsum(dim=1) * (log_all + sizes * nodes.log()).exp()) @ weights
         divides_a_tie = ordered == F.pad(ordered[:, 1:], (0, 1), value=-NEVER)
         empty = F.logsigmoid(-logits).sum(dim=1, keepdim=True).exp() * self.reward_empty
         counts = torch.cat([empty, worth.masked_fill(divides_a_tie, -1)], dim=1).argmax(dim=1, keepdim=True)

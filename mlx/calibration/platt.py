@@ -39,7 +39,8 @@ class Calibration:
         """With `distribution`, the probabilities are a softmax over the labels, of which only the slope is fitted."""
         if distribution:
             slope = max(
-                2 ** np.linspace(-2, 2, 17), key=lambda a: held_out.with_scores(a * held_out.scores).judged(True)[1]
+                2 ** np.linspace(-2, 2, 17),
+                key=lambda a: held_out.with_scores(a * held_out.scores).validation_metrics(True)[1],
             )
             labels = len(held_out.labels.names)
             return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)

@@ -1,6 +1,7 @@
 """The decision rule contract."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
 
 
 class Rule(ABC):
-    """The one place where calibrated log-odds become label sets.
+    """A decision rule, which turns calibrated log-odds into label sets.
 
     Args:
         at_least_one: Give a row that would have no label its likeliest one.
@@ -24,11 +25,13 @@ class Rule(ABC):
         needs_sets: It takes the sets that the head decodes.
         needs_all_scores: It cannot be fitted on shortlists of each row's highest scores.
         fits_on_training_rows: It is fitted on the model's scores for its own training rows.
+        constants: Numbers that shape its decisions, which are saved with the model; see `Component`.
     """
 
     needs_sets: ClassVar[bool] = False
     needs_all_scores: ClassVar[bool] = False
     fits_on_training_rows: bool = False
+    constants: Mapping[str, Any] = {}
 
     def __init__(self, at_least_one: bool = False) -> None:
         self.at_least_one = at_least_one
@@ -54,7 +57,7 @@ class Rule(ABC):
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor: ...
 
     def decide_listed(self, logits: Tensor, sets: Tensor | None, columns: Tensor) -> Tensor:
-        """Decide among each row's shortlist. As it stands, this suits a rule that treats all labels alike."""
+        """Decide among each row's shortlist. The default suits a rule that treats all labels alike."""
         return self.decide(logits, sets)
 
     def __call__(self, logits: Tensor, sets: Tensor | None = None, columns: Tensor | None = None) -> Tensor:

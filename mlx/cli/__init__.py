@@ -63,7 +63,7 @@ def _dispatch(command: str | None, arguments: list[str]) -> None:
         if {"--help", "-h"} & set(arguments):
             print(launch.help_text(command, COMMANDS[command]))
         else:
-            launch.launch(command, arguments, lambda config: import_module(f"mlx.cli.{command}").run(config))
+            launch.launch(command, arguments, lambda config: import_module(f"mlx.cli.commands.{command}").run(config))
 
 
 def _explained(error: Exception) -> str | None:

@@ -4,11 +4,10 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import hydra
 import yaml
@@ -17,7 +16,16 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mlx.cli.overrides import COMPONENTS, choices_of, groups_of, key_of, parsed_mappings, read_config, translate
+from mlx.cli.overrides import (
+    COMPONENTS,
+    choices_of,
+    components_in,
+    groups_of,
+    key_of,
+    parsed_mappings,
+    read_config,
+    translate,
+)
 from mlx.components import CONFIGS
 from mlx.errors import MlxError, first_line, require
 
@@ -38,6 +46,8 @@ def help_text(command: str, summary: str) -> str:
     own = re.sub(r"defaults:\n(  - .*\n)+\n", "", (CONFIGS / f"{command}.yaml").read_text(encoding="utf-8"))
     lines = [f"mlx {command}: {summary}\n", f"usage: mlx {command} [key=value ...] [--multirun] [--config-dir DIR]\n"]
     lines += [f"{group}= {' | '.join(choices_of(group, []))}" for group in groups]
+    if "encoder" in groups:
+        lines.append("With several inputs, text_encoder=, image_encoder= and feature_encoder= take the same, and .lr=")
     if set(groups) & set(COMPONENTS):
         lines.append(f"To see a choice's options, add --cfg job, as in: mlx {command} decision=f1 --cfg job")
     lines.append(f"\n{own}")
@@ -75,23 +85,17 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
         config: Any = OmegaConf.to_container(composed, resolve=True)
         given = list(HydraConfig.get().overrides.task)
         keys = set(map(key_of, given))
-        for group in COMPONENTS:
+        for group in components_in(config):
             if f"{group}._target_" in keys and group not in keys:  # The default's options are not this class's.
                 config[group] = {name: value for name, value in config[group].items() if f"{group}.{name}" in keys}
-        config |= {group: parsed_mappings(config[group], group) for group in COMPONENTS if config.get(group)}
+        config |= {group: parsed_mappings(config[group], group) for group in components_in(config) if config[group]}
         _check_types(config, read_config(command))
         if flags.multirun and "out" in config:
             config["out"] = config["out"] or HydraConfig.get().runtime.output_dir
         return config | {"overrides": given}
 
     passed = ["--multirun"] * flags.multirun + [f"--config-dir={folder}" for folder in folders]
-    with ExitStack() as stack:
-        # Hydra reads its arguments from sys.argv, and prints tracebacks of its own unless told to raise.
-        stack.enter_context(
-            patch.object(sys, "argv", ["mlx", *passed, *([f"--cfg={flags.cfg}"] * bool(flags.cfg)), *overrides])
-        )
-        stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
-        stack.enter_context(patch.object(sys, "path", [*sys.path, str(Path.cwd())]))  # For components of one's own.
+    with _hydra_arguments([*passed, *([f"--cfg={flags.cfg}"] * bool(flags.cfg)), *overrides]):
         try:
             try:
                 job()
@@ -100,6 +104,18 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
         except (HydraException, OmegaConfBaseException) as error:
             place = f"{error.override}: " if hasattr(error, "override") else ""
             raise MlxError(place + first_line(error)) from error
+
+
+@contextmanager
+def _hydra_arguments(arguments: list[str]) -> Iterator[None]:
+    """Hydra reads its arguments from `sys.argv`, and prints tracebacks of its own unless a variable says to raise."""
+    argv, path, full_error = sys.argv, sys.path, os.environ.get("HYDRA_FULL_ERROR", "0")
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["mlx", *arguments], "1"
+    sys.path = [*path, str(Path.cwd())]  # For components of the user's own.
+    try:
+        yield
+    finally:
+        sys.argv, sys.path, os.environ["HYDRA_FULL_ERROR"] = argv, path, full_error
 
 
 def _stored_overrides(out: Path, typed: set[str]) -> list[str]:

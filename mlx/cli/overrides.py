@@ -12,36 +12,13 @@ from mlx.components import CONFIGS
 from mlx.errors import MlxError, nearest, require
 
 COMPONENTS = ("encoder", "head", "loss", "decision")
-_LISTS = {
-    "data.labels",
-    "data.features",
-    "data.categorical",
-    "data.ignore",
-    "data.answers",
-    "data.pool",
-    "trust",
-    "heads",
-    "losses",
-    "baselines",
-}
+_INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
+# Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
+_LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
+_LISTS |= {"trust", "heads", "losses", "baselines"}
+_TEXTS_OR_LISTS = {"data.labels", "data.text"}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
-_TEXTS = {"out", "model", "init", "host", "encoder.name"} | {
-    f"data.{name}"
-    for name in (
-        "train",
-        "val",
-        "test",
-        "input",
-        "root",
-        "text",
-        "image",
-        "id",
-        "group",
-        "label_names",
-        "sheet",
-        "encoding",
-    )
-}
+_TEXTS = re.compile(r"out|model|init|host|(\w+_)?encoder\.name|data\.(?!header$|quoting$|hide_labels$|benchmark)\w+")
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -58,26 +35,32 @@ def choices_of(group: str, folders: list[Path]) -> list[str]:
 
 
 def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+    return override.partition("=")[0].lstrip("+~").removeprefix("encoder@")
+
+
+def components_in(config: dict[str, Any]) -> list[str]:
+    """Return the keys of a composed config that choose a component."""
+    return [key for key in config if key in COMPONENTS or _INPUT_ENCODER.fullmatch(key)]
 
 
 def translate(command: str, override: str, sweeping: bool, config_folders: list[Path]) -> str:
-    """One `key=value` as Hydra must be given it."""
+    """Check one `key=value`, and return it as Hydra must be given it."""
     key, value, groups = key_of(override), override.partition("=")[2], groups_of(command)
     if key.startswith(("hydra.", "hydra/")):
         return override
     require("=" in override, f"{override!r} is not of the form key=value; quote a value that has spaces in it")
-    if key in groups:
-        choices = choices_of(key, config_folders)
+    for_one_input = "encoder" in groups and _INPUT_ENCODER.fullmatch(key.partition(".")[0])
+    if key in groups or (for_one_input and "." not in key):
+        choices = choices_of("encoder" if for_one_input else key, config_folders)
         for choice in [] if "(" in value else value.split(","):
             advice = "for a file, say data.train=" if key == "data" and "." in choice else nearest(choice, choices)
             require(choice in choices, f"there is no {key} {choice!r}; {advice}")
-        return f"{key}={value}"
+        return f"+encoder@{key}={value}" if for_one_input else f"{key}={value}"
     # Which options a component has is known only once it is chosen, so they are checked then.
-    is_option = key.partition(".")[0] in set(COMPONENTS) & set(groups)
+    is_option = bool(for_one_input) or key.partition(".")[0] in set(COMPONENTS) & set(groups)
     if not is_option and not key.startswith("data.benchmark."):
         _check_key(command, key, groups)
-    if key in _LISTS | _MARKS | _TEXTS and value != "null":
+    if (key in _LISTS or _TEXTS.fullmatch(key)) and value != "null":
         value = _quoted_value(key, value, sweeping)
     elif value.startswith("{") and value.endswith("}"):
         value = _quoted(value)  # Hydra's keys cannot hold every label's name, so `parsed_mappings` reads these.
@@ -120,9 +103,9 @@ def _check_key(command: str, key: str, groups: list[str]) -> None:
 
 
 def _quoted_value(key: str, value: str, sweeping: bool) -> str:
-    if key in _LISTS and value.startswith("[") and value.endswith("]"):
+    if key in _LISTS | _TEXTS_OR_LISTS and value.startswith("[") and value.endswith("]"):
         return f"[{','.join(_quoted(_unquoted(item.strip())) for item in _items(value[1:-1]))}]"
-    if key in _LISTS - {"data.labels"}:
+    if key in _LISTS:
         return f"[{_quoted(_unquoted(value))}]"
     is_sweep = sweeping and key not in _MARKS and not Path(value).exists()
     values = _items(value) if is_sweep else [value]

@@ -1,31 +1,49 @@
-"""Progress bars and a line for each epoch, on top of the record in TensorBoard."""
+"""What a training run prints as it goes: its data and plan, progress bars, and a line for each epoch."""
 
+import shlex
 import time
 from pathlib import Path
-from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from mlx.architecture import Architecture
 from mlx.cli import console
-from mlx.cli.summaries import figure
-from mlx.training.tensorboard import TensorBoard
+from mlx.cli.summaries import figure, show_data
+from mlx.datasets import Splits
+from mlx.errors import listing
+from mlx.hardware import pick_device
+from mlx.members import cluster
+from mlx.training import Monitor, ResolvedSettings
 
 _SECONDS_BETWEEN_LINES = 2
 
 
-class Display(TensorBoard):
-    def __init__(self, folder: Path, on_start: Any) -> None:
-        super().__init__(folder)
+class Display(Monitor):
+    def __init__(self, is_demo: bool = False) -> None:
         columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
         self.bar = Progress(*columns, console=console.out, transient=True, disable=not console.out.is_terminal)
-        self.task, self.on_start = self.bar.add_task(""), on_start
+        self.task, self.is_demo = self.bar.add_task(""), is_demo
         self.figures: dict[str, float] = {}
         self.last_line = 0.0
 
-    def started(self, settings: Any, steps_per_epoch: int, first_step: int) -> None:
-        self.on_start(settings)
-        super().started(settings, steps_per_epoch, first_step)
+    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
+        if self.is_demo:
+            console.say(
+                "No data.train given, so this is the demo: which handwritten digits appear in a picture?", "bold"
+            )
+        show_data(splits.named())
+        console.say(" ".join(f"{setting}={part.name}" for setting, part in architecture.components.items()), "bold")
+        self.folder = folder
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         self.steps_per_epoch, self.epochs = steps_per_epoch, settings.epochs
+        models = f"{settings.folds} fold models" if settings.folds > 1 else "one model"
+        devices = f"{cluster.process_count()} x " * (cluster.process_count() > 1) + str(pick_device(settings.device))
+        console.say(f"Training {models} on {devices} in {settings.precision}, for at most {settings.epochs} epochs.")
+        if settings.input_lrs:
+            rates = [*settings.input_lrs.items(), ("the head", settings.lr)]
+            console.say(f"Learning rates: {listing(f'{name} {rate:.2g}' for name, rate in rates)}.")
+        console.say(f"To watch: tensorboard --logdir {shlex.quote(str(self.folder / 'tensorboard'))}")
         if first_step:
             console.say(f"Resuming after step {first_step:,}.")
 
@@ -40,11 +58,9 @@ class Display(TensorBoard):
         self.working(f"epoch {epoch + 1}/{self.epochs}", done + 1, self.steps_per_epoch)
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
-        super().measured(step, figures)
         self.figures |= figures
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
-        super().validated(step, epoch, metrics, is_best)
         if time.monotonic() - self.last_line > _SECONDS_BETWEEN_LINES:
             self.last_line = time.monotonic()
             console.say(
@@ -59,4 +75,3 @@ class Display(TensorBoard):
 
     def close(self) -> None:
         self.bar.stop()
-        super().close()

@@ -1,13 +1,20 @@
 """What the commands that use a saved model share."""
 
+from pathlib import Path
+
 from mlx.cli.launch import Config
-from mlx.cli.sources import Sources
+from mlx.datasets.sources import Sources
 from mlx.errors import require
-from mlx.model import Model, load
+from mlx.model import Model, load, model_folder
 
 
 def open_model(config: Config) -> tuple[Model, Sources]:
-    """The model, and the files to give it, to be read as its training data was."""
+    """Return the model, and the files to give it, to be read as its training data was."""
     require(config["model"], "name a saved model with model=")
     model = load(config["model"], str(config["trainer"]["device"]), config["trust"])
     return model, Sources.of(config["data"], model.reading)
+
+
+def run_folder(config: Config) -> Path:
+    """Return the folder that holds the model's own, and perhaps the records of its run."""
+    return model_folder(config["model"]).resolve().parent

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlx.cli import console
-from mlx.datasets import Dataset, Features
+from mlx.datasets import Dataset
 from mlx.datasets.statistics import FEW_POSITIVES, Statistics, describe
 from mlx.errors import listing
 
 if TYPE_CHECKING:
     from mlx.evaluation import Evaluation
+    from mlx.model import Model
 
 _HEADLINE = ["macro_f1", "micro_f1", "example_f1", "subset_accuracy", "hamming_loss", "map", "macro_auc", "lrap"]
 _HEADLINE += ["ranking_loss", "coverage", "one_error", "p@1", "brier", "calibration_error"]
@@ -26,14 +27,10 @@ def figure(value: Any, digits: int = 3) -> str:
 def show_data(datasets: dict[str, Dataset]) -> None:
     for split, dataset in datasets.items():
         console.say(f"{split}: {dataset.source}")
-    inputs = datasets["train"].inputs
-    if isinstance(inputs, Features):
-        categories = [f"{name} ({len(set(values))})" for name, values in inputs.categories.items()]
-        console.say(f"features: {len(inputs.names):,} numeric ({listing(inputs.names, most=4) or 'none'})")
-        if categories:
-            console.say(
-                f"features: {len(categories):,} categorical, with their numbers of values: {listing(categories)}"
-            )
+    train = datasets["train"]
+    for role, names in (train.roles or train.inputs.column_roles(train.source)).items():
+        if names:
+            console.say(f"  {role}: {listing(names, most=8 if len(names) > 30 else 30)}")
     statistics = {split: describe(dataset.truth) for split, dataset in datasets.items()}
     columns = [_described(found) for found in statistics.values()]
     console.table(["", *datasets], ([name, *(column[name] for column in columns)] for name in columns[0]))
@@ -94,3 +91,16 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
                 f"On {name}, map skips {skipped[0]} and macro_auc {skipped[1]} labels that lack a class.", "dim"
             )
     warn_of_odd_decisions(last, split)
+
+
+def show_model(model: "Model") -> None:
+    """Print what the model is made of, where there is more to it than one member and one input."""
+    if model.importance:
+        ranked = sorted(model.importance.items(), key=lambda pair: -pair[1])
+        console.table(
+            ["input", "held-out map lost when it is shuffled"], ([name, figure(loss)] for name, loss in ranked)
+        )
+    if len(model.members) > 1:
+        console.say()
+        shares = listing(f"{name} {share:.0%}" for name, share in model.members.items())
+        console.say(f"The scores blend these members: {shares}.")

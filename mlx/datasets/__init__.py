@@ -1,16 +1,24 @@
 """Reading files into inputs and labels; splits and statistics. Nothing here needs torch."""
 
-from mlx.datasets.dataset import Dataset, Features, Images, Inputs, Texts
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.label_space import LabelSpace
 from mlx.datasets.labels import Labels
 from mlx.datasets.loading import Splits, read, read_splits, schema_of, stream
 from mlx.datasets.memory import as_inputs, as_labels
+from mlx.datasets.modalities import Inputs
+from mlx.datasets.modalities.combined import Combined
+from mlx.datasets.modalities.features import Features
+from mlx.datasets.modalities.image import Images
+from mlx.datasets.modalities.text import Texts
 from mlx.datasets.options import ReadOptions, Schema
 
 __all__ = [
+    "Combined",
     "Dataset",
     "Features",
     "Images",
     "Inputs",
+    "LabelSpace",
     "Labels",
     "ReadOptions",
     "Schema",

@@ -9,15 +9,16 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.dataset import Dataset, input_of, joined, objects, row_keys
+from mlx.datasets.dataset import Dataset, input_of, row_keys
 from mlx.datasets.files import existing
-from mlx.datasets.label_columns import WORDS
-from mlx.datasets.label_lists import read_label_lists
-from mlx.datasets.labels import Labels, fold
+from mlx.datasets.label_space import name_key
+from mlx.datasets.labels import Labels
 from mlx.datasets.loading import Splits, warn_of_overlap
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.label_columns import WORDS
+from mlx.datasets.parsing.label_lists import read_label_lists
+from mlx.datasets.parsing.table import Table, as_text, objects
 from mlx.datasets.readers import read_table
-from mlx.datasets.table import Table, as_text
 from mlx.errors import MlxError, listing, nearest, require
 from mlx.storage import as_spreadsheet_text
 
@@ -56,14 +57,14 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
     def column(name: str) -> str:
         return table.columns.find(name, "data.answers")
 
-    place_of = {fold(form): place for place, name in enumerate(names) for form in (as_spreadsheet_text(name), name)}
+    place_of = {name_key(form): place for place, name in enumerate(names) for form in (as_spreadsheet_text(name), name)}
 
     def label(name: str, line: int, where: str) -> int:
-        if fold(name) not in place_of:
+        if name_key(name) not in place_of:
             raise MlxError(
                 f"{table.place(line, where)}: the training data has no label {name!r}; {nearest(name, names)}"
             )
-        return place_of[fold(name)]
+        return place_of[name_key(name)]
 
     keys = as_text(table.frame[column("key")]).str.strip().tolist()
     if not table.columns.get("labels"):
@@ -141,7 +142,7 @@ def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) ->
 
 def _extended(train: Dataset, extra: Dataset) -> Dataset:
     names, own = train.truth.names, extra.labels or Labels.from_matrix([], np.empty((len(extra), 0)))
-    if strangers := set(map(fold, own.names)) - set(map(fold, names)):
+    if strangers := train.truth.space.strangers(own.names):
         log.warning(f"{extra.source}: left out labels that the training data lacks: {listing(sorted(strangers))}")
     labels = Labels.joined([train.truth, own.aligned(names)])
     groups = None
@@ -149,4 +150,4 @@ def _extended(train: Dataset, extra: Dataset) -> Dataset:
         log.warning(f"{extra.source}: data.group is not read from this file, so each added row is a group of its own")
         groups = np.concatenate([train.groups, objects(row_keys(extra))])
     ids = objects([*train.ids.tolist(), *extra.ids.tolist()])
-    return Dataset(train.source, ids, joined(train.inputs, extra.inputs), labels, groups)
+    return replace(train, ids=ids, inputs=train.inputs.joined(extra.inputs), labels=labels, groups=groups)

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,15 @@ def existing(path: str | Path) -> Path:
     raise MlxError(
         f"{path}: no such file or folder; in {missing.parent.resolve()}, {nearest(missing.name, neighbours)}"
     )
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file below a folder, sorted, without the hidden ones that operating systems leave."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        found += [Path(parent, name) for name in files if not name.startswith(".") and name != "Thumbs.db"]
+    return sorted(found)
 
 
 def uncompressed_name(path: Path) -> Path:

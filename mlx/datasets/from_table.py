@@ -2,18 +2,22 @@
 
 import logging
 import re
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from mlx.datasets.dataset import Dataset, Images, Inputs, Texts, objects
-from mlx.datasets.feature_columns import read_features
-from mlx.datasets.images import find_images
-from mlx.datasets.label_columns import read_label_columns
-from mlx.datasets.label_lists import read_label_lists
+from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
+from mlx.datasets.modalities import Inputs, modalities, modality
+from mlx.datasets.modalities.base import request_column
+from mlx.datasets.modalities.combined import Combined
+from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
-from mlx.datasets.table import Table, as_text
+from mlx.datasets.parsing.label_columns import read_label_columns
+from mlx.datasets.parsing.label_lists import read_label_lists
+from mlx.datasets.parsing.table import Table, as_text, objects
 from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
@@ -22,55 +26,84 @@ log = logging.getLogger(__name__)
 _SAVED_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
+def input_requests(request: Request) -> dict[str, tuple[type[Inputs], Request]]:
+    """Return each input to read, by name, with its modality and a request for it alone.
+
+    A model's schema decides which inputs there are. Without one the settings do, and by default a table is features.
+    """
+    options, schema = request.options, request.schema
+    named = {kind: own.requested(options) for kind, own in modalities().items()}
+    found: dict[str, tuple[type[Inputs], Request]] = {}
+    if schema:
+        parts = schema.parts or {schema.kind: schema}
+        for kind in dict.fromkeys(part.kind for part in parts.values()):
+            own = {name: part for name, part in parts.items() if part.kind == kind}
+            settings = list(named[kind].values()) or [
+                options.with_column(kind, part.columns[0]) if schema.parts else options for part in own.values()
+            ]
+            require(
+                len(settings) == len(own),
+                f"the model takes {len(own)} {kind} inputs, but data.{kind} names {len(settings)}",
+            )
+            for (name, part), setting in zip(own.items(), settings, strict=True):
+                found[name] = modality(kind), Request(setting, request.role, part, bool(schema.parts))
+        return found
+    is_part = sum(map(len, named.values())) > 1
+    for kind in reversed(named):  # Texts first, and features last, since they can take what is left.
+        for name, setting in named[kind].items():
+            found[f"{name} ({kind})" if name in found else name] = (
+                modality(kind),
+                replace(request, options=setting, is_part=is_part),
+            )
+    return found or {Features.kind: (Features, request)}
+
+
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:
-    """Image paths start from `folder`. Rows without an id are numbered from `first_row`."""
-    options, columns = request.options, table.columns
-    require(not (options.text and options.image), "give data.text= or data.image=, not both")
-    kind = request.schema.kind if request.schema else "text" if options.text else "image" if options.image else None
-    input_column = None
-    if kind in ("text", "image"):
-        input_column = _column(table, getattr(options, kind), kind, request)
+    """Read a table as the request says. Paths start from `folder`; rows without an id count from `first_row`."""
+    options, columns, readers = request.options, table.columns, input_requests(request)
+    claimed = {name: reader.claimed_columns(table, own) for name, (reader, own) in readers.items()}
     # New data may well come without ids.
     id_column = columns.find(options.id, "data.id") if options.id and request.needs("id") else None
     id_column = id_column or columns.get(options.id or "id")
     group_column = columns.find(options.group, "data.group") if options.group and request.role == "train" else None
     ignored = [] if request.schema else columns.find_all(options.ignore, "data.ignore")
-    features = [] if request.schema else columns.find_all(options.features, "data.features")
     indexes = [name for name in columns.names if _SAVED_INDEX.fullmatch(name)]
-    taken = {input_column, id_column, group_column, *ignored, *indexes}
+    taken = {id_column, group_column, *ignored, *indexes, *chain(*claimed.values())}
 
-    labels, label_columns = _labels(table, request, taken | set(features)) if request.labelled else (None, [])
-    require(input_column not in label_columns, f"{table.source}: column {input_column!r} is both input and labels")
-    inputs: Inputs
-    if input_column is None:
-        if indexes and not request.schema:
-            log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
-        candidates = features or [name for name in columns.names if name not in taken]
-        candidates = [name for name in candidates if name not in label_columns]
-        inputs = read_features(table, candidates, request)
-        if request.schema and request.role == "train":
-            known = {columns.get(name.partition("[")[0]) or columns.get(name) for name in request.schema.columns}
-            if unused := [name for name in candidates if name not in known]:
-                log.warning(f"{table.source}: left out columns that the model has no weights for: {listing(unused)}")
-    elif kind == "text":
-        inputs = _texts(table, input_column)
-    else:
-        inputs = _images(table, input_column, Path(options.root).expanduser() if options.root else None, folder)
-        id_column = id_column or input_column
+    labels, label_columns = _labels(table, request, taken) if request.labelled else (None, [])
+    if request.schema and request.schema.parts and not any(columns.get(name) for name in request.schema.columns):
+        require(any(claimed.values()), f"{table.source}: has none of the columns {listing(request.schema.columns)}")
+    if indexes and not request.schema:
+        log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
+    used, parts = set(label_columns), {}
+    free = [name for name in columns.names if name not in taken and name not in used]
+    for name, (reader, own) in readers.items():
+        # A wildcard may also match the labels, or a column that an earlier input has.
+        left = [column for column in claimed[name] if column not in used]
+        require(
+            left or not claimed[name],
+            f"{table.source}: column {listing(map(repr, claimed[name]))} is both input and labels, or two inputs",
+        )
+        parts[name] = reader.from_table(table, left, free, own, folder)
+        used.update(left)
+    inputs = Combined.of(parts)
 
-    ids = np.arange(len(inputs)) + first_row if id_column is None else _ids(table, id_column)
+    first = next(iter(claimed.values()))[:1]
+    naming_column = id_column or (first[0] if inputs.names_rows else None)
+    ids = np.arange(len(inputs)) + first_row if naming_column is None else _ids(table, naming_column)
     groups = None
     if group_column:
         cells = as_text(table.frame[group_column]).str.strip()
         table.refuse(cells, cells == "", "is blank, but data.group needs a group for every row")
         groups = objects(cells)
-    return Dataset(table.source, ids, inputs, labels, groups)
-
-
-def _column(table: Table, name: str | None, role: str, request: Request) -> str:
-    """The column for a role. New data that lacks the one of the training file may call it after the role."""
-    usual = None if request.needs(role) and request.options.header else table.columns.get(role)
-    return table.columns.get(name or role) or usual or table.columns.find(name or role, f"data.{role}")
+    roles = {}
+    if request.role == "train":
+        roles = inputs.column_roles("".join(first)) | {"labels": label_columns}
+        roles |= {role: [name] for role, name in (("id", id_column), ("group", group_column)) if name}
+        known = inputs.schema([]).columns
+        used |= {id_column or "", group_column or "", *known, *(name.rpartition("[")[0] for name in known)}
+        roles["ignored"] = [name for name in columns.names if name not in used and name.strip() not in used]
+    return Dataset(table.source, ids, inputs, labels, groups, roles)
 
 
 def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
@@ -86,7 +119,7 @@ def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Lab
         wanted = "labels"
     if isinstance(wanted, str):
         if "*" not in wanted or columns.get(wanted):
-            name = _column(table, wanted, "labels", request)
+            name = request_column(table, "labels", request)
             return read_label_lists(table, name, request), [name]
         wanted = [wanted]
     if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
@@ -96,22 +129,6 @@ def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Lab
     names = columns.find_all(wanted, "data.labels", taken)
     require(names, "data.labels=[] names no column")
     return read_label_columns(table, names, request.options), names
-
-
-def _texts(table: Table, name: str) -> Texts:
-    column = table.frame[name]
-    if column.dtype == object:
-        table.refuse(column, [isinstance(cell, list | dict | np.ndarray) for cell in column], "is not a text")
-    texts = as_text(column).str.replace("\r\n", "\n")
-    if len(blank := np.flatnonzero(texts.str.strip() == "")):
-        log.warning(f"{table.place(blank[0], name)}: the text is empty; rows kept with an empty text: {len(blank):,}")
-    return Texts(objects(texts))
-
-
-def _images(table: Table, name: str, root: Path | None, folder: Path) -> Images:
-    cells = as_text(table.frame[name]).str.strip()
-    table.refuse(cells, cells == "", "names no image")
-    return find_images(list(cells), [root, folder] if root else [folder], table.source)
 
 
 def _ids(table: Table, name: str) -> np.ndarray:

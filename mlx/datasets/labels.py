@@ -1,21 +1,19 @@
 """The label matrix, in which every cell is positive, negative or unknown."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from mlx.datasets.label_space import LabelSpace, name_key
 from mlx.errors import listing
 
 log = logging.getLogger(__name__)
 
 
-def fold(name: str) -> str:
-    """The form in which names of labels and columns are compared."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+fold = name_key  # Its name in release 0.1.
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,10 @@ class Labels:
     matrix: sparse.csr_array
     listed: bool = False
 
+    @property
+    def space(self) -> LabelSpace:
+        return LabelSpace.of(self.names)
+
     @classmethod
     def from_matrix(
         cls, names: Sequence[str], values: np.ndarray | sparse.sparray, listed: bool = False, source: str = "labels"
@@ -39,7 +41,7 @@ class Labels:
         """Build from [rows, names] values, merging the names that differ only in case or outer spaces."""
         spellings: dict[str, list[int]] = {}
         for column, name in enumerate(names):
-            spellings.setdefault(fold(name), []).append(column)
+            spellings.setdefault(name_key(name), []).append(column)
         matrix = sparse.csr_array(values, dtype=np.float32)
         matrix.eliminate_zeros()
         if len(spellings) < len(names):
@@ -47,9 +49,9 @@ class Labels:
             log.warning(f"{source}: names that differ only in case or spaces are one label: {listing(merged)}")
             place = {key: column for column, key in enumerate(spellings)}
             cells = matrix.tocoo()
-            columns = np.array([place[fold(name)] for name in names])[cells.col]
+            columns = np.array([place[name_key(name)] for name in names])[cells.col]
             matrix = cell_matrix(cells.row, columns, cells.data, (matrix.shape[0], len(spellings)))
-        return cls([names[same[0]].strip() for same in spellings.values()], matrix, listed)
+        return cls(LabelSpace(names[same[0]].strip() for same in spellings.values()), matrix, listed)
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
@@ -89,13 +91,13 @@ class Labels:
 
     def aligned(self, names: Sequence[str]) -> "Labels":
         """The labels called `names`, in that order; others are left out."""
-        own = {fold(name): column for column, name in enumerate(self.names)}
-        columns = np.array([own.get(fold(name), len(own)) for name in names], int)
+        count = len(self.names)
+        columns = self.space.positions(names) % (count + 1)  # An absent label gets the extra column.
         absent = np.full((len(self), 1), 0 if self.listed else np.nan, np.float32)
         if self.listed:  # A row that is wholly unknown stays so.
-            absent[(self.unknown.sum(axis=1) == len(own))] = np.nan if own else 0
+            absent[(self.unknown.sum(axis=1) == count)] = np.nan if count else 0
         widened = sparse.hstack([self.matrix, sparse.csr_array(absent)], format="csr")
-        return Labels(list(names), widened[:, columns], self.listed)
+        return Labels(LabelSpace.of(names), widened[:, columns], self.listed)
 
     def hide(self, share: float, seed: int) -> "Labels":
         """Make `share` of each label's positives, and of its negatives, unknown: the protocol of the GLOCAL paper."""

@@ -4,14 +4,13 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mlx.datasets.dataset import Dataset, Features, digests
-from mlx.datasets.feature_columns import conformed
+from mlx.datasets.dataset import Dataset, digests
 from mlx.datasets.files import existing
-from mlx.datasets.images import readable_rows
-from mlx.datasets.labels import fold
+from mlx.datasets.from_table import input_requests
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.readers import format_of, mat, read_parts
 from mlx.errors import listing, require
@@ -20,10 +19,8 @@ log = logging.getLogger(__name__)
 
 
 def schema_of(dataset: Dataset) -> Schema:
-    inputs = dataset.inputs
-    if isinstance(inputs, Features):
-        return Schema(inputs.kind, dataset.truth.names, inputs.columns, list(inputs.categories))
-    return Schema(inputs.kind, dataset.truth.names)
+    """Return what a model that trains on `dataset` remembers of its inputs and labels."""
+    return dataset.inputs.schema(dataset.truth.space)
 
 
 def read(
@@ -56,17 +53,29 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
         require(dataset.groups is not None, f"{source}: this format has no columns for data.group to name")
     if schema:
         require(inputs.kind == schema.kind, f"{source}: holds {inputs.kind} inputs, but the model takes {schema.kind}")
-        if isinstance(inputs, Features):
-            inputs = conformed(inputs, schema, source)
+        inputs = inputs.conformed(schema, source)
+    elif len(asked := [reader.kind for reader, _ in input_requests(request).values()]) > 1:
+        require(asked == inputs.kinds, f"{source}: this format has no columns to take several inputs from; use a table")
     if schema and schema.labels and labels is not None and request.role != "partial":
-        own, known = set(map(fold, labels.names)), set(map(fold, schema.labels))
-        if extra := [name for name in labels.names if fold(name) not in known]:
-            require(own & known, f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}")
+        if extra := schema.label_space.strangers(labels.names):
+            require(
+                len(extra) < len(labels.names),
+                f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}",
+            )
             log.warning(f"{source}: has labels that the training data lacks, left out of all metrics: {listing(extra)}")
-        if not labels.listed and (absent := [name for name in schema.labels if fold(name) not in own]):
+        if not labels.listed and (absent := labels.space.strangers(schema.labels)):
             log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
         labels = labels.aligned(schema.labels)
     return readable_rows(replace(dataset, inputs=inputs, labels=labels), request.options.unreadable)
+
+
+def readable_rows(dataset: Dataset, unreadable: Any) -> Dataset:
+    """Try every input now, so that a bad one does not end a run halfway. `unreadable` is "fail" or "skip"."""
+    inputs = dataset.inputs.checked(ReadOptions(unreadable=unreadable))
+    if inputs is dataset.inputs:
+        return dataset
+    roles = dataset.roles | (inputs.column_roles("") if dataset.roles and len(inputs.kinds) > 1 else {})
+    return replace(dataset, inputs=inputs, roles=roles)[np.flatnonzero(inputs.present)]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Encoders of features, texts and images, each with its preprocessing."""
+"""Encoders of features, texts, images and their fusion, each with its preprocessing."""
 
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe
 

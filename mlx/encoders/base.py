@@ -2,14 +2,37 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from mlx.compat import renamed_arguments
+from mlx.datasets import Schema
+
+if TYPE_CHECKING:
+    from mlx.encoders.frozen import EncodingCache
+    from mlx.encoders.onnx_adapters import OnnxAdapter
+
 Batch = dict[str, Tensor]
+
+
+def on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+
+
+def with_prefix(batch: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return a batch with its keys prefixed, so that it can share a dict with the batches of other inputs."""
+    return {prefix + name: value for name, value in batch.items()}
+
+
+def under_prefix(batch: Batch, prefix: str) -> Batch:
+    """Return the entries that `with_prefix` added, under their own keys."""
+    return {name.removeprefix(prefix): value for name, value in batch.items() if name.startswith(prefix)}
 
 
 class Encoding(NamedTuple):
@@ -38,13 +61,46 @@ class Prepared(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
-        """The encoder's input for these rows. In training, `noise` and the row number seed any augmentation."""
+    @renamed_arguments(noise="augmentation_seed")
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
+        """Return the encoder's input for these rows.
+
+        In training, `augmentation_seed` is given, and it and the row's number alone decide any augmentation.
+        """
+
+    def matrices(self) -> dict[str, Any]:
+        """Return the inputs that are plain matrices [rows, columns], each under its prefix in a batch."""
+        return {}
+
+    def like_lengths(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
+        """Cut `rows` into batches of at most `size`, of like length. Each batch holds positions within `rows`."""
+        order = np.arange(len(rows)) if self.lengths is None else np.argsort(self.lengths[rows], kind="stable")
+        return [order[start : start + size] for start in range(0, len(rows), size)]
+
+
+class Bundle(Prepared):
+    """Several prepared inputs of the same rows. In a batch, each one's keys get its prefix."""
+
+    def __init__(self, parts: dict[str, Prepared]) -> None:
+        self.parts = parts
+        lengths = [part.lengths for part in parts.values() if part.lengths is not None]
+        self.lengths = np.sum(lengths, axis=0) if lengths else None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.parts.values())))
+
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
+        batches = (with_prefix(part.batch(rows, augmentation_seed), prefix) for prefix, part in self.parts.items())
+        return {name: tensor for batch in batches for name, tensor in batch.items()}
+
+    def matrices(self) -> dict[str, Any]:
+        found = (with_prefix(part.matrices(), prefix) for prefix, part in self.parts.items())
+        return {prefix: matrix for own in found for prefix, matrix in own.items()}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The trainer settings that suit an encoder; a user's own take their place. See configs/trainer.yaml."""
+    """An encoder's defaults for the `trainer.*` settings, which configs/trainer.yaml describes."""
 
     epochs: int
     batch_size: int
@@ -57,10 +113,12 @@ class Recipe:
     clip: float = 1.0
     pretrained_lr_ratio: float = 1.0  # Of `trainer.lr`, where `trainer.encoder_lr` is not given.
     half_precision: bool = True  # Whether the encoder is heavy enough to gain from it.
+    input_lr_ratios: dict[str, float] = field(default_factory=dict)  # With several inputs, the same for each by name.
+    input_lrs: dict[str, float] = field(default_factory=dict)  # The rates that the user gave for single inputs.
 
 
 def light_recipe(rows: int, lr: float = 2e-3, weight_decay: float = 0.1, patience: int = 6) -> Recipe:
-    """For what trains in seconds: a constant rate, with averaged weights, until validation stalls."""
+    """Return defaults for a model that trains in seconds: a constant rate and EMA weights, with early stopping."""
     batch_size = int(np.clip(2 ** round(np.log2(rows / 24)), 32, 1024))
     return Recipe(
         epochs=200,
@@ -82,9 +140,10 @@ class Encoder(nn.Module, ABC):
     The constructor takes only options. `fit` or `restore` then builds the layers and sets `width`.
 
     Attributes:
-        kind: The inputs that it takes: "features", "text" or "image".
+        kind: The modality that it takes, such as "features", "text" or "image".
         frozen: The weights stay as they are, so each row is encoded only once.
-        skip_path_cost: If set, it prepares a sparse `Matrix`, on which an SVM of this C joins the scores.
+        skip_path_cost: If set, it prepares a sparse `Matrix`, on which the linear member fits an SVM with this C.
+        constants: Numbers that shape its output, which are saved with the model; see `Component`.
         scoring_rows: The batch size outside training.
     """
 
@@ -93,6 +152,7 @@ class Encoder(nn.Module, ABC):
     width: int
     frozen: bool = False
     skip_path_cost: float | None = None
+    constants: Mapping[str, Any] = {}
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:
@@ -110,7 +170,7 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
-        """Rebuild the preprocessing and the layers, without a network."""
+        """Rebuild the preprocessing and the layers from what `save` returned, without downloading anything."""
 
     @property
     def trains_quickly(self) -> bool:
@@ -121,5 +181,46 @@ class Encoder(nn.Module, ABC):
         return light_recipe(rows)
 
     def for_another_fold(self) -> Self:
-        """A copy to train on other rows."""
+        """Return a copy to train on another fold's rows."""
         return copy.deepcopy(self)
+
+    def onnx_adapter(self, schema: Schema) -> "OnnxAdapter":
+        """Return what describes and builds the inputs of an exported model."""
+        from mlx.encoders.onnx_adapters import OnnxAdapter
+
+        return OnnxAdapter(self, schema)
+
+    # The rest has defaults that suit any encoder of one input. `Fusion` passes each call on to its parts.
+
+    def prepare_for_training(self, inputs: Any, cache: "EncodingCache") -> Prepared:
+        """Like `prepare`, but run whatever is frozen now, once. `trainable` takes the batches of the result."""
+        return cache.encodings(self, inputs) if self.frozen else self.prepare(inputs)
+
+    def trainable(self) -> "nn.Module":
+        """Return this encoder without its frozen parts. It shares its weights with this one."""
+        return PassThrough() if self.frozen else self
+
+    def run_frozen(self, batch: Batch) -> Batch:
+        """Return the batch with the work done that all fold copies of this encoder have in common."""
+        return batch
+
+    def fixed_features(self, inputs: Any, cache: "EncodingCache") -> Any:
+        """Return [rows, columns] for a learner that cannot fine-tune: the encoder's output as it is now."""
+        return cache.encodings(self, inputs).pooled
+
+    def linear_inputs(self) -> list[str]:
+        """Return the prefixes of the prepared matrices that the linear member may use."""
+        return [""]
+
+    def input_encoders(self) -> dict[str, "nn.Module"]:
+        """With several inputs, return the encoder of each by name."""
+        return {}
+
+
+class PassThrough(nn.Module):
+    """Takes a frozen encoder's place in training, where a batch already holds the fields of its `Encoding`."""
+
+    scoring_rows = 256
+
+    def forward(self, batch: Batch) -> Encoding:
+        return Encoding(**batch)

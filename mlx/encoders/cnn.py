@@ -5,7 +5,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, Look, as_tokens
+from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
 from mlx.errors import require
 
 
@@ -15,11 +15,14 @@ class Cnn(ImageEncoder):
     def __init__(self, channels: int = 16, image_size: int = 32, augment: Augmentations = ("crop",)) -> None:
         super().__init__(False, False, image_size, augment)
         require(channels > 0, "encoder.channels must be positive")
-        self.look, self.blueprint = Look(image_size, [0.5] * 3, [0.5] * 3, "bilinear"), {"channels": channels}
+        self.image_settings, self.blueprint = (
+            ImageSettings(image_size, [0.5] * 3, [0.5] * 3, "bilinear"),
+            {"channels": channels},
+        )
 
     def fit(self, inputs: Images) -> Self:
         self.rebuild()
-        return self.finish()
+        return self.finish_building()
 
     def rebuild(self) -> None:
         layers: list[nn.Module] = []

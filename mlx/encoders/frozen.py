@@ -1,11 +1,16 @@
 """A frozen encoder's outputs, computed once and then served in its place."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 
-from mlx.encoders.base import Batch, Encoding, Prepared
+from mlx.compat import renamed_arguments
+from mlx.datasets import Inputs
+from mlx.datasets.dataset import digests
+from mlx.encoders.base import Batch, Encoder, Encoding, PassThrough, Prepared, on_device
 from mlx.encoders.scratch import scratch_array
 
 
@@ -36,7 +41,8 @@ class Encodings(Prepared):
         mask = steps < self.lengths[rows, None]
         return (self.starts[rows, None] + steps)[mask], mask
 
-    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+    @renamed_arguments(noise="augmentation_seed")
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         batch = {"pooled": torch.from_numpy(np.asarray(self.pooled[rows]))}
         if self.tokens is not None:
             cells, mask = self._cells(rows)
@@ -46,10 +52,52 @@ class Encodings(Prepared):
         return batch
 
 
-class Replay(torch.nn.Module):
-    """Stands in for the frozen encoder while the heads train on `Encodings`."""
+class EncodingCache:
+    """Runs frozen encoders, and can keep their outputs for later runs on the same rows.
 
-    scoring_rows = 256
+    Args:
+        recipe: The encoder's class and options, as `Architecture.saved` gives them.
+        with_tokens: Also keep the tokens, for a head that attends over them.
+        store: Where the outputs are kept, under a key of all that decides them. None keeps nothing.
+        progress: Called with the numbers of rows done and in all.
+    """
 
-    def forward(self, batch: Batch) -> Encoding:
-        return Encoding(**batch)
+    def __init__(
+        self,
+        device: torch.device,
+        recipe: Any = None,
+        with_tokens: bool = False,
+        store: dict[Any, Encodings] | None = None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        self.device, self.recipe, self.with_tokens = device, recipe, with_tokens
+        self.store, self.progress = store, progress
+
+    def encodings(self, encoder: Encoder, inputs: Inputs) -> Encodings:
+        if self.store is None:
+            return self._computed(encoder, inputs)
+        if (key := self._key(encoder, inputs)) not in self.store:
+            self.store[key] = self._computed(encoder, inputs)
+        return self.store[key]
+
+    def _key(self, encoder: Encoder, inputs: Inputs) -> str:
+        digest = hashlib.sha256(repr((self.recipe, self.with_tokens, inputs.kind, digests(inputs))).encode())
+        for tensor in encoder.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def _computed(self, encoder: Encoder, inputs: Inputs) -> Encodings:
+        prepared, done = encoder.prepare(inputs), 0
+        encoder.to(self.device).eval()
+
+        def encoded(rows: np.ndarray) -> tuple[np.ndarray, Encoding]:
+            nonlocal done
+            self.progress(done := done + len(rows), len(prepared))
+            with torch.no_grad():
+                return rows, encoder(on_device(prepared.batch(rows), self.device)).float(self.with_tokens)
+
+        batches = prepared.like_lengths(np.arange(len(prepared)), encoder.scoring_rows)
+        return Encodings(prepared, map(encoded, batches), encoder.width)
+
+
+Replay = PassThrough  # Its name in release 0.1.

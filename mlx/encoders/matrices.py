@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.compat import renamed_arguments
 from mlx.datasets.labels import row_cells
 from mlx.encoders.base import Batch, Prepared
 
@@ -21,7 +22,11 @@ class Matrix(Prepared):
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
-    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+    def matrices(self) -> dict[str, Any]:
+        return {"": self.matrix}
+
+    @renamed_arguments(noise="augmentation_seed")
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         if isinstance(self.matrix, np.ndarray):
             return {"features": torch.from_numpy(self.matrix[rows])}
         offsets, columns, values = map(torch.from_numpy, row_cells(self.matrix, rows))

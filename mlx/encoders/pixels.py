@@ -14,9 +14,11 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.datasets import Images
-from mlx.datasets.images import decode
+from mlx.compat import renamed_arguments, renamed_attribute
+from mlx.datasets import Images, Schema
+from mlx.datasets.modalities.image_files import decode
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
+from mlx.encoders.onnx_adapters import PixelAdapter
 from mlx.encoders.scratch import scratch_array
 from mlx.errors import MlxError, first_line, require
 
@@ -26,26 +28,32 @@ _SMALLEST_CROP = 0.85  # Of each side. A deeper crop would cut off the things th
 
 
 @dataclass(frozen=True)
-class Look:
-    """How the weights expect an image. The whole of it is resized, since a centre crop could lose a label."""
+class ImageSettings:
+    """Resize and normalisation settings of a backbone. An image is resized whole, as a crop could lose a label."""
 
     size: int
     mean: Sequence[float]
     std: Sequence[float]
     interpolation: str
+    reducing_gap: float = 3.0  # Pillow first shrinks by whole factors, down to this multiple of the size.
 
 
+Look = ImageSettings  # Its name in release 0.1.
+
+
+@renamed_arguments(look="settings")
 class Pixels(Prepared):
     """A batch is `{"pixels"}`, uint8 [batch, size, size, 3], and in training `{"warp"}`, [batch, 2, 3]."""
 
-    def __init__(self, images: Images, look: Look, augment: Augmentations) -> None:
-        self.augment = augment
-        self.pixels = scratch_array((len(images), look.size, look.size, 3), np.uint8)
-        resampling = Image.Resampling.__members__.get(look.interpolation.upper(), Image.Resampling.BICUBIC)
+    def __init__(self, images: Images, settings: ImageSettings, augment: Augmentations) -> None:
+        self.augment, size = augment, (settings.size, settings.size)
+        self.pixels = scratch_array((len(images), *size, 3), np.uint8)
+        resampling = Image.Resampling.__members__.get(settings.interpolation.upper(), Image.Resampling.BICUBIC)
 
         def store(row: int) -> None:
-            image = decode(images.items[row])
-            self.pixels[row] = np.asarray(image.resize((look.size, look.size), resampling, reducing_gap=3))
+            item = images.items[row]
+            image = Image.new("RGB", size) if item is None else decode(item)
+            self.pixels[row] = np.asarray(image.resize(size, resampling, reducing_gap=settings.reducing_gap))
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(store, range(len(images))))
@@ -53,11 +61,12 @@ class Pixels(Prepared):
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+    @renamed_arguments(noise="augmentation_seed")
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         batch = {"pixels": torch.from_numpy(np.asarray(self.pixels[rows]))}
-        if noise is not None and self.augment:
+        if augmentation_seed is not None and self.augment:
             batch["warp"] = torch.from_numpy(
-                np.stack([self._warp(np.random.default_rng([*noise, row])) for row in rows])
+                np.stack([self._warp(np.random.default_rng([*augmentation_seed, row])) for row in rows])
             )
         return batch
 
@@ -81,7 +90,8 @@ class ImageEncoder(Encoder):
     """
 
     kind = "image"
-    look: Look
+    image_settings: ImageSettings
+    look = renamed_attribute("image_settings")
     blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
 
     def __init__(self, pretrained: bool, frozen: bool, image_size: int | None, augment: Augmentations) -> None:
@@ -97,22 +107,29 @@ class ImageEncoder(Encoder):
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, 3, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
 
-    def finish(self) -> Self:
+    def finish_building(self) -> Self:
         """Measure the width, which also shows whether the backbone takes images of this size."""
         self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         try:
             with torch.no_grad():
-                self.width = max(part.shape[-1] for part in self.features(torch.zeros(1, 3, *[self.look.size] * 2)))
+                self.width = max(
+                    part.shape[-1] for part in self.features(torch.zeros(1, 3, *[self.image_settings.size] * 2))
+                )
         except (RuntimeError, AssertionError) as error:
             raise MlxError(
-                f"encoder.image_size={self.look.size} does not suit this model: {first_line(error)}"
+                f"encoder.image_size={self.image_settings.size} does not suit this model: {first_line(error)}"
             ) from error
-        self.register_buffer("mean", 255 * torch.tensor(self.look.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(self.look.std).view(-1, 1, 1), persistent=False)
+        self.register_buffer("mean", 255 * torch.tensor(self.image_settings.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(self.image_settings.std).view(-1, 1, 1), persistent=False)
         return self.train()
 
+    finish = finish_building  # Its name in release 0.1.
+
+    def onnx_adapter(self, schema: Schema) -> PixelAdapter:
+        return PixelAdapter(self, schema)
+
     def prepare(self, inputs: Images) -> Pixels:
-        return Pixels(inputs, self.look, self.augment)
+        return Pixels(inputs, self.image_settings, self.augment)
 
     def forward(self, batch: Batch) -> Encoding:
         images = batch["pixels"].permute(0, 3, 1, 2).float()
@@ -141,12 +158,12 @@ class ImageEncoder(Encoder):
         return Recipe(epochs, 32, lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine", pretrained_lr_ratio=ratio)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"look": asdict(self.look), "blueprint": self.blueprint}
+        return {"look": asdict(self.image_settings), "blueprint": self.blueprint}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
-        self.look, self.blueprint = Look(**state["look"]), state["blueprint"]
+        self.image_settings, self.blueprint = ImageSettings(**state["look"]), state["blueprint"]
         self.rebuild()
-        return self.finish()
+        return self.finish_building()
 
 
 def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:

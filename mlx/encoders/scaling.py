@@ -1,8 +1,10 @@
 """From a table's numbers, gaps and categories to one matrix on a scale that a network learns from."""
 
 import logging
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,6 +21,7 @@ _SPARSE_DENSITY = 0.25
 _SPARSE_COLUMNS = 64
 _MOST_DENSE_ONE_HOT = 512
 _QUANTILES = 65
+_MOST_NAMES = 30_000  # Of one column of lists.
 _MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
 BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
 
@@ -36,6 +39,8 @@ class Scaler:
         knots: [dense columns, quantiles].
         gappy: The columns that had gaps, each of which gets a 0/1 column to mark them.
         categories: The values of each categorical column, which are one-hot encoded.
+        most_dense_one_hot, beside_unit_rows: The constants of those names, as they were when it was fitted.
+        lists: The names that are kept of each column of lists. A row's names are multi-hot encoded, at length 1.
     """
 
     scaling: str
@@ -46,6 +51,9 @@ class Scaler:
     knots: np.ndarray
     gappy: np.ndarray
     categories: dict[str, list[str]]
+    most_dense_one_hot: int = 512
+    beside_unit_rows: float = 0.25
+    lists: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, features: Features, scaling: Scaling) -> Self:
@@ -79,31 +87,34 @@ class Scaler:
                 knots = np.quantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0).T
         gappy = np.unique(column_of_cell[np.isnan(cells.data)])
         categories = {name: sorted(set(values)) for name, values in features.categories.items()}
-        return cls(scaling, is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
+        lists = {name: _recurring_names(own.cells) for name, own in features.lists.items()}
+        learned = (is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
+        return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, BESIDE_UNIT_ROWS, lists)
 
     @property
     def width(self) -> int:
-        return len(self.scale) + len(self.gappy) + sum(map(len, self.categories.values()))
+        return len(self.scale) + len(self.gappy) + sum(map(len, [*self.categories.values(), *self.lists.values()]))
 
     @property
     def is_sparse(self) -> bool:
         """Whether `transform` gives a sparse matrix."""
-        return not self.is_dense.all() or self.width - len(self.scale) > _MOST_DENSE_ONE_HOT
+        return not self.is_dense.all() or self.width - len(self.scale) > self.most_dense_one_hot
 
     def transform(self, features: Features) -> np.ndarray | sparse.csr_array:
-        """[rows, width]: the dense columns, the marks of gaps, the categories, then the sparse columns."""
+        """[rows, width]: the dense columns, the marks of gaps, the categories, the lists, then the sparse columns."""
         parts = [
             self._dense(_array(features.numbers[:, self.is_dense])),
             np.isnan(_array(features.numbers[:, self.gappy])),
         ]
         parts += [self._one_hot(name, features.categories[name]) for name in self.categories]
+        lists = [unit_rows(self.multi_hot(name, features.lists[name].cells)) for name in self.lists]
         if not self.is_sparse:
-            return np.hstack([_array(part) for part in parts], dtype=np.float32)
+            return np.hstack([_array(part) for part in (*parts, *lists)], dtype=np.float32)
         cells = sparse.csr_array(features.numbers[:, ~self.is_dense], dtype=float, copy=True)
         cells.data = np.nan_to_num(cells.data) / self.scale[~self.is_dense][cells.indices]
         if self.scaling == "auto":
-            parts, cells = [BESIDE_UNIT_ROWS * part for part in parts], unit_rows(cells)
-        return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, cells)], "csr")
+            parts, cells = [self.beside_unit_rows * part for part in parts], unit_rows(cells)
+        return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, *lists, cells)], "csr")
 
     def _dense(self, numbers: np.ndarray) -> np.ndarray:
         numbers = np.where(np.isnan(numbers), self.fill[self.is_dense], numbers)
@@ -115,7 +126,8 @@ class Scaler:
     @cached_property
     def quantile_maps(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each dense column, its distinct knots and the levels that they map to."""
-        normal = special.ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+        count = self.knots.shape[-1]
+        normal = special.ndtri((np.arange(count) + 0.5) / max(count, 1))
         distinct = (np.unique(knots, return_inverse=True) for knots in self.knots)
         return [(knots, np.bincount(tie, normal) / np.bincount(tie)) for knots, tie in distinct]
 
@@ -134,6 +146,17 @@ class Scaler:
             (np.ones(len(rows)), (rows, columns[rows])), shape=(len(values), len(self.categories[name]))
         )
 
+    def multi_hot(self, name: str, cells: np.ndarray) -> sparse.csr_array:
+        """[rows, names] 0/1. A name that training lacked counts for nothing, as most of a new film's cast would."""
+        index = self._name_columns[name]
+        found = [[index[item] for item in cell if item in index] for cell in cells]
+        offsets, columns = np.cumsum([0, *map(len, found)]), np.fromiter(chain(*found), int)
+        return sparse.csr_array((np.ones(len(columns)), columns, offsets), shape=(len(cells), len(index)))
+
+    @cached_property
+    def _name_columns(self) -> dict[str, dict[str, int]]:
+        return {name: {item: column for column, item in enumerate(items)} for name, items in self.lists.items()}
+
     def state(self) -> dict[str, Any]:
         return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in asdict(self).items()}
 
@@ -142,6 +165,12 @@ class Scaler:
         kinds = {"is_dense": bool, "gappy": int, "fill": float, "centre": float, "scale": float, "knots": float}
         arrays: dict[str, Any] = {key: np.array(state[key], kind) for key, kind in kinds.items()}
         return cls(**state | arrays)
+
+
+def _recurring_names(cells: np.ndarray) -> list[str]:
+    """The names in more than one row, commonest first. One that a single row has could only be learned by heart."""
+    counts = Counter(chain(*cells)).most_common(_MOST_NAMES)
+    return [name for name, count in counts if count > 1] or [name for name, _ in counts] or [""]
 
 
 def _array(matrix: np.ndarray | sparse.sparray) -> np.ndarray:

@@ -1,19 +1,16 @@
 """The shallow network behind `mlp` and `tfidf`."""
 
 import copy
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.encoders.base import Batch, Encoder, Encoding
+from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.matrices import InputLayer, dropout
 from mlx.errors import require
-
-_RAMP_CENTRES = (-1.5, -0.5, 0.5, 1.5)  # In standard deviations; each ramp rises over one.
-_MOST_RAMPED = 512  # Wider tables are mostly embeddings, whose single columns mean little.
-_LENGTH = 8.0
 
 
 class ShallowEncoder(Encoder):
@@ -25,6 +22,11 @@ class ShallowEncoder(Encoder):
     """
 
     scoring_rows = 1024
+    constants = {
+        "ramp_centres": [-1.5, -0.5, 0.5, 1.5],  # In standard deviations; each ramp rises over one.
+        "most_ramped_columns": 512,  # Wider tables are mostly embeddings, whose single columns mean little.
+        "output_length": 8.0,
+    }
 
     def __init__(self, hidden: int, linear: int, dropout: float, input_dropout: float | None) -> None:
         super().__init__()
@@ -33,11 +35,12 @@ class ShallowEncoder(Encoder):
         self.width, self.hidden, self.dropout, self.input_dropout = hidden + linear, hidden, dropout, input_dropout
 
     def build_layer(self, inputs: int, is_sparse: bool) -> Self:
-        self.is_sparse, self.ramped = is_sparse, not is_sparse and inputs <= _MOST_RAMPED
+        centres = self.constants["ramp_centres"]
+        self.is_sparse, self.ramped = is_sparse, not is_sparse and inputs <= self.constants["most_ramped_columns"]
         if self.input_dropout is None:
             self.input_dropout = 0.2 if is_sparse else 0.4 * min(1, inputs / 50)  # Few columns cannot spare many.
-        self.layer = InputLayer(inputs * (1 + self.ramped * len(_RAMP_CENTRES)), self.width)
-        self.register_buffer("centres", torch.tensor(_RAMP_CENTRES)[:, None], persistent=False)
+        self.layer = InputLayer(inputs * (1 + self.ramped * len(centres)), self.width)
+        self.register_buffer("centres", torch.tensor(centres)[:, None], persistent=False)
         return self
 
     def forward(self, batch: Batch) -> Encoding:
@@ -46,7 +49,9 @@ class ShallowEncoder(Encoder):
         hidden, linear = self.layer(batch | {name: inputs}).tensor_split([self.hidden], dim=1)
         pooled = torch.cat([hidden.relu(), linear], dim=1)
         if self.is_sparse:
-            pooled = pooled * (_LENGTH * (pooled.square().sum(dim=1, keepdim=True) + 1e-8).rsqrt())
+            pooled = pooled * (
+                self.constants["output_length"] * (pooled.square().sum(dim=1, keepdim=True) + 1e-8).rsqrt()
+            )
         return Encoding(dropout(pooled, self.dropout * self.training))
 
     def _with_ramps(self, features: Tensor, rate: float) -> Tensor:
@@ -54,6 +59,9 @@ class ShallowEncoder(Encoder):
         features = features[:, None]
         embedded = torch.cat([features, F.hardtanh(2 * (features - self.get_buffer("centres")))], dim=1)
         return (embedded * dropout(torch.ones_like(features), rate)).flatten(1)
+
+    def fixed_features(self, inputs: Any, cache: EncodingCache) -> Any:
+        return self.prepare(inputs).matrices()[""]
 
     def for_another_fold(self) -> Self:
         other = copy.deepcopy(self)

@@ -4,9 +4,11 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
-from mlx.datasets import Features
+from mlx.datasets import Features, Schema
 from mlx.encoders.base import Batch, Encoder, Encoding, Recipe, light_recipe
+from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.matrices import Matrix, densified
+from mlx.encoders.onnx_adapters import TableAdapter
 from mlx.encoders.scaling import Scaler, Scaling
 from mlx.encoders.shallow import ShallowEncoder
 
@@ -35,6 +37,12 @@ class TableEncoder(Encoder):
         self.scaler = Scaler.from_state(state)
         return self.build(self.scaler.width)
 
+    def fixed_features(self, inputs: Features, cache: EncodingCache) -> Any:
+        return self.prepare(inputs).matrix
+
+    def onnx_adapter(self, schema: Schema) -> TableAdapter:
+        return TableAdapter(self, schema)
+
 
 class Identity(TableEncoder):
     """The scaled features themselves, which makes a head its paper's linear form. Only a batch is ever dense."""
@@ -60,7 +68,7 @@ class Mlp(ShallowEncoder, TableEncoder):
     Args:
         hidden, linear: How many units have a ReLU, and how many have no activation.
         input_dropout: By default 0.2 for sparse features and 0.4 for dense ones, or less if they are few.
-        skip_path: For sparse features, also mix a linear SVM into the scores.
+        skip_path: For sparse features, also train the linear member, an SVM.
     """
 
     def __init__(
@@ -78,3 +86,6 @@ class Mlp(ShallowEncoder, TableEncoder):
     def build(self, inputs: int) -> Self:
         self.skip_path_cost = 0.3 if self.skip_path and self.scaler.is_sparse else None
         return self.build_layer(inputs, self.scaler.is_sparse)
+
+    def linear_inputs(self) -> list[str]:
+        return [""] * self.skip_path

@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets import Texts
+from mlx.datasets import Schema, Texts
 from mlx.encoders.base import Recipe, light_recipe
 from mlx.encoders.matrices import Matrix
+from mlx.encoders.onnx_adapters import TermAdapter
 from mlx.encoders.scaling import unit_rows
 from mlx.encoders.shallow import ShallowEncoder
 from mlx.errors import require
@@ -30,10 +31,11 @@ class Tfidf(ShallowEncoder):
     Args:
         ngrams: 2 adds pairs of words. Characters of a script without spaces are always paired.
         max_features: The most terms to keep, commonest first.
-        skip_path: Also mix a linear SVM into the scores.
+        skip_path: Also train the linear member, an SVM.
     """
 
     kind = "text"
+    constants = {**ShallowEncoder.constants, "token_pattern": TOKEN.pattern}
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class Tfidf(ShallowEncoder):
         return light_recipe(rows, lr=6e-3, patience=3)
 
     def terms(self, text: str) -> list[str]:
-        tokens = TOKEN.findall(unicodedata.normalize("NFKC", text).lower())
+        tokens = re.findall(self.constants["token_pattern"], unicodedata.normalize("NFKC", text).lower())
         pairs = [(one, two) for one, two in pairwise(tokens) if self.ngrams == 2 or (one[0] and two[0])]
         return ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
 
@@ -83,6 +85,12 @@ class Tfidf(ShallowEncoder):
         counts = self.counts(inputs)
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return Matrix(unit_rows(counts))
+
+    def linear_inputs(self) -> list[str]:
+        return [""] if self.skip_path_cost else []
+
+    def onnx_adapter(self, schema: Schema) -> TermAdapter:
+        return TermAdapter(self, schema)
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"terms": list(self.columns), "idf": self.idf.tolist()}

@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, Look, as_tokens
+from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
 from mlx.errors import MlxError, first_line, nearest, require
 
 
@@ -52,12 +52,12 @@ class Timm(ImageEncoder):
             raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
         config = timm.data.resolve_model_data_config(self.backbone)
         size = self.image_size or config["input_size"][-1]
-        self.look = Look(size, config["mean"], config["std"], config["interpolation"])
+        self.image_settings = ImageSettings(size, config["mean"], config["std"], config["interpolation"])
         architecture = self.backbone.pretrained_cfg["architecture"]
         if self.backbone.pretrained_cfg.get("fixed_input_size"):
             sized = {"img_size": size}
         self.blueprint = {"architecture": architecture, "arguments": arguments | sized}
-        return self.finish()
+        return self.finish_building()
 
     def rebuild(self) -> None:
         import timm

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, Look, as_tokens
+from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
 from mlx.errors import MlxError, first_line, nearest, require
 
 _WEIGHT_FILES = (".pth", ".pt", ".safetensors")
@@ -50,8 +50,10 @@ class Torchvision(ImageEncoder):
         require(architecture in known, f"torchvision has no model {architecture!r}; {nearest(architecture, known)}")
         weights = models.get_model_weights(architecture).DEFAULT
         preset = weights.transforms()
-        self.look = Look(self.image_size or preset.crop_size[0], preset.mean, preset.std, preset.interpolation.value)
-        arguments = {"image_size": self.look.size} if architecture.startswith("vit") else {}
+        self.image_settings = ImageSettings(
+            self.image_size or preset.crop_size[0], preset.mean, preset.std, preset.interpolation.value
+        )
+        arguments = {"image_size": self.image_settings.size} if architecture.startswith("vit") else {}
         if architecture in ("googlenet", "inception_v3"):
             arguments = {"aux_logits": False, "transform_input": True, "init_weights": not self.pretrained}
         self.blueprint = {"architecture": architecture, "arguments": arguments}
@@ -65,7 +67,7 @@ class Torchvision(ImageEncoder):
                 self._load(dict(weights.get_state_dict(check_hash=True)))
         except (OSError, RuntimeError, AssertionError, pickle.UnpicklingError, SafetensorError) as error:
             raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
-        return self.finish()
+        return self.finish_building()
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         from torchvision.models.vision_transformer import interpolate_embeddings
@@ -73,7 +75,7 @@ class Torchvision(ImageEncoder):
         # The published DenseNet files spell `norm1` as `norm.1`.
         weights = {re.sub(r"(denselayer\d+\.\w+)\.([12])\.", r"\1\2.", key): value for key, value in weights.items()}
         if "encoder.pos_embedding" in weights:
-            weights = interpolate_embeddings(self.look.size, self.backbone.patch_size, weights)
+            weights = interpolate_embeddings(self.image_settings.size, self.backbone.patch_size, weights)
         if missing := self.backbone.load_state_dict(weights, strict=False).missing_keys:
             raise MlxError(
                 f"encoder.name={self.name}: is not a {self.blueprint['architecture']}: it lacks {missing[0]}"

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlx.datasets import Texts
+from mlx.compat import renamed_arguments
+from mlx.datasets import Schema, Texts
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
 from mlx.encoders.matrices import dropout
+from mlx.encoders.onnx_adapters import TokenAdapter
 from mlx.errors import MlxError, first_line, require
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,8 @@ class Tokens(Prepared):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def batch(self, rows: np.ndarray, noise: tuple[int, ...] | None = None) -> Batch:
+    @renamed_arguments(noise="augmentation_seed")
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         lengths = self.lengths[rows]
         padded = min(-(-lengths.max() // _PAD_TO_MULTIPLE) * _PAD_TO_MULTIPLE, self.max_length)
         mask = np.arange(padded) < lengths[:, None]
@@ -53,7 +56,7 @@ class Transformer(Encoder):
     Args:
         name: A name on huggingface.co, or a folder written by `save_pretrained`.
         max_length: Tokens kept of a text; by default 256, or the model's limit if that is less.
-        train_embeddings: Also fine-tune the table of word pieces, which is half of a small model's weights.
+        train_embeddings: Also fine-tune the token embeddings, which are half of a small model's weights.
     """
 
     kind = "text"
@@ -143,6 +146,9 @@ class Transformer(Encoder):
         ratio = 0.075 * min(1, 384 / self.width) ** 1.6
         epochs = int(np.clip(30_000 / rows, 3, 20))
         return Recipe(epochs, batch_size=32, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
+
+    def onnx_adapter(self, schema: Schema) -> TokenAdapter:
+        return TokenAdapter(self, schema)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save_pretrained(folder)

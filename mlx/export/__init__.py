@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from mlx.datasets import Inputs, as_inputs
+from mlx.encoders.base import with_prefix
+from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.errors import MlxError, first_line, require
-from mlx.export.entrances import Entrance, entrance_for
 from mlx.model import Model
-from mlx.network import SHORTLIST
 from mlx.storage import replacing
 
 TOLERANCE = 1e-4  # Of a probability.
@@ -31,25 +31,37 @@ class Checked(NamedTuple):
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: Model, entrance: Entrance, names: list[str]) -> None:
+    """The whole model, from the arrays of `feed` to probabilities and decisions."""
+
+    def __init__(self, model: Model, example: Inputs) -> None:
         super().__init__()
-        self.network, self.entrance, self.names = model.network, entrance, names
-        self.calibration, self.rule = model.calibration, model.rule
+        self.blend, self.calibration, self.rule = model.blend, model.calibration, model.rule
+        self.prefixes, adapters = zip(*_adapters(model).items(), strict=True)
+        self.adapters: Any = nn.ModuleList(adapters)
+        self.arrays = [adapter.feed(example) for adapter in adapters]
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        batch = self.entrance(dict(zip(self.names, tensors, strict=True)))
-        scores, sets = self.network.score(batch, decode=self.rule.needs_sets)
-        columns = None
-        if self.network.shortlists:
-            scores, columns = scores.topk(SHORTLIST)
-            sets = None if sets is None else sets.gather(1, columns)
+        batch: dict[str, Tensor] = {}
+        remaining = iter(tensors)
+        for prefix, adapter, names in zip(self.prefixes, self.adapters, self.arrays, strict=True):
+            batch |= with_prefix(adapter({name: next(remaining) for name in names}), prefix)
+        scores, sets, columns = self.blend.listed(batch, decode=self.rule.needs_sets)
         logits = self.calibration(scores, columns)
         return logits.sigmoid(), self.rule(logits, sets, columns), *([] if columns is None else [columns])
 
+    def free_axes(self) -> list[dict[int, str]]:
+        return [own.free_axes(name) for own, names in zip(self.adapters, self.arrays, strict=True) for name in names]
+
+
+def _adapters(model: Model) -> dict[str, OnnxAdapter]:
+    return {prefix: encoder.onnx_adapter(model.schema) for prefix, encoder in model.blend.encoders().items()}
+
 
 def feed(model: Model, inputs: Any) -> dict[str, np.ndarray]:
-    """The arrays that the model's ONNX file takes, from whatever `model.predict` takes."""
-    return entrance_for(model).feed(as_inputs(inputs, model.schema, model.reading))
+    """Return the arrays that the model's ONNX file takes, from whatever `model.predict` takes."""
+    given = as_inputs(inputs, model.schema, model.reading)
+    arrays = (with_prefix(adapter.feed(given), prefix) for prefix, adapter in _adapters(model).items())
+    return {name: array for own in arrays for name, array in own.items()}
 
 
 def export(model: Model, path: str | Path, sample: Inputs | None = None) -> Checked:
@@ -57,24 +69,28 @@ def export(model: Model, path: str | Path, sample: Inputs | None = None) -> Chec
 
     The model must be on the CPU.
     """
-    parts = " ".join(f"{group}={getattr(model.architecture, group).name}" for group in ("encoder", "head", "decision"))
-    reason = model.network.heads[0].unexportable
-    require(not reason, f"head={model.architecture.head.name} cannot be exported to ONNX: {reason}")
-    size = sum(tensor.nbytes for tensor in model.network.state_dict().values())
+    parts = " ".join(f"{name}={own.name}" for name, own in model.architecture.components.items() if name != "loss")
+    for name, member in model.blend.members.items():
+        owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
+        require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}")
+    size = sum(tensor.nbytes for tensor in model.blend.state_dict().values())
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
-    entrance = entrance_for(model)
-    sample = entrance.probes() if sample is None else sample
-    example = entrance.feed(sample[np.arange(2) % len(sample)])
-    outputs = ["probabilities", "decisions", *["label_ids"] * model.network.shortlists]
-    metadata = {"labels": model.labels, "kind": model.schema.kind, **entrance.metadata()}
+    (_, adapter), *others = _adapters(model).items()
+    sample = adapter.probes() if sample is None else sample
+    first_rows = sample[np.arange(2) % len(sample)]
+    graph, example = _Graph(model, first_rows).eval(), feed(model, first_rows)
+    outputs = ["probabilities", "decisions", *["label_ids"] * model.shortlists]
+    metadata = {"labels": model.labels, "kind": model.schema.kind, **adapter.metadata()}
+    for prefix, other in others:
+        metadata |= with_prefix(other.metadata(), prefix)
     try:
         with _quietly():
             program: Any = torch.onnx.export(
-                _Graph(model, entrance, list(example)).eval(),
+                graph,
                 (list(map(torch.from_numpy, example.values())),),
                 input_names=list(example),
                 output_names=outputs,
-                dynamic_shapes=([entrance.free_axes] * len(example),),
+                dynamic_shapes=(graph.free_axes(),),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

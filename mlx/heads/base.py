@@ -1,7 +1,7 @@
 """The head contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -27,7 +27,7 @@ def has_many_labels(labels: int) -> bool:
     return labels > MANY_LABELS
 
 
-class Kept(NamedTuple):
+class SharedLabels(NamedTuple):
     """The labels that two heads share: their places in the saved head, and in the new one."""
 
     old: Tensor
@@ -46,6 +46,9 @@ class Kept(NamedTuple):
             target.copy_(source)
 
 
+Kept = SharedLabels  # Its name in release 0.1.
+
+
 class Head(nn.Module, ABC):
     """Turns encodings into one fp32 score a label, and owns the loss that trains it.
 
@@ -56,12 +59,14 @@ class Head(nn.Module, ABC):
         uses_tokens: It attends over the encoder's tokens, where there are any.
         unexportable: Why it cannot be written as ONNX, if so.
         label_axes: For each weight that has an entry a label, the axes that run over them; `init=` needs this.
+        constants: Numbers that shape its scores, which are saved with the model; see `Component`.
         floats_per_row: About how many numbers scoring one row takes, which bounds the batch size.
     """
 
     takes_loss: ClassVar[type[Loss] | None] = None
     uses_tokens: ClassVar[bool] = False
     unexportable: ClassVar[str | None] = None
+    constants: Mapping[str, Any] = {}
     label_axes: ClassVar[dict[str, tuple[int, ...]] | None] = None
 
     def __init__(self, width: int, labels: int) -> None:
@@ -71,7 +76,7 @@ class Head(nn.Module, ABC):
     def setup(self, labels: Labels, encode: Encode) -> None:
         """Look at the training rows once, before training. What prediction needs goes into buffers."""
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """After `setup`, take over a trained head's weights. Called on the CPU, without gradients."""
         same = saved.labels == self.labels == len(kept.old) and torch.equal(*kept)
         require(same or self.label_axes is not None, "its head cannot change labels, since it has no label_axes")

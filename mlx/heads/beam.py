@@ -12,7 +12,7 @@ State = tuple[Tensor, ...]
 # (state, last label [batch, beams], emitted [batch, beams, labels]) -> (log-probabilities with the end last, state)
 Step = Callable[[State, Tensor, Tensor], tuple[Tensor, State]]
 
-_NEGLIGIBLE = 1e-3
+NEGLIGIBLE_MASS = 1e-3
 
 
 class Found(NamedTuple):
@@ -22,7 +22,15 @@ class Found(NamedTuple):
     marginals: Tensor
 
 
-def beam_search(step: Step, state: State, labels: int, beams: int, longest: int, any_order: bool) -> Found:
+def beam_search(
+    step: Step,
+    state: State,
+    labels: int,
+    beams: int,
+    longest: int,
+    any_order: bool,
+    negligible: float = NEGLIGIBLE_MASS,
+) -> Found:
     """Search from `state`, which has one beam. A first `last label` of `labels` means the start.
 
     With one beam the search is greedy: it stops as soon as the end is the likeliest step. The marginals add up each
@@ -31,6 +39,7 @@ def beam_search(step: Step, state: State, labels: int, beams: int, longest: int,
 
     Args:
         any_order: A set of k labels can be emitted in k! orders, so a sequence counts k! times.
+        negligible: A row stops once less probability than this is left in its beams.
     """
     batch, device = len(state[0]), state[0].device
     rows = torch.arange(batch, device=device)
@@ -56,7 +65,7 @@ def beam_search(step: Step, state: State, labels: int, beams: int, longest: int,
         marginals, mass = marginals + flow, flow.sum(dim=1, keepdim=True)
         log_prefix, choice = totals[..., :-1].flatten(1).topk(min(beams, totals.shape[1] * labels))
         # Each row stops by itself, so that its result does not depend on the others in its batch.
-        mass = mass * (mass > _NEGLIGIBLE)
+        mass = mass * (mass > negligible)
         hopeful = (log_prefix[:, 0] > best_score) | (any_order & (mass[:, 0] > 0))
         searching = searching & (hopeful if beams > 1 else ~better)
         if not (searching.any() or mass.any()):

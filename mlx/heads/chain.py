@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Kept, LogitHead, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, LogitHead, SharedLabels, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
 
@@ -25,6 +25,7 @@ class Chain(LogitHead):
     """
 
     takes_loss = CellLoss
+    constants = {"link_gain": LABEL_TO_LABEL_GAIN}
     label_axes: ClassVar = {"weight": (2,), "links": (1, 2), "bias": (0,), "priors": (0,), "place": (1,)}
     place: Tensor  # [chains, labels]
     priors: Tensor
@@ -44,7 +45,7 @@ class Chain(LogitHead):
         if len(self.place) == 1:
             self.place[0] = self.priors.argsort(descending=True, stable=True).argsort()
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         self.place += saved.labels  # New labels join at the end, where they change nothing for the others.
         super().inherit(saved, kept, labels)
         self.place = self.place.argsort(dim=1).argsort(dim=1)
@@ -52,7 +53,7 @@ class Chain(LogitHead):
     def given(self, encoding: Encoding) -> Callable[[Tensor], Tensor]:
         """A function from label values to the logits [chains, batch, labels] that follow: one masked product."""
         own = encoding.pooled @ self.weight + self.bias
-        links = LABEL_TO_LABEL_GAIN * self.links * (self.place[:, :, None] < self.place[:, None, :])
+        links = self.constants["link_gain"] * self.links * (self.place[:, :, None] < self.place[:, None, :])
         return lambda values: own + (values - self.priors) @ links
 
     def _run(self, encoding: Encoding, passed_on: Callable[[Tensor], Tensor]) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, Kept, uniform
+from mlx.heads.base import Encode, Head, SharedLabels, uniform
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -78,7 +78,7 @@ class Cocoa(Head):
         partner = np.vstack([partner, np.arange(self.labels)])[: len(self.partner)]
         self._couple(labels, partner)
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """A kept label keeps its pairs. Those that it gains, or whose partner is gone, start from its old weights."""
         new_label = torch.full((saved.labels,), -1).index_put((kept.old,), kept.new)
         partner, shared = self.partner.clone(), min(self.partners, saved.partners)

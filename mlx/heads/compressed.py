@@ -9,10 +9,8 @@ from torch import Tensor, nn
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, Kept
+from mlx.heads.base import Encode, Head, SharedLabels
 from mlx.losses import Targets
-
-_RECOVERY_STEPS = 20
 
 
 class Compressed(Head):
@@ -26,6 +24,7 @@ class Compressed(Head):
         code: Its length; by default 3 log2(labels + 1), and at most the number of labels.
     """
 
+    constants = {"recovery_steps": 20}
     projection: Tensor  # [labels, code], with orthonormal columns.
     priors: Tensor
 
@@ -45,7 +44,7 @@ class Compressed(Head):
         self.regression.weight *= 0.1  # Codes are far smaller than logits.
         self.regression.bias.copy_(self.priors @ self.projection)
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """Keep the saved directions as far as they go, and express the saved regression in the new code."""
         shared = slice(1, min(self.projection.shape[1], saved.projection.shape[1]))
         self.projection[kept.new, shared] = saved.projection[kept.old, shared]
@@ -54,10 +53,10 @@ class Compressed(Head):
         self.regression.weight.copy_(change @ saved.regression.weight)
         self.regression.bias.copy_(change @ saved.regression.bias + fresh @ self.projection)
 
-    def recover(self, code: Tensor, steps: int = _RECOVERY_STEPS) -> Tensor:
+    def recover(self, code: Tensor, steps: int | None = None) -> Tensor:
         """[batch, code] -> [batch, labels], about 0 for a negative and 1 for a positive."""
         values = self.priors
-        for _ in range(steps):
+        for _ in range(self.constants["recovery_steps"] if steps is None else steps):
             values = values.clamp(0, 1)
             values = values + (code - values @ self.projection) @ self.projection.T
         return values

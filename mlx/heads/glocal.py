@@ -11,10 +11,9 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, Kept, uniform
+from mlx.heads.base import Encode, Head, SharedLabels, uniform
 from mlx.losses import Targets
 
-_LOGISTIC_STEPS = 6
 _LABELS_DRAWN = 40
 
 
@@ -42,6 +41,7 @@ class Glocal(Head):
             then have no say in Z_m.
     """
 
+    constants = {"logistic_steps": 6}
     group_of_row: Tensor  # [training rows]
     label_scale: Tensor  # [groups, labels]: makes the mean product of two labels' cells their cosine.
     group_share: Tensor  # [groups]
@@ -89,7 +89,7 @@ class Glocal(Head):
             priors = torch.from_numpy(labels.priors())
             self.bias.copy_(priors.logit() if self.objective == "logistic" else 2 * priors - 1)
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """U, W and the biases. Z is learned anew, as the groups are new."""
         u, w = saved.u[kept.old], saved.w
         if saved.rank > self.rank:  # Fewer labels allow less rank, and need no more.
@@ -123,7 +123,7 @@ class Glocal(Head):
         curvature.diagonal(dim1=1, dim2=2).add_(pull + shrink)
         inverse = torch.linalg.inv_ex(curvature).inverse
         change = torch.zeros_like(mapped)
-        for _ in range(1 if squared else _LOGISTIC_STEPS):
+        for _ in range(1 if squared else self.constants["logistic_steps"]):
             scores = F.linear(mapped + change, self.u, self.bias)
             slope = 2 * (scores - (2 * targets.values - 1)) if squared else scores.sigmoid() - targets.values
             gradient = (slope * known) @ self.u + pull * change + shrink * (mapped + change)

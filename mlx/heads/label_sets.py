@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, Kept, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, SharedLabels, uniform
 from mlx.losses import Targets
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ class Powerset(SetHead):
         self.weight.data = self.weight.data[..., : self.counts.shape[1]].clone()
         self.bias.data = self.counts.clamp(min=1).log()
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """Each set starts from the saved ones that agree with it best, in the subset that shares the most labels."""
         old_label = torch.full((self.labels,), -1).index_put((kept.new,), kept.old)
         for subset, members in enumerate(self.members):
@@ -137,6 +137,7 @@ class Crf(SetHead):
     four weights for a pair come to the same as this one and the biases.
     """
 
+    constants = {"link_gain": LABEL_TO_LABEL_GAIN}
     label_axes: ClassVar = {"weight": (0,), "bias": (0,), "pairs": (0, 1)}
 
     def __init__(self, width: int, labels: int, max_sets: int = 2000) -> None:
@@ -148,11 +149,11 @@ class Crf(SetHead):
         super().setup(labels, encode)
         self.bias.data.copy_(torch.from_numpy(labels.priors()).logit())
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         super().inherit(saved, kept, labels)
         self.pairs.copy_((self.pairs + self.pairs.T).triu(1))  # A pair's two labels may have changed order.
 
     def set_logits(self, encoding: Encoding) -> Tensor:
         sets = self.sets[0]
-        together = LABEL_TO_LABEL_GAIN * (sets @ self.pairs.triu(1) * sets).sum(dim=1)
+        together = self.constants["link_gain"] * (sets @ self.pairs.triu(1) * sets).sum(dim=1)
         return (F.linear(encoding.pooled, self.weight, self.bias) @ sets.T + together)[None]

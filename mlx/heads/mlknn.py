@@ -8,7 +8,7 @@ from torch import Tensor
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, Kept
+from mlx.heads.base import Encode, Head, SharedLabels
 from mlx.heads.linear import Linear
 from mlx.losses import Targets
 
@@ -41,7 +41,7 @@ class MlKnn(Head):
         self.memory_labels = torch.from_numpy(labels.dense() > 0).to(self.log_odds.device)
         self.memory = self.log_odds.new_zeros(len(labels), self.width)
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         self.probe.inherit(saved.probe, kept, labels)
 
     def refresh(self, labels: Labels, encode: Encode) -> None:

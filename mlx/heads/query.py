@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Kept, LogitHead, uniform
+from mlx.heads.base import LogitHead, SharedLabels, uniform
 from mlx.losses import Loss
 
 
@@ -44,7 +44,7 @@ class Query(LogitHead):
         self.feed_forward = nn.Sequential(nn.Linear(hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, hidden))
         self.readout = uniform(queries, hidden, group, fan_in=hidden)
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """Labels that share a query may have had different ones, of which their group takes the first's."""
         for name, layer in self.named_children():
             for own, theirs in zip(layer.parameters(), saved.get_submodule(name).parameters(), strict=True):

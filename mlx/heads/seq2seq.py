@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.heads.base import Encode, Head, Kept
-from mlx.heads.beam import Found, State, beam_search
+from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.beam import NEGLIGIBLE_MASS, Found, State, beam_search
 from mlx.losses import Targets
 
 
@@ -35,6 +35,7 @@ class Seq2Seq(Head):
 
     uses_tokens = True
     unexportable = "its beam search runs until the data ends it"
+    constants = {"negligible_mass": NEGLIGIBLE_MASS}
     by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
     longest: Tensor
 
@@ -69,13 +70,15 @@ class Seq2Seq(Head):
         most = int(labels.positive.sum(axis=1).max())
         self.longest.fill_(min(self.labels, 2 * most if labels.unknown.nnz else most))
 
-    def inherit(self, saved: Self, kept: Kept, labels: Labels) -> None:
+    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """The kept labels stay in the order that the decoder has learned, and new ones follow them."""
         old_places = saved.by_frequency.argsort()[kept.old]
         places = (self.by_frequency.argsort() + saved.labels).index_put((kept.new,), old_places)
         self.by_frequency.copy_(places.argsort())
         new_places = self.by_frequency.argsort()[kept.new]
-        in_decoder = Kept(F.pad(old_places, (0, 1), value=saved.labels), F.pad(new_places, (0, 1), value=self.labels))
+        in_decoder = SharedLabels(
+            F.pad(old_places, (0, 1), value=saved.labels), F.pad(new_places, (0, 1), value=self.labels)
+        )
         rows, theirs = {"sigmoid": kept, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
         for name, own in self.named_parameters():
             if (layer := name.partition(".")[0]) in rows:
@@ -96,7 +99,8 @@ class Seq2Seq(Head):
     @torch.no_grad()
     def search(self, encoding: Encoding) -> Found:
         step = partial(self.step, encoding, self._base(encoding))
-        found = beam_search(step, self.start(encoding), self.labels, self.beams, int(self.longest), not self.ordered)
+        limits = (self.beams, int(self.longest), not self.ordered, self.constants["negligible_mass"])
+        found = beam_search(step, self.start(encoding), self.labels, *limits)
         return Found(*(part[:, self.by_frequency.argsort()] for part in found))
 
     def start(self, encoding: Encoding) -> State:

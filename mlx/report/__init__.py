@@ -8,8 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from mlx.datasets import Images, Inputs
-from mlx.datasets.excerpts import excerpt, thumbnail
+from mlx.datasets import Inputs
 from mlx.evaluation import FITTED_MARK, Evaluation
 from mlx.metrics.sets import share
 from mlx.model import Model
@@ -24,7 +23,7 @@ _NAMES_IN_A_ROW = 8
 def write_report(
     path: Path, model: Model, split: str, evaluation: Evaluation, ids: Sequence[object], inputs: Inputs | None = None
 ) -> None:
-    """`ids` and `inputs` are those of the rows that were judged."""
+    """`ids` and `inputs` are those of the rows that were evaluated."""
     findings, table, labels = Findings(evaluation), evaluation.per_label, model.labels
     order = np.argsort(-table["support"], kind="stable")[:MOST_LABELS]
     curves = findings.f1_curves()
@@ -36,19 +35,17 @@ def write_report(
             [(labels[label], probability) for label, probability in found] for found in findings.outcomes(row)
         )
         shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right}
-        if inputs is None:
-            return shown
-        return shown | (
-            {"image": thumbnail(inputs.items[row])} if isinstance(inputs, Images) else {"text": excerpt(inputs, row)}
-        )
+        return shown if inputs is None else shown | inputs.preview(row)
 
     page = _environment().get_template("page.html")
     content = page.render(
         split=split,
-        parts={group: part.name for group, part in vars(model.architecture).items() if part},
+        parts={setting: part.name for setting, part in model.architecture.components.items()},
+        members=model.members,
+        importance=sorted(model.importance.items(), key=lambda pair: -pair[1]),
         metrics=evaluation.metrics,
         is_optimistic=evaluation.metrics[FITTED_MARK],
-        is_shortlisted=model.network.shortlists,
+        is_shortlisted=model.shortlists,
         headline=findings.headline(),
         label_count=len(labels),
         labels=[{name: column[label] for name, column in table.items()} for label in order],

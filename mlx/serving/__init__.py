@@ -14,9 +14,11 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from mlx import __version__
 from mlx.datasets import Inputs
+from mlx.datasets.limits import Limits, TooLarge
+from mlx.datasets.modalities import modality
 from mlx.errors import MlxError
 from mlx.model import Model
-from mlx.serving.bodies import Limits, TooLarge, body_class, images_of, inputs_of
+from mlx.serving.bodies import body_class, inputs_of, read_rows
 
 __all__ = ["Limits", "create_app"]
 
@@ -36,8 +38,8 @@ class Problem(BaseModel):
 
 def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
     limits = limits or Limits()
-    pixels = f" and {limits.megapixels:g} megapixels" * (model.schema.kind == "image")
-    description = f"One request holds at most {limits.rows:,} rows, {limits.megabytes:g} MB{pixels}."
+    sizes = f"{limits.rows:,} rows, {limits.megabytes:g} MB and {limits.megapixels:g} megapixels of images"
+    description = f"One request holds at most {sizes}."
     app = FastAPIOffline(title="mlx", version=__version__, description=description, redoc_url=None)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=int(limits.megabytes * 1e6))
     app.add_exception_handler(MlxError, _refusal)
@@ -58,17 +60,17 @@ def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
         given: Any = body
         return await answer(lambda: inputs_of(given.inputs, model, limits), given.top)
 
-    if model.schema.kind == "image":
+    if modality(model.schema.kind).is_file_in_request:
         raw = {
             "required": True,
             "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
         }
 
-        @app.post("/predict/image", openapi_extra={"requestBody": raw}, **documented)
-        async def predict_image(request: Request, top: Annotated[int | None, Query(ge=0)] = None) -> JSONResponse:
-            """The same for one image, whose file is the whole body."""
+        @app.post(f"/predict/{model.schema.kind}", openapi_extra={"requestBody": raw}, **documented)
+        async def predict_file(request: Request, top: Annotated[int | None, Query(ge=0)] = None) -> JSONResponse:
+            """The same for one input, whose file is the whole body."""
             content = await request.body()
-            return await answer(lambda: images_of({"the body": content}, limits), top)
+            return await answer(lambda: read_rows({"the body": content}, model, limits), top)
 
     @app.get("/labels")
     async def labels() -> dict[str, list[str]]:

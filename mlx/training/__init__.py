@@ -1,7 +1,8 @@
-"""Training: one loop for every encoder, head and number of devices."""
+"""From data to a saved model: `fit` works in memory, and `train` does all that the command does."""
 
+from mlx.members.monitor import Monitor
+from mlx.members.settings import ResolvedSettings, Settings
 from mlx.training.fit import Fitted, fit
-from mlx.training.monitor import Monitor
-from mlx.training.settings import Settings
+from mlx.training.run import Run, train
 
-__all__ = ["Fitted", "Monitor", "Settings", "fit"]
+__all__ = ["Fitted", "Monitor", "ResolvedSettings", "Run", "Settings", "fit", "train"]

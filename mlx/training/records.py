@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError
@@ -15,7 +16,9 @@ from mlx.datasets import Labels, Splits
 from mlx.datasets.dataset import row_keys
 from mlx.errors import MlxError, first_line, require
 from mlx.storage import replacing, write_json
-from mlx.training.fit import Fitted
+
+if TYPE_CHECKING:
+    from mlx.training.fit import Fitted
 
 SCORES, SPLITS = "held_out.safetensors", "splits.json"
 
@@ -34,7 +37,7 @@ class Record:
     fold_of_key: dict[str, int]
 
 
-def write(folder: Path, fitted: Fitted, splits: Splits, inherited: dict[str, int] | None = None) -> None:
+def write(folder: Path, fitted: "Fitted", splits: Splits, inherited: dict[str, int] | None = None) -> None:
     ids = {name: dataset.ids.tolist() for name, dataset in splits.named().items()}
     keys = {name: row_keys(dataset) for name, dataset in splits.named().items() if name != "test"}
     folds = {"held_out_in_fold": fitted.fold_of_row.tolist(), "inherited": inherited or {}}

@@ -8,8 +8,9 @@ from scipy.special import expit
 from torch.utils.tensorboard import SummaryWriter
 
 from mlx.evaluation import Evaluation
+from mlx.members.monitor import Monitor
+from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
-from mlx.training.monitor import Monitor
 
 MOST_CURVES = 24
 _HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lrap", "brier")
@@ -19,7 +20,7 @@ class TensorBoard(Monitor):
     def __init__(self, folder: Path) -> None:
         self.folder, self.step = folder, 0
 
-    def started(self, settings: Any, steps_per_epoch: int, first_step: int) -> None:
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         # What a killed run logged after its last checkpoint is about to be logged again.
         self.writer = SummaryWriter(self.folder, purge_step=first_step + 1 if first_step else None, flush_secs=10)
         self.step = first_step
@@ -38,8 +39,9 @@ class TensorBoard(Monitor):
         for label in np.argsort(-val.per_label["support"], kind="stable")[:MOST_CURVES]:
             logits, truth = val.calibrated.column(label)
             self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, expit(logits), self.step)
-        for name, matrix in model.network.heads[0].pictures().items():
-            from mlx.plots import heatmap
+        pictures = (picture for member in model.blend.members.values() for picture in member.pictures().items())
+        for name, matrix in pictures:
+            from mlx.training.plots import heatmap
 
             self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)
         final = {

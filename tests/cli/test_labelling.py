@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from mlx import MlxError
-from mlx.auditing import suspects
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels, ReadOptions, Splits, as_inputs, read
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.dataset import row_keys
-from mlx.suggesting import _covering, suggest
+from mlx.labelling.picks import _covering, suggest
+from mlx.labelling.suspects import suspects
 from tests import samples
 from tests.training.test_loop import trained
 

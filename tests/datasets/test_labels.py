@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from mlx import MlxError
 from mlx.datasets import Labels, as_labels
-from mlx.datasets.labels import fold
+from mlx.datasets.label_space import name_key
 from mlx.datasets.statistics import commonest_pairs, describe
 from tests.datasets.helpers import read, sets
 
@@ -49,7 +49,7 @@ NAME = st.text(min_size=1).map(str.strip).filter(bool)
 
 
 @given(
-    st.lists(NAME, min_size=1, max_size=4, unique_by=fold),
+    st.lists(NAME, min_size=1, max_size=4, unique_by=name_key),
     st.sampled_from([repr, json.dumps, lambda names: str(np.array(names, object))]),
 )
 def test_any_names_survive_a_list_literal(names, spell):

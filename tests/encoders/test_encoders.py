@@ -45,6 +45,8 @@ def test_contract(name, options, tiny_bert, tmp_path):
     if name in ("timm", "torchvision"):
         offline = {"pretrained": False, "image_size": 32}
     encoder = build(name, **offline | options)
+    if name == "fusion":
+        encoder.choices = fused = {"image": Component.of("encoder", "cnn")}
     inputs = samples.dataset(encoder.kind, 12).inputs
     pooled, tokens, mask = encoded(encoder.fit(inputs), inputs)
     assert pooled.shape == (6, encoder.width)
@@ -52,7 +54,10 @@ def test_contract(name, options, tiny_bert, tmp_path):
     torch.testing.assert_close(encoded(encoder, inputs, ROWS[2:3]).pooled, pooled[2:3], atol=1e-4, rtol=1e-4)
 
     state = json.loads(json.dumps(encoder.save(tmp_path), allow_nan=False))
-    other = build(name, **offline | options).restore(state, tmp_path)
+    other = build(name, **offline | options)
+    if name == "fusion":
+        other.choices = fused
+    other.restore(state, tmp_path)
     other.load_state_dict(encoder.state_dict())
     assert torch.equal(encoded(other, inputs).pooled, pooled)
 

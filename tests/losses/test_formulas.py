@@ -14,9 +14,9 @@ from mlx.components import Component
 from mlx.datasets import Labels
 from mlx.evaluation import evaluate
 from mlx.losses import Targets
+from mlx.members.neural.batches import epoch_order
 from mlx.metrics.distributions import distribution_metrics
 from mlx.training import Settings, fit
-from mlx.training.batching import epoch_order
 from tests import samples
 
 Y = [[1, 0, 0], [1, 1, 0], [0, nan, 0], [0, 1, nan]]

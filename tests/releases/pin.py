@@ -24,11 +24,11 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from mlx.training.loop import Loop
 
 import mlx
 from mlx.cli import COMMANDS, main
 from mlx.components import CONFIGS
-from mlx.training.loop import Loop
 from tests import samples
 from tests.releases import problems
 

@@ -4,6 +4,7 @@ import inspect
 import json
 import pickle
 import shutil
+import sys
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +18,19 @@ from mlx.components import Component
 from tests.releases import pin, problems
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))
+
+# Steps inside the training machinery that no page documented and no package exported. They worked on the skip path
+# inside a network, or on Hydra's config, and went with those. Nothing that a user can be told to call belongs here.
+WITHDRAWN = {
+    "mlx.cli.init": ["open_start", "start_from", "sources", "choices"],
+    "mlx.cli.progress": ["Display"],
+    "mlx.export.entrances": ["Entrance", "PixelEntrance", "TokenEntrance", "TermEntrance", "TableEntrance"],
+    "mlx.network": ["Network.add_skip_path", "Network.combined", "Network.load_weights"],
+    "mlx.training.inheritance": [
+        f"Start.{name}" for name in ("fill_encoders", "kept", "fill_heads", "svm_weights", "fingerprint")
+    ],
+    "mlx.training.skip_path": ["add_skip_path"],
+}
 
 
 def pinned(release, name):
@@ -79,7 +93,8 @@ def test_a_run_folder_works_with_the_commands_that_read_it(stored, run, cli):
 
 def accepts(function, pinned_parameters):
     """Whether every call that fitted the pinned parameters, by position or by name, still binds."""
-    names = {name.strip("*="): name for name in pinned_parameters.split()}
+    renamed = getattr(function, "renamed_arguments", {})
+    names = {renamed.get(bare := name.strip("*="), bare): name for name in pinned_parameters.split()}
     positional = [name for name, form in names.items() if not form.startswith("*")]
     required = {name: None for name, form in names.items() if not form.endswith("=")}
     signature = inspect.signature(function)
@@ -104,7 +119,7 @@ def test_import_paths_and_signatures(release, case):
         found = reduce(lambda owner, part: getattr(owner, part, ...), name.split("."), module)
         if found is ... or (parameters is not None and not accepts(found, parameters)):
             broken.append(name)
-    assert broken == []
+    assert broken == WITHDRAWN.get(case, [])
 
 
 @cases("surface", "overrides", "commands")
@@ -144,3 +159,25 @@ def test_accuracy_has_not_fallen(release, case):
 )
 def test_a_real_regression_would_be_noticed(case, regression):
     assert shortfalls(problems.measured(case, **regression), pinned(RELEASES[0], "accuracy")[case])
+
+
+def doubled(value):
+    if isinstance(value, dict):
+        return {name: doubled(part) for name, part in value.items()}
+    return [2 * part for part in value] if isinstance(value, list) else 2 * value
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_no_number_in_the_source_changes_what_a_saved_model_says(stored, monkeypatch):
+    for name in stored:
+        mlx.load(name).save(f"{name}_today")
+    packages = ("mlx.encoders.", "mlx.heads.", "mlx.calibration.", "mlx.members.")
+    for module in [module for name, module in sys.modules.items() if name.startswith(packages)]:
+        for name, value in list(vars(module).items()):
+            if name.isupper() and type(value) in (int, float):
+                monkeypatch.setattr(module, name, doubled(value))
+            elif isinstance(value, type) and value.__module__ == module.__name__ and vars(value).get("constants"):
+                monkeypatch.setattr(value, "constants", doubled(value.constants))
+    for name, expected in stored.items():
+        assert_predicts(name, expected)
+        assert_predicts(f"{name}_today", expected)

@@ -7,12 +7,14 @@ import torch
 from mlx import MlxError, metrics
 from mlx.architecture import Architecture
 from mlx.datasets import Labels
+from mlx.encoders.base import light_recipe
 from mlx.encoders.cnn import Cnn
 from mlx.encoders.transformer import Transformer
 from mlx.heads.linear import Linear
+from mlx.members.folds import Folds
+from mlx.members.neural.batches import SlicedBatches, epoch_batches
+from mlx.members.neural.optimisation import rate_factor
 from mlx.training import Monitor, Settings, fit
-from mlx.training.batching import epoch_batches
-from mlx.training.optimisation import rate_factor
 from tests import samples
 
 PLAIN = {"_target_": "mlp", "dropout": 0, "input_dropout": 0}
@@ -20,7 +22,8 @@ PLAIN = {"_target_": "mlp", "dropout": 0, "input_dropout": 0}
 
 def trained(data=None, val=None, encoder=None, head="linear", decision="balanced_f1", seed=0, monitor=None, **settings):
     data = data or samples.dataset()
-    architecture = Architecture.choose(data.inputs.kind, encoder, head, None, decision)
+    encoders = {name: settings.pop(name) for name in list(settings) if name.endswith("_encoder")}
+    architecture = Architecture.choose(data.inputs.kinds, encoder, head, None, decision, **encoders)
     return fit(
         data, val, architecture, Settings(**{"epochs": 3, "folds": 1, "device": "cpu"} | settings), seed, monitor
     )
@@ -56,7 +59,7 @@ def test_stops_early_and_keeps_the_best_weights():
     fitted = trained(noise, monitor=(seen := Recorder()), epochs=100, patience=3, averaging=0)
     merits = [epoch["map"] + epoch["lrap"] for epoch in seen.epochs]
     assert len(merits) == np.argmax(merits) + 4 < 100
-    assert fitted.held_out.judged()[0] == seen.epochs[-4]
+    assert fitted.held_out.validation_metrics()[0] == seen.epochs[-4]
 
 
 def test_preprocessing_and_weights_never_see_the_hold_out():
@@ -129,7 +132,7 @@ class Unsteady(Linear):
 
 
 def test_a_bad_step_is_skipped_but_many_stop_the_run():
-    assert trained(head={"_target_": Unsteady, "bad_steps": 2}, epochs=10).held_out.judged()[0]["map"] > 0.8
+    assert trained(head={"_target_": Unsteady, "bad_steps": 2}, epochs=10).held_out.validation_metrics()[0]["map"] > 0.8
     with pytest.raises(MlxError, match=r"not been finite.*trainer\.lr"):
         trained(head={"_target_": Unsteady, "bad_steps": 999}, epochs=50)
 
@@ -167,3 +170,27 @@ def test_batches_by_length_cover_every_row_with_little_padding():
 def test_a_head_that_cannot_fit_says_so():
     with pytest.raises(MlxError, match=r"head=per_label would need about .* GB"):
         trained(head={"_target_": "per_label", "hidden": 10**9})
+
+
+def test_a_batch_source_gives_the_same_batches_from_any_step_on():
+    data = samples.dataset("image", 50)
+    folds = Folds(2, np.arange(50) % 2, Cnn(image_size=8).fit(data.inputs).prepare(data.inputs), data.labels)
+    settings = Settings(folds=2, batch_size=3, accumulate=2).resolved(light_recipe(50), torch.device("cpu"))
+    source = SlicedBatches(folds, 1, settings, 0, torch.device("cpu"))
+    whole, rest = ([list(step.micro_batches) for step in source.epoch(3, first)] for first in (0, 2))
+    assert len(whole) == source.steps_per_epoch == 5
+    assert [sum(own.weight for own in step) for step in whole] == pytest.approx([1] * 5)
+    assert sorted(row for step in whole for own in step for row in own.targets.rows.tolist()) == list(range(25))
+    torch.testing.assert_close(*([own.inputs for step in steps for own in step] for steps in (whole[2:], rest)))
+
+
+def test_cached_encodings_are_reused_only_for_the_same_rows_and_options(tiny_bert):
+    shared, settings = {}, Settings(epochs=1, folds=1, device="cpu")
+
+    def scores(pooling, store, seed=0):
+        architecture = Architecture.choose("text", {"name": str(tiny_bert), "frozen": True, "pooling": pooling})
+        return fit(samples.dataset("text", seed=seed), None, architecture, settings, encodings=store).held_out.scores
+
+    for pooling, seed in [("mean", 0), ("first", 0), ("mean", 1), ("mean", 0)]:
+        assert np.array_equal(scores(pooling, shared, seed), scores(pooling, None, seed))
+    assert len(shared) == 3

@@ -45,7 +45,7 @@ def test_sampled_negatives_are_unbiased():
 
 def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("mlx.heads.base.MANY_LABELS", 2)
-    monkeypatch.setattr("mlx.network.SHORTLIST", 2)
+    monkeypatch.setattr("mlx.members.neural.network.SHORTLIST", 2)
     dense = Labels.dense
     monkeypatch.setattr(Labels, "dense", lambda self: pytest.fail("made dense") if self.names[1:] else dense(self))
     path = samples.write_table(tmp_path / "t.csv", rows=200)

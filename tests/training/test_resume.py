@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import mlx
-from mlx.cli.folders import exclusive
-from mlx.training.loop import Loop
+from mlx.members.neural.loop import Loop
+from mlx.training.folders import exclusive
 from tests import samples
 
 QUICK = ["trainer.epochs=4", "trainer.folds=2", "trainer.batch_size=16", "trainer.averaging=0.5", "trainer.device=cpu"]
@@ -98,7 +98,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_model(arguments, cli, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(torch, "save", filling_up)
-        patch.setattr("mlx.model.save_file", disk_full)
+        patch.setattr("mlx.model.saving.save_file", disk_full)
         assert "disk is full" in cli("train", *arguments, "trainer.checkpoint_minutes=0", "out=run", status=1).err
         with pytest.raises(OSError, match="space"):
             mlx.load(tmp_path / "unbroken").save(tmp_path / "unbroken" / "model")

@@ -6,7 +6,7 @@ import sys
 import torch
 
 from mlx.components import builtin
-from mlx.training.loop import Loop
+from mlx.members.neural.loop import Loop
 from tests import samples
 from tests.training.test_loop import PLAIN, trained
 

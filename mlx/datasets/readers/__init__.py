@@ -10,10 +10,10 @@ import pandas as pd
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_text, parse_json, uncompressed_name
 from mlx.datasets.from_table import dataset_from_table
-from mlx.datasets.images import SUFFIXES
+from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import arff, coco, delimited, folders, json_rows, libsvm, mat, parquet, voc, xlsx
-from mlx.datasets.table import Table
 from mlx.errors import MlxError, nearest, require
 
 _TABLES = {"csv": delimited, "jsonl": json_rows, "parquet": parquet, "xlsx": xlsx}
@@ -32,7 +32,7 @@ def format_of(path: Path, request: Request) -> str:
         return name
     if voc.find_root(path):
         return "voc"
-    if path.is_dir() or suffix in SUFFIXES:
+    if path.is_dir() or suffix in Images.file_suffixes:
         return "folders"
     if name in ("json", "jsonl"):  # Tools give either extension to either form.
         with open_text(path, options.encoding) as file:

@@ -8,14 +8,19 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.dataset import Dataset, Features, Inputs, Texts, objects
-from mlx.datasets.feature_columns import ID_NAME
+from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import parse_xml
-from mlx.datasets.label_columns import EXPECTED, WORDS, indicator_labels
+from mlx.datasets.from_table import input_requests
 from mlx.datasets.labels import Labels
+from mlx.datasets.modalities import Inputs
+from mlx.datasets.modalities.combined import Combined
+from mlx.datasets.modalities.features import Features
+from mlx.datasets.modalities.text import Texts
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.feature_columns import ID_NAME
+from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
+from mlx.datasets.parsing.table import Columns, cell_text, objects
 from mlx.datasets.readers.arff_syntax import Arff, Attribute, parse
-from mlx.datasets.table import Columns, cell_text
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -39,25 +44,30 @@ def read(path: Path, request: Request) -> Dataset:
     id_name = options.id if options.id and (columns.get(options.id) or request.needs("id")) else None
     ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
     groups = words(options.group, "data.group") if options.group and request.role == "train" else None
-    inputs: Inputs
-    if options.text:
-        inputs = Texts(words(options.text, "data.text"))
-    elif request.schema:  # The caller picks the model's columns.
-        inputs = _features(arff, [position[name] for name in names if name not in set(label_names)], [])
-    else:
-        unused = [*label_names, *filter(None, [options.id, options.group]), *(options.ignore or [])]
-        taken = set(columns.find_all(unused, "data.ignore"))
-        chosen = columns.find_all(options.features, "data.features", taken)
-        if not chosen:
-            free = [name for name in names if name not in taken]
-            strings = {name for name in free if _identifies(arff, position[name])}
-            if strings:
-                log.warning(f"{path}: left out the id or string attributes {listing(strings)}; see data.text=")
-            chosen = [name for name in free if name not in strings]
-        require(chosen, f"{path}: has no attributes left to be features")
-        categorical = columns.find_all(options.categorical, "data.categorical")
-        inputs = _features(arff, [position[name] for name in chosen], categorical)
-    return Dataset(str(path), ids, inputs, labels, groups)
+    texts = columns.find_all(options.named("text"), "data.text")
+    parts: dict[str, Inputs] = {name: Texts(words(name, "data.text")) for name in texts}
+    if Features in {reader for reader, _ in input_requests(request).values()}:
+        parts[Features.kind] = _chosen_features(path, arff, columns, [*label_names, *texts], request)
+    require(parts, f"{path}: an ARFF file holds features or texts; name a text attribute with data.text=")
+    return Dataset(str(path), ids, Combined.of(parts), labels, groups)
+
+
+def _chosen_features(path: Path, arff: Arff, columns: Columns, used: list[str], request: Request) -> Features:
+    options, position = request.options, {name: index for index, name in enumerate(columns.names)}
+    if request.schema:  # The caller picks the model's columns.
+        return _features(arff, sorted(set(position.values()) - {position[name] for name in used}), [])
+    unused = [*used, *filter(None, [options.id, options.group]), *(options.ignore or [])]
+    taken = set(columns.find_all(unused, "data.ignore"))
+    chosen = columns.find_all(options.features, "data.features", taken)
+    if not chosen or options.features == ["*"]:
+        free = [name for name in columns.names if name not in taken]
+        strings = {name for name in free if _identifies(arff, position[name])}
+        if strings:
+            log.warning(f"{path}: left out the id or string attributes {listing(strings)}; see data.text=")
+        chosen = [name for name in free if name not in strings]
+    require(chosen, f"{path}: has no attributes left to be features")
+    categorical = columns.find_all(options.categorical, "data.categorical")
+    return _features(arff, [position[name] for name in chosen], categorical)
 
 
 def _label_names(path: Path, arff: Arff, columns: Columns, request: Request) -> list[str]:

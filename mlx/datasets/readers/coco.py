@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from mlx.datasets.dataset import Dataset, objects
-from mlx.datasets.images import find_images
-from mlx.datasets.label_lists import listed_labels
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_lists import listed_labels
+from mlx.datasets.parsing.table import objects
 from mlx.errors import MlxError, require
 
 
@@ -27,7 +28,7 @@ def read(path: Path, document: dict[str, Any], request: Request) -> Dataset:
     split, parent = path.name.partition(".")[0].rpartition("_")[2], path.resolve().parent.parent
     bases = [Path(request.options.root).expanduser()] if request.options.root else [path.parent, parent]
     folders = [base / below for base in bases for below in (split, f"images/{split}", "images", "")]
-    images = find_images(list(files.values()), [folder for folder in folders if folder.is_dir()] or bases, str(path))
+    images = Images.found(list(files.values()), [folder for folder in folders if folder.is_dir()] or bases, str(path))
     return Dataset(str(path), objects(files), images, labels)
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from mlx.datasets import limits
 from mlx.datasets.files import read_lines, uncompressed_name
-from mlx.datasets.labels import fold
+from mlx.datasets.label_space import name_key
+from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import grid
-from mlx.datasets.table import Table
 from mlx.errors import MlxError, require
 
 log = logging.getLogger(__name__)
@@ -44,12 +45,14 @@ def _with_warnings(path: Path, rows: Iterator[grid.Row], separator: str, request
 
 def _plain_texts(path: Path, request: Request) -> bool:
     """Whether a text model is given a .txt file with one text a line, and no table."""
-    options = request.options
-    if request.labelled or not request.schema or request.schema.kind != "text" or not request.options.header:
+    options, schema = request.options, request.schema
+    if request.labelled or not schema or not modality(schema.kind).is_line_of_text or not options.header:
         return False
     first = next(read_lines(path, options.encoding), "")
-    has_header = {"text", fold(options.text or "text")} & set(map(fold, re.split('[,;|\t"]', first)))
-    return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and "text" not in options.insisted
+    has_header = set(map(name_key, [schema.kind, *item_columns(options)])) & set(
+        map(name_key, re.split('[,;|\t"]', first))
+    )
+    return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and schema.kind not in options.insisted
 
 
 def _rows(path: Path, lines: Iterable[str], separator: str, quoting: bool, strict: bool) -> Iterator[grid.Row]:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.datasets.dataset import Dataset, Images, Inputs, Texts, digests, objects
-from mlx.datasets.files import open_text
-from mlx.datasets.images import SUFFIXES, visible_files
-from mlx.datasets.label_lists import listed_labels
+from mlx.datasets.dataset import Dataset, digests
+from mlx.datasets.files import visible_files
+from mlx.datasets.modalities import modalities, modality
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_lists import listed_labels
+from mlx.datasets.parsing.table import objects
 from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
@@ -18,16 +19,14 @@ log = logging.getLogger(__name__)
 
 def read(path: Path, request: Request) -> Dataset:
     base, everything = (path, visible_files(path)) if path.is_dir() else (path.parent, [path])
-    images = [file for file in everything if file.suffix.lower() in SUFFIXES]
-    texts = [file for file in everything if file.suffix.lower() == ".txt"]
-    is_text = request.schema.kind == "text" if request.schema else len(texts) > len(images)
-    files = texts if is_text else images
-    require(files, f"{path}: holds no {'.txt files' if is_text else 'images'}; for a table, name the file itself")
+    readers = [modality(request.schema.kind)] if request.schema else modalities().values()
+    found = {reader: [file for file in everything if file.suffix.lower() in reader.file_suffixes] for reader in readers}
+    reader, files = max(found.items(), key=lambda pair: len(pair[1]))
+    wanted = f"{request.schema.kind} files for this model" if request.schema else "images or .txt files"
+    require(files, f"{path}: holds no {wanted}; for a table, name the file itself")
     if others := sorted(set(everything) - set(files)):
         log.warning(f"{path}: left out files of another kind: {listing(file.relative_to(base) for file in others)}")
-    inputs: Inputs = Images(objects(files))
-    if is_text:
-        inputs = Texts(objects(_text(file, request.options.encoding) for file in files))
+    inputs = reader.from_files(files, request.options)
     names = [file.relative_to(base) for file in files]
     dataset = Dataset(str(path), objects(name.as_posix() for name in names), inputs)
     if not request.labelled:
@@ -48,8 +47,3 @@ def read(path: Path, request: Request) -> Dataset:
     labels = listed_labels(label_sets, request.options, str(path), lambda row: str(files[firsts[row]]), declared)
     kept = dataset[np.array(firsts)]
     return Dataset(kept.source, kept.ids, kept.inputs, labels)
-
-
-def _text(file: Path, encoding: str) -> str:
-    with open_text(file, encoding) as text:
-        return text.read().replace("\r\n", "\n")

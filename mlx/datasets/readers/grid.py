@@ -9,9 +9,10 @@ from itertools import chain, islice, pairwise
 
 import pandas as pd
 
-from mlx.datasets.labels import fold
+from mlx.datasets.label_space import name_key
+from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
-from mlx.datasets.table import CHUNK_ROWS, Table
+from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -23,11 +24,10 @@ HEADER_SEARCH_ROWS = 30
 def expected_columns(request: Request) -> set[str]:
     """Folded names by which a header is recognised."""
     options = request.options
-    labels = options.labels or "labels"
-    names = [options.text, options.image, options.id, *([labels] if isinstance(labels, str) else labels)]
+    names = [*item_columns(options), options.id, *(options.named("labels") or ["labels"])]
     if request.schema:
         names += request.schema.columns or [request.schema.kind]
-    return {fold(name) for name in names if name}
+    return {name_key(name) for name in names if name}
 
 
 def filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -40,11 +40,11 @@ def find_header(rows: list[Row], request: Request) -> tuple[int, int]:
     widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     # A title has fewer cells than the rows below it. Digits as column names would match data, so they prove nothing.
     words = {name for name in expected if not name.isdecimal()}
-    named = [len(words.intersection(map(fold, cells))) for _, cells in rows]
+    named = [len(words.intersection(map(name_key, cells))) for _, cells in rows]
     if max(named):
         return named.index(max(named)), max(named)
     for index, (_, cells) in enumerate(rows):  # A mistyped name still shows which row was meant.
-        if any(difflib.get_close_matches(word, [fold(cell[:100]) for cell in cells], 1, 0.8) for word in words):
+        if any(difflib.get_close_matches(word, [name_key(cell[:100]) for cell in cells], 1, 0.8) for word in words):
             return index, 0
     return next(index for index, width in enumerate(widths) if width > max(widths) / 2), 0
 
@@ -55,7 +55,7 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
     require(start, f"{source}: is empty")
     header: list[str] | None = None
     # A model that was trained on a file without a header may be given one that has the usual one.
-    names_input = request.schema is not None and request.schema.kind in map(fold, start[0][1])
+    names_input = request.schema is not None and request.schema.kind in map(name_key, start[0][1])
     if request.options.header or names_input:
         index, _ = find_header(start, request)
         place, header = start[index]
@@ -69,7 +69,7 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
     else:
         needed = len(start[0][1]) if unit == "line" else max(len(cells) for _, cells in start)
         names = [str(column) for column in range(needed)]
-        if request.schema and not request.labelled:  # A file of nothing but the model's inputs, in their order.
+        if request.schema and not request.schema.parts and not request.labelled:  # Only the model's inputs, in order.
             inputs = request.schema.columns or [request.schema.kind]
             names = inputs if len(inputs) == needed else names
     # To a model that takes words in the first column, "total" may be just another one.
@@ -103,11 +103,7 @@ def _is_total(cells: list[str]) -> bool:
 def _check_header(place: str, header: list[str], request: Request) -> None:
     names = Counter(name.strip() for name in header if name.strip())
     options = request.options
-    given = [
-        options.text,
-        options.image,
-        *([options.labels] if isinstance(options.labels, str) else options.labels or []),
-    ]
+    given = [*item_columns(options), *options.named("labels")]
     by_position = [name for name in given if name and name.isdecimal() and name not in names]
     advice = "if the file has no header row, say data.header=false"
     require(not (by_position and options.header), f"{place}: has no column named {listing(by_position)}; {advice}")

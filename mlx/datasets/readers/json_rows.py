@@ -8,8 +8,10 @@ from typing import Any
 import pandas as pd
 
 from mlx.datasets.files import parse_json, read_lines
+from mlx.datasets.from_table import input_requests
+from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
-from mlx.datasets.table import CHUNK_ROWS, Table
+from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, listing, require
 
 
@@ -22,16 +24,17 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
 def record_tables(path: Path, records: Iterable[tuple[int, Any]], request: Request, unit: str) -> Iterator[Table]:
     """Chunks of a table from numbered objects.
 
-    A key that a row lacks is a null, but inputs and label lists must be there.
+    A key that a row lacks is a null, but a list of labels must be there, and so must a row's only input.
     """
     records, options = iter(records), request.options
+    required = item_columns(options) if len(input_requests(request)) == 1 else []
     while chunk := list(islice(records, CHUNK_ROWS)):
         for place, record in chunk:
             require(isinstance(record, dict), f"{path}, {unit} {place}: a row must be a JSON object")
         places, rows = zip(*chunk, strict=True)
-        table = Table(str(path), pd.DataFrame(list(rows), list(places), dtype=object), unit)
+        table = Table(str(path), pd.DataFrame(list(rows), list(places), dtype=object), unit, has_header=False)
         lists = (options.labels or "labels") if request.labelled and not isinstance(options.labels, list) else None
-        for name in filter(None, (options.text, options.image, lists)):
+        for name in filter(None, (*required, lists)):
             if key := table.columns.get(name):
                 for place, record in chunk:
                     if key not in record:

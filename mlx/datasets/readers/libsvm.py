@@ -15,11 +15,12 @@ import numpy as np
 from scipy import sparse
 
 from mlx.datasets import limits
-from mlx.datasets.dataset import Dataset, Features
+from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import read_lines
-from mlx.datasets.label_lists import listed_labels
+from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
-from mlx.datasets.table import CHUNK_ROWS
+from mlx.datasets.parsing.label_lists import listed_labels
+from mlx.datasets.parsing.table import CHUNK_ROWS
 from mlx.errors import MlxError, require
 
 _SIZES = re.compile(r"(\d{1,20})\s+(\d{1,20})\s+(\d{1,20})")

@@ -9,10 +9,10 @@ from scipy import io, sparse
 
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_bytes
-from mlx.datasets.label_columns import indicator_labels
-from mlx.datasets.label_lists import read_label_names
-from mlx.datasets.memory import matrix_features
+from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_columns import indicator_labels
+from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.errors import MlxError, first_line, listing, require
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def read(path: Path, request: Request) -> Dataset:
     if request.role != "train" and "test" in pair[0]:
         log.info(f"{path}: using its test split")
     source = f"{path} ({pair[0]})"
-    features, labels = matrix_features(variables[pair[0]], source), None
+    features, labels = Features.from_matrix(variables[pair[0]], source), None
     if request.labelled:
         targets = variables[pair[1]]
         numeric = targets.ndim == 2 and targets.dtype.kind in "biuf"

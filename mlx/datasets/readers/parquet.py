@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
-from mlx.datasets.table import CHUNK_ROWS, Table
+from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, first_line
 
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from mlx.datasets.dataset import Dataset, objects
-from mlx.datasets.files import existing, parse_xml, read_lines
-from mlx.datasets.images import find_images, visible_files
-from mlx.datasets.label_lists import listed_labels
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.files import existing, parse_xml, read_lines, visible_files
+from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_lists import listed_labels
+from mlx.datasets.parsing.table import objects
 from mlx.errors import require
 
 
@@ -25,7 +26,7 @@ def read(path: Path, request: Request) -> Dataset:
     else:
         ids = [line.strip() for line in read_lines(path, request.options.encoding) if line.strip()]
     folder = Path(request.options.root).expanduser() if request.options.root else root / "JPEGImages"
-    images = find_images(ids, [folder if folder.is_dir() else root], str(path))
+    images = Images.found(ids, [folder if folder.is_dir() else root], str(path))
     labels = None
     if request.labelled:
         files = [existing(root / "Annotations" / f"{name}.xml") for name in ids]

@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 
 from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.table import Table, cell_text
 from mlx.datasets.readers import grid
-from mlx.datasets.table import Table, cell_text
 from mlx.errors import MlxError, first_line, listing, nearest, require
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,3 @@
+# Several inputs, each through its own encoder: text_encoder=, image_encoder= and feature_encoder= choose those.
+_target_: mlx.encoders.fusion.Fusion
+drop_inputs: 0.1  # how often training hides one input of a row

@@ -1,0 +1,2 @@
+# One image a row.
+_target_: mlx.datasets.modalities.image.Images

@@ -1,0 +1,2 @@
+# One text a row.
+_target_: mlx.datasets.modalities.text.Texts

@@ -1,0 +1,27 @@
+"""`mlx audit`."""
+
+from collections import Counter
+
+from mlx.cli import console
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model, run_folder
+from mlx.datasets.sources import Sources
+from mlx.errors import listing
+from mlx.labelling.audit import audit, cross_fitted, scored_by
+from mlx.outputs import questions_file
+
+
+def run(config: Config) -> None:
+    out = questions_file(config["out"])
+    if config["model"]:
+        model, sources = open_model(config)
+        audited = scored_by(model, run_folder(config), sources)
+    else:
+        audited = cross_fitted(Sources.of(config["data"]), config["seed"], str(config["trainer"]["device"]))
+    lines, total = audit(audited, out, config["top"])
+    if lines:
+        console.table(["id", "label", "given", "doubt"], ([*line[:3], f"{line.doubt:.4f}"] for line in lines[:10]), 3)
+        counts = Counter(line.label for line in lines).most_common()
+        console.say(f"By label: {listing(f'{name} ({count})' for name, count in counts)}")
+    console.say(f"The model doubts {total:,} cells of {len(audited.ids):,} rows; wrote {len(lines):,} to {out}", "bold")
+    console.say(f"Under 'answer', write yes if the row has the label and no if not. Then train with data.answers={out}")

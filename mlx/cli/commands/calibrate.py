@@ -1,0 +1,14 @@
+"""`mlx calibrate`."""
+
+from mlx.cli import console, summaries
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model, run_folder
+from mlx.training.reuse import recalibrate
+
+
+def run(config: Config) -> None:
+    model, sources = open_model(config)
+    options = {key: config[key] for key in ("decision", "out", "probabilities", "overwrite")}
+    done = recalibrate(model, run_folder(config), sources, **options)
+    summaries.show_results(done.evaluations)
+    console.say(f"Saved {done.folder / 'model'}", "bold")

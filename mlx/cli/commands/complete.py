@@ -1,0 +1,11 @@
+"""`mlx complete`."""
+
+from mlx.cli import console
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model
+from mlx.labelling.complete import complete_file
+
+
+def run(config: Config) -> None:
+    cells, rows = complete_file(*open_model(config), config["out"])
+    console.say(f"Filled in {cells:,} unknown cells of {rows:,} rows; wrote {config['out']}")

@@ -1,0 +1,31 @@
+"""`mlx export`."""
+
+from mlx.cli import console
+from mlx.cli.extras import require_extra
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model
+from mlx.datasets import stream
+from mlx.errors import MlxError
+from mlx.export import export
+from mlx.outputs import output_file
+
+_ROWS_CHECKED = 256
+
+
+def run(config: Config) -> None:
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
+    out = output_file(config["out"], [], (".onnx",))
+    model, sources = open_model(config | {"trainer": {"device": "cpu"}})
+    sample = None
+    if path := sources.paths["input"]:
+        first = next(stream(path, sources.options, model.schema), None)
+        if not first:
+            raise MlxError(f"{path}: has no rows")
+        sample = first.inputs[:_ROWS_CHECKED]
+    checked = export(model, out, sample)
+    console.say(f"Inputs: {', '.join(checked.inputs)}. Outputs: {', '.join(checked.outputs)}.")
+    console.say(
+        f"onnxruntime agrees with PyTorch on {checked.rows} {'given' if path else 'generated'} rows: "
+        f"the probabilities differ by at most {checked.largest_difference:.1e}."
+    )
+    console.say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)", "bold")

@@ -1,0 +1,17 @@
+"""`mlx predict`."""
+
+import json
+
+from mlx.cli import console
+from mlx.cli.launch import Config
+from mlx.cli.saved import open_model
+from mlx.prediction import predict_file, predictions
+
+
+def run(config: Config) -> None:
+    (model, sources), out = open_model(config), config["out"]
+    if out:
+        console.say(f"Wrote {predict_file(model, sources, out, config['top']):,} predictions to {out}")
+        return
+    for line in predictions(model, sources, config["top"]):
+        print(json.dumps(line, ensure_ascii=console.out.encoding != "utf-8"))

@@ -1,0 +1,60 @@
+"""The labels that a model can give."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mlx.errors import listing, require
+
+
+def name_key(name: str) -> str:
+    """A name without case, outer spaces or choice of Unicode form. Labels and columns are compared by this key."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+class LabelSpace(list[str]):
+    """The label names in the order of the score columns. It is a list of them, and knows more about each.
+
+    Attributes:
+        parents: The parents of each label that has any.
+        descriptions: The text that describes a label, for those that have one.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        parents: Mapping[str, Sequence[str]] | None = None,
+        descriptions: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(names)
+        self.parents = {name: list(own) for name, own in (parents or {}).items()}
+        self.descriptions = dict(descriptions or {})
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> Self:
+        return names if isinstance(names, cls) else cls(names)
+
+    def positions(self, names: Iterable[str]) -> np.ndarray:
+        """Return the column of each of `names`, compared by `name_key`, or -1 for a name that is not a label."""
+        column_of = {name_key(name): column for column, name in enumerate(self)}
+        return np.array([column_of.get(name_key(name), -1) for name in names], int)
+
+    def strangers(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that are not labels here."""
+        return [name for name, column in zip(names, self.positions(names), strict=True) if column < 0]
+
+    def state(self) -> dict[str, Any]:
+        return {"names": list(self), "parents": self.parents, "descriptions": self.descriptions}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        space = cls(**state)
+        repeated = [name for name, count in Counter(map(name_key, space)).items() if count > 1]
+        require(not repeated, f"is damaged: its labels repeat {listing(repeated)}")
+        mentioned = [*space.parents, *space.descriptions, *(name for own in space.parents.values() for name in own)]
+        strangers = space.strangers(mentioned)
+        require(not strangers, f"is damaged: {listing(strangers)} has a place or a description, but is not a label")
+        return space

@@ -1,0 +1,222 @@
+"""The modality contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from mlx.datasets.limits import Limits
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.table import Columns, Table, objects
+from mlx.errors import require
+
+
+class RequestRow(NamedTuple):
+    """What one row of a request to the server looks like, for validation and for the OpenAPI page."""
+
+    type: Any
+    description: str
+    example: Any
+
+
+class Inputs(ABC):
+    """The inputs of some rows. Each subclass is a modality, and holds all that depends on the kind of input.
+
+    Attributes:
+        kind: The modality's name. `data.<kind>=` names its columns.
+        encoder_setting: The override that chooses its encoder in a model with several inputs.
+        cross_fit_options: Encoder options under which five fold models are affordable, for `mlx audit`.
+        file_suffixes: The files that hold one input each, for the layout with one folder a label.
+        is_line_of_text: A .txt file without a header holds one input a line.
+        is_file_in_request: A request to the server may have one input's file as its whole body.
+        names_rows: Without a column of ids, this input's cell serves as the row's id.
+    """
+
+    kind: ClassVar[str]
+    encoder_setting: ClassVar[str]
+    cross_fit_options: ClassVar[dict[str, Any]] = {}
+    file_suffixes: ClassVar[Collection[str]] = ()
+    is_line_of_text: ClassVar[bool] = False
+    is_file_in_request: ClassVar[bool] = False
+    names_rows: ClassVar[bool] = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: np.ndarray | slice) -> Self: ...
+
+    @abstractmethod
+    def joined(self, other: Self) -> Self:
+        """Return these rows followed by those of `other`, which has the same schema."""
+
+    @abstractmethod
+    def contents(self) -> Iterator[bytes]:
+        """Yield each row as bytes to fingerprint it by, which are empty for a row with nothing in it."""
+
+    @property
+    def present(self) -> np.ndarray:
+        """[rows] bool, false for a row that lacks this input."""
+        return np.ones(len(self), bool)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each input that a row has."""
+        return [self.kind]
+
+    @classmethod
+    @abstractmethod
+    def default_encoder(cls, options: Collection[str]) -> str:
+        """Return the name of the encoder to use when only these options of it are given."""
+
+    # Reading.
+
+    @classmethod
+    def requested(cls, options: ReadOptions) -> dict[str, ReadOptions]:
+        """Return each input of this kind that the `data.*` settings ask for, with the options that read it alone."""
+        return {}
+
+    @classmethod
+    def claimed_columns(cls, table: Table, request: Request) -> list[str]:
+        """Return the columns that the settings name for this input, which a wildcard for labels must leave alone."""
+        return []
+
+    @classmethod
+    def from_table(cls, table: Table, claimed: list[str], free: list[str], request: Request, folder: Path) -> Self:
+        """Read the `claimed` columns, or take from the `free` ones, which have no role. Paths start from `folder`."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
+        """Read one row from each file. Needed only with `file_suffixes`."""
+        raise NotImplementedError
+
+    @classmethod
+    def recognises(cls, items: Any) -> bool:
+        """Whether a list of Python values, given without a model, is of this modality."""
+        return False
+
+    @classmethod
+    @abstractmethod
+    def from_values(cls, values: Any, request: Request) -> Self:
+        """Take a list or an array of Python values."""
+
+    def schema(self, labels: list[str]) -> Schema:
+        """Return what a model that trains on these inputs must remember of them."""
+        return Schema(self.kind, labels)
+
+    def conformed(self, schema: Schema, source: str) -> Self:
+        """Return these inputs as a model with `schema` takes them, or refuse them."""
+        return self
+
+    def checked(self, options: ReadOptions, is_part: bool = False) -> Self:
+        """Try every input before training, and return them without those that the options say to skip.
+
+        A skipped input is no longer `present`. With `is_part` its row stays; otherwise the caller leaves it out.
+        """
+        return self
+
+    # Showing.
+
+    @abstractmethod
+    def excerpt(self, row: int) -> str:
+        """Return a row as text, for a person to recognise it by."""
+
+    def preview(self, row: int) -> dict[str, str]:
+        """Return what the report shows of a row: a "text", an "image" as a data URL, or both."""
+        return {"text": shortened(self.excerpt(row), 400)}
+
+    def column_roles(self, name: str) -> dict[str, list[str]]:
+        """Return what this input, called `name`, uses its columns as."""
+        missing = int((~self.present).sum())
+        return {self.kind: [f"{name} (missing in {missing:,} rows)" if missing else name]}
+
+    # Serving. No path or address in a request is ever opened.
+
+    @classmethod
+    @abstractmethod
+    def request_row(cls, schema: Schema) -> RequestRow: ...
+
+    @classmethod
+    @abstractmethod
+    def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
+        """Read JSON values, each under its place in the request, such as `inputs[2]`."""
+
+    @classmethod
+    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> Any:
+        """Return what `from_request` takes, out of an object that holds several inputs."""
+        return row
+
+
+@dataclass(frozen=True)
+class ItemInputs(Inputs):
+    """A modality that has one item a row, in one column. `items` is [rows] objects."""
+
+    items: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, items=self.items[rows])
+
+    def joined(self, other: Self) -> Self:
+        return replace(self, items=np.concatenate([self.items, other.items]))
+
+    def excerpt(self, row: int) -> str:
+        return str(self.items[row] or "").encode(errors="replace").decode()
+
+    @classmethod
+    def requested(cls, options: ReadOptions) -> dict[str, ReadOptions]:
+        return {column: options.with_column(cls.kind, column) for column in options.named(cls.kind)}
+
+    @classmethod
+    def claimed_columns(cls, table: Table, request: Request) -> list[str]:
+        (name,), purpose = request.options.named(cls.kind) or [cls.kind], f"data.{cls.kind}"
+        if request.is_part and not table.has_header and not request.needs(cls.kind):
+            return list(filter(None, [table.columns.find_optional(name, purpose)]))
+        if request.is_part:
+            return [table.columns.find(name, purpose + "; a row may leave it blank" * bool(request.schema))]
+        # Some tools write a column's name in brackets, which the command line takes for a list.
+        return [table.columns.get(name) or table.columns.get(f"[{name}]") or request_column(table, cls.kind, request)]
+
+    @classmethod
+    def from_table(cls, table: Table, claimed: list[str], free: list[str], request: Request, folder: Path) -> Self:
+        column = table.frame[claimed[0]] if claimed else pd.Series(None, table.frame.index, object)
+        return cls(objects(cls.read_column(table, column, request, folder)))
+
+    @classmethod
+    @abstractmethod
+    def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> Any:
+        """Return the item of each cell."""
+
+    @classmethod
+    def from_values(cls, values: Any, request: Request) -> Self:
+        is_list = isinstance(values, list | np.ndarray)
+        require(is_list, f"the model takes {cls.kind} inputs, not a matrix")
+        return cls(objects(cls.read_value(value, f"inputs[{row}]") for row, value in enumerate(values)))
+
+    @classmethod
+    @abstractmethod
+    def read_value(cls, value: Any, place: str) -> Any:
+        """Return the item for one Python value."""
+
+    @classmethod
+    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> Any:
+        name = Columns(place, list(row)).find_optional(schema.columns[0], f"the model's {cls.kind}", whole.columns)
+        return row[name] if name else None
+
+
+def request_column(table: Table, setting: str, request: Request) -> str:
+    """Return the column that a setting names. New data that lacks it may call the column after the setting."""
+    (name,) = request.options.named(setting) or [setting]
+    usual = None if request.needs(setting) and request.options.header else table.columns.get(setting)
+    return table.columns.get(name) or usual or table.columns.find(name, f"data.{setting}")
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"

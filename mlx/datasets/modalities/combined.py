@@ -1,0 +1,113 @@
+"""Several inputs in one row, each of its own modality."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mlx.datasets.limits import Limits
+from mlx.datasets.modalities import modality
+from mlx.datasets.modalities.base import Inputs, RequestRow, shortened
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.table import Columns
+from mlx.errors import MlxError, listing, require
+
+
+@dataclass(frozen=True)
+class Combined(Inputs):
+    """`parts` holds each input by name: a text or an image by its column's, and the features as "features"."""
+
+    kind = "combined"
+    encoder_setting = "encoder"
+
+    parts: dict[str, Inputs]
+
+    @classmethod
+    def of(cls, parts: dict[str, Inputs]) -> Inputs:
+        """Return the inputs combined, or the only one as it is."""
+        return cls(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+    def __len__(self) -> int:
+        return len(next(iter(self.parts.values())))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, parts={name: part[rows] for name, part in self.parts.items()})
+
+    def joined(self, other: Self) -> Self:
+        return replace(self, parts={name: part.joined(other.parts[name]) for name, part in self.parts.items()})
+
+    def contents(self) -> Iterator[bytes]:
+        for own in zip(*(part.contents() for part in self.parts.values()), strict=True):
+            yield b"".join(b"%d:%b" % (len(content), content) for content in own) if any(own) else b""
+
+    @property
+    def kinds(self) -> list[str]:
+        return [part.kind for part in self.parts.values()]
+
+    @classmethod
+    def default_encoder(cls, options: Collection[str]) -> str:
+        return "fusion"
+
+    @classmethod
+    def from_values(cls, values: Any, request: Request) -> Self:
+        assert request.schema
+        columns = listing(request.schema.columns)
+        require(not len(values), f"the model takes several inputs; pass a data frame or dicts with the keys {columns}")
+        parts = request.schema.parts.items()
+        return cls({name: modality(own.kind).from_values([], replace(request, schema=own)) for name, own in parts})
+
+    def schema(self, labels: list[str]) -> Schema:
+        own = {name: part.schema([]) for name, part in self.parts.items()}
+        parts = {name: replace(schema, columns=schema.columns or [name]) for name, schema in own.items()}
+        return Schema(self.kind, labels, [name for part in parts.values() for name in part.columns], parts=parts)
+
+    def conformed(self, schema: Schema, source: str) -> Self:
+        expected = [part.kind for part in schema.parts.values()]
+        require(
+            self.kinds == expected, f"{source}: holds {listing(self.kinds)}, but the model takes {listing(expected)}"
+        )
+        pairs = zip(schema.parts.items(), self.parts.values(), strict=True)
+        return replace(self, parts={name: part.conformed(own, source) for (name, own), part in pairs})
+
+    def checked(self, options: ReadOptions, is_part: bool = False) -> Self:
+        parts = {name: part.checked(options, is_part=True) for name, part in self.parts.items()}
+        return replace(self, parts=parts)
+
+    def excerpt(self, row: int) -> str:
+        return "\n".join(f"{name}: {text}" for name, part in self.parts.items() if (text := part.excerpt(row)))
+
+    def preview(self, row: int) -> dict[str, str]:
+        shown = {name: part.preview(row) for name, part in self.parts.items()}
+        lines = [f"{name}: {shortened(own['text'], 240)}" for name, own in shown.items() if own.get("text")]
+        return {key: value for own in shown.values() for key, value in own.items()} | {"text": "\n".join(lines)}
+
+    def column_roles(self, name: str) -> dict[str, list[str]]:
+        roles: dict[str, list[str]] = {}
+        for own_name, part in self.parts.items():
+            for role, columns in part.column_roles(own_name).items():
+                roles[role] = roles.get(role, []) + columns
+        return roles
+
+    @classmethod
+    def request_row(cls, schema: Schema) -> RequestRow:
+        row: dict[str, Any] = {}
+        for name, part in schema.parts.items():
+            example = modality(part.kind).request_row(part).example
+            row |= example if isinstance(example, dict) else {name: example}
+        description = "Objects with a key for each column, images in base64. A missing key or null is a missing input."
+        return RequestRow(dict[str, Any], description, row)
+
+    @classmethod
+    def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
+        assert request.schema
+        whole, parts = request.schema, {}
+        for place, row in rows.items():
+            keys = Columns(place, list(row))
+            if not any(keys.get(name) or keys.get(name.partition("[")[0]) for name in whole.columns):
+                raise MlxError(f"{place}: has none of the model's columns, which are {listing(whole.columns)}")
+        for name, schema in whole.parts.items():
+            reader = modality(schema.kind)
+            own = {f"{place}.{name}": reader.part_of_row(row, place, schema, whole) for place, row in rows.items()}
+            parts[name] = reader.from_request(own, replace(request, schema=schema, is_part=True), limits)
+        return cls(parts)

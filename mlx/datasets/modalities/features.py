@@ -1,0 +1,221 @@
+"""The modality of a table's own columns: numbers, categories and lists of names."""
+
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlx.datasets.limits import Limits
+from mlx.datasets.modalities.base import Inputs, RequestRow
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
+from mlx.datasets.parsing.table import Columns, Table
+from mlx.errors import MlxError, listing, require
+
+log = logging.getLogger(__name__)
+
+_FEATURES_SHOWN = 12
+_PURPOSE = "a feature of the model"
+
+
+@dataclass(frozen=True)
+class Features(Inputs):
+    """Rows of a table.
+
+    Attributes:
+        numbers: [rows, len(names)] float32, dense or sparse, with NaN for a missing value.
+        categories: For each categorical column, [rows] strings with "" for a missing value.
+        order: All the column names as the source has them, where that is not `names` and then the others.
+        open_ended: The source writes only non-zero values, so a column that it never mentions is zero.
+        lists: The columns that hold a list of names in each cell.
+    """
+
+    kind = "features"
+    encoder_setting = "feature_encoder"
+
+    numbers: np.ndarray | sparse.csr_array
+    names: list[str]
+    categories: dict[str, np.ndarray] = field(default_factory=dict)
+    order: list[str] | None = None
+    open_ended: bool = False
+    lists: dict[str, NameLists] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.numbers.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        categories = {name: values[rows] for name, values in self.categories.items()}
+        lists = {name: own._replace(cells=own.cells[rows]) for name, own in self.lists.items()}
+        return replace(self, numbers=self.numbers[rows], categories=categories, lists=lists)
+
+    def joined(self, other: Self) -> Self:
+        parts = [self.numbers, other.numbers]
+        is_sparse = any(map(sparse.issparse, parts))
+        numbers = sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
+        categories = {name: np.concatenate([own, other.categories[name]]) for name, own in self.categories.items()}
+        lists = {
+            name: own._replace(cells=np.concatenate([own.cells, other.lists[name].cells]))
+            for name, own in self.lists.items()
+        }
+        return replace(self, numbers=numbers, categories=categories, lists=lists)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.order or [*self.names, *self.categories, *self.lists]
+
+    def contents(self) -> Iterator[bytes]:
+        """The bytes are the same for dense and sparse storage."""
+        cells = sparse.csr_array(self.numbers).sorted_indices()
+        columns = cells.indices.astype(np.int32)
+        for row, (start, end) in enumerate(zip(cells.indptr[:-1], cells.indptr[1:], strict=True)):
+            words = "\0".join(self._words(row).values())
+            yield columns[start:end].tobytes() + cells.data[start:end].tobytes() + words.encode(errors="replace")
+
+    def _words(self, row: int) -> dict[str, str]:
+        words = {name: values[row] for name, values in self.categories.items()}
+        return words | {name: " | ".join(own.cells[row]) for name, own in self.lists.items()}
+
+    @classmethod
+    def default_encoder(cls, options: Collection[str]) -> str:
+        return "mlp"
+
+    @classmethod
+    def requested(cls, options: ReadOptions) -> dict[str, ReadOptions]:
+        return {cls.kind: options} if options.features else {}
+
+    @classmethod
+    def claimed_columns(cls, table: Table, request: Request) -> list[str]:
+        named = [] if request.schema else [name for name in request.options.named("features") if name != "*"]
+        return table.columns.find_all(named, "data.features")
+
+    @classmethod
+    def from_table(cls, table: Table, claimed: list[str], free: list[str], request: Request, folder: Path) -> Self:
+        schema = request.schema
+        if schema and request.role == "train" and not request.is_part:
+            known = {table.columns.get(name.partition("[")[0]) or table.columns.get(name) for name in schema.columns}
+            if unused := [name for name in free if name not in known]:
+                log.warning(f"{table.source}: left out columns that the model has no weights for: {listing(unused)}")
+        takes_the_rest = not claimed or "*" in request.options.named("features")
+        return cls(**read_feature_columns(table, claimed, free if takes_the_rest else [], request))
+
+    @classmethod
+    def from_values(cls, values: Any, request: Request) -> Self:
+        schema = request.schema
+        if not sparse.issparse(values):
+            values = as_array(values, len(schema.columns) if schema else 0)
+        require(values.ndim == 2, f"features must be [rows, columns], not of shape {values.shape}")
+        width = values.shape[1]
+        names = schema.columns if schema else [str(column) for column in range(width)]
+        require(width == len(names), f"inputs have {width} columns, but the model takes {len(names)}")
+        if values.dtype.kind in "biuf" and not (schema and schema.numeric != names):
+            return cls.from_matrix(values, "inputs", names)
+        frame = pd.DataFrame(values.toarray() if sparse.issparse(values) else values, columns=names)
+        return cls.from_table(Table.of(frame, "inputs"), [], names, request, Path())
+
+    @classmethod
+    def from_matrix(cls, matrix: Any, source: str, names: list[str] | None = None) -> Self:
+        require(matrix.ndim == 2 and matrix.dtype.kind in "biuf", f"{source}: is not a matrix of numbers")
+        is_sparse = sparse.issparse(matrix)
+        with np.errstate(over="ignore"):
+            numbers = sparse.csr_array(matrix, dtype=np.float32) if is_sparse else matrix.astype(np.float32)
+        if np.isinf(numbers.data if is_sparse else numbers).any():
+            rows, columns = (abs(numbers) == np.inf).nonzero()
+            raise MlxError(f"{source}, row {rows[0] + 1}, column {columns[0]}: is infinite or too large")
+        return cls(numbers, names or [str(column) for column in range(matrix.shape[1])])
+
+    def schema(self, labels: list[str]) -> Schema:
+        separators = {name: own.separator for name, own in self.lists.items()}
+        return Schema(self.kind, labels, self.columns, list(self.categories), separators)
+
+    def conformed(self, schema: Schema, source: str) -> Self:
+        """Return the schema's columns, in its order, matched by name."""
+        names = schema.numeric
+        require(list(self.lists) == list(schema.lists), f"{source}: has no lists of names in {listing(schema.lists)}")
+        if self.names == names and list(self.categories) == schema.categorical:
+            return self
+        columns, numbers = Columns(source, self.columns), self.numbers
+        position = {name: index for index, name in enumerate(self.names)}
+        if self.open_ended:
+            if extra := sorted(position.keys() - set(names), key=position.__getitem__):
+                log.warning(f"{source}: ignored the features that training did not have: {listing(extra)}")
+            numbers = sparse.hstack([numbers, sparse.csr_array((len(self), 1), dtype=np.float32)], format="csr")
+            require(not position or position.keys() & set(names), f"{source}: has none of the model's features")
+            order = [position.get(name, len(position)) for name in names]
+        else:
+            found = [columns.find(name, _PURPOSE) for name in names]
+            wrong = [name for name in found if name not in position]
+            require(not wrong, f"{source}: the model expects numbers, not categories, in {listing(wrong)}")
+            order = [position[name] for name in found]
+
+        categories = {}
+        for name in schema.categorical:
+            if (own := columns.find(name, _PURPOSE)) in position:
+                codes = sparse.csr_array(self.numbers[:, [position[own]]]).toarray()
+                categories[name] = read_categories(pd.Series(codes[:, 0]))
+            else:
+                categories[name] = self.categories[own]
+        return type(self)(numbers[:, order], names, categories, schema.columns, lists=self.lists)
+
+    def excerpt(self, row: int) -> str:
+        """The categories and lists, then the first numbers that are not zero."""
+        numbers = sparse.csr_array(self.numbers[row : row + 1]).toarray()[0]
+        cells = [f"{name}: {words}" for name, words in self._words(row).items() if words]
+        cells += [f"{self.names[j]}: {numbers[j]:.6g}" for j in np.flatnonzero(numbers)[: _FEATURES_SHOWN + 1]]
+        return ", ".join(cells[:_FEATURES_SHOWN] + ["…"] * (len(cells) > _FEATURES_SHOWN))
+
+    def column_roles(self, name: str) -> dict[str, list[str]]:
+        return {
+            "numbers": self.names,
+            "categories": [f"{key} ({len(set(values)):,} values)" for key, values in self.categories.items()],
+            "lists of names": [f"{key} ({len(set().union(*own.cells)):,} names)" for key, own in self.lists.items()],
+        }
+
+    @classmethod
+    def request_row(cls, schema: Schema) -> RequestRow:
+        row: dict[str, Any] = {
+            name: [] if name in schema.lists else "" if name in schema.categorical else 0
+            for name in schema.columns[:200]
+        }
+        return RequestRow(Any, "Objects with every column, or lists in the training file's order. null is a gap.", row)
+
+    @classmethod
+    def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
+        assert request.schema
+        names = request.schema.columns
+        frame = pd.DataFrame([_cells(row, place, request) for place, row in rows.items()], None, names, object)
+        return cls.from_table(Table.of(frame, "inputs"), [], names, request, Path())
+
+
+def as_array(rows: Any, width: int) -> np.ndarray:
+    """Return a list of equally long rows as an array, with NaN for None. Without rows it is [0, width]."""
+    if isinstance(rows, np.ndarray):
+        return rows
+    if not rows:
+        return np.empty((0, width))
+    require(len({np.shape(row) for row in rows}) == 1, "the rows differ in length")
+    return np.array([[np.nan if cell is None else cell for cell in row] for row in rows] if np.ndim(rows[0]) else rows)
+
+
+def _cells(row: Any, place: str, request: Request) -> list[Any]:
+    """A request's row in the order of the model's columns. Each is checked alone, so others cannot hide its gaps."""
+    schema = request.schema
+    assert schema
+    if isinstance(row, dict):
+        flat = dict(row)
+        for name, cell in row.items():  # A list of numbers, such as an embedding, is spread as in a file.
+            flat |= {f"{name}[{index}]": part for index, part in enumerate(cell)} if isinstance(cell, list) else {}
+        columns = Columns(place, list(flat))
+        find = columns.find_optional if request.is_part else columns.find
+        row = [flat.get(find(name, f"{_PURPOSE}; null is a gap")) for name in schema.columns]
+    require(isinstance(row, list), f"{place}: must be an object or a list, with the columns {listing(schema.columns)}")
+    width = len(schema.columns)
+    require(len(row) == width, f"{place}: has {len(row):,} values, but the model takes {width:,}")
+    for name, cell in zip(schema.columns, row, strict=True):
+        is_plain = not isinstance(cell, list | dict) or name in schema.lists
+        require(is_plain, f"{place}: {name!r} must be a number, a text or null")
+    return [cell.encode(errors="replace").decode() if isinstance(cell, str) else cell for cell in row]

@@ -1,0 +1,75 @@
+"""The text modality."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mlx.datasets.files import open_text
+from mlx.datasets.limits import Limits
+from mlx.datasets.modalities.base import ItemInputs, RequestRow
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
+from mlx.errors import require
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Texts(ItemInputs):
+    """`items` holds a string for each row, which is empty where the text is missing."""
+
+    kind = "text"
+    encoder_setting = "text_encoder"
+    file_suffixes = (".txt",)
+    is_line_of_text = True
+
+    def contents(self) -> Iterator[bytes]:
+        return (text.strip().encode(errors="replace") for text in self.items)
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.array([bool(text.strip()) for text in self.items], bool)
+
+    @classmethod
+    def default_encoder(cls, options: Collection[str]) -> str:
+        return "transformer" if {"name", "frozen", "max_length"} & set(options) else "tfidf"
+
+    @classmethod
+    def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> pd.Series:
+        if column.dtype == object:
+            table.refuse(column, [isinstance(cell, list | dict | np.ndarray) for cell in column], "is not a text")
+        texts = as_text(column).str.replace("\r\n", "\n")
+        if not request.is_part and len(blank := np.flatnonzero(texts.str.strip() == "")):
+            place = table.place(blank[0], column.name)
+            log.warning(f"{place}: the text is empty; rows kept with an empty text: {len(blank):,}")
+        return texts
+
+    @classmethod
+    def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
+        def read(file: Path) -> str:
+            with open_text(file, options.encoding) as text:
+                return text.read().replace("\r\n", "\n")
+
+        return cls(objects(map(read, files)))
+
+    @classmethod
+    def recognises(cls, items: Any) -> bool:
+        return isinstance(items[0], str)
+
+    @classmethod
+    def read_value(cls, value: Any, place: str) -> str:
+        require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
+        return cell_text(value).replace("\r\n", "\n")
+
+    @classmethod
+    def request_row(cls, schema: Schema) -> RequestRow:
+        return RequestRow(str, "Texts.", "A text to tag.")
+
+    @classmethod
+    def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
+        return cls(objects(cls.read_value(row, place) for place, row in rows.items()))

@@ -1,0 +1,1 @@
+"""From a table's cells to numbers, categories and labels, whatever format the table came in."""

@@ -1,0 +1,127 @@
+"""Cells in named columns, as every table format is read before its columns are given meaning."""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlx.datasets.label_space import name_key
+from mlx.errors import MlxError, listing, nearest, require
+
+CHUNK_ROWS = 8192
+
+
+def objects(items: Any) -> np.ndarray:
+    """Return a one-dimensional array of the items, even where NumPy would look inside them."""
+    return np.fromiter(items, dtype=object)
+
+
+def is_null(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and math.isnan(cell))
+
+
+def cell_text(cell: Any) -> str:
+    """A typed cell as a CSV file would spell it, so that every format gives the same result."""
+    if isinstance(cell, str):
+        return cell
+    if is_null(cell):
+        return ""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
+
+
+def whole_number(text: str) -> str:
+    """`2.0` as `2`: pandas writes the first wherever a column of whole numbers has a gap."""
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("")
+    return pd.Series([cell_text(cell) for cell in column.tolist()], column.index, dtype="str", name=column.name)
+
+
+class Columns:
+    """Finds columns by name: as written if possible, otherwise whatever the case and outer spaces."""
+
+    def __init__(self, source: str, names: Sequence[str]) -> None:
+        self.source, self.names = source, list(names)
+        self._exact = set(names)
+        self._folded: dict[str, list[str]] = {}
+        for name in names:
+            self._folded.setdefault(name_key(name), []).append(name)
+
+    def get(self, name: str) -> str | None:
+        if name in self._exact:
+            return name
+        matches = self._folded.get(name_key(name), [])
+        if len(matches) > 1:
+            raise MlxError(f"{self.source}: {name!r} could be any of the columns {listing(map(repr, matches))}")
+        return matches[0] if matches else None
+
+    def find(self, name: str, purpose: str) -> str:
+        found = self.get(name)
+        if found is None:
+            raise MlxError(f"{self.source}: has no column {name!r} ({purpose}); {nearest(name, self.names)}")
+        return found
+
+    def find_optional(self, name: str, purpose: str, known: Iterable[str] = ()) -> str | None:
+        """Like `get`, but refuse a column that is not `known` and looks like a misspelling of `name`."""
+        if (found := self.get(name)) is None:
+            others = self._folded.keys() - set(map(name_key, known))
+            if difflib.get_close_matches(name_key(name), others, 1, 0.8):
+                return self.find(name, purpose)
+        return found
+
+    def find_all(self, names: Iterable[str] | None, purpose: str, taken: Iterable[str | None] = ()) -> list[str]:
+        """Like `find`, but a name with `*` stands for every column that it matches and that is not `taken`."""
+        found, taken = [], set(taken)
+        for name in names or []:
+            found += [match for match in self.matching(name) if match not in taken] or [self.find(name, purpose)]
+        return list(dict.fromkeys(found))
+
+    def matching(self, name: str) -> list[str]:
+        if (exact := self.get(name)) is not None or "*" not in name:
+            return [] if exact is None else [exact]
+        pattern = name_key(name).replace("[", "[[]").replace("?", "[?]")
+        return [other for other in self.names if fnmatchcase(name_key(other), pattern)]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells in named columns.
+
+    Attributes:
+        frame: Its index holds each row's place in the file, counted in `unit`s from 1.
+        has_header: False where each row names its own cells, as in JSON, and so may leave some out.
+    """
+
+    source: str
+    frame: pd.DataFrame
+    unit: str = "line"
+    has_header: bool = True
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: str, has_header: bool = True) -> "Table":
+        """Wrap a user's data frame."""
+        names = [str(name) for name in frame.columns]
+        require(len(set(names)) == len(names), f"{source}: two columns have the same name")
+        return cls(source, frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1)), "row", has_header)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.source, list(self.frame.columns))
+
+    def place(self, position: int, column: object) -> str:
+        return f"{self.source}, {self.unit} {self.frame.index[position]}, column {column!r}"
+
+    def refuse(self, column: pd.Series, bad: Any, reason: str) -> None:
+        """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""
+        for position in np.flatnonzero(bad)[:1]:
+            cell = cell_text(column.iloc[position])
+            raise MlxError(f"{self.place(position, column.name)}: {cell[:80]!r} {reason}")

@@ -1,0 +1,267 @@
+"""Several inputs in one encoding."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.components import Component
+from mlx.datasets import Combined, Schema
+from mlx.datasets.modalities import modality
+from mlx.encoders.base import Batch, Bundle, Encoder, Encoding, PassThrough, Prepared, Recipe, under_prefix, with_prefix
+from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
+from mlx.errors import MlxError, require
+
+_PRESENT, _COMPUTED = "present", "computed_rows"
+
+
+class _Input(Prepared):
+    """One input of several. Its batch gains `present`, [batch] bool.
+
+    Args:
+        skips_missing: In training, leave the rows that lack the input out of the batch, and list the others in
+            `computed_rows`. That saves their time, and keeps blank images out of batch normalisation.
+        source_rows: The row to serve in each row's place, for shuffling this input against the others.
+    """
+
+    def __init__(
+        self, prepared: Prepared, present: np.ndarray, skips_missing: bool, source_rows: np.ndarray | None = None
+    ) -> None:
+        self.prepared, self.present, self.skips_missing = prepared, present, skips_missing
+        self.source_rows, self.lengths = source_rows, prepared.lengths
+
+    def __len__(self) -> int:
+        return len(self.prepared)
+
+    def matrices(self) -> dict[str, Any]:
+        return self.prepared.matrices()
+
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
+        rows = rows if self.source_rows is None else self.source_rows[rows]
+        present = self.present[rows]
+        extra = {_PRESENT: torch.from_numpy(present)}
+        if self.skips_missing and augmentation_seed is not None and not present.all():
+            # Batch normalisation needs two rows, which may have to be blank ones.
+            computed = np.argsort(~present, kind="stable")[: max(present.sum(), 2)]
+            rows, extra[_COMPUTED] = rows[computed], torch.from_numpy(computed)
+        return self.prepared.batch(rows, augmentation_seed) | extra
+
+
+class FusedInputs(Bundle):
+    """The prepared inputs of a `Fusion`, under the prefixes "0.", "1." and so on."""
+
+    def shuffled(self, index: int, source_rows: np.ndarray) -> "FusedInputs":
+        """Return these inputs with input number `index` of each row taken from the row that `source_rows` names."""
+        own: Any = copy.copy(self.parts[f"{index}."])
+        own.source_rows = source_rows
+        return FusedInputs(self.parts | {f"{index}.": own})
+
+
+class Fusion(Encoder):
+    """Encodes each input with an encoder of its own, and concatenates the results.
+
+    A row that lacks an input gets zeros in its place. Tokens keep to their input's share of the width, so a head that
+    attends over them can tell the inputs apart.
+
+    Args:
+        drop_inputs: How often training hides an input of a row, as in ModDrop (Neverova et al., TPAMI 2016). The
+            head then learns from every input, and copes with a missing one even if training never lacked it.
+
+    Attributes:
+        choices: The encoder for each kind of input. A kind without one gets its default.
+        learning_rates: The rate that the user gave for the encoders of a kind.
+    """
+
+    kind = "combined"
+    parts: Any
+
+    def __init__(self, drop_inputs: float = 0.1) -> None:
+        super().__init__()
+        require(0 <= drop_inputs < 1, "encoder.drop_inputs must lie in [0, 1)")
+        self.drop_inputs = drop_inputs
+        self.choices: dict[str, Component] = {}
+        self.learning_rates: dict[str, float] = {}
+
+    def _new_part(self, kind: str) -> Encoder:
+        return (self.choices.get(kind) or Component.of("encoder", modality(kind).default_encoder(()))).build()
+
+    def _assemble(self, parts: dict[str, Encoder]) -> Self:
+        self.names, self.parts = list(parts), nn.ModuleList(parts.values())
+        self.widths = [part.width for part in self.parts]
+        self.width = sum(self.widths)
+        self.scoring_rows = min(part.scoring_rows for part in self.parts)  # type: ignore[misc]
+        self.skip_path_cost = max((part.skip_path_cost for part in self.parts if part.skip_path_cost), default=None)
+        return self
+
+    def fit(self, inputs: Combined) -> Self:
+        parts = {}
+        for name, own in inputs.parts.items():
+            require(own.present.any(), f"no training row has the input {name!r}; leave it out")
+            try:
+                parts[name] = self._new_part(own.kind).fit(own[np.flatnonzero(own.present)])
+            except MlxError as error:
+                raise MlxError(f"{name}: {str(error).replace('encoder.', f'{own.encoder_setting}.')}") from error
+        return self._assemble(parts)
+
+    def _fused(self, inputs: Combined, prepared: list[Prepared]) -> FusedInputs:
+        triples = enumerate(zip(prepared, inputs.parts.values(), self.parts, strict=True))
+        return FusedInputs(
+            {f"{i}.": _Input(ready, own.present, not part.trains_quickly) for i, (ready, own, part) in triples}
+        )
+
+    def prepare(self, inputs: Combined) -> FusedInputs:
+        pairs = zip(self.parts, inputs.parts.values(), strict=True)
+        return self._fused(inputs, [part.prepare(own) for part, own in pairs])
+
+    def prepare_for_training(self, inputs: Combined, cache: EncodingCache) -> FusedInputs:
+        pairs = zip(self.parts, inputs.parts.values(), strict=True)
+        return self._fused(inputs, [part.prepare_for_training(own, cache) for part, own in pairs])
+
+    def forward(self, batch: Batch) -> Encoding:
+        encodings = [self._encode(part, under_prefix(batch, f"{index}.")) for index, part in enumerate(self.parts)]
+        pooled = torch.cat([encoding.pooled for encoding in encodings], dim=1)
+        if all(encoding.tokens is None for encoding in encodings):
+            return Encoding(pooled)
+        # The whole row is the first token, which gives attention something to read when every input is missing.
+        tokens, masks = [pooled[:, None]], [torch.ones_like(pooled[:, :1], dtype=torch.bool)]
+        for index, encoding in enumerate(encodings):
+            if encoding.tokens is not None and encoding.mask is not None:
+                tokens.append(F.pad(encoding.tokens, (sum(self.widths[:index]), sum(self.widths[index + 1 :]))))
+                masks.append(encoding.mask)
+        return Encoding(pooled, torch.cat(tokens, dim=1), torch.cat(masks, dim=1))
+
+    def _encode(self, part: nn.Module, batch: Batch) -> Encoding:
+        """One input's encoding for every row of the batch, with zeros where it is missing or dropped."""
+        present, computed = batch.pop(_PRESENT), batch.pop(_COMPUTED, None)
+        encoding = (Encoding(**batch) if "pooled" in batch else part(batch)).float()
+
+        def spread(values: Tensor) -> Tensor:
+            return values.new_zeros(len(present), *values.shape[1:]).index_put((computed,), values)
+
+        if computed is not None:
+            encoding = Encoding._make(None if own is None else spread(own) for own in encoding)
+        pooled, tokens, mask = encoding
+        if self.training and self.drop_inputs:
+            present = present & (torch.rand(len(present), device=present.device) >= self.drop_inputs)
+        return Encoding(pooled * present[:, None], tokens, None if mask is None else mask & present[:, None])
+
+    def run_frozen(self, batch: Batch) -> Batch:
+        batch = dict(batch)
+        for index, part in enumerate(self.parts):
+            if getattr(part, "frozen", False) and f"{index}.pooled" not in batch:
+                own = under_prefix(batch, f"{index}.")
+                del own[_PRESENT]
+                encoding = {name: value for name, value in part(own)._asdict().items() if value is not None}
+                batch = {key: value for key, value in batch.items() if key not in with_prefix(own, f"{index}.")}
+                batch |= with_prefix(encoding, f"{index}.")
+        return batch
+
+    def _with_parts(self, parts: list[nn.Module]) -> Self:
+        other = copy.copy(self)
+        other._modules = {"parts": nn.ModuleList(parts)}
+        return other
+
+    def trainable(self) -> Self:
+        return self._with_parts([part.trainable() if isinstance(part, Encoder) else part for part in self.parts])
+
+    def for_another_fold(self) -> Self:
+        """The copy has no frozen parts of its own; it takes what the first one's `run_frozen` gives."""
+        return self._with_parts([PassThrough() if part.frozen else part.for_another_fold() for part in self.parts])
+
+    def fixed_features(self, inputs: Combined, cache: EncodingCache) -> Any:
+        pairs = zip(self.parts, inputs.parts.values(), strict=True)
+        blocks = [sparse.csr_array(part.fixed_features(own, cache)) * own.present[:, None] for part, own in pairs]
+        return sparse.hstack(blocks, "csr")
+
+    def linear_inputs(self) -> list[str]:
+        return [f"{index}.{own}" for index, part in enumerate(self.parts) for own in part.linear_inputs()]
+
+    def input_encoders(self) -> dict[str, nn.Module]:
+        return dict(zip(self.names, self.parts, strict=True))
+
+    @property
+    def trains_quickly(self) -> bool:
+        parts = getattr(self, "parts", None) or [choice.build() for choice in self.choices.values()]
+        return all(part.trains_quickly for part in parts)
+
+    def recipe(self, rows: int) -> Recipe:
+        """Return the schedule of the fine-tuned input that needs the most epochs, with each input's own rate."""
+        recipes = {name: part.recipe(rows) for name, part in zip(self.names, self.parts, strict=True)}
+        slow = [recipe for recipe, part in zip(recipes.values(), self.parts, strict=True) if not part.trains_quickly]
+        leader = max(slow or recipes.values(), key=lambda recipe: (recipe.epochs, recipe.patience))
+        trained = {name: part for name, part in zip(self.names, self.parts, strict=True) if not part.frozen}
+        return replace(
+            leader,
+            pretrained_lr_ratio=1.0,
+            input_lr_ratios={
+                name: recipes[name].lr * recipes[name].pretrained_lr_ratio / leader.lr for name in trained
+            },
+            input_lrs={
+                name: self.learning_rates[p.kind] for name, p in trained.items() if p.kind in self.learning_rates
+            },
+        )
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        saved = []
+        for index, (name, part) in enumerate(zip(self.names, self.parts, strict=True)):
+            (own := folder / str(index)).mkdir()
+            saved.append({"name": name, "kind": part.kind, "state": part.save(own)})
+        return {"inputs": saved}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        return self._assemble(
+            {
+                own["name"]: self._new_part(own["kind"]).restore(own["state"], folder / str(index))
+                for index, own in enumerate(state["inputs"])
+            }
+        )
+
+    def onnx_adapter(self, schema: Schema) -> "FusionAdapter":
+        return FusionAdapter(self, schema)
+
+
+class FusionAdapter(OnnxAdapter):
+    """Takes each input's own arrays as `NAME.ARRAY`, and `NAME.present`, [batch] bool."""
+
+    def __init__(self, encoder: Fusion, schema: Schema) -> None:
+        super().__init__(encoder, schema)
+        pairs = zip(encoder.parts, schema.parts.values(), strict=True)
+        self.parts: Any = nn.ModuleList(part.onnx_adapter(own) for part, own in pairs)
+        self.names = encoder.names
+
+    def feed(self, inputs: Combined) -> dict[str, np.ndarray]:
+        arrays: dict[str, np.ndarray] = {}
+        for name, part, own in zip(self.names, self.parts, inputs.parts.values(), strict=True):
+            arrays |= with_prefix(part.feed(own) | {_PRESENT: own.present}, f"{name}.")
+        return arrays
+
+    def free_axes(self, name: str) -> dict[int, str]:
+        owner, _, array = name.rpartition(".")
+        index = self.names.index(owner)
+        axes = {0: "batch"} if array == _PRESENT else self.parts[index].free_axes(array)
+        return {axis: f"{size}_{index}" if axis else size for axis, size in axes.items()}
+
+    def forward(self, batch: Batch) -> Batch:
+        fused: Batch = {}
+        for index, (name, part) in enumerate(zip(self.names, self.parts, strict=True)):
+            own = {key.rpartition(".")[2]: value for key, value in batch.items() if key.rpartition(".")[0] == name}
+            present = own.pop(_PRESENT)
+            fused |= with_prefix(part(own) | {_PRESENT: present}, f"{index}.")
+        return fused
+
+    def metadata(self) -> dict[str, Any]:
+        triples = zip(self.names, self.encoder.parts, self.parts, strict=True)
+        return {"inputs": {name: {"kind": encoder.kind, **part.metadata()} for name, encoder, part in triples}}
+
+    def probes(self) -> Combined:
+        probes = [part.probes() for part in self.parts]
+        return Combined(
+            {name: own[np.arange(PROBES + 1) % len(own)] for name, own in zip(self.names, probes, strict=True)}
+        )

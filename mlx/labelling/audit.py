@@ -1,0 +1,136 @@
+"""What `mlx audit` does: a sheet of the labels that are likeliest to be wrong."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+from mlx.architecture import Architecture
+from mlx.calibration import HeldOut
+from mlx.datasets import Dataset, Labels, read
+from mlx.datasets.answers import applied, located, read_answers
+from mlx.datasets.dataset import input_of, row_keys
+from mlx.datasets.modalities import modality
+from mlx.datasets.modalities.base import shortened
+from mlx.datasets.sources import Sources
+from mlx.errors import require
+from mlx.evaluation import score
+from mlx.labelling.suspects import suspects
+from mlx.model import Model
+from mlx.outputs import questions_file
+from mlx.storage import write_csv
+from mlx.training import Settings, fit, records
+from mlx.training.warm_start import WarmStart
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Audited:
+    """Raw scores of rows that `model` was not trained on; `datasets` may hold those rows' inputs."""
+
+    model: Model
+    scores: HeldOut
+    ids: list[str | int]
+    keys: list[str]
+    datasets: list[Dataset] = field(default_factory=list)
+
+
+class Doubt(NamedTuple):
+    """One line of the sheet. `answer` is left for a person to fill in."""
+
+    id: str | int
+    label: str
+    given: str
+    doubt: float
+    answer: str
+    input: str
+    key: str
+
+
+def audit(audited: Audited, out: str | Path, top: int = 1000) -> tuple[list[Doubt], int]:
+    """Write the `top` most doubtful cells to a CSV file. Return them, and the number of doubtful cells in all."""
+    require(top > 0, "top must be positive")
+    found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
+    inputs = {key: (own.inputs, row) for own in audited.datasets for row, key in enumerate(row_keys(own))}
+    lines = []
+    for row, label, given, doubt in zip(*(part[:top] for part in found), strict=True):
+        key = audited.keys[row]
+        shown = shortened(inputs[key][0].excerpt(inputs[key][1]), 2000) if inputs else ""
+        lines.append(Doubt(audited.ids[row], names[label], "yes" if given else "no", round(doubt, 6), "", shown, key))
+    write_csv(questions_file(out), [Doubt._fields, *lines])
+    return lines, len(found.rows)
+
+
+def _of_rows(model: Model, scores: HeldOut, datasets: list[Dataset]) -> Audited:
+    ids = [name for dataset in datasets for name in dataset.ids.tolist()]
+    return Audited(model, scores, ids, [key for dataset in datasets for key in row_keys(dataset)], datasets)
+
+
+def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto") -> Audited:
+    """Score a labelled file with five new fold models."""
+    require(sources.paths["train"], "name a run with model=, or a labelled file with data.train=")
+    splits = sources.splits(seed)
+    log.info(f"training five fold models on {len(splits.train):,} rows")
+    kinds = splits.train.inputs.kinds
+    encoders: Any = {own.encoder_setting: own.cross_fit_options for own in map(modality, kinds)}
+    fitted = fit(
+        splits.train, splits.val, Architecture.choose(kinds, **encoders), Settings(folds=5, device=device), seed
+    )
+    return _of_rows(fitted.model, fitted.held_out, [splits.train, *([splits.val] if splits.val else [])])
+
+
+def scored_by(model: Model, run_folder: Path, sources: Sources) -> Audited:
+    """Take the held-out scores of the model's run, or score the unseen rows of the "input" file."""
+    audited = _scored_rows(model, sources, run_folder)
+    answers = located(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
+    if not answers:
+        return audited
+    # What a person has answered is not asked again.
+    settled = [replace(answer, values=np.full(len(answer.labels), np.nan)) for answer in answers]
+    return replace(
+        audited, scores=HeldOut(audited.scores.scored, applied(audited.scores.labels, audited.keys, settled))
+    )
+
+
+def _runs_answers(run_folder: Path) -> list[str]:
+    stored = run_folder / "config.yaml"
+    paths = yaml.safe_load(stored.read_bytes()).get("data", {}).get("answers") if stored.is_file() else None
+    return [path for path in paths or [] if Path(path).is_file()]
+
+
+def _scored_rows(model: Model, sources: Sources, run_folder: Path) -> Audited:
+    if unseen := sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
+        dataset = read(unseen, sources.options, "test", model.schema)
+        WarmStart.of(model, run_folder).warn_if_learned(dataset)
+        return _of_rows(model, score(model, dataset), [dataset])
+    record = records.read(run_folder, model.labels)
+    if left_out := int((record.fold_of_row < 0).sum()):
+        log.warning(
+            f"{left_out:,} training rows were never held out, so they are not audited; trainer.folds=5 covers all"
+        )
+    roles = [role for role in ("train", "val") if sources.paths[role]]
+    if not roles:
+        log.info("add the run's data.train= to see each row's input beside its id")
+        return Audited(model, record.held_out, record.ids, record.keys)
+
+    # The files' labels count, not the stored ones, so that what was corrected since is not listed again.
+    datasets = [read(sources.path(role), sources.options, role, model.schema) for role in roles]
+    place_of, parts, places = {key: place for place, key in enumerate(record.keys)}, [], []
+    # A row may have a new id or place, but a copy of a held-out input may be one that was trained on.
+    learned = {input_of(key) for key, fold in record.fold_of_key.items() if fold < 0} | {None}
+    by_input = {input_of(key): place for key, place in place_of.items() if input_of(key) not in learned}
+    for dataset in datasets:
+        own = np.array([place_of.get(key, by_input.get(input_of(key), -1)) for key in row_keys(dataset)])
+        require((own >= 0).any(), f"{dataset.source}: has no row that this run held out; for new rows, say data.input=")
+        if strangers := int((own < 0).sum()) - left_out * (dataset is datasets[0] and roles[0] == "train"):
+            log.warning(
+                f"{dataset.source}: differs from the run's file by {abs(strangers):,} rows, which are not audited"
+            )
+        parts.append(dataset[np.flatnonzero(own >= 0)])
+        places.append(own[own >= 0])
+    labels = Labels.joined([part.truth for part in parts])
+    return _of_rows(model, HeldOut(record.held_out.scored[np.concatenate(places)], labels), parts)

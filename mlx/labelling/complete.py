@@ -1,0 +1,85 @@
+"""Filling in the unknown labels of partly labelled rows."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from mlx.calibration import Scored
+from mlx.datasets import Dataset, read
+from mlx.datasets.sources import Sources
+from mlx.encoders.base import on_device
+from mlx.errors import listing, require
+from mlx.losses import Targets
+from mlx.model import Model
+from mlx.outputs import is_csv, output_file, write_jsonl
+from mlx.storage import write_csv
+
+log = logging.getLogger(__name__)
+
+
+class Completed(NamedTuple):
+    """Both [labels]. Known cells stand as they were in `values`; `probabilities` is NaN for them."""
+
+    values: np.ndarray
+    probabilities: np.ndarray
+
+
+def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
+    """Yield each row with its unknown cells decided by the model's rule. Some heads also use the known cells."""
+    blend = model.blend.eval()
+    require(not model.shortlists, f"labels cannot be completed for a model of {len(model.labels):,} labels")
+    for rows in model.row_chunks(len(dataset)):
+        prepared, labels = blend.prepare(dataset.inputs[rows]), dataset.truth[rows]
+        truth, everything = labels.dense(), np.arange(len(labels))
+        sets = blend.score_rows(prepared, everything, decode=True).sets if model.rule.needs_sets else None
+        scores = np.empty_like(truth)
+        for own in blend.scoring_batches(prepared, everything):
+            batch, targets = on_device(prepared.batch(own), blend.device), Targets.of(labels, own, blend.device)
+            with torch.no_grad():
+                scores[own] = blend.complete(batch, targets).cpu().numpy()
+        prediction, unknown = model.decide(Scored(scores, sets)), np.isnan(truth)
+        filled = np.where(unknown, prediction.chosen, truth), np.where(unknown, prediction.probabilities, np.nan)
+        yield from map(Completed, *filled)
+
+
+def complete_file(model: Model, sources: Sources, out: str | Path) -> tuple[int, int]:
+    """Complete the "input" file into a .jsonl or .csv file. Return the numbers of cells filled in, and of rows."""
+    out = output_file(out, [sources.paths["input"]])
+    given = read(sources.path("input"), sources.options, "partial", model.schema)
+    dataset = replace(given, labels=given.truth.aligned(model.labels))
+    known, others = model.labels, model.label_space.strangers(given.truth.names)
+    names = np.array([*model.labels, *others], object)
+    if others:
+        log.warning(f"{given.source}: the model does not know these labels, which stay as they are: {listing(others)}")
+    unknown = dataset.truth.unknown.nnz
+    if not unknown:
+        log.warning(f"{dataset.source}: has no unknown label; mark one with a blank or ? in a label's own column")
+    if not any(member.uses_known_labels for member in model.blend.members.values()):
+        log.info(
+            f"head={model.architecture.head.name} goes by each row's input alone; glocal also uses its known labels"
+        )
+
+    def line(identifier: Any, row: Completed) -> dict[str, Any]:
+        scores = np.where(np.isnan(row.probabilities), row.values[: len(known)], row.probabilities).tolist()
+        return {
+            "id": identifier,
+            "labels": names[row.values > 0].tolist(),
+            "scores": dict(zip(model.labels, scores, strict=True)),
+            "filled": model.names(~np.isnan(row.probabilities)),
+        }
+
+    whole = zip(complete(model, dataset), given.truth.aligned(others).dense(), strict=True)
+    rows = zip(
+        dataset.ids.tolist(), (row._replace(values=np.append(row.values, kept)) for row, kept in whole), strict=True
+    )
+    if is_csv(out):
+        cells = ([identifier, *(f"{value:g}" for value in row.values)] for identifier, row in rows)
+        write_csv(out, [["id", *names], *cells])
+    else:
+        write_jsonl(out, (line(*row) for row in rows))
+    return unknown, len(dataset)

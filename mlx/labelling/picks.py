@@ -1,0 +1,85 @@
+"""Which rows, or which cells, are most worth labelling next."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import entr
+from torch.nn import functional as F
+
+from mlx.datasets import Dataset
+from mlx.metrics.shortlists import listed_truth
+from mlx.model import Model
+
+_LEAST_CANDIDATES = 4000
+
+
+class Picks(NamedTuple):
+    """In the order picked. `labels` is -1 where a whole row was picked."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    worth: np.ndarray
+
+    def take(self, places: np.ndarray) -> "Picks":
+        return Picks(*(part[places] for part in self))
+
+    def best(self, count: int) -> "Picks":
+        return self.take(np.argsort(-self.worth, kind="stable")[:count])
+
+
+def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> Picks:
+    """Pick among the unknown cells, or the rows that have one. Without labels, every cell of `dataset` is unknown.
+
+    A cell is worth its entropy (Lewis and Gale, SIGIR 1994), more for a rare label, and a row the sum of its cells.
+    The picks cover as much of that worth as they can, each one covering the candidates that resemble it. Taking the
+    worthiest instead asks about outliers and near copies, and did worse than random picks on validation rows.
+    """
+    most = max(_LEAST_CANDIDATES, 2 * count)
+    candidates = Picks(np.empty(0, int), np.empty(0, int), np.empty(0))
+    for found in _candidates(model, dataset, cells):
+        candidates = Picks(*map(np.concatenate, zip(candidates, found, strict=True))).best(most)
+    if not len(candidates.rows):
+        return candidates
+    rows, place = np.unique(candidates.rows, return_inverse=True)
+    features = torch.from_numpy(model.embed(dataset.inputs[rows]))
+    directions = F.normalize(features - features.mean(dim=0))
+
+    def reach(pick: int) -> np.ndarray:
+        likeness = (directions @ directions[place[pick]]).clamp(min=0).square().numpy()[place]
+        likeness[pick] = 1
+        return candidates.worth * likeness * (candidates.labels == candidates.labels[pick])
+
+    return candidates.take(np.fromiter(islice(_covering(reach, len(place)), count), int))
+
+
+def _covering(reach: Callable[[int], np.ndarray], candidates: int) -> Iterator[int]:
+    """Greedy facility location. Gains only shrink, so only the head of the queue needs a fresh one."""
+    covered, queue = np.zeros(candidates), [(-np.inf, pick) for pick in range(candidates)]
+    while queue:
+        own = reach(pick := heapq.heappop(queue)[1])
+        gain = np.maximum(own - covered, 0).sum()
+        if queue and gain < -queue[0][0]:
+            heapq.heappush(queue, (-gain, pick))
+        else:
+            covered = np.maximum(covered, own)
+            yield pick
+
+
+def _candidates(model: Model, dataset: Dataset, cells: bool) -> Iterator[Picks]:
+    rarity = (np.array(model.support.positives) + 1.0) ** -0.5
+    for rows, chunk in zip(model.row_chunks(len(dataset)), model.chunks(dataset.inputs), strict=True):
+        unknown = np.ones_like(chunk.chosen)
+        if dataset.labels is not None:
+            unknown = np.isnan(listed_truth(dataset.labels.matrix[rows], chunk.labels))
+        probabilities = chunk.probabilities
+        worth = (entr(probabilities) + entr(1 - probabilities)) * rarity[chunk.labels] * unknown
+        if cells:
+            own, places = np.nonzero(unknown)
+            yield Picks(rows.start + own, chunk.labels[own, places], worth[own, places])
+        else:
+            own = np.flatnonzero(unknown.any(axis=1))
+            yield Picks(rows.start + own, np.full(len(own), -1), worth[own].sum(axis=1))

@@ -1,0 +1,56 @@
+"""What `mlx suggest` does: a sheet of the rows or cells that are most worth labelling."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlx.datasets import Dataset, read
+from mlx.datasets.answers import applied, located, read_answers
+from mlx.datasets.dataset import row_keys
+from mlx.datasets.modalities.base import shortened
+from mlx.datasets.sources import Sources
+from mlx.errors import nearest, require
+from mlx.labelling.picks import Picks, suggest
+from mlx.model import Model
+from mlx.outputs import label_joiner, questions_file
+from mlx.storage import write_csv
+
+_UNITS = ("rows", "cells")
+
+
+def write_suggestions(
+    model: Model, sources: Sources, out: str | Path, count: int = 100, unit: str = "rows"
+) -> tuple[int, int]:
+    """Pick from the "input" file, passing over what is answered. Return the numbers of picks and of its rows."""
+    out = questions_file(out)
+    require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
+    require(count > 0, "count must be positive")
+    path, answers = sources.path("input"), read_answers(sources.answers, model.labels)
+    pool = read(path, sources.options, "partial" if unit == "cells" else "input", model.schema)
+    keys = row_keys(pool) if answers else []
+    answers = located(answers, keys)
+    if pool.labels is not None:
+        labels = pool.labels.aligned(model.labels)
+        pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)
+    elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
+        pool = pool[np.flatnonzero([key not in answered for key in keys])]
+    picks = suggest(model, pool, count, cells=unit == "cells")
+    require(len(picks.rows), f"{path}: has no {unit} left to label; a blank or ? in a label's own column is unknown")
+    write_csv(out, _questions(model, pool[picks.rows], picks))
+    return len(picks.rows), len(pool)
+
+
+def _questions(model: Model, picked: Dataset, picks: Picks) -> list[list[Any]]:
+    rows = [
+        [name, shortened(picked.inputs.excerpt(row), 2000), key]
+        for row, (name, key) in enumerate(zip(picked.ids.tolist(), row_keys(picked), strict=True))
+    ]
+    if picks.labels[0] >= 0:
+        names = model.labels
+        lines = ([name, names[label], "", *rest] for (name, *rest), label in zip(rows, picks.labels, strict=True))
+        return [["id", "label", "answer", "input", "key"], *lines]
+    guesses = (cell or "[]" for cell in map(label_joiner(model.labels), model.predict(picked.inputs)))
+    lines = ([name, "", guess, *rest] for (name, *rest), guess in zip(rows, guesses, strict=True))
+    return [["id", "labels", "predicted", "input", "key"], *lines]

@@ -1,0 +1,148 @@
+"""The member contract."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mlx.architecture import Architecture
+from mlx.calibration import HeldOut
+from mlx.datasets import Dataset, LabelSpace
+from mlx.encoders import Batch, Encoder
+from mlx.encoders.frozen import EncodingCache
+from mlx.heads.base import SharedLabels
+from mlx.losses import Targets
+from mlx.members.folds import Folds
+from mlx.members.monitor import Monitor
+from mlx.members.scorer import Outputs, Scorer
+from mlx.members.settings import ResolvedSettings
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The saved model that a run starts from (a warm start), on the CPU.
+
+    Attributes:
+        members: Its members by name.
+        seen_rows: [training rows] bool, true for the new run's rows that it has trained or validated on.
+    """
+
+    members: Mapping[str, Any]
+    labels: LabelSpace
+    seen_rows: np.ndarray
+
+    def shared_labels(self, names: list[str]) -> SharedLabels:
+        old = self.labels.positions(names)
+        return SharedLabels(torch.from_numpy(old[old >= 0]), torch.from_numpy(np.flatnonzero(old >= 0)))
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every member of a run is given to fit on.
+
+    Attributes:
+        fold_of_row: [training rows] the fold that each is held out in, or -1 for a row that every fold model sees.
+        encoder: The run's encoder, with its preprocessing fitted.
+        checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
+    """
+
+    train: Dataset
+    val: Dataset | None
+    fold_of_row: np.ndarray
+    architecture: Architecture
+    encoder: Encoder
+    settings: ResolvedSettings
+    seed: int
+    device: torch.device
+    monitor: Monitor
+    cache: EncodingCache
+    previous: Previous | None = None
+    checkpoint_folder: Path | None = None
+    resume: bool = False
+
+    @cached_property
+    def folds(self) -> Folds:
+        """The folds, with the inputs as the run's encoder prepares them. Members that use these share the work."""
+        return self.folds_for(self.encoder)
+
+    def folds_for(self, encoder: Encoder) -> Folds:
+        """Return the same folds, with the inputs prepared by a member's own encoder."""
+        self.monitor.working("preparing inputs", 0, len(self.train))
+        inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
+        folds = Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth)
+        if not self.val:
+            return folds
+        val_inputs = encoder.prepare_for_training(self.val.inputs, self.cache)
+        return replace(folds, val_inputs=val_inputs, val_labels=self.val.truth)
+
+
+class Member(Scorer):
+    """One way from inputs to scores, as a model for each fold. All members of a run get the same folds.
+
+    The constructor takes only options. `fit` or `restore` then builds it; what it learns goes into its `state_dict`.
+
+    Attributes:
+        leads: It is fitted first, and the others are blended into it.
+        decodes: It gives label sets of its own, for `decision=native`.
+        is_distribution: Its scores are logits of a softmax over the labels.
+        uses_known_labels: Its `complete` draws on a row's known labels.
+        unexportable: Why it cannot be written as ONNX, if so.
+    """
+
+    leads: ClassVar[bool] = False
+    decodes: bool = False
+    is_distribution: bool = False
+    uses_known_labels: bool = False
+    unexportable: str | None = None
+    constants: Mapping[str, Any] = {}
+
+    def own_encoder(self) -> Encoder | None:
+        """Return the encoder that prepares its batches, or None if it takes those of the run's encoder."""
+        return None
+
+    def is_wanted(self, job: Job) -> bool:
+        """Whether the run's settings and inputs call for this member."""
+        return True
+
+    def obstacle(self, job: Job) -> str | None:
+        """Return why it must be left out of this run although it is wanted, or None."""
+        return None
+
+    @abstractmethod
+    def fit(self, job: Job) -> HeldOut:
+        """Train a model for each fold, and return the scores of `Folds.held_out`.
+
+        No score may come from a model that trained on its row.
+        """
+
+    @abstractmethod
+    def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
+        """Return fp32 scores [batch, labels]: the mean of the fold models, or those of one."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
+        """Rebuild it from what `save` returned, ready for its `state_dict`. `encoder` is the run's, restored."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Return, as JSON data, all that `restore` needs. Files may go into `folder`, once it is made."""
+
+    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        return Outputs(self(batch, fold), [])
+
+    def complete(self, batch: Batch, targets: Targets) -> Tensor:
+        """Return scores that may also draw on each row's known labels."""
+        return self(batch)
+
+    def compact(self) -> None:
+        """Free what only scoring by fold needs. It is called when the run has no more use for that."""
+
+    def pictures(self) -> dict[str, Tensor]:
+        """Return named [n, n] matrices over the first n labels, to draw in TensorBoard."""
+        return {}

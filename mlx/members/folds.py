@@ -1,0 +1,64 @@
+"""Which rows each fold model trains on, and which it is judged on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlx.calibration import HeldOut, Scored
+from mlx.datasets import Dataset, Labels
+from mlx.datasets.splits import stratify
+from mlx.encoders import Prepared
+from mlx.members.cluster import score_together
+from mlx.members.scorer import Scorer
+
+MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from training and slow each epoch.
+
+
+def assign_folds(train: Dataset, folds: int, val_size: float, has_val: bool, seed: int) -> np.ndarray:
+    """[rows] the fold model that each row is held out from, or -1 for a row that every model trains on."""
+    if folds > 1:
+        return stratify(train.truth, [1 / folds] * folds, seed, train.groups)
+    if has_val:
+        return np.full(len(train), -1)
+    share = min(val_size, MOST_VALIDATION_ROWS / len(train))
+    return stratify(train.truth, [1 - share, share], seed, train.groups) - 1
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Prepared inputs with their labels.
+
+    The held-out rows are the training rows that have a fold, in their own order, and then the validation file's.
+    """
+
+    count: int
+    fold_of_row: np.ndarray
+    inputs: Prepared
+    labels: Labels
+    val_inputs: Prepared | None = None
+    val_labels: Labels | None = None
+
+    @cached_property
+    def training_rows(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.fold_of_row != fold) for fold in range(self.count)]
+
+    @cached_property
+    def training_labels(self) -> list[Labels]:
+        return [self.labels[rows] for rows in self.training_rows]
+
+    @cached_property
+    def held_out_labels(self) -> Labels:
+        parts = [self.labels[np.flatnonzero(self.fold_of_row >= 0)], *([self.val_labels] if self.val_labels else [])]
+        return Labels.joined(parts)
+
+    def held_out(self, network: Scorer, decode: bool = False) -> HeldOut:
+        """Score each training row by the model that never saw it, and the validation file by all of them."""
+        parts = []
+        if (self.fold_of_row >= 0).any():
+            rows = [np.flatnonzero(self.fold_of_row == fold) for fold in range(self.count)]
+            by_fold = [score_together(network, self.inputs, own, fold, decode) for fold, own in enumerate(rows)]
+            parts.append(Scored.joined(by_fold)[np.argsort(np.concatenate(rows))])
+        if self.val_inputs:
+            parts.append(score_together(network, self.val_inputs, np.arange(len(self.val_inputs)), None, decode))
+        return HeldOut(Scored.joined(parts), self.held_out_labels)

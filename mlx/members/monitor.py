@@ -1,0 +1,46 @@
+"""Callbacks through which a run reports its progress."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from mlx.architecture import Architecture
+from mlx.datasets import Splits
+from mlx.members.settings import ResolvedSettings
+
+
+class Monitor:
+    """Training callbacks; the defaults do nothing. The progress bar and TensorBoard are two of them."""
+
+    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
+        """`mlx.training.train` has read the data and chosen the components."""
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
+        """The first step is about to run. `first_step` is past 0 in a resumed run."""
+
+    def working(self, what: str, done: int, total: int) -> None:
+        """A long task outside the epochs has advanced."""
+
+    def stepped(self, step: int) -> None:
+        """The optimiser has taken a step."""
+
+    def measured(self, step: int, figures: dict[str, float]) -> None:
+        """`figures` has the loss terms, learning rates and throughput since the last call."""
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
+        """An epoch has ended, with these metrics on the held-out rows."""
+
+    def finished(self, best_epoch: int, epochs: int) -> None:
+        """The last epoch has ended, and the best one's weights are back in place."""
+
+
+class Monitors(Monitor):
+    """Passes each call on to several monitors, in order."""
+
+    def __init__(self, monitors: Iterable[Monitor]) -> None:
+        self.monitors = list(monitors)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name not in vars(Monitor):
+            return super().__getattribute__(name)
+        return lambda *arguments: [getattr(monitor, name)(*arguments) for monitor in self.monitors]

@@ -1,0 +1,73 @@
+"""The neural member: an encoder and a head for each fold, trained side by side by one loop."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from mlx.architecture import Architecture
+from mlx.calibration import HeldOut
+from mlx.encoders import Batch, Encoder
+from mlx.heads import Head
+from mlx.losses import Targets
+from mlx.members.base import Job, Member
+from mlx.members.neural.network import Network, fold_mean
+from mlx.members.scorer import Outputs
+
+
+class NeuralMember(Member):
+    """Holds a `Network` of the run's encoder, head and loss."""
+
+    leads = True
+    network: Network
+
+    def hold(self, network: Network) -> Self:
+        head = network.heads[0]
+        self.network, self.shortlist, self.unexportable = network, network.shortlist, head.unexportable
+        self.decodes, self.is_distribution = head.decodes(), head.is_distribution
+        self.uses_known_labels = type(head).complete is not Head.complete
+        return self.to(network.device)
+
+    @property
+    def folds(self) -> int:
+        return len(self.network.heads)
+
+    @property
+    def batch_rows(self) -> int:
+        return self.network.batch_rows
+
+    def fit(self, job: Job) -> HeldOut:
+        from mlx.members.neural.training import check_memory, train  # Predicting should not wait for Accelerate.
+
+        check_memory(job)
+        self.hold(
+            _network(job.architecture, job.encoder, len(job.train.truth.names), job.settings.folds).to(job.device)
+        )
+        train(self.network, job)
+        # Scored anew in fp32, as the saved model will score.
+        return job.folds.held_out(self.network.trainable(), self.decodes)
+
+    def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
+        return self.outputs(batch, fold).scores
+
+    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        return self.network.outputs(batch, fold, decode)
+
+    def complete(self, batch: Batch, targets: Targets) -> Tensor:
+        return fold_mean([head.complete(encoding, targets) for head, encoding in self.network.encodings(batch)])
+
+    def pictures(self) -> dict[str, Tensor]:
+        return self.network.heads[0].pictures()
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"folds": self.folds, "labels": self.network.heads[0].labels, "shortlist": self.shortlist}
+
+    def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
+        network = _network(architecture, encoder, state["labels"], state["folds"])
+        network.shortlist = state["shortlist"]
+        return self.hold(network)
+
+
+def _network(architecture: Architecture, encoder: Encoder, labels: int, folds: int) -> Network:
+    copies = [] if encoder.frozen else [encoder.for_another_fold() for _ in range(folds - 1)]
+    return Network([encoder, *copies], [architecture.build_head(encoder.width, labels) for _ in range(folds)])

@@ -1,0 +1,93 @@
+"""Encoders and heads joined: one pair for each fold."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mlx.encoders import Batch, Encoder, Encoding, Prepared
+from mlx.encoders.base import on_device
+from mlx.heads import Head
+from mlx.heads.base import has_many_labels
+from mlx.losses import Targets
+from mlx.members.scorer import Outputs, Scorer
+
+_FLOATS_PER_BATCH = 1 << 25
+SHORTLIST = 100
+
+
+class Network(Scorer):
+    """Fold models whose scores are averaged. A frozen encoder is held once, and serves every head."""
+
+    encoders: Any
+    heads: Any
+
+    def __init__(self, encoders: Sequence[nn.Module], heads: Sequence[Head]) -> None:
+        super().__init__()
+        self.encoders, self.heads = nn.ModuleList(encoders), nn.ModuleList(heads)
+        self.shortlist = min(SHORTLIST, heads[0].labels) if has_many_labels(heads[0].labels) else None
+
+    @property
+    def batch_rows(self) -> int:
+        floats = max(self.heads[0].floats_per_row, self.heads[0].width)
+        return max(1, min(self.encoders[0].scoring_rows, _FLOATS_PER_BATCH // floats))
+
+    def trainable(self) -> "Network":
+        """Return a network of the same weights without the frozen ones, which takes cached encodings instead."""
+        return Network([encoder.trainable() for encoder in self.encoders], self.heads).to(self.device)
+
+    def encode(self, batch: Batch, fold: int) -> Encoding:
+        encoder = self.encoders[fold % len(self.encoders)]
+        return encoder(self._with_frozen_run(batch)).float(self.heads[0].uses_tokens)
+
+    def _with_frozen_run(self, batch: Batch) -> Batch:
+        return self.encoders[0].run_frozen(batch) if isinstance(self.encoders[0], Encoder) else batch
+
+    def full_precision(self) -> torch.autocast:
+        """Heads always run in fp32: a half-precision sigmoid saturates, and ties the scores that ranking needs."""
+        return torch.autocast(self.device.type, enabled=False)
+
+    def forward(self, batches: Sequence[tuple[Batch, Targets]]) -> list[dict[str, Tensor]]:
+        """Return each fold's loss terms on its own batch."""
+        terms = []
+        for fold, (batch, targets) in enumerate(batches):
+            encoding = self.encode(batch, fold)
+            with self.full_precision():
+                terms.append(self.heads[fold].loss(encoding, targets))
+        return terms
+
+    def encodings(self, batch: Batch, fold: int | None = None) -> Iterator[tuple[Any, Encoding]]:
+        """Yield each head, or the one of `fold`, with its encoding of the batch."""
+        batch = self._with_frozen_run(batch)
+        shared = self.encode(batch, 0) if len(self.encoders) == 1 else None
+        for index in range(len(self.heads)) if fold is None else [fold]:
+            yield self.heads[index], shared or self.encode(batch, index)
+
+    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        scores, sets = [], []
+        for head, encoding in self.encodings(batch, fold):
+            with self.full_precision():
+                scores.append(head(encoding))
+                sets += [head.decode(encoding)] if decode else []
+        return Outputs(fold_mean(scores), sets)
+
+    def encode_rows(self, prepared: Prepared, rows: np.ndarray, fold: int = 0) -> Iterator[tuple[np.ndarray, Encoding]]:
+        """Yield batches of positions within `rows`, with their encodings."""
+        self.eval()
+        for positions in self.scoring_batches(prepared, rows):
+            with torch.no_grad():
+                encoding = self.encode(on_device(prepared.batch(rows[positions]), self.device), fold)
+            yield positions, encoding
+
+    def pooled(self, prepared: Prepared, rows: np.ndarray, fold: int = 0) -> Tensor:
+        """Return the rows' pooled encodings, [rows, width], on the CPU."""
+        features = torch.empty(len(rows), self.heads[0].width)
+        for positions, encoding in self.encode_rows(prepared, rows, fold):
+            features[positions] = encoding.pooled.cpu()
+        return features
+
+
+def fold_mean(by_fold: list[Tensor]) -> Tensor:
+    return sum(by_fold[1:], by_fold[0]) / len(by_fold) if len(by_fold) > 1 else by_fold[0]

@@ -1,0 +1,105 @@
+"""Setting a network up for the loop: its memory, its starting weights and its checkpoints."""
+
+import hashlib
+import logging
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from mlx.datasets.dataset import fingerprint
+from mlx.errors import MlxError, listing, require
+from mlx.hardware import memory_bytes
+from mlx.members import cluster
+from mlx.members.base import Job, Previous
+from mlx.members.neural.checkpoints import Checkpoints
+from mlx.members.neural.loop import Loop
+from mlx.members.neural.network import Network
+
+log = logging.getLogger(__name__)
+
+_COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live, averaged and best snapshots.
+_FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes")
+
+
+def train(network: Network, job: Job) -> None:
+    """Train `network` in place on the job's folds."""
+    saved = job.previous.members["neural"].network if job.previous else None
+    if saved:
+        _inherit_encoders(network, saved)
+    folds, trained = job.folds, network.trainable()
+    for fold, head in enumerate(network.heads):
+        head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
+    if job.previous and saved:
+        _inherit_heads(network, saved, job.previous, job)
+    accelerator = cluster.start(job.device, job.settings.precision)
+    torch.manual_seed(job.seed + 1 + accelerator.process_index)  # Equal weights on every process, but other dropout.
+    checkpoints = None
+    if job.checkpoint_folder:
+        size = 20 * sum(parameter.numel() for parameter in trained.parameters())
+        checkpoints = Checkpoints(job.checkpoint_folder, _identity(job, saved), job.settings.checkpoint_minutes, size)
+    Loop(trained, folds, job.settings, job.seed, accelerator, job.monitor, checkpoints).run(job.resume)
+
+
+def check_memory(job: Job) -> None:
+    """Refuse a head that cannot fit, before anything is allocated."""
+    width, labels, settings = job.encoder.width, len(job.train.truth.names), job.settings
+    with torch.device("meta"):
+        head = job.architecture.build_head(width, labels)
+    weights = sum(tensor.numel() for tensor in head.state_dict().values())
+    needed = 4 * settings.folds * (_COPIES_IN_TRAINING * weights + 3 * settings.batch_size * head.floats_per_row)
+    require(
+        needed <= (memory := memory_bytes(job.device)),
+        f"head={job.architecture.head.name} would need about {needed / 1e9:,.0f} GB for {labels:,} labels at width "
+        f"{width:,}, but the {job.device.type} has {memory / 1e9:.0f} GB; choose another head or a narrower "
+        "encoder, or lower trainer.folds or trainer.batch_size",
+    )
+
+
+def _inherit_encoders(network: Network, saved: Network) -> None:
+    for index, encoder in enumerate(network.encoders):
+        # Only the first fold's encoder holds the frozen parts of a fusion.
+        weights = saved.encoders[0].state_dict() | saved.encoders[index % len(saved.encoders)].state_dict()
+        encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
+
+
+@torch.no_grad()
+def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Job) -> None:
+    names = job.train.truth.names
+    shared = previous.shared_labels(names)
+    if type(saved.heads[0]) is not type(network.heads[0]) or not len(shared.old):
+        log.warning("only the encoder starts from the init model, whose head or labels are all different")
+        return
+    for index, (head, labels) in enumerate(zip(network.heads, job.folds.training_labels, strict=True)):
+        # A head suits only the encoder that it was trained with.
+        source = 0 if len(network.encoders) == 1 < len(saved.encoders) else index % len(saved.heads)
+        try:
+            head.cpu().inherit(saved.heads[source], shared, labels)
+        except MlxError as error:
+            raise MlxError(f"init: {error}") from error
+        head.to(network.device)
+    added, dropped = np.delete(names, shared.new.numpy()), np.delete(previous.labels, shared.old.numpy())
+    log.info(f"kept the weights of {len(shared.old):,} labels; new labels: {listing(added) or 'none'}")
+    if len(dropped):
+        log.warning(f"the new data lacks these labels, so the new model will too: {listing(dropped)}")
+
+
+def weights_digest(network: Network) -> str:
+    digest = hashlib.sha256()
+    for weight in network.parameters():
+        digest.update(weight.detach().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _identity(job: Job, saved: Network | None) -> dict[str, Any]:
+    """What a resumed run must have in common with the one that was stopped."""
+    identity: dict[str, Any] = {"seed": job.seed, "the number of processes": cluster.process_count()}
+    identity |= {"the training data": fingerprint(job.train), "the validation data": job.val and fingerprint(job.val)}
+    for setting, component in job.architecture.components.items():
+        if component.group != "decision":
+            options = {name: list(own) if isinstance(own, tuple) else own for name, own in component.options.items()}
+            identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options.items()}}
+    identity |= {f"trainer.{name}": own for name, own in asdict(job.settings).items() if name not in _FREE_ON_RESUME}
+    return identity | {"init": saved and weights_digest(saved)}

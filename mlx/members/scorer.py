@@ -1,0 +1,96 @@
+"""Scoring prepared rows batch by batch, which a network, a member and a blend all do alike."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mlx.calibration import Scored
+from mlx.encoders import Batch, Prepared
+from mlx.encoders.base import on_device
+
+
+class Outputs(NamedTuple):
+    """`scores` is [batch, labels]. `sets` holds a bool [batch, labels] from each fold model that decoded label sets."""
+
+    scores: Tensor
+    sets: list[Tensor]
+
+
+class Scorer(nn.Module, ABC):
+    """Gives each row one raw score a label.
+
+    Attributes:
+        shortlist: With very many labels, how many of each row's highest scores are kept. Otherwise None.
+    """
+
+    shortlist: int | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("anchor", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.get_buffer("anchor").device
+
+    @property
+    def shortlists(self) -> bool:
+        """Whether only each row's highest scores are kept."""
+        return self.shortlist is not None
+
+    @property
+    def batch_rows(self) -> int:
+        """The most rows to score at once."""
+        return 1024
+
+    @abstractmethod
+    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        """Return the mean scores of the fold models, or those of the one that did not train on fold `fold`."""
+
+    def score(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Tensor, Tensor | None]:
+        """Return the scores [batch, labels] and, if `decode`, the label set that most fold models chose."""
+        scores, sets = self.outputs(batch, fold, decode)
+        return scores, _most_voted(torch.stack(sets), scores) if sets else None
+
+    def listed(
+        self, batch: Batch, fold: int | None = None, decode: bool = False
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Return the fields of `Scored` as tensors: what `score` gives, cut to the shortlist if there is one."""
+        scores, sets = self.score(batch, fold, decode)
+        if self.shortlist is None:
+            return scores, sets, None
+        scores, columns = scores.topk(self.shortlist)
+        return scores, None if sets is None else sets.gather(1, columns), columns
+
+    def scoring_batches(self, prepared: Prepared, rows: np.ndarray) -> list[np.ndarray]:
+        """Return positions within `rows`, in batches of like length."""
+        return prepared.like_lengths(rows, self.batch_rows)
+
+    @torch.no_grad()
+    def score_rows(self, prepared: Prepared, rows: np.ndarray, fold: int | None = None, decode: bool = False) -> Scored:
+        """Return the raw scores of `rows`, in that order."""
+        self.eval()
+        if not len(rows):  # As for a process with no share of a small fold. One row shows the shapes.
+            return self.score_rows(prepared, np.zeros(1, int), fold, decode)[:0]
+        wholes: list = []
+        for positions in self.scoring_batches(prepared, rows):
+            parts = self.listed(on_device(prepared.batch(rows[positions]), self.device), fold, decode)
+            arrays = [None if part is None else part.cpu().numpy() for part in parts]
+            wholes = wholes or [None if a is None else np.empty((len(rows), a.shape[1]), a.dtype) for a in arrays]
+            for whole, array in zip(wholes, arrays, strict=True):
+                if array is not None:
+                    whole[positions] = array
+        return Scored(*wholes)
+
+
+def _most_voted(sets: Tensor, scores: Tensor) -> Tensor:
+    """Of the folds' sets [folds, batch, labels], the one that most folds chose; of equals, the best by `scores`.
+
+    A vote on each label could give a set that no fold would.
+    """
+    votes = (sets[:, None] == sets[None]).all(dim=3).sum(dim=1)
+    merit = (sets * scores).sum(dim=2).masked_fill(votes < votes.amax(dim=0), -torch.inf)
+    return sets[merit.argmax(dim=0), torch.arange(sets.shape[1], device=sets.device)]

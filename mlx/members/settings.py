@@ -1,0 +1,86 @@
+"""The `trainer.*` settings."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Literal
+
+import torch
+
+from mlx.encoders import Recipe
+from mlx.errors import require
+from mlx.hardware import fastest_precision
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. None leaves the choice to the encoder's recipe; configs/trainer.yaml describes each setting."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    accumulate: int = 1
+    lr: float | None = None
+    encoder_lr: float | None = None
+    weight_decay: float | None = None
+    schedule: Literal["constant", "linear", "cosine"] | None = None
+    warmup: float | None = None
+    clip: float | None = None
+    averaging: float | None = None
+    resample: float = 0.0
+    patience: int | None = None
+    folds: int | None = None
+    val_size: float = 0.2
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    device: str = "auto"
+    compile: bool = False
+    checkpoint_minutes: float = 10.0
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is None:
+                continue
+            if name in ("epochs", "batch_size", "accumulate", "patience", "folds"):
+                require(value >= 1, f"trainer.{name} must be at least 1, not {value}")
+            if name in ("lr", "encoder_lr", "weight_decay", "clip", "resample", "checkpoint_minutes"):
+                require(value >= 0, f"trainer.{name} must not be negative")
+            if name in ("warmup", "averaging"):
+                require(0 <= value < 1, f"trainer.{name} must lie in [0, 1), not {value}")
+        require(0 < self.val_size < 1, f"trainer.val_size must lie between 0 and 1, not {self.val_size}")
+
+    def resolved(self, recipe: Recipe, device: torch.device) -> "ResolvedSettings":
+        """Fill unset values from the encoder's defaults and the device. `folds` must be set by now."""
+        given = {item.name: value for item in fields(Settings) if (value := getattr(self, item.name)) is not None}
+        values = {
+            item.name: getattr(recipe, item.name) for item in fields(Settings) if hasattr(recipe, item.name)
+        } | given
+        values.setdefault("encoder_lr", values["lr"] * recipe.pretrained_lr_ratio)
+        if self.precision == "auto":
+            values["precision"] = fastest_precision(device) if recipe.half_precision else "fp32"
+        require(values["precision"] != "fp16" or device.type != "cpu", "trainer.precision=fp16 needs a GPU; try bf16")
+        input_lrs = {
+            name: given.get("encoder_lr", values["lr"] * ratio) for name, ratio in recipe.input_lr_ratios.items()
+        }
+        return ResolvedSettings(**values, input_lrs=input_lrs | recipe.input_lrs)
+
+    completed = resolved  # Its name in release 0.1.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedSettings(Settings):
+    """`Settings` in which every value has been chosen.
+
+    Attributes:
+        input_lrs: With several inputs, the learning rate of each one's encoder by name, unless it is frozen.
+    """
+
+    epochs: int
+    batch_size: int
+    lr: float
+    encoder_lr: float
+    weight_decay: float
+    schedule: Literal["constant", "linear", "cosine"]
+    warmup: float
+    clip: float
+    averaging: float
+    patience: int
+    folds: int
+    precision: Literal["fp32", "bf16", "fp16"]
+    input_lrs: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,226 @@
+"""A trained model: predicting with it, saving it and loading it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from mlx.architecture import Architecture
+from mlx.calibration import Calibration, HeldOut, Rule, Scored
+from mlx.compat import renamed_arguments
+from mlx.components import Choice, Component
+from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
+from mlx.encoders import Encoder
+from mlx.hardware import pick_device
+from mlx.members import Blend
+from mlx.members.neural.network import Network
+from mlx.model import migrations
+from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
+
+__all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "load", "model_folder"]
+
+_CHUNK_ROWS = 1024
+
+
+class Prediction(NamedTuple):
+    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`."""
+
+    logits: np.ndarray
+    chosen: np.ndarray
+    columns: np.ndarray | None = None
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return torch.from_numpy(self.logits).double().sigmoid().numpy()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of each entry."""
+        return (
+            np.broadcast_to(np.arange(self.logits.shape[1]), self.logits.shape)
+            if self.columns is None
+            else self.columns
+        )
+
+    def matrix(self, values: np.ndarray, labels: int) -> Any:
+        """Values for these entries as [rows, labels]: an array, or a sparse one if only shortlists were kept."""
+        if self.columns is None:
+            return values
+        offsets = np.arange(len(values) + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), self.columns.ravel(), offsets), shape=(len(values), labels))
+
+
+@dataclass(frozen=True)
+class Support:
+    """The size of the training data, and each label's number of positives in it."""
+
+    rows: int
+    positives: list[int]
+
+    @classmethod
+    def of(cls, labels: Labels) -> "Support":
+        return cls(len(labels), labels.positive_counts.tolist())
+
+
+@renamed_arguments(network="blend")
+@dataclass
+class Model:
+    """Preprocessing, members, calibration and decision rule. `mlx.load` opens a saved one.
+
+    Attributes:
+        reading: How the training file was read, which is how new files are read unless told otherwise.
+        importance: With several inputs, how far the held-out mAP falls when each one is shuffled among the rows.
+    """
+
+    architecture: Architecture
+    schema: Schema
+    blend: Blend = field(repr=False)
+    calibration: Calibration = field(repr=False)
+    rule: Rule = field(repr=False)
+    support: Support = field(repr=False)
+    reading: ReadOptions = field(default_factory=ReadOptions, repr=False)
+    importance: dict[str, float] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.blend, Network):
+            self.network = self.blend
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrations.upgraded_pickle(state))
+
+    @property
+    def labels(self) -> list[str]:
+        """The label names, in the order of `predict_proba`'s columns."""
+        return list(self.schema.labels)
+
+    @property
+    def label_space(self) -> LabelSpace:
+        return self.schema.label_space
+
+    @property
+    def encoder(self) -> Encoder:
+        """The run's encoder; with several fold models, the first one's."""
+        return self.blend.encoder
+
+    @property
+    def network(self) -> Network:
+        """The neural member's encoders and heads. Assigning a network makes it the model's only member."""
+        return migrations.network_of(self.blend)
+
+    @network.setter
+    def network(self, network: Network) -> None:
+        self.blend = migrations.blend_of(network)
+
+    @property
+    def members(self) -> dict[str, float]:
+        """Each member's share of the scores, by name."""
+        return {name: weight.share for name, weight in self.blend.weights.items()}
+
+    @property
+    def folds(self) -> int:
+        """The number of fold models that each member averages."""
+        return self.blend.leader.folds
+
+    @property
+    def decodes(self) -> bool:
+        """Whether it has label sets of its own, for `decision=native`."""
+        return any(member.decodes for member in self.blend.members.values())
+
+    @property
+    def shortlists(self) -> bool:
+        """Whether it has so many labels that it gives only each row's highest scores."""
+        return self.blend.shortlists
+
+    def embed(self, inputs: Any) -> np.ndarray:
+        """Return the encoder's vector for each row, [rows, width]."""
+        prepared = self.encoder.prepare(as_inputs(inputs, self.schema, self.reading))
+        return self.network.pooled(prepared, np.arange(len(prepared))).numpy()
+
+    def predict(self, inputs: Any) -> list[list[str]]:
+        """Return each row's label names.
+
+        Args:
+            inputs: A list of texts, image paths or PIL images; or features as an array, a sparse matrix, a data
+                frame or a list of dicts. A model with several inputs takes a data frame or a list of dicts.
+        """
+        return [line["labels"] for line in self.lines(inputs, top=0)]
+
+    def predict_proba(self, inputs: Any) -> Any:
+        """Return calibrated probabilities, [rows, labels]; past 10,000 labels, each row's highest 100, sparse."""
+        prediction = self.prediction(inputs)
+        return prediction.matrix(prediction.probabilities, len(self.schema.labels))
+
+    def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
+        """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones."""
+        names = np.array(self.schema.labels, object)
+        for chunk in self.chunks(inputs):
+            highest = torch.from_numpy(chunk.logits).topk(min(top or 0, chunk.logits.shape[1])).indices.numpy()
+            for labels, chosen, probabilities, own in zip(
+                chunk.labels, chunk.chosen, chunk.probabilities, highest, strict=True
+            ):
+                shown = slice(None) if top is None else own
+                scores = dict(zip(names[labels[shown]], probabilities[shown].tolist(), strict=True))
+                yield {"labels": names[np.sort(labels[chosen])].tolist(), "scores": scores}
+
+    def names(self, chosen: np.ndarray) -> list[str]:
+        """Return the names that a [labels] mask marks."""
+        return [self.schema.labels[label] for label in np.flatnonzero(chosen)]
+
+    def prediction(self, inputs: Any) -> Prediction:
+        """Return the log-odds and the chosen labels of all the rows."""
+        if chunks := list(self.raw_chunks(inputs)):
+            return self.decide(Scored.joined(chunks))
+        shape = (0, len(self.schema.labels))
+        return Prediction(np.empty(shape, np.float32), np.empty(shape, bool))
+
+    def chunks(self, inputs: Any) -> Iterator[Prediction]:
+        """Yield predictions for successive runs of rows, in bounded memory."""
+        return map(self.decide, self.raw_chunks(inputs))
+
+    def row_chunks(self, rows: int) -> Iterator[slice]:
+        return (slice(start, start + _CHUNK_ROWS) for start in range(0, rows, _CHUNK_ROWS))
+
+    def raw_chunks(self, inputs: Any, decode: bool = False) -> Iterator[Scored]:
+        """Yield the blend's scores, before calibration, for successive runs of rows."""
+        given: Inputs = as_inputs(inputs, self.schema, self.reading)
+        for rows in self.row_chunks(len(given)):
+            prepared = self.blend.prepare(given[rows])
+            yield self.blend.score_rows(prepared, np.arange(len(prepared)), decode=decode or self.rule.needs_sets)
+
+    def decide(self, scored: Scored) -> Prediction:
+        """Calibrate raw scores and apply the rule."""
+        logits, chosen = [], []
+        for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
+            own = scored[rows]
+            sets, columns = (None if part is None else torch.from_numpy(part) for part in (own.sets, own.columns))
+            logits.append(self.calibration(torch.from_numpy(own.values), columns))
+            chosen.append(self.rule(logits[-1], sets, columns))
+        return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
+
+    def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
+        """Return this model with another decision rule, fitted on the raw scores in `held_out`."""
+        architecture = replace(self.architecture, decision=Component.of("decision", decision))
+        rule = architecture.decision.build().fit(self.calibration.applied(held_out))
+        return replace(self, architecture=architecture, rule=rule)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the folder that docs/architecture.md describes. It appears whole or not at all."""
+        write_model(self, Path(folder))
+
+
+def load(folder: str | Path, device: str = "auto", trust: Iterable[type | str] = ()) -> Model:
+    """Open a saved model, or the model of a run's folder. It needs neither a connection nor the training data.
+
+    Args:
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        trust: Your own components that the model uses, as classes or dotted paths. No others are imported.
+    """
+    folder, target = model_folder(folder), pick_device(device)
+    fields = read_model(folder, trust)
+    model = Model(support=Support(**fields.pop("support")), **fields)
+    model.blend.to(target).eval()
+    return model

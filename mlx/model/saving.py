@@ -1,0 +1,124 @@
+"""A model's folder, which docs/architecture.md describes."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+import mlx
+from mlx.architecture import Architecture
+from mlx.calibration import Calibration
+from mlx.components import Component
+from mlx.datasets import LabelSpace, ReadOptions, Schema
+from mlx.datasets.files import existing
+from mlx.errors import MlxError, first_line, require
+from mlx.members import Blend
+from mlx.members.blend import Weight
+from mlx.model import migrations
+from mlx.storage import replacing, write_json
+
+if TYPE_CHECKING:
+    from mlx.model import Model
+
+FORMAT_VERSION = 2
+
+
+def model_folder(path: str | Path) -> Path:
+    """Return the folder that holds model.json: `path` itself, or the model of the run that `path` is."""
+    folder = existing(path)
+    found = next((place for place in (folder, folder / "model") if (place / "model.json").is_file()), None)
+    if found is None:
+        raise MlxError(f"{folder}: is not a saved model, since it has no model.json")
+    return found
+
+
+def write_model(model: "Model", folder: Path) -> None:
+    replaceable = not folder.exists() or (folder / "model.json").exists() or not any(folder.iterdir())
+    require(replaceable, f"{folder}: holds files that are not a model, which saving would delete")
+    blend = model.blend
+    with replacing(folder) as draft:
+        (draft / "encoder").mkdir(parents=True)
+        write_json(draft / "encoder" / "preprocessing.json", blend.encoder.save(draft / "encoder"))
+        members = {
+            name: {
+                "recipe": blend.recipes[name].saved(),
+                **asdict(blend.weights[name]),
+                "state": member.save(draft / name),
+            }
+            for name, member in blend.members.items()
+        }
+        weights = {name: value.cpu().contiguous().clone() for name, value in blend.members.state_dict().items()}
+        save_file(weights, draft / "weights.safetensors")
+        files = sorted(file for file in draft.rglob("*") if file.is_file())
+        description = {
+            "format_version": FORMAT_VERSION,
+            "written_by": f"mlx {mlx.__version__}",
+            "architecture": model.architecture.saved(),
+            "members": members,
+            "schema": model.schema.state(),
+            "labels": model.label_space.state(),
+            "support": asdict(model.support),
+            "reading": asdict(model.reading),
+            "importance": model.importance,
+            "calibration": model.calibration.state(),
+            "rule": model.rule.state(),
+            "sha256": {file.relative_to(draft).as_posix(): _sha256(file) for file in files},
+        }
+        write_json(draft / "model.json", description)
+        (draft / "weights.safetensors").chmod((draft / "model.json").stat().st_mode)  # Not for its owner alone.
+
+
+def read_model(folder: Path, trust: Iterable[type | str]) -> dict[str, Any]:
+    """Return the fields of the `Model` that a folder holds, on the CPU."""
+    try:
+        saved = json.loads((folder / "model.json").read_bytes())
+        version = saved["format_version"]
+        require(
+            version <= FORMAT_VERSION, f"has format {version}, but this mlx reads up to {FORMAT_VERSION}; upgrade mlx"
+        )
+        for name, digest in saved["sha256"].items():
+            require((folder / name).is_file(), f"is damaged: {name} is missing")
+            require(_sha256(folder / name) == digest, f"is damaged: {name} does not match its checksum")
+        saved, weights = migrations.upgraded(saved, load_file(folder / "weights.safetensors"))
+        with torch.random.fork_rng(devices=[]):  # Building layers draws numbers, which must not shift the caller's.
+            return _rebuilt(folder, saved, weights, list(trust))
+    except MlxError as error:
+        raise MlxError(f"{folder}: {error}") from error
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise MlxError(f"{folder}: is damaged: {type(error).__name__} in model.json: {first_line(error)}") from error
+
+
+def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust: list[type | str]) -> dict[str, Any]:
+    architecture, labels = Architecture.from_saved(saved["architecture"], trust), LabelSpace.from_state(saved["labels"])
+    state = json.loads((folder / "encoder" / "preprocessing.json").read_bytes())
+    encoder = architecture.build_encoder().restore(state, folder / "encoder")
+    entries = saved["members"].items()
+    recipes = {name: Component.from_saved("member", entry["recipe"], trust) for name, entry in entries}
+    members = {
+        name: recipes[name].build().restore(entry["state"], folder / name, architecture, encoder)
+        for name, entry in entries
+    }
+    blend = Blend(encoder, members, recipes, {name: Weight(entry["share"], entry["scale"]) for name, entry in entries})
+    blend.members.load_state_dict(weights)
+    calibration = Calibration.from_state(saved["calibration"])
+    require(len(calibration.slope) == len(calibration.offset) == len(labels), "is damaged: labels are missing")
+    return {
+        "architecture": architecture,
+        "schema": Schema.from_state(saved["schema"], labels),
+        "blend": blend,
+        "calibration": calibration,
+        "rule": architecture.decision.build().restore(saved["rule"]),
+        "support": saved["support"],
+        "reading": ReadOptions(**saved["reading"]),
+        "importance": saved["importance"],
+    }
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,49 @@
+"""What `mlx predict` does: from a file of new rows to a file of their labels."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mlx.datasets import stream
+from mlx.datasets.sources import Sources
+from mlx.errors import require
+from mlx.model import Model
+from mlx.outputs import is_csv, label_joiner, output_file, write_jsonl
+from mlx.storage import write_csv
+
+
+def predictions(model: Model, sources: Sources, top: int | None = None) -> Iterator[dict[str, Any]]:
+    """Yield `{"id", "labels", "scores"}` for each row of the "input" file, which is read a part at a time."""
+    require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
+    path, rows = sources.path("input"), 0
+    for part in stream(path, sources.options, model.schema):
+        rows += len(part)
+        for identifier, line in zip(part.ids.tolist(), model.lines(part.inputs, top), strict=True):
+            yield {"id": identifier, **line}
+    require(rows, f"{path}: has no rows")
+
+
+def predict_file(model: Model, sources: Sources, out: str | Path, top: int | None = None) -> int:
+    """Write the predictions to a .jsonl or .csv file, and return their number."""
+    path, count = output_file(out, [sources.paths["input"]]), 0
+    require(not (is_csv(path) and model.shortlists), f"out={out}: too many labels for CSV; use .jsonl")
+
+    def counted() -> Iterator[dict[str, Any]]:
+        nonlocal count
+        for line in predictions(model, sources, top):
+            count += 1
+            yield line
+
+    if is_csv(path):
+        write_csv(path, _table(counted(), model.labels))
+    else:
+        write_jsonl(path, counted())
+    return count
+
+
+def _table(lines: Iterable[dict[str, Any]], labels: list[str]) -> Iterator[list[Any]]:
+    """The id, the labels, and a column of probabilities for each label."""
+    cell = label_joiner(labels)
+    yield ["id", "labels", *(f"{name} (score)" if name.lower() in ("id", "labels") else name for name in labels)]
+    for line in lines:
+        yield [line["id"], cell(line["labels"]), *map(line["scores"].get, labels)]
