@@ -1,13 +1,17 @@
 """The tables of docs/accuracy.md: the default configuration against other tools, on the standard test splits."""
 
 import argparse
-from functools import cache
+import shutil
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import peers
 from common import Figures, arguments, load, measure, repeated, short, spread, table
 
 from mlx import metrics
+from mlx.datasets import Splits
+from mlx.datasets.sources import Sources
 
 TABLES = ["emotions", "scene", "yeast", "birds", "enron", "medical"]
 TABLES += ["yahoo-arts", "yahoo-business", "yahoo-education", "yahoo-health", "bibtex"]
@@ -66,7 +70,36 @@ def many_labels(options: argparse.Namespace) -> None:
     table("xc-delicious", keys, [[spread(figures(options, "xc-delicious", "mlx")[key]) for key in keys]])
 
 
-PARTS = {"tables": tables, "texts": texts, "many_labels": many_labels}
+def several_inputs(options: argparse.Namespace) -> None:
+    """Each input alone, and then all together. Every fifth row, from the first on, is a test row."""
+    root, images = Path(options.root or ".") / "mixed", options.results / "posters"
+    if not images.exists():
+        shutil.unpack_archive(root / "posters/images.tar.gz", images, filter="data")
+    netflix = {"train": root / "netflix/netflix_titles.csv.gz", "labels": "listed_in"}
+    posters = {"train": root / "posters/IMDB_overview_genres.csv.gz", "labels": "Genre", "root": images}
+    frozen = {"image_encoder": {"frozen": True, "image_size": 128}}
+    runs: dict[str, tuple[dict, dict]] = {
+        "netflix, description": (netflix | {"text": "description"}, {}),
+        "netflix, all columns": (netflix | {"text": ["title", "description"], "features": "*"}, {}),
+        "posters, plot": (posters | {"text": "Overview"}, {}),
+        "posters, frozen poster": (posters | {"image": "Id"}, frozen),
+        "posters, plot and frozen poster": (posters | {"text": "Overview", "image": "Id"}, frozen),
+    }
+
+    def run(data: dict, choices: dict, seed: int) -> Figures:
+        rows = Sources.of(data).splits().train
+        is_test = np.arange(len(rows)) % 5 == 0
+        return measure(Splits(rows[np.flatnonzero(~is_test)], None, rows[np.flatnonzero(is_test)]), seed, **choices)
+
+    found = {name: repeated(options, f"accuracy {name}", partial(run, *own)) for name, own in runs.items()}
+    table(
+        "several inputs",
+        ["", *METRICS],
+        ([name, *(spread(own[key]) for key in METRICS)] for name, own in found.items()),
+    )
+
+
+PARTS = {"tables": tables, "texts": texts, "several_inputs": several_inputs, "many_labels": many_labels}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -40,6 +40,10 @@ class Architecture:
             require(issubclass(self.loss.cls, head.takes_loss), f"{name} {reason}, not loss={self.loss.name}")
         decodes = head.decodes() or not self.decision.build().needs_sets
         require(decodes, f"decision={self.decision.name} needs a head that decodes label sets, which {name} does not")
+        for kind, rate in self.input_lrs.items():
+            setting, is_frozen = modality(kind).encoder_setting, self.input_encoders[kind].options.get("frozen")
+            require(type(rate) in (int, float) and rate >= 0, f"{setting}.lr must be 0 or more, not {rate!r}")
+            require(not is_frozen, f"{setting}.lr has no effect with {setting}.frozen=true")
 
     @classmethod
     def choose(
@@ -67,31 +71,18 @@ class Architecture:
             loss = {"_target_": "bce"} | loss
         rest = (chosen_head, Component.of("loss", loss) if loss else None, Component.of("decision", decision))
         given = encoder_choices(kinds, encoder, input_encoders)
-        rates = {
-            kind: own.pop("lr")
-            for kind, own in given.items()
-            if isinstance(own, dict) and "lr" in own and len(kinds) > 1
-        }
-        encoders = {kind: _encoder(kind, choice, len(kinds) > 1) for kind, choice in given.items()}
-        for own, rate in rates.items():
-            setting = modality(own).encoder_setting
-            require(
-                type(rate) in (int, float) and rate >= 0, f"{setting}.lr must be a number of 0 or more, not {rate!r}"
-            )
-            require(not encoders[own].options.get("frozen"), f"{setting}.lr has no effect with {setting}.frozen=true")
         if len(kinds) == 1:
-            return cls(encoders[kinds[0]], *rest)
+            return cls(_encoder(kinds[0], given[kinds[0]], "encoder"), *rest)
+        rates = {kind: own.pop("lr") for kind, own in given.items() if isinstance(own, dict) and "lr" in own}
+        encoders = {kind: _encoder(kind, choice, modality(kind).encoder_setting) for kind, choice in given.items()}
         return cls(encoders.pop(Combined.kind), *rest, encoders, rates)
 
     @property
     def components(self) -> dict[str, Component]:
         """Each component under the override that chooses it."""
         inputs = {modality(kind).encoder_setting: own for kind, own in self.input_encoders.items()}
-        return {
-            name: own
-            for name, own in ({"encoder": self.encoder} | inputs | {g: getattr(self, g) for g in GROUPS}).items()
-            if own
-        }
+        others = {"head": self.head, "loss": self.loss, "decision": self.decision}
+        return {"encoder": self.encoder} | inputs | {name: own for name, own in others.items() if own}
 
     def build_encoder(self) -> Encoder:
         encoder = self.encoder.build()
@@ -156,8 +147,7 @@ def _suits(choice: Component | dict[str, Any], kind: str) -> bool:
     return choice.keys() <= Component.of("encoder", modality(kind).default_encoder(choice)).options.keys()
 
 
-def _encoder(kind: str, choice: Component | dict[str, Any], is_one_of_several: bool) -> Component:
-    setting = modality(kind).encoder_setting if is_one_of_several else "encoder"
+def _encoder(kind: str, choice: Component | dict[str, Any], setting: str) -> Component:
     if isinstance(choice, dict) and isinstance(choice.get("_target_"), Component):
         choice = choice["_target_"]
     if isinstance(choice, dict):

@@ -31,6 +31,7 @@ def write_the_manuals_files(folder):
         if name == "partial":
             frame = frame.drop(columns="labels").assign(red="?", green=0, fraud=1)
         frame.to_csv(folder / f"{name}.csv", index=False)
+    write_table(folder / "films.csv", "combined")
     texts = pd.read_csv(write_table(folder / "texts.csv", "text"), keep_default_na=False).rename(
         columns={"text": "body"}
     )
@@ -42,7 +43,7 @@ def test_the_manuals_commands_run(cli, tmp_path):
     write_the_manuals_files(tmp_path)
     # What downloads data or weights, and the server, which runs until it is stopped.
     left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoder=transformer|out=runs/big|^serve")
-    pages = ["training", "data", "heads", "decisions", "labelling", "deployment", "scale"]
+    pages = ["training", "data", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
     ran = set()
     for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
         for command in commands(page):

@@ -240,3 +240,9 @@ def test_python_does_what_the_command_does(cli, tmp_path):
     run = train(data, "called", head="cocoa")
     assert run.metrics["val"] == pytest.approx(run_metrics(tmp_path / "typed")["val"])
     assert run_metrics(run.folder) == run_metrics(tmp_path / "typed")
+
+
+def test_text_columns_are_matched_by_name_and_renamed_ones_by_place(model):
+    frame, expected = samples.mixed_frame(samples.truth(8)), model.predict_proba(samples.mixed_frame(samples.truth(8)))
+    for names, rows in [(["body", "title"], frame), (["b", "a"], frame.rename(columns={"title": "b", "body": "a"}))]:
+        assert np.array_equal(model.predict_proba(as_inputs(rows, model.schema, ReadOptions(text=names))), expected)

@@ -6,4 +6,4 @@ hidden: 96
 linear: 32  # units without an activation, beside the hidden ones
 dropout: 0.5
 input_dropout: 0.2
-skip_path: true  # mix a linear SVM on sparse inputs into the scores
+skip_path: true  # on sparse inputs, blend in the linear member, an SVM

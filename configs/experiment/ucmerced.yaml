@@ -6,4 +6,4 @@ defaults:
 encoder:
   name: resnet18.a1_in1k
   image_size: 128
-  augment: [flip, crop, rotate]  # An aerial picture has no up.
+  augment: [flip, crop, rotate]  # An aerial picture's orientation means nothing.

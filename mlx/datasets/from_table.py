@@ -2,7 +2,6 @@
 
 import logging
 import re
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from mlx.datasets.modalities import Inputs, modalities, modality
 from mlx.datasets.modalities.base import request_column
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
-from mlx.datasets.options import Request
+from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import read_label_columns
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table, as_text, objects
@@ -31,31 +30,34 @@ def input_requests(request: Request) -> dict[str, tuple[type[Inputs], Request]]:
 
     A model's schema decides which inputs there are. Without one the settings do, and by default a table is features.
     """
-    options, schema = request.options, request.schema
-    named = {kind: own.requested(options) for kind, own in modalities().items()}
+    if schema := request.schema:
+        return {
+            name: (
+                modality(part.kind),
+                Request(_options_for(name, schema, request.options), request.role, part, bool(schema.parts)),
+            )
+            for name, part in (schema.parts or {schema.kind: schema}).items()
+        }
+    # Texts come first, and features last, since they can take the columns that are left.
+    asked = [(own, *one) for own in reversed(modalities().values()) for one in own.requested(request.options).items()]
     found: dict[str, tuple[type[Inputs], Request]] = {}
-    if schema:
-        parts = schema.parts or {schema.kind: schema}
-        for kind in dict.fromkeys(part.kind for part in parts.values()):
-            own = {name: part for name, part in parts.items() if part.kind == kind}
-            settings = list(named[kind].values()) or [
-                options.with_column(kind, part.columns[0]) if schema.parts else options for part in own.values()
-            ]
-            require(
-                len(settings) == len(own),
-                f"the model takes {len(own)} {kind} inputs, but data.{kind} names {len(settings)}",
-            )
-            for (name, part), setting in zip(own.items(), settings, strict=True):
-                found[name] = modality(kind), Request(setting, request.role, part, bool(schema.parts))
-        return found
-    is_part = sum(map(len, named.values())) > 1
-    for kind in reversed(named):  # Texts first, and features last, since they can take what is left.
-        for name, setting in named[kind].items():
-            found[f"{name} ({kind})" if name in found else name] = (
-                modality(kind),
-                replace(request, options=setting, is_part=is_part),
-            )
+    for own, name, options in asked:
+        found[f"{name} ({own.kind})" if name in found else name] = (
+            own,
+            Request(options, request.role, None, len(asked) > 1),
+        )
     return found or {Features.kind: (Features, request)}
+
+
+def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions:
+    """The options that read one input of a model. Columns with new names stand for its inputs in order."""
+    parts = schema.parts or {name: schema}
+    kind = parts[name].kind
+    known, given = [own for own, part in parts.items() if part.kind == kind], modality(kind).requested(options)
+    if not given:
+        return options.with_column(kind, parts[name].columns[0]) if schema.parts else options
+    require(len(given) == len(known), f"the model takes {len(known)} {kind} inputs, but data.{kind} names {len(given)}")
+    return given[name] if given.keys() == set(known) else list(given.values())[known.index(name)]
 
 
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:
