@@ -1,7 +1,8 @@
 """The error for anything that a user can put right, and the wording that its messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import islice
 
 
 class MlxError(ValueError):
@@ -15,9 +16,9 @@ def require(condition: object, message: str) -> None:
 
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Join the first few items, and count the rest."""
-    words = [str(item) for item in items]
-    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + rest
+    items = items if isinstance(items, Collection) else list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, islice(items, most))) + rest
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """A model's figures on labelled rows."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import expit
 from mlx import metrics
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset
+from mlx.datasets.leaks import without_negatives
 from mlx.errors import listing, require
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranking import inverse_propensities
@@ -23,13 +24,20 @@ FITTED_MARK = "rule_fitted_on_these_rows"
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`per_label` holds columns of [labels]; `calibrated` holds the prediction's log-odds with the truth."""
+    """A model's results on some rows.
+
+    Attributes:
+        per_label: Columns of [labels].
+        calibrated: The prediction's log-odds, with the truth.
+        measured_share: The share of the labels that the figures cover; see `evaluate`.
+    """
 
     metrics: dict[str, Any]
     per_label: dict[str, Any]
     calibrated: HeldOut
     prediction: Prediction
     reliability: Reliability
+    measured_share: float = 1.0
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
@@ -39,7 +47,16 @@ def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
 
 
 def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evaluation:
-    """Compute the metrics from raw scores. `fitted_here` marks rows that its calibration or rule has seen."""
+    """Compute the metrics from raw scores. `fitted_here` marks rows that its calibration or rule has seen.
+
+    A label that has no negative, in training or here, is left out: always saying yes would earn it an F1 of 1.
+    """
+    unmeasured = np.intersect1d(model.support.without_negatives, without_negatives(scored.labels)).astype(int)
+    if 0 < len(unmeasured) < len(model.labels):
+        matrix = scored.labels.matrix.copy()
+        matrix.data[np.isin(matrix.indices, unmeasured)] = np.nan
+        scored = HeldOut(scored.scored, replace(scored.labels, matrix=matrix))
+    share = (1 - len(unmeasured) / len(model.labels)) or 1.0
     truth, prediction = scored.truth, model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
     calibrated = scored.with_scores(prediction.logits)
@@ -53,6 +70,7 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
         "rows": len(truth),
         FITTED_MARK: fitted_here,
     }
+    figures |= {name: figures[name] / share for name in ("macro_f1", "macro_precision", "macro_recall")}
     if model.calibration.distribution:
         figures |= distribution_metrics(truth, prediction.probabilities)
     thresholds = model.rule.thresholds
@@ -60,7 +78,10 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
         "label": model.labels,
         "threshold": np.full(len(weights), np.nan) if thresholds is None else thresholds,
     }
-    return Evaluation(figures, per_label | metrics.label_table(cells, prediction.chosen), calibrated, prediction, after)
+    table = metrics.label_table(cells, prediction.chosen)
+    for name in ("f1", "precision", "recall", "ap"):
+        table[name][unmeasured] = np.nan
+    return Evaluation(figures, per_label | table, calibrated, prediction, after, share)
 
 
 def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:

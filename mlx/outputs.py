@@ -7,17 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from mlx.errors import require
+from mlx.ownership import refuse_foreign, refuse_inputs
 from mlx.storage import replacing
 
 
 def output_file(
-    out: str | Path | None, inputs: Iterable[str | None], suffixes: tuple[str, ...] = (".jsonl", ".csv")
+    out: str | Path | None,
+    inputs: Iterable[str | Path | None],
+    suffixes: tuple[str, ...] = (".jsonl", ".csv"),
+    recognise: Callable[[Path], bool] | None = None,
 ) -> Path:
+    """Check `out=` and return its path. A file that is there already must be one that `recognise` knows as ours."""
     require(out, f"name the file to write with out=FILE{suffixes[0]}")
     path = Path(str(out)).expanduser()
     require(path.suffix.lower() in suffixes, f"out={out}: must end in {' or '.join(suffixes)}")
-    taken = {Path(name).expanduser().resolve() for name in inputs if name}
-    require(path.resolve() not in taken, f"out={out}: would replace the input")
+    refuse_inputs(path, inputs)
+    if recognise:
+        refuse_foreign(path, recognise)
     return path
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mlx.datasets import stream
 from mlx.datasets.sources import Sources
 from mlx.errors import require
 from mlx.model import Model
 from mlx.outputs import is_csv, label_joiner, output_file, write_jsonl
+from mlx.ownership import is_predictions
 from mlx.storage import write_csv
 
 
@@ -16,7 +16,7 @@ def predictions(model: Model, sources: Sources, top: int | None = None) -> Itera
     """Yield `{"id", "labels", "scores"}` for each row of the "input" file, which is read a part at a time."""
     require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
     path, rows = sources.path("input"), 0
-    for part in stream(path, sources.options, model.schema):
+    for part in sources.stream(model.schema):
         rows += len(part)
         for identifier, line in zip(part.ids.tolist(), model.lines(part.inputs, top), strict=True):
             yield {"id": identifier, **line}
@@ -25,7 +25,7 @@ def predictions(model: Model, sources: Sources, top: int | None = None) -> Itera
 
 def predict_file(model: Model, sources: Sources, out: str | Path, top: int | None = None) -> int:
     """Write the predictions to a .jsonl or .csv file, and return their number."""
-    path, count = output_file(out, [sources.paths["input"]]), 0
+    path, count = output_file(out, sources.protected_files(), recognise=is_predictions), 0
     require(not (is_csv(path) and model.shortlists), f"out={out}: too many labels for CSV; use .jsonl")
 
     def counted() -> Iterator[dict[str, Any]]:

@@ -3,36 +3,76 @@
 import csv
 import json
 import os
+import re
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
+_FORMULA = re.compile(r"'*\s*[-=+@]")
+
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path beside `target` to write a file or folder to; it takes the target's place on success."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft, previous = (target.with_name(f".{target.name}.{state}") for state in ("partial", "previous"))
-    remove(draft)
+def replacing(target: Path, sole_writer: bool = False) -> Iterator[Path]:
+    """Yield a path beside `target` to write a file or folder to; it takes the target's place on success.
+
+    Each writer has a draft of its own, so two of them never mix their output. A `sole_writer`, which holds the
+    folder's lock, reuses one name instead, so that killed runs do not leave a draft each.
+    """
+    own = "" if sole_writer else f".{secrets.token_hex(4)}"
+    draft, previous = (target.with_name(f".{target.name[:60]}{own}.{state}") for state in ("partial", "previous"))
+    with naming_failures(target, draft):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            for path in draft.rglob("*") if draft.is_dir() else [draft]:
+                if path.is_file() and not path.is_symlink() and os.access(path, os.W_OK):
+                    with path.open("rb+") as file:
+                        os.fsync(file.fileno())
+            swap_in(draft, target, previous)
+        finally:
+            with suppress(OSError):
+                remove(draft)
+
+
+def swap_in(new: Path, target: Path, previous: Path) -> None:
+    """Rename `new` to `target`. A rename cannot replace a full folder, so that one steps aside as `previous` first."""
+    if not (new.is_dir() and target.is_dir()):
+        new.replace(target)
+        return
+    target = target.resolve()  # A link to a folder stays a link.
+    target.rename(previous := target.with_name(previous.name))
     try:
-        yield draft
-        for path in draft.rglob("*") if draft.is_dir() else [draft]:
-            if path.is_file():
-                with path.open("rb+") as file:
-                    os.fsync(file.fileno())
-        if draft.is_dir() and target.is_dir():  # A rename cannot replace a folder that has files in it.
-            remove(previous)
-            target.rename(previous)
-        draft.replace(target)
-        remove(previous)
-    finally:
-        remove(draft)
+        shutil.move(new, target)
+    except BaseException:
+        remove(target)
+        previous.rename(target)
+        raise
+    remove(previous)
+
+
+@contextmanager
+def naming_failures(target: Path, draft: Path | None = None) -> Iterator[None]:
+    """Make a failed write name `target`, where the system names no file or only a draft."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        if named := getattr(error, "filename", None):
+            if not (draft and (path := Path(os.fsdecode(named))).is_relative_to(draft)):
+                raise
+            target = target / path.relative_to(draft)
+        # safetensors gives the system's error only as text.
+        found = re.search(r"os error (\d+)", str(error))
+        number = getattr(error, "errno", None) or (int(found[1]) if found else None)
+        raise OSError(number, os.strerror(number) if number else str(error), str(target)) from error
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -51,4 +91,9 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def as_spreadsheet_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def from_spreadsheet_text(text: str) -> str:
+    """Undo `as_spreadsheet_text`, so that our own tables read back."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

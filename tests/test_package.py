@@ -88,6 +88,7 @@ LAYERS = [
     "losses encoders calibration",
     "datasets metrics",
     "components outputs hardware",
+    "ownership",
     "storage",
     "errors compat core",
 ]

@@ -1,17 +1,25 @@
 import base64
 import io
+import json
 import re
+import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
-from mlx.serving import Limits, create_app
+from mlx.datasets import Dataset, as_inputs
+from mlx.datasets.modalities import image_files
+from mlx.serving import Limits, bodies, create_app
 from tests import samples
 from tests.cli.test_commands import lines
 from tests.training.test_loop import trained
@@ -72,7 +80,10 @@ ROW = {str(column): 1 for column in range(5)}
         ("text", ["a"], 422, "application/json"),
         ("features", {"inputs": [ROW, {"0": 1}]}, 422, "inputs[1]: has no column '1'"),
         ("features", {"inputs": [[1, 2]]}, 422, "has 2 values"),
-        ("features", {"inputs": [ROW | {"3": "many"}]}, 422, "'many'"),
+        ("features", {"inputs": [ROW, ROW | {"3": "many"}]}, 422, "inputs[1], column '3': 'many'"),
+        ("features", {"inputs": [ROW | {"extra": [0] * 9000}]}, 413, "values, past the limit"),
+        ("text", {"inputs": [0] * 20_000}, 413, "20,000 rows"),
+        ("text", {"inputs": ["a"]} | dict.fromkeys(map(str, range(99))), 422, "100 keys"),
         ("features", {"inputs": [[1e300] * 5]}, 422, "too large"),
         ("features", {"inputs": [[10**400] * 5]}, 422, "too large"),
         ("features", {"inputs": [[{}] * 5]}, 422, "must be a number"),
@@ -87,7 +98,8 @@ ROW = {str(column): 1 for column in range(5)}
 def test_bad_input_gets_a_4xx_that_names_the_cause(clients, kind, body, status, cause):
     response = clients[kind].post("/predict", json=body)
     assert response.status_code == status
-    assert cause in response.text
+    assert list(response.json()) == ["detail"]
+    assert cause in response.json()["detail"]
 
 
 @pytest.mark.parametrize("content", [b"{", b"\xff\xfe{", b"[" * 90_000, b'{"inputs": [[NaN]], "\\ud800": 1}'], ids=len)
@@ -118,3 +130,61 @@ def test_the_command_serves_clients_at_once_on_loopback(cli, tmp_path):
             assert "cannot listen" in cli("serve", "model=model", f"port={port}", status=1).err
         finally:
             server.terminate()
+
+
+def test_every_error_has_one_shape(clients):
+    image, text = clients["image"], clients["text"]
+    chunked = (b"a" * 50_000 for _ in range(3))
+    answers = [
+        text.get("/nothing"),
+        text.get("/predict"),
+        text.post("/predict", content=chunked),
+        text.post("/predict"),
+    ]
+    answers += [image.post("/predict/image?top=many", content=png())]
+    assert [answer.status_code for answer in answers] == [404, 405, 413, 422, 422]
+    assert all(list(answer.json()) == ["detail"] and isinstance(answer.json()["detail"], str) for answer in answers)
+
+
+@given(st.lists(st.text('a,"\\[{') | st.lists(st.integers(), max_size=3), min_size=1, max_size=9))
+def test_rows_are_counted_without_parsing(rows):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bodies, "_BYTES_AT_ONCE", 7)
+        assert bodies._count_values(json.dumps({"inputs": rows, "top": 1}).encode())[:2] == (2, len(rows))
+
+
+def test_an_unseen_category_is_reported_with_its_row():
+    inputs = as_inputs(pd.DataFrame({"town": ["Oslo", "Lima"] * 15, "x": np.linspace(0, 1, 30)}))
+    model = trained(Dataset("t", np.arange(30), inputs, samples.dataset(rows=30).labels), epochs=1).model
+    rows = [{"town": town, "x": 1} for town in ("OSLO", "Rome", None)]
+    found = TestClient(create_app(model)).post("/predict", json={"inputs": rows}).json()["predictions"]
+    assert ["Rome" in "".join(line["warnings"]) if "warnings" in line else None for line in found] == [None, True, None]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
+def test_a_large_image_gives_the_same_pixels_in_strips(mode, monkeypatch):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(203, 157, 4), dtype=np.uint8)).convert(mode)
+    expected = image_files.decode(image).resize((8, 8), Image.Resampling.BICUBIC, reducing_gap=3)
+    monkeypatch.setattr(image_files, "_PIXELS_AT_ONCE", 3000)
+    assert image_files.resized(image, (8, 8), Image.Resampling.BICUBIC, 3).tobytes() == expected.tobytes()
+
+
+def test_a_stalled_or_vanished_client_neither_blocks_shutdown_nor_logs_a_traceback(tmp_path):
+    trained(samples.dataset("text"), epochs=1).model.save(tmp_path / "model")
+    command = [sys.executable, "-c", "from mlx.cli import main; main()", "serve", f"model={tmp_path}", "port=0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=samples.environment(), **pipes) as server:
+        try:
+            url, port = re.search(r"(http://127\.0\.0\.1:(\d+))", server.stdout.readline()).groups()
+            stalled, vanishing = (socket.create_connection(("127.0.0.1", int(port))) for _ in range(2))
+            with stalled, httpx2.Client(base_url=url, trust_env=False, timeout=60) as client:
+                for connection in (stalled, vanishing):
+                    connection.sendall(b"POST /predict HTTP/1.1\r\nHost: here\r\nContent-Length: 99\r\n\r\n{")
+                assert client.get("/health").is_success
+                vanishing.close()
+                assert client.get("/health").is_success
+                server.send_signal(signal.SIGINT)
+                assert "Traceback" not in server.communicate(timeout=20)[1]
+                assert b" 503 " in stalled.recv(100)
+        finally:
+            server.kill()

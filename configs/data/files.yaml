@@ -1,7 +1,11 @@
 # Your own files; docs/data.md has an example of each format.
-train: null  # null: the built-in demo
+train: null  # FILE, [FILE,...], a glob or a folder; null: the built-in demo
 val: null  # null: held out of the training file
 test: null
+split: null  # COL that says train, val or test for each row of data.train
+train_labels: null  # FILE with the labels, joined on the id
+val_labels: null
+test_labels: null
 input: null  # rows to predict on, or to pick from for labelling
 answers: null  # [FILE,...] from mlx suggest or mlx audit, filled in
 pool: null  # [FILE,...] that the answered rows were picked from; those rows join training
@@ -19,17 +23,21 @@ lists: null  # [COL,...]: lists of names, even if they do not look it
 ignore: null  # [COL,...]
 
 # Labels.
-label_names: null  # a file with one name a line, for integer ids from 0
+label_names: null  # a file with one name a line, for integer ids from 0, for vectors, or to keep names whole
 label_separator: null  # null: whichever of , ; | the column uses
-minus_one: null  # what -1 means beside 0 and 1: negative or unknown
-blank: null  # what a blank in a label's own column means: unknown or negative
+long: null  # true: a line for each item and label
+label_value: null  # COL with the value of each such line; a pair without a line is then unknown
+minus_one: null  # what -1 means: positive, negative or unknown
+zero: null  # the same for 0; null: negative, but unknown where minus_one=negative
+blank: null  # the same for a blank; null: unknown in a label's own column, and no labels in a list
 hide_labels: 0.0  # the share of training labels to make unknown, for studies of missing labels
 
 # Files. null is the usual choice, or for a saved model what it was trained with.
-format: null  # csv, jsonl, json, parquet, xlsx, arff, mat, libsvm, voc or folders; null: by extension
+format: null  # csv, jsonl, json, parquet, xlsx, arff, mat, libsvm, fasttext, celeba, voc or folders; null: by extension
 encoding: null  # null: UTF-8
 separator: null  # a character, or tab
 decimal: null  # . or ,
+day_first: null  # true: 01/02/2024 is in February
 header: null  # false: the columns are named 0, 1, 2, ...
 quoting: null  # false: quotes are ordinary characters
 sheet: null

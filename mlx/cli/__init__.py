@@ -3,7 +3,9 @@
 import errno
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from mlx import __version__
@@ -34,7 +36,7 @@ def main(command: str | None = None, arguments: Sequence[str] | None = None) -> 
 
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with console.showing_notes():
+        with console.showing_notes(), _quiet_write_failures():
             _dispatch(command, arguments)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -45,6 +47,17 @@ def main(command: str | None = None, arguments: Sequence[str] | None = None) -> 
             raise
         console.error(message)
         sys.exit(1)
+
+
+@contextmanager
+def _quiet_write_failures() -> Iterator[None]:
+    """TensorBoard's thread would print a traceback for a failed write, which it also raises in the main thread."""
+    before = threading.excepthook
+    threading.excepthook = lambda failure: None if isinstance(failure.exc_value, OSError) else before(failure)
+    try:
+        yield
+    finally:
+        threading.excepthook = before
 
 
 def _dispatch(command: str | None, arguments: list[str]) -> None:
@@ -75,7 +88,8 @@ def _explained(error: Exception) -> str | None:
     ):
         return _OUT_OF_MEMORY
     if getattr(error, "errno", None) == errno.ENOSPC or os.strerror(errno.ENOSPC) in str(error):
-        return "the disk is full; the last complete checkpoint and model are intact, so free some space and resume=true"
+        advice = "what was there before is intact, so free some space, and go on with a training run by resume=true"
+        return f"{getattr(error, 'filename', None) or 'standard output'}: the disk is full; {advice}"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
     return None

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import hydra
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mlx.cli.idle_settings import warn_of_idle_settings
 from mlx.cli.overrides import (
     COMPONENTS,
     choices_of,
@@ -28,6 +28,7 @@ from mlx.cli.overrides import (
 )
 from mlx.components import CONFIGS
 from mlx.errors import MlxError, first_line, require
+from mlx.ownership import resumed_folder, stored_config
 
 Config = dict[str, Any]
 
@@ -77,7 +78,8 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
     @hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")
     def job(composed: DictConfig) -> Any:
         try:
-            return run(settings(composed))
+            warn_of_idle_settings(command, config := settings(composed))
+            return run(config)
         except Exception as error:
             raise _JobFailed(error) from None
 
@@ -120,8 +122,8 @@ def _hydra_arguments(arguments: list[str]) -> Iterator[None]:
 
 def _stored_overrides(out: Path, typed: set[str]) -> list[str]:
     """What the stopped run was started with, so that `resume=true out=DIR` is enough."""
-    stored = out.expanduser() / "config.yaml"
-    overrides = yaml.safe_load(stored.read_bytes()).get("overrides", []) if stored.is_file() else []
+    folder = out.expanduser()
+    overrides = (stored_config(resumed_folder(folder)) or stored_config(folder)).get("overrides", [])
     return [override for override in overrides if key_of(override) not in typed | {"overwrite"}]
 
 

@@ -1,5 +1,6 @@
 """Checking what was typed, and quoting paths and names so that Hydra takes them as they are."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,12 @@ _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
 # Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
 _LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
 _LISTS |= {"trust", "heads", "losses", "baselines"}
-_TEXTS_OR_LISTS = {"data.labels", "data.text"}
+_TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
+_TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
-_TEXTS = re.compile(r"out|model|init|host|(\w+_)?encoder\.name|data\.(?!header$|quoting$|hide_labels$|benchmark)\w+")
+_TEXTS = re.compile(
+    r"out|model|init|host|(\w+_)?encoder\.name|data\.(?!header$|quoting$|long$|day_first$|hide_labels$|benchmark)\w+"
+)
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -103,7 +107,7 @@ def _check_key(command: str, key: str, groups: list[str]) -> None:
 
 
 def _quoted_value(key: str, value: str, sweeping: bool) -> str:
-    if key in _LISTS | _TEXTS_OR_LISTS and value.startswith("[") and value.endswith("]"):
+    if key in _LISTS | _TEXTS_OR_LISTS and value.startswith("[") and value.endswith("]") and not os.path.exists(value):  # noqa: PTH110 (Path.exists raises on a long name)
         return f"[{','.join(_quoted(_unquoted(item.strip())) for item in _items(value[1:-1]))}]"
     if key in _LISTS:
         return f"[{_quoted(_unquoted(value))}]"

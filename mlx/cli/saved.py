@@ -1,18 +1,21 @@
 """What the commands that use a saved model share."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from mlx.cli.launch import Config
-from mlx.datasets.sources import Sources
+from mlx.datasets.sources import Sources, named_files
 from mlx.errors import require
 from mlx.model import Model, load, model_folder
+from mlx.ownership import stored_config
 
 
 def open_model(config: Config) -> tuple[Model, Sources]:
     """Return the model, and the files to give it, to be read as its training data was."""
     require(config["model"], "name a saved model with model=")
     model = load(config["model"], str(config["trainer"]["device"]), config["trust"])
-    return model, Sources.of(config["data"], model.reading)
+    trained_on = named_files(stored_config(run_folder(config)).get("data", {}))
+    return model, replace(Sources.of(config["data"], model.reading), also_protected=trained_on)
 
 
 def run_folder(config: Config) -> Path:

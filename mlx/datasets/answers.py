@@ -13,7 +13,8 @@ from mlx.datasets.dataset import Dataset, input_of, row_keys
 from mlx.datasets.files import existing
 from mlx.datasets.label_space import name_key
 from mlx.datasets.labels import Labels
-from mlx.datasets.loading import Splits, warn_of_overlap
+from mlx.datasets.leaks import warn_of_overlap
+from mlx.datasets.loading import Splits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.label_lists import read_label_lists

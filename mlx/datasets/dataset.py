@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Dataset:
         groups = None if self.groups is None else self.groups[rows]
         return replace(self, ids=self.ids[rows], inputs=self.inputs[rows], labels=labels, groups=groups)
 
+    @cached_property
+    def digests(self) -> list[bytes]:
+        return digests(self.inputs)
+
     @property
     def truth(self) -> Labels:
         """The labels of a data set that was read with them."""
@@ -52,7 +57,7 @@ class Dataset:
 def row_keys(dataset: Dataset) -> list[str]:
     """Return `r<hash of the input>-<hash of the id>` for each row. Unlike an id, it survives a spreadsheet."""
     names = (hashlib.blake2b(str(name).encode(errors="replace"), digest_size=4) for name in dataset.ids.tolist())
-    return [f"r{own[:6].hex()}-{name.hexdigest()}" for own, name in zip(digests(dataset.inputs), names, strict=True)]
+    return [f"r{own[:6].hex()}-{name.hexdigest()}" for own, name in zip(dataset.digests, names, strict=True)]
 
 
 def input_of(key: str) -> str | None:
@@ -63,7 +68,7 @@ def input_of(key: str) -> str | None:
 def fingerprint(dataset: Dataset) -> str:
     """A hash of all that training sees of a labelled data set."""
     matrix, groups = dataset.truth.matrix.sorted_indices(), None if dataset.groups is None else dataset.groups.tolist()
-    digest = hashlib.sha256(b"|".join(digests(dataset.inputs)))
+    digest = hashlib.sha256(b"|".join(dataset.digests))
     digest.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
     for part in (matrix.indptr, matrix.indices, matrix.data):
         digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())

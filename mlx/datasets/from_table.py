@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -9,14 +10,13 @@ import numpy as np
 
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
-from mlx.datasets.modalities import Inputs, modalities, modality
-from mlx.datasets.modalities.base import request_column
+from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.label_columns import read_label_columns
-from mlx.datasets.parsing.label_lists import read_label_lists
+from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, objects
+from mlx.datasets.table_labels import gathered, is_long, read_labels
 from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
@@ -60,80 +60,107 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
     return given[name] if given.keys() == set(known) else list(given.values())[known.index(name)]
 
 
+def with_implied_settings(table: Table, request: Request) -> tuple[Table, Request]:
+    """Return the table with the nested fields that are asked for, and the request with the format's own defaults."""
+    options, schema = request.options, request.schema
+    implied = {key: value for key, value in table.defaults.items() if not (options.named(key) and request.needs(key))}
+    request = replace(request, options=replace(options, **implied))
+    settings = ("id", "group", "labels", "features", "categorical", "lists", "ignore", "split", "label_value")
+    wanted = [
+        *item_columns(request.options),
+        *(name for setting in settings for name in request.options.named(setting)),
+    ]
+    wanted += schema.columns or [schema.kind] if schema else []
+    flatten = options.infers_types and (not schema or any("*" in name for name in options.named("labels")))
+    return with_nested_columns(table, [*wanted, *["labels"] * (not options.labels)], flatten), request
+
+
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:
     """Read a table as the request says. Paths start from `folder`; rows without an id count from `first_row`."""
-    options, columns, readers = request.options, table.columns, input_requests(request)
+    table, request = with_implied_settings(table, request)
+    readers = input_requests(request)
     claimed = {name: reader.claimed_columns(table, own) for name, (reader, own) in readers.items()}
-    # New data may well come without ids.
-    id_column = columns.find(options.id, "data.id") if options.id and request.needs("id") else None
-    id_column = id_column or columns.get(options.id or "id")
-    group_column = columns.find(options.group, "data.group") if options.group and request.role == "train" else None
-    ignored = [] if request.schema else columns.find_all(options.ignore, "data.ignore")
-    indexes = [name for name in columns.names if _SAVED_INDEX.fullmatch(name)]
-    taken = {id_column, group_column, *ignored, *indexes, *chain(*claimed.values())}
+    special = _special_columns(table, request)
+    taken: set[str | None] = {*chain(*special.values()), *chain(*claimed.values())}
+    labels, label_columns = read_labels(table, request, taken) if request.labelled else (None, [])
+    if request.labels_elsewhere:  # Any copy of the labels that is still here must not become a feature.
+        named = request.options.named("labels") or ["labels"]
+        taken |= {column for name in named if name != "*" for column in table.columns.matching(name)}
+    used = set(label_columns)
+    free = [name for name in table.columns.names if name not in taken and name not in used]
+    if labels is not None and is_long(table, request):
+        inputs_in = [name for name in chain(*claimed.values()) if name not in used] or free
+        table, labels = _one_row_an_item(table, labels, special, inputs_in, request)
 
-    labels, label_columns = _labels(table, request, taken) if request.labelled else (None, [])
-    if request.schema and request.schema.parts and not any(columns.get(name) for name in request.schema.columns):
+    if request.schema and request.schema.parts and not any(map(table.columns.get, request.schema.columns)):
         require(any(claimed.values()), f"{table.source}: has none of the columns {listing(request.schema.columns)}")
-    if indexes and not request.schema:
-        log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
-    used, parts = set(label_columns), {}
-    free = [name for name in columns.names if name not in taken and name not in used]
+    parts = {}
     for name, (reader, own) in readers.items():
         # A wildcard may also match the labels, or a column that an earlier input has.
-        left = [column for column in claimed[name] if column not in used]
-        require(
-            left or not claimed[name],
-            f"{table.source}: column {listing(map(repr, claimed[name]))} is both input and labels, or two inputs",
-        )
+        left, columns = [column for column in claimed[name] if column not in used], listing(map(repr, claimed[name]))
+        require(left or not claimed[name], f"{table.source}: column {columns} is both input and labels, or two inputs")
         parts[name] = reader.from_table(table, left, free, own, folder)
         used.update(left)
-    inputs = Combined.of(parts)
+    inputs, first = Combined.of(parts), next(iter(claimed.values()))[:1]
 
-    first = next(iter(claimed.values()))[:1]
-    naming_column = id_column or (first[0] if inputs.names_rows else None)
-    ids = np.arange(len(inputs)) + first_row if naming_column is None else _ids(table, naming_column)
-    groups = None
-    if group_column:
-        cells = as_text(table.frame[group_column]).str.strip()
-        table.refuse(cells, cells == "", "is blank, but data.group needs a group for every row")
-        groups = objects(cells)
+    naming = special["id"] or (first if inputs.names_rows else [])
+    ids = read_ids(table, naming[0]) if naming else table.numbered(first_row)
     roles = {}
     if request.role == "train":
-        roles = inputs.column_roles("".join(first)) | {"labels": label_columns}
-        roles |= {role: [name] for role, name in (("id", id_column), ("group", group_column)) if name}
+        roles = inputs.column_roles("".join(first)) | {"labels": label_columns} | special
         known = inputs.schema([]).columns
-        used |= {id_column or "", group_column or "", *known, *(name.rpartition("[")[0] for name in known)}
-        roles["ignored"] = [name for name in columns.names if name not in used and name.strip() not in used]
-    return Dataset(table.source, ids, inputs, labels, groups, roles)
+        used |= {*chain(*special.values()), *known, *(name.rpartition("[")[0] for name in known)} - {
+            *special["ignored"]
+        }
+        roles["ignored"] = [name for name in table.columns.names if name not in used and name.strip() not in used]
+    return Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles)
 
 
-def _labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
-    wanted, columns = request.options.labels, table.columns
-    if request.role == "partial" and not request.needs("labels"):
-        named = [wanted or "labels"] if not isinstance(wanted, list) else wanted
-        if not any(columns.matching(name) for name in [*named, "labels"]):
-            log.warning(f"{table.source}: has no column {listing(map(repr, named), 3)}, so every label is unknown")
-            return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
-    if wanted is None:
-        advice = f"name it, or one column a label, with data.labels=; the columns are {listing(columns.names, 20)}"
-        require(columns.get("labels"), f"{table.source}: has no column of labels called 'labels'; {advice}")
-        wanted = "labels"
-    if isinstance(wanted, str):
-        if "*" not in wanted or columns.get(wanted):
-            name = request_column(table, "labels", request)
-            return read_label_lists(table, name, request), [name]
-        wanted = [wanted]
-    if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
-        wanted = [name for name in wanted if "*" in name or columns.get(name)] or wanted
-    if request.schema:
-        taken = taken | {columns.get(name) for name in [*request.schema.columns, *(request.options.ignore or [])]}
-    names = columns.find_all(wanted, "data.labels", taken)
-    require(names, "data.labels=[] names no column")
-    return read_label_columns(table, names, request.options), names
+def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
+    """The columns that are neither inputs nor labels, by their role. New data may lack any of them."""
+    options, columns, found = request.options, table.columns, {}
+    is_needed = {
+        "id": request.needs("id"),
+        "group": request.role == "train",
+        "split": False,
+        "label_value": request.labelled and request.needs("label_value"),
+    }
+    for setting, needed in is_needed.items():
+        name = getattr(options, setting)
+        column = (
+            columns.find(name, f"data.{setting}") if name and needed else columns.get(name or "id" * (setting == "id"))
+        )
+        found[setting] = [column] if column else []
+    indexes = [name for name in columns.names if _SAVED_INDEX.fullmatch(name)]
+    if indexes and not request.schema:
+        log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
+    return found | {"ignored": indexes + ([] if request.schema else columns.find_all(options.ignore, "data.ignore"))}
 
 
-def _ids(table: Table, name: str) -> np.ndarray:
-    """Ids as written: whole numbers stay numbers where the format has them, and all else is text."""
+def _one_row_an_item(
+    table: Table, lines: Labels, special: dict[str, list[str]], inputs: list[str], request: Request
+) -> tuple[Table, Labels]:
+    """Items are told apart by their id, unless each line has its own; then by their inputs."""
+    by_id = special["id"] and (request.options.id or not table.frame[special["id"][0]].is_unique)
+    row_of_line, labels = gathered(table, lines, special["id"] if by_id else inputs, request)
+    firsts = np.unique(row_of_line, return_index=True)[1]
+    for name in inputs if by_id else []:
+        cells = as_text(table.frame[name])
+        differs = cells.to_numpy() != cells.to_numpy()[firsts][row_of_line]
+        table.refuse(cells, differs, "differs from an earlier line with the same id; see data.id= and data.ignore=")
+    return table.take(firsts), labels
+
+
+def _groups(table: Table, column: list[str], request: Request) -> np.ndarray | None:
+    if not column or request.role == "input":
+        return None
+    cells = as_text(table.frame[column[0]]).str.strip()
+    if request.role == "train":
+        table.refuse(cells, cells == "", "is blank, but data.group needs a group for every row")
+    return objects(cells)
+
+
+def read_ids(table: Table, name: str) -> np.ndarray:
+    """Return the ids as written: whole numbers stay numbers where the format has them, and all else is text."""
     cells = table.frame[name].tolist()
     return objects(cells if all(type(cell) is int for cell in cells) else as_text(table.frame[name]).str.strip())

@@ -1,21 +1,29 @@
 """Reading a file as a data set, and holding later files to what the training file looked like."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlx.datasets.dataset import Dataset, digests
-from mlx.datasets.files import existing
-from mlx.datasets.from_table import input_requests
+from mlx.compat import moved_names
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.from_table import dataset_from_table, input_requests, with_implied_settings
+from mlx.datasets.label_files import with_labels_from
+from mlx.datasets.leaks import warn_of_leaks
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.readers import format_of, mat, read_parts
-from mlx.errors import listing, require
+from mlx.datasets.parsing.table import Table, as_text
+from mlx.datasets.readers import format_of, mat, read_files, read_whole
+from mlx.datasets.shards import Paths, expand
+from mlx.errors import MlxError, listing, require
 
+__getattr__ = moved_names(__name__)
 log = logging.getLogger(__name__)
+
+_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLIT_WORDS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")
 
 
 def schema_of(dataset: Dataset) -> Schema:
@@ -24,27 +32,78 @@ def schema_of(dataset: Dataset) -> Schema:
 
 
 def read(
-    path: str | Path, options: ReadOptions | None = None, role: str = "train", schema: Schema | None = None
+    path: Paths,
+    options: ReadOptions | None = None,
+    role: str = "train",
+    schema: Schema | None = None,
+    labels: Paths | None = None,
 ) -> Dataset:
-    """Read a file or folder in any format of docs/data.md.
+    """Read a file, a folder, a glob or a list of them, in any format of docs/data.md.
 
     Args:
-        role: "train", "val" or "test", which also picks the split of a file that has two; "input" for no labels.
+        role: "train", "val" or "test", which also picks the split of a file that has several; "input" for no labels.
         schema: The training data's, to which columns and labels are then matched by name.
+        labels: The file or files that have the labels, if `path` does not.
     """
-    request = Request(options or ReadOptions(), role, schema)
-    parts = list(read_parts(existing(path), request, whole=True))
-    require(parts and len(parts[0]), f"{path}: has no rows")
-    dataset = _conformed(parts[0], request)
-    require(len(dataset), f"{path}: none of its images can be read")
-    require(role == "partial" or dataset.labels is None or dataset.labels.names, f"{path}: no row has a label")
+    request = Request(options or ReadOptions(), role, schema, labels_elsewhere=bool(labels))
+    paths = expand(path)
+    return _dataset(read_whole(paths, request), paths[0].parent, request, labels)
+
+
+def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: Paths | None) -> Dataset:
+    if isinstance(content, Table):
+        dataset = dataset_from_table(_own_split(content, request), folder, request)
+    else:
+        dataset, refused = content, ["split", *["long", "label_value"] * (not labels)]
+        for setting in (own for own in refused if getattr(request.options, own) and request.needs(own)):
+            require(
+                request.role != "train", f"{dataset.source}: data.{setting} needs a table, which this format is not"
+            )
+    if labels:
+        of_labels = Request(request.options, request.role, request.schema and replace(request.schema, columns=[]))
+        table = read_whole(
+            expand(labels), Request(replace(request.options, format=None, text=None, image=None), "input")
+        )
+        if not isinstance(table, Table):
+            raise MlxError(f"{table.source}: is not a table, which a file of labels must be")
+        dataset = with_labels_from(dataset, table, of_labels)
+    dataset = _conformed(dataset, request)
+    require(len(dataset), f"{dataset.source}: none of its images can be read")
+    has_labels = request.role == "partial" or dataset.labels is None or dataset.labels.names
+    require(has_labels, f"{dataset.source}: no row has a label")
     return dataset
 
 
-def stream(path: str | Path, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
+def _split_of_row(table: Table, request: Request) -> np.ndarray | None:
+    """[rows] "train", "val" or "test", if `data.split` names a column of this table."""
+    table, name = with_implied_settings(table, request)[0], request.options.split
+    is_needed = request.role == "train" and request.needs("split")
+    if not name or not (column := table.columns.find(name, "data.split") if is_needed else table.columns.get(name)):
+        return None
+    cells = as_text(table.frame[column]).str.strip()
+    splits = cells.str.lower().map(_SPLIT_WORDS)
+    table.refuse(cells, splits.isna(), f"is not a split; write one of {listing(_SPLIT_WORDS, 12)}")
+    return splits.to_numpy(object)
+
+
+def _own_split(table: Table, request: Request) -> Table:
+    """The rows of the request's role. A file for testing or validation that has only one split is taken whole."""
+    if (
+        request.role not in ("train", "val", "test")
+        or not request.options.split
+        or (splits := _split_of_row(table, request)) is None
+    ):
+        return table
+    if request.role != "train" and len(set(splits)) == 1:
+        return table
+    require(request.role in splits, f"{table.source}: has no {request.role} rows in column {request.options.split!r}")
+    return replace(table.take(np.flatnonzero(splits == request.role)), source=f"{table.source} ({request.role} rows)")
+
+
+def stream(path: Paths, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
     """Read inputs to predict on, a few thousand rows at a time where the format is a table."""
     request = Request(options, "input", schema)
-    return (_conformed(part, request) for part in read_parts(existing(path), request, whole=False))
+    return (_conformed(part, request) for part in read_files(expand(path), request, whole=False))
 
 
 def _conformed(dataset: Dataset, request: Request) -> Dataset:
@@ -89,26 +148,41 @@ class Splits:
 
 
 def read_splits(
-    train: str, val: str | None, test: str | None, options: ReadOptions, inherited: Schema | None = None
+    train: Paths,
+    val: Paths | None,
+    test: Paths | None,
+    options: ReadOptions,
+    inherited: Schema | None = None,
+    label_files: Mapping[str, Paths | None] | None = None,
 ) -> Splits:
-    """Read a run's files, and warn of inputs that the training file shares with the others.
+    """Read a run's files, and warn of whatever in them would flatter its figures.
 
-    With the schema `inherited` from a model, the inputs are held to it, but the labels are the training file's own.
+    Args:
+        inherited: A model's schema, to which the inputs are held. The labels are still the training file's own.
+        label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
     """
-    training = read(train, options, "train", inherited and replace(inherited, labels=[]))
-    schema = schema_of(training)
-    if not test and format_of(existing(train), Request(options)) == "mat" and mat.has_test_split(existing(train)):
-        test = train
-    others = {role: read(path, options, role, schema) for role, path in (("val", val), ("test", test)) if path}
-    warn_of_overlap(training, list(others.values()))
-    return Splits(training, **others)
-
-
-def warn_of_overlap(training: Dataset, others: list[Dataset], where: str = "the training data") -> None:
-    seen = set(digests(training.inputs)) - {b""} if others else set()
-    for dataset in others:
-        if len(shared := np.flatnonzero([digest in seen for digest in digests(dataset.inputs)])):
-            log.warning(
-                f"{dataset.source}: {len(shared):,} of its {len(dataset):,} inputs also occur in {where}, "
-                f"which flatters its metrics (ids {listing(dataset.ids[shared], most=3)})"
+    label_files, paths = label_files or {}, expand(train)
+    request = Request(
+        options, "train", inherited and replace(inherited, labels=[]), labels_elsewhere=bool(label_files.get("train"))
+    )
+    content, folder = read_whole(paths, request), paths[0].parent
+    training = _dataset(content, folder, request, label_files.get("train"))
+    schema, others = schema_of(training), {}
+    if not test and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
+        test = paths[0]
+    in_column = _split_of_row(content, request) if isinstance(content, Table) and options.split else None
+    for role, path in (("val", val), ("test", test)):
+        has_rows = in_column is not None and role in in_column
+        if path and has_rows and expand(path) != paths:
+            log.warning(f"{content.source}: its {role} rows are left out, since data.{role} names other files")
+        if path:
+            others[role] = read(path, options, role, schema, label_files.get(role))
+        elif has_rows:
+            labels = label_files.get(role) or label_files.get("train")
+            others[role] = _dataset(
+                content, folder, Request(options, role, schema, labels_elsewhere=bool(labels)), labels
             )
+        else:
+            require(not label_files.get(role), f"data.{role}_labels is set, but data.{role} is not")
+    warn_of_leaks(training, list(others.values()))
+    return Splits(training, **others)

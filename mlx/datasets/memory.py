@@ -16,7 +16,7 @@ from mlx.datasets.modalities.features import Features, as_array
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import indicator_labels, read_label_columns
 from mlx.datasets.parsing.label_lists import read_label_lists
-from mlx.datasets.parsing.table import Table, objects
+from mlx.datasets.parsing.table import Table, numbered_names, objects
 from mlx.errors import require
 
 __getattr__ = moved_names(__name__)
@@ -37,7 +37,7 @@ def as_inputs(values: Any, schema: Schema | None = None, options: ReadOptions | 
         if kind := item_kind(values, schema):
             return modality(kind).from_values(values, request)
         if len(values) and all(isinstance(row, dict) for row in values):
-            values, has_header = pd.DataFrame(list(values)), False
+            values, has_header = pd.DataFrame(list(values), dtype=object), False
     if isinstance(values, pd.DataFrame):
         if not schema or not (isinstance(values.columns, pd.RangeIndex) or _is_positional(schema)):
             return dataset_from_table(Table.of(values, "inputs", has_header), Path(), request).inputs
@@ -70,7 +70,7 @@ def as_labels(values: Any, options: ReadOptions | None = None) -> Labels:
 
 
 def _is_positional(schema: Schema) -> bool:
-    numbered = all(name == str(column) for column, name in enumerate(schema.columns))
+    numbered = schema.columns == numbered_names(0, len(schema.columns))
     return numbered and bool(schema.columns) and not schema.parts
 
 

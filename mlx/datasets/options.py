@@ -1,9 +1,13 @@
 """How to read a user's files: the `data.*` overrides, and what a trained model expects of new data."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from mlx.datasets.label_space import LabelSpace
+from mlx.datasets.parsing.spelling import Spelling
+from mlx.datasets.parsing.table import NumberedNames
+
+Meaning = Literal["positive", "negative", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,8 @@ class ReadOptions:
     ignore: list[str] | None = None
     label_names: str | list[str] | None = None
     label_separator: str | None = None
-    minus_one: Literal["negative", "unknown"] | None = None
-    blank: Literal["unknown", "negative"] = "unknown"
+    minus_one: Meaning | None = None
+    blank: Meaning | None = None
     format: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
@@ -34,6 +38,13 @@ class ReadOptions:
     # New data may lack a column that a model remembers, but not one of these settings that were given for it.
     insisted: list[str] = field(default_factory=list)
     lists: list[str] | None = None
+    zero: Meaning | None = None
+    long: bool = False
+    label_value: str | None = None
+    split: str | None = None
+    day_first: bool | None = None
+    # False only to resume a run of release 0.1, which read amounts, dates and lists of names as categories.
+    infers_types: bool = True
 
     def with_column(self, setting: str, column: str) -> Self:
         changes: dict[str, Any] = {setting: column}
@@ -55,6 +66,8 @@ class Schema:
         categorical: The columns that hold categories.
         lists: The columns that hold lists of names, each with the separator that splits a cell of text.
         parts: For several inputs, the schema of each by its name.
+        spellings: How each numeric column that is not plain spells its values. None for a model of release 0.1,
+            which works that out from each file.
     """
 
     kind: str
@@ -63,11 +76,17 @@ class Schema:
     categorical: list[str] = field(default_factory=list)
     lists: dict[str, str] = field(default_factory=dict)
     parts: dict[str, "Schema"] = field(default_factory=dict)
+    spellings: dict[str, Spelling] | None = None
 
     @property
     def numeric(self) -> list[str]:
-        others = {*self.categorical, *self.lists}
-        return [name for name in self.columns if name not in others]
+        """The names of the numbers that the columns become; a date, for one, becomes several."""
+        others, spellings = {*self.categorical, *self.lists}, self.spellings or {}
+        if not others and not spellings:
+            return self.columns
+        return [
+            own for name in self.columns if name not in others for own in spellings.get(name, Spelling()).features(name)
+        ]
 
     @property
     def label_space(self) -> LabelSpace:
@@ -76,12 +95,22 @@ class Schema:
     def state(self) -> dict[str, Any]:
         """All but the labels, as JSON data."""
         own = {name: value for name, value in vars(self).items() if name != "labels"}
-        return own | {"parts": {name: part.state() for name, part in self.parts.items()}}
+        if isinstance(self.columns, NumberedNames):
+            own["columns"] = {"start": self.columns.numbers.start, "stop": self.columns.numbers.stop}
+        spellings = (
+            None if self.spellings is None else {name: asdict(spelling) for name, spelling in self.spellings.items()}
+        )
+        return own | {"parts": {name: part.state() for name, part in self.parts.items()}, "spellings": spellings}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], labels: list[str]) -> Self:
-        parts = {name: Schema.from_state(part, []) for name, part in state.get("parts", {}).items()}
-        return replace(cls(labels=labels, **state), parts=parts)
+        state = state | {"parts": {name: cls.from_state(part, []) for name, part in state.get("parts", {}).items()}}
+        if isinstance(columns := state["columns"], dict):
+            state["columns"] = NumberedNames(range(columns["start"], columns["stop"]))
+        for name, own in (state.get("spellings") or {}).items():
+            sequences = {"units": tuple(own["units"]), "date_parts": tuple(own["date_parts"])}
+            state["spellings"] = state["spellings"] | {name: Spelling(**own | sequences)}
+        return cls(labels=labels, **state)
 
 
 @dataclass(frozen=True)
@@ -89,13 +118,14 @@ class Request:
     """One file to read. `role` is "train", "val", "test" or "input"; only "input" goes without labels.
 
     With "partial", the labels stay as the file has them, not matched to the schema. With `is_part`, the request is
-    for one input of several, which a row may lack.
+    for one input of several, which a row may lack. With `labels_elsewhere`, the labels come from a file of their own.
     """
 
     options: ReadOptions = field(default_factory=ReadOptions)
     role: str = "train"
     schema: Schema | None = None
     is_part: bool = False
+    labels_elsewhere: bool = False
 
     def needs(self, setting: str) -> bool:
         """Whether the columns that a setting names must be there."""
@@ -103,4 +133,4 @@ class Request:
 
     @property
     def labelled(self) -> bool:
-        return self.role != "input"
+        return self.role != "input" and not self.labels_elsewhere

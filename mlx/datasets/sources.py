@@ -1,70 +1,89 @@
 """From the `data.*` settings to data sets."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mlx.components import checked_options
-from mlx.datasets import ReadOptions, Schema, Splits, read, read_splits, schema_of
+from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
+from mlx.datasets.modalities import item_columns, modalities
+from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_names
-from mlx.errors import require
+from mlx.datasets.readers import FORMAT_SETTINGS, format_of
+from mlx.datasets.shards import expand
+from mlx.errors import MlxError, listing, require
 
-_ROLES = ("train", "val", "test", "input")
+log = logging.getLogger(__name__)
+
+_ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
 # What describes one file and not the data, or is held by the schema. It could make a later file be misread: a stale
 # `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
-_NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "label_names"]
+_NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types"]
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The files of a command, and how to read them."""
+    """The files of a command, and how to read them.
 
-    paths: dict[str, str | None]
+    Attributes:
+        paths: For each role, such as "train", a path or a list of them; None where none is given.
+        also_protected: Further files that the command's output must not replace.
+    """
+
+    paths: dict[str, Any]
     options: ReadOptions
     hide_labels: float
     answers: list[str]
     pools: list[str]
     is_benchmark: bool = False
+    also_protected: list[Path] = field(default_factory=list)
 
     @classmethod
     def of(cls, data: Mapping[str, Any], saved: ReadOptions | None = None) -> "Sources":
         """Take `data.*` settings by name. `saved`, a model's way of reading, fills in what they leave open."""
-        data = {
-            "benchmark": None,
-            "hide_labels": 0.0,
-            **dict.fromkeys([*_ROLES, "root", "label_names", "answers", "pool"]),
-            **data,
-        }
         data = {key: str(value) if isinstance(value, Path) else value for key, value in data.items()}
-        if described := data.pop("benchmark"):
-            folder, files = Benchmark(**described).locate(data["root"])
-            data |= {key: str(files[data[key]]) for key in (*_ROLES, "label_names") if data[key] in list(files)}
+        if described := data.pop("benchmark", None):
+            folder, files = Benchmark(**described).locate(data.get("root"))
+            data |= {key: str(files[data[key]]) for key in (*_ROLES, "label_names") if data.get(key) in list(files)}
             data["root"] = str(folder)
-        paths, hide_labels = {role: data.pop(role) for role in _ROLES}, data.pop("hide_labels")
+        paths, hide_labels = {role: data.pop(role, None) for role in _ROLES}, data.pop("hide_labels", 0.0)
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
-        answers, pools = data.pop("answers") or [], data.pop("pool") or []
+        for key in {"features", "categorical", "lists", "ignore", "answers", "pool"} & data.keys():
+            data[key] = [data[key]] if isinstance(data[key], str) else data[key]
+        answers, pools = data.pop("answers", None) or [], data.pop("pool", None) or []
         given = {key: value for key, value in data.items() if value is not None}
-        if isinstance(given.get("features"), str):
-            given["features"] = [given["features"]]
         given["insisted"] = list(given) if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
         return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(described))
 
-    def path(self, role: str) -> str:
-        path = self.paths[role]
-        require(path, f"name a file with data.{role}=")
-        return str(path)
+    def path(self, role: str) -> Any:
+        require(self.paths[role], f"name a file with data.{role}=")
+        return self.paths[role]
+
+    def read(self, setting: str, role: str, schema: Schema) -> Dataset:
+        """Read the files of `data.<setting>` for a model. `role` is as for `mlx.datasets.read`."""
+        self._warn_of_idle_settings(schema, has_model=True)
+        return read(self.path(setting), self.options, role, schema, self.paths.get(f"{setting}_labels"))
+
+    def stream(self, schema: Schema) -> Iterator[Dataset]:
+        """Read the files of `data.input` a part at a time."""
+        self._warn_of_idle_settings(schema, has_model=True)
+        return stream(self.path("input"), self.options, schema)
 
     def splits(self, seed: int = 0, inherited: Schema | None = None) -> Splits:
         """Read the training, validation and test rows. With `inherited`, their inputs are held to that schema."""
         require(self.answers or not self.pools, "data.pool is set, but data.answers is not")
-        splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options, inherited)
+        labels = {role: self.paths.get(f"{role}_labels") for role in ("train", "val", "test")}
+        splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options, inherited, labels)
+        schema = schema_of(splits.train)
+        self._warn_of_idle_settings(schema, has_model=inherited is not None)
         if self.answers:
-            schema = schema_of(splits.train)
             answers = read_answers(self.answers, schema.labels)
             role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
             splits = with_answers(splits, [read(pool, self.options, role, schema) for pool in self.pools], answers)
@@ -72,9 +91,61 @@ class Sources:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))
 
+    def _warn_of_idle_settings(self, schema: Schema, has_model: bool) -> None:
+        """Of those that were given, name the ones that these files, these inputs or a saved model have no use for."""
+        options, default = self.options, ReadOptions()
+        given = (
+            options.insisted
+            if has_model
+            else [key for key, own in vars(options).items() if own != getattr(default, key)]
+        )
+        kinds = [part.kind for part in schema.parts.values()] or [schema.kind]
+        idle = {
+            key: f"the data has no {kind} input"
+            for kind, own in modalities().items()
+            if kind not in kinds
+            for key in own.own_settings
+        }
+        if has_model:
+            idle |= dict.fromkeys(["features", "categorical", "lists"], "the model's columns are fixed")
+            idle |= {kind: f"the model has no {kind} input" for kind in modalities() if kind not in kinds}
+        files = [
+            path for role, paths in self.paths.items() if paths and not self.is_benchmark for path in _found(paths)
+        ]
+        formats = {format_of(path, Request(options)) for path in files if path.is_file() or options.format} or {
+            "folders"
+        }
+        if not self.is_benchmark:
+            reason = f"the files are {listing(sorted(formats))}"
+            idle |= {key: reason for key, users in FORMAT_SETTINGS.items() if not users & formats}
+        for key in (key for key in given if key in idle and not (self.is_benchmark and key == "root")):
+            log.warning(f"data.{key} has no effect, since {idle[key]}")
+
+    def protected_files(self) -> list[Path]:
+        """Return the files that no output may replace."""
+        named = self.paths | {"answers": self.answers, "pool": self.pools, "label_names": self.options.label_names}
+        return named_files(named) + self.also_protected
+
     def for_model(self) -> ReadOptions:
         """Return the options that a model trained on these files should remember."""
         kept = {name: value for name, value in vars(self.options).items() if name not in _NOT_KEPT_WITH_MODEL}
         if isinstance(kept["labels"], str) and Path(kept["labels"]).suffix.lower() == ".xml":
             kept["labels"] = None
         return ReadOptions(**kept, label_names=read_label_names(self.options))
+
+    def as_in_release_0_1(self) -> "Sources":
+        """Return sources that give the inputs which that release read, in order to resume one of its runs."""
+        features = None if item_columns(self.options) else self.options.features
+        return replace(self, options=replace(self.options, infers_types=False, features=features))
+
+
+def named_files(data: Mapping[str, Any]) -> list[Path]:
+    """Return the files that `data.*` settings name, as far as they exist."""
+    settings = [*_ROLES, "answers", "pool", *["label_names"] * isinstance(data.get("label_names"), str)]
+    return [path for key in settings if data.get(key) for path in _found(data[key])]
+
+
+def _found(paths: Any) -> list[Path]:
+    with suppress(MlxError):
+        return expand(paths)
+    return []

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -183,6 +183,14 @@ class Encoder(nn.Module, ABC):
     def for_another_fold(self) -> Self:
         """Return a copy to train on another fold's rows."""
         return copy.deepcopy(self)
+
+    def unseen_values(self, inputs: Any) -> Iterator[tuple[int, str]]:
+        """Yield a row's number and a message for each value, such as a category, that training never saw."""
+        return iter(())
+
+    def idle_options(self) -> dict[str, str]:
+        """Return the options that have no effect given the others, each with the reason."""
+        return {}
 
     def onnx_adapter(self, schema: Schema) -> "OnnxAdapter":
         """Return what describes and builds the inputs of an exported model."""

@@ -1,6 +1,7 @@
 """Several inputs in one encoding."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -179,6 +180,10 @@ class Fusion(Encoder):
         pairs = zip(self.parts, inputs.parts.values(), strict=True)
         blocks = [sparse.csr_array(part.fixed_features(own, cache)) * own.present[:, None] for part, own in pairs]
         return sparse.hstack(blocks, "csr")
+
+    def unseen_values(self, inputs: Combined) -> Iterator[tuple[int, str]]:
+        for part, own in zip(self.parts, inputs.parts.values(), strict=True):
+            yield from part.unseen_values(own)
 
     def linear_inputs(self) -> list[str]:
         return [f"{index}.{own}" for index, part in enumerate(self.parts) for own in part.linear_inputs()]

@@ -125,7 +125,7 @@ class TableAdapter(OnnxAdapter):
     def feed(self, inputs: Features) -> dict[str, np.ndarray]:
         arrays = {}
         if inputs.names:
-            arrays["numbers"] = sparse.csr_array(inputs.numbers, dtype=np.float32).toarray()
+            arrays["numbers"] = sparse.csr_array(self.scaler.used_numbers(inputs), dtype=np.float32).toarray()
         if names := list(self.scaler.categories):
             arrays["categories"] = np.column_stack(
                 [self.scaler.places(name, inputs.categories[name]) for name in names]
@@ -158,7 +158,12 @@ class TableAdapter(OnnxAdapter):
         return {"features": torch.cat(parts, dim=1)}
 
     def metadata(self) -> dict[str, Any]:
-        return {"numbers": self.schema.numeric, "categories": self.scaler.categories, "lists": self.scaler.lists}
+        names, used = self.schema.numeric, self.scaler.used
+        return {
+            "numbers": list(names) if used is None else [names[column] for column in used],
+            "categories": self.scaler.categories,
+            "lists": self.scaler.lists,
+        }
 
     def probes(self) -> Features:
         scaler, shape = self.scaler, (PROBES, len(self.scaler.scale))
@@ -172,4 +177,7 @@ class TableAdapter(OnnxAdapter):
             name: NameLists(objects(tuple(set(self.random.choice(items, row % 4))) for row in range(PROBES)), ",")
             for name, items in scaler.lists.items()
         }
-        return Features(numbers.astype(np.float32), self.schema.numeric, categories, lists=lists)
+        names, cells = self.schema.numeric, sparse.csr_array(numbers.astype(np.float32))
+        columns = cells.indices if scaler.used is None else scaler.used[cells.indices]
+        whole = sparse.csr_array((cells.data, columns, cells.indptr), shape=(PROBES, len(names)))
+        return Features(whole, names, categories, lists=lists)

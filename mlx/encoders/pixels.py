@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from mlx.compat import renamed_arguments, renamed_attribute
 from mlx.datasets import Images, Schema
-from mlx.datasets.modalities.image_files import decode
+from mlx.datasets.modalities.image_files import resized
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
 from mlx.encoders.onnx_adapters import PixelAdapter
 from mlx.encoders.scratch import scratch_array
@@ -52,8 +52,7 @@ class Pixels(Prepared):
 
         def store(row: int) -> None:
             item = images.items[row]
-            image = Image.new("RGB", size) if item is None else decode(item)
-            self.pixels[row] = np.asarray(image.resize(size, resampling, reducing_gap=settings.reducing_gap))
+            self.pixels[row] = 0 if item is None else np.asarray(resized(item, size, resampling, settings.reducing_gap))
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(store, range(len(images))))
@@ -124,6 +123,9 @@ class ImageEncoder(Encoder):
         return self.train()
 
     finish = finish_building  # Its name in release 0.1.
+
+    def idle_options(self) -> dict[str, str]:
+        return {"augment": "a frozen encoder sees each image only once"} if self.frozen else {}
 
     def onnx_adapter(self, schema: Schema) -> PixelAdapter:
         return PixelAdapter(self, schema)

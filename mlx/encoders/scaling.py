@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse, special
 
 from mlx.datasets import Features
+from mlx.datasets.label_space import name_key
 from mlx.errors import listing
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ _SPARSE_DENSITY = 0.25
 _SPARSE_COLUMNS = 64
 _MOST_DENSE_ONE_HOT = 512
 _QUANTILES = 65
+_MOST_UNUSED_COLUMNS = 4096  # Fewer cost little, and a model that starts from this one can still learn them.
 _MOST_NAMES = 30_000  # Of one column of lists.
 _MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
 BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
@@ -41,6 +43,7 @@ class Scaler:
         categories: The values of each categorical column, which are one-hot encoded.
         most_dense_one_hot, beside_unit_rows: The constants of those names, as they were when it was fitted.
         lists: The names that are kept of each column of lists. A row's names are multi-hot encoded, at length 1.
+        used: The numeric columns that the other attributes are about, if they are not all. The rest were always zero.
     """
 
     scaling: str
@@ -54,15 +57,26 @@ class Scaler:
     most_dense_one_hot: int = 512
     beside_unit_rows: float = 0.25
     lists: dict[str, list[str]] = field(default_factory=dict)
+    used: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, features: Features, scaling: Scaling) -> Self:
-        cells = sparse.csc_array(features.numbers, copy=True)
-        cells.eliminate_zeros()
+    def fit(
+        cls, features: Features, scaling: Scaling, merges_spellings: bool = True, drops_unused_columns: bool = True
+    ) -> Self:
+        """Learn from the training rows. Release 0.1 did neither of the two things that the flags name."""
+        stored, used, width = sparse.csr_array(features.numbers, copy=True), None, features.numbers.shape[1]
+        stored.eliminate_zeros()
+        if (
+            drops_unused_columns
+            and width - len(found := np.unique(stored.indices)) > _MOST_UNUSED_COLUMNS
+            and len(found)
+        ):
+            stored = _columns(stored, used := found)
+        cells = sparse.csc_array(stored)
         (rows, columns), filled = cells.shape, np.diff(cells.indptr)
         column_of_cell = np.repeat(np.arange(columns), filled)
         is_dense = np.ones(columns, bool)
-        if columns >= _SPARSE_COLUMNS and cells.nnz < _SPARSE_DENSITY * rows * columns:
+        if width >= _SPARSE_COLUMNS and cells.nnz < _SPARSE_DENSITY * rows * width:
             is_flag = np.bincount(column_of_cell, cells.data != 1, columns) == 0
             is_dense = (filled > 0.75 * rows) & ~is_flag & (scaling != "none")
 
@@ -70,9 +84,9 @@ class Scaler:
         squares = np.bincount(column_of_cell, np.nan_to_num(cells.data).astype(float) ** 2, columns)
         if scaling == "standard":
             scale = np.sqrt(squares / rows)
-        elif scaling == "auto" and (used := ~is_dense & (squares > 0)).any():
-            typical = np.sqrt(squares[used] / filled[used])
-            scale[used] = typical / typical.clip(
+        elif scaling == "auto" and (filled_sparse := ~is_dense & (squares > 0)).any():
+            typical = np.sqrt(squares[filled_sparse] / filled[filled_sparse])
+            scale[filled_sparse] = typical / typical.clip(
                 *np.median(typical) * np.array([1 / _MAGNITUDE_RANGE, _MAGNITUDE_RANGE])
             )
 
@@ -86,10 +100,10 @@ class Scaler:
             if scaling == "auto":
                 knots = np.quantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0).T
         gappy = np.unique(column_of_cell[np.isnan(cells.data)])
-        categories = {name: sorted(set(values)) for name, values in features.categories.items()}
+        categories = {name: _distinct(values, merges_spellings) for name, values in features.categories.items()}
         lists = {name: _recurring_names(own.cells) for name, own in features.lists.items()}
         learned = (is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
-        return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, BESIDE_UNIT_ROWS, lists)
+        return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, BESIDE_UNIT_ROWS, lists, used)
 
     @property
     def width(self) -> int:
@@ -102,19 +116,20 @@ class Scaler:
 
     def transform(self, features: Features) -> np.ndarray | sparse.csr_array:
         """[rows, width]: the dense columns, the marks of gaps, the categories, the lists, then the sparse columns."""
-        parts = [
-            self._dense(_array(features.numbers[:, self.is_dense])),
-            np.isnan(_array(features.numbers[:, self.gappy])),
-        ]
+        numbers = self.used_numbers(features)
+        parts = [self._dense(_array(numbers[:, self.is_dense])), np.isnan(_array(numbers[:, self.gappy]))]
         parts += [self._one_hot(name, features.categories[name]) for name in self.categories]
         lists = [unit_rows(self.multi_hot(name, features.lists[name].cells)) for name in self.lists]
         if not self.is_sparse:
             return np.hstack([_array(part) for part in (*parts, *lists)], dtype=np.float32)
-        cells = sparse.csr_array(features.numbers[:, ~self.is_dense], dtype=float, copy=True)
+        cells = sparse.csr_array(numbers[:, ~self.is_dense], dtype=float, copy=True)
         cells.data = np.nan_to_num(cells.data) / self.scale[~self.is_dense][cells.indices]
         if self.scaling == "auto":
             parts, cells = [self.beside_unit_rows * part for part in parts], unit_rows(cells)
         return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, *lists, cells)], "csr")
+
+    def used_numbers(self, features: Features) -> np.ndarray | sparse.csr_array:
+        return features.numbers if self.used is None else _columns(sparse.csr_array(features.numbers), self.used)
 
     def _dense(self, numbers: np.ndarray) -> np.ndarray:
         numbers = np.where(np.isnan(numbers), self.fill[self.is_dense], numbers)
@@ -131,13 +146,21 @@ class Scaler:
         distinct = (np.unique(knots, return_inverse=True) for knots in self.knots)
         return [(knots, np.bincount(tie, normal) / np.bincount(tie)) for knots, tie in distinct]
 
-    def places(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Each value's place among a column's categories, or -1."""
-        index = {value: column for column, value in enumerate(self.categories[name])}
-        columns = np.array([index.get(value, -1) for value in values], int)
-        if unseen := sorted(set(values[columns < 0]) - {""}):
+    def places(self, name: str, values: np.ndarray, warn: bool = True) -> np.ndarray:
+        """Return each value's place among a column's categories, whatever its case or Unicode form, or -1."""
+        index = self._category_columns[name]
+        place_of = {value: index.get(value, index.get(f" {name_key(value)}", -1)) for value in set(values)}
+        if warn and (unseen := sorted(value[:80] for value, place in place_of.items() if value and place < 0)):
             log.warning(f"column {name!r} has categories that training lacked, which count as none: {listing(unseen)}")
-        return columns
+        return np.array([place_of[value] for value in values], int)
+
+    @cached_property
+    def _category_columns(self) -> dict[str, dict[str, int]]:
+        """By spelling, and by `name_key` behind a space, which no spelling starts with."""
+        return {
+            name: {form: column for column, value in enumerate(values) for form in (value, f" {name_key(value)}")}
+            for name, values in self.categories.items()
+        }
 
     def _one_hot(self, name: str, values: np.ndarray) -> sparse.csr_array:
         columns = self.places(name, values)
@@ -164,7 +187,24 @@ class Scaler:
     def from_state(cls, state: dict[str, Any]) -> Self:
         kinds = {"is_dense": bool, "gappy": int, "fill": float, "centre": float, "scale": float, "knots": float}
         arrays: dict[str, Any] = {key: np.array(state[key], kind) for key, kind in kinds.items()}
+        arrays["used"] = None if state.get("used") is None else np.array(state["used"], int)
         return cls(**state | arrays)
+
+
+def _columns(matrix: sparse.csr_array, chosen: np.ndarray) -> sparse.csr_array:
+    """`matrix[:, chosen]` for sorted columns, without SciPy's work for each column that is not chosen."""
+    places = np.searchsorted(chosen, matrix.indices).clip(max=len(chosen) - 1)
+    kept = chosen[places] == matrix.indices
+    offsets = np.append(0, np.cumsum(kept))[matrix.indptr]
+    return sparse.csr_array((matrix.data[kept], places[kept], offsets), shape=(matrix.shape[0], len(chosen)))
+
+
+def _distinct(values: np.ndarray, merges_spellings: bool) -> list[str]:
+    """The categories. Those that differ only in case or Unicode form are one, under the commonest spelling."""
+    spellings: dict[str, str] = {}
+    for value, _ in Counter(values).most_common():
+        spellings.setdefault(name_key(value) if merges_spellings else value, value)
+    return sorted(spellings.values())
 
 
 def _recurring_names(cells: np.ndarray) -> list[str]:

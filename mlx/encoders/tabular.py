@@ -1,8 +1,11 @@
 """Encoders for rows of features."""
 
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from mlx.datasets import Features, Schema
 from mlx.encoders.base import Batch, Encoder, Encoding, Recipe, light_recipe
@@ -18,13 +21,16 @@ class TableEncoder(Encoder):
 
     kind = "features"
     scoring_rows = 1024
+    constants: Mapping[str, Any] = {"merges_spellings": True, "drops_unused_columns": True}
     scaling: Scaling
 
     @abstractmethod
     def build(self, inputs: int) -> Self: ...
 
     def fit(self, inputs: Features) -> Self:
-        self.scaler = Scaler.fit(inputs, self.scaling)
+        self.scaler = Scaler.fit(
+            inputs, self.scaling, **{name: self.constants[name] for name in TableEncoder.constants}
+        )
         return self.build(self.scaler.width)
 
     def prepare(self, inputs: Features) -> Matrix:
@@ -39,6 +45,14 @@ class TableEncoder(Encoder):
 
     def fixed_features(self, inputs: Features, cache: EncodingCache) -> Any:
         return self.prepare(inputs).matrix
+
+    def unseen_values(self, inputs: Features) -> Iterator[tuple[int, str]]:
+        for name, values in inputs.categories.items():
+            for row in np.flatnonzero((self.scaler.places(name, values, warn=False) < 0) & (values != "")):
+                yield (
+                    int(row),
+                    f"column {name!r}: training lacked the category {values[row][:80]!r}, so it counts as none",
+                )
 
     def onnx_adapter(self, schema: Schema) -> TableAdapter:
         return TableAdapter(self, schema)
@@ -71,6 +85,8 @@ class Mlp(ShallowEncoder, TableEncoder):
         skip_path: For sparse features, also train the linear member, an SVM.
     """
 
+    constants = {**ShallowEncoder.constants, **TableEncoder.constants}
+
     def __init__(
         self,
         hidden: int = 256,
@@ -86,6 +102,9 @@ class Mlp(ShallowEncoder, TableEncoder):
     def build(self, inputs: int) -> Self:
         self.skip_path_cost = 0.3 if self.skip_path and self.scaler.is_sparse else None
         return self.build_layer(inputs, self.scaler.is_sparse)
+
+    def idle_options(self) -> dict[str, str]:
+        return {} if self.scaler.is_sparse else {"skip_path": "the linear member is only for sparse features"}
 
     def linear_inputs(self) -> list[str]:
         return [""] * self.skip_path

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +24,8 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 # `\w` leaves out the combining marks within Arabic, Hebrew and Indic words.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
+_PIECE_LENGTH = 16_384
+_PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}(?=\s|\Z)|.{{1,{_PIECE_LENGTH}}}", re.DOTALL)  # Up to a space, if any.
 
 
 class Tfidf(ShallowEncoder):
@@ -57,9 +60,16 @@ class Tfidf(ShallowEncoder):
         return light_recipe(rows, lr=6e-3, patience=3)
 
     def terms(self, text: str) -> list[str]:
-        tokens = re.findall(self.constants["token_pattern"], unicodedata.normalize("NFKC", text).lower())
-        pairs = [(one, two) for one, two in pairwise(tokens) if self.ngrams == 2 or (one[0] and two[0])]
-        return ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
+        return [term for terms in self._terms_by_piece(text) for term in terms]
+
+    def _terms_by_piece(self, text: str) -> Iterator[list[str]]:
+        """A long text goes a piece at a time, so that it takes little memory and lets other threads run."""
+        last: list[tuple[str, str]] = []
+        for piece in [text] if len(text) <= _PIECE_LENGTH else (found[0] for found in _PIECE.finditer(text)):
+            tokens = re.findall(self.constants["token_pattern"], unicodedata.normalize("NFKC", piece).lower())
+            pairs = [(one, two) for one, two in pairwise(last + tokens) if self.ngrams == 2 or (one[0] and two[0])]
+            yield ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
+            last = tokens[-1:] or last
 
     def fit(self, inputs: Texts) -> Self:
         in_texts = Counter(term for text in inputs.items for term in dict.fromkeys(self.terms(text)))
@@ -71,15 +81,18 @@ class Tfidf(ShallowEncoder):
 
     def counts(self, inputs: Texts) -> sparse.csr_array:
         """[rows, terms]."""
-        found = [
-            np.array([self.columns[t] for t in self.terms(text) if t in self.columns], np.int32)
-            for text in inputs.items
-        ]
+        found = list(map(self._columns_of, inputs.items))
         offsets = np.cumsum([0, *map(len, found)])
         cells = (np.ones(offsets[-1]), np.concatenate([np.empty(0, np.int32), *found]), offsets)
         counts = sparse.csr_array(cells, shape=(len(inputs), len(self.idf)))
         counts.sum_duplicates()
         return counts
+
+    def _columns_of(self, text: str) -> np.ndarray:
+        pieces = self._terms_by_piece(text)
+        return np.concatenate(
+            [np.array([self.columns[t] for t in own if t in self.columns], np.int32) for own in pieces]
+        )
 
     def prepare(self, inputs: Texts) -> Matrix:
         counts = self.counts(inputs)

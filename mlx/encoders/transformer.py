@@ -60,6 +60,7 @@ class Transformer(Encoder):
     """
 
     kind = "text"
+    constants = {"characters_per_token": 100}  # Only so much of a text is tokenised; a tokenizer would take all of it.
     told_of_cuts = False
 
     def __init__(
@@ -118,9 +119,11 @@ class Transformer(Encoder):
 
     def prepare(self, inputs: Texts) -> Tokens:
         rows, pad_id = [], self.tokenizer.pad_token_id or 0
+        characters = self.length * self.constants["characters_per_token"]
+        kept = slice(-characters, None) if self.tokenizer.truncation_side == "left" else slice(characters)
         for start in range(0, len(inputs), 4096):
             # JSON can carry half of a surrogate pair, which the tokenizer rejects.
-            texts = [text.encode(errors="replace").decode() for text in inputs.items[start : start + 4096]]
+            texts = [text[kept].encode(errors="replace").decode() for text in inputs.items[start : start + 4096]]
             ids = self.tokenizer(texts, truncation=True, max_length=self.length, return_attention_mask=False)
             rows += [np.array(row or [pad_id], np.int32) for row in ids["input_ids"]]
         tokens = Tokens(rows, pad_id, self.length)
@@ -146,6 +149,9 @@ class Transformer(Encoder):
         ratio = 0.075 * min(1, 384 / self.width) ** 1.6
         epochs = int(np.clip(30_000 / rows, 3, 20))
         return Recipe(epochs, batch_size=32, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
+
+    def idle_options(self) -> dict[str, str]:
+        return {"train_embeddings": "the encoder is frozen"} if self.frozen else {}
 
     def onnx_adapter(self, schema: Schema) -> TokenAdapter:
         return TokenAdapter(self, schema)

@@ -103,6 +103,10 @@ class Head(nn.Module, ABC):
         """Scores that also draw on the row's known labels, for `mlx complete`."""
         return self(encoding)
 
+    def idle_options(self) -> dict[str, str]:
+        """Return the options that have no effect given the others, each with the reason."""
+        return {}
+
     def pictures(self) -> dict[str, Tensor]:
         """Named [n, n] matrices over the first n labels, to draw in TensorBoard."""
         return {}

@@ -109,6 +109,9 @@ class Powerset(SetHead):
         self.weight = uniform(len(members), width, self.candidates, fan_in=width)
         self.bias = nn.Parameter(torch.zeros(len(members), self.candidates))
 
+    def idle_options(self) -> dict[str, str]:
+        return {"subsets": "head.size does not divide the labels into subsets"} if len(self.weight) == 1 else {}
+
     def setup(self, labels: Labels, encode: Encode) -> None:
         super().setup(labels, encode)
         self.weight.data = self.weight.data[..., : self.counts.shape[1]].clone()

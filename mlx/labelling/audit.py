@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
-from mlx.datasets import Dataset, Labels, read
+from mlx.datasets import Dataset, Labels
 from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.modalities import modality
@@ -21,6 +20,7 @@ from mlx.evaluation import score
 from mlx.labelling.suspects import suspects
 from mlx.model import Model
 from mlx.outputs import questions_file
+from mlx.ownership import stored_config
 from mlx.storage import write_csv
 from mlx.training import Settings, fit, records
 from mlx.training.warm_start import WarmStart
@@ -97,14 +97,13 @@ def scored_by(model: Model, run_folder: Path, sources: Sources) -> Audited:
 
 
 def _runs_answers(run_folder: Path) -> list[str]:
-    stored = run_folder / "config.yaml"
-    paths = yaml.safe_load(stored.read_bytes()).get("data", {}).get("answers") if stored.is_file() else None
+    paths = stored_config(run_folder).get("data", {}).get("answers")
     return [path for path in paths or [] if Path(path).is_file()]
 
 
 def _scored_rows(model: Model, sources: Sources, run_folder: Path) -> Audited:
-    if unseen := sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
-        dataset = read(unseen, sources.options, "test", model.schema)
+    if sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
+        dataset = sources.read("input" if sources.paths["input"] else "test", "test", model.schema)
         WarmStart.of(model, run_folder).warn_if_learned(dataset)
         return _of_rows(model, score(model, dataset), [dataset])
     record = records.read(run_folder, model.labels)
@@ -118,7 +117,7 @@ def _scored_rows(model: Model, sources: Sources, run_folder: Path) -> Audited:
         return Audited(model, record.held_out, record.ids, record.keys)
 
     # The files' labels count, not the stored ones, so that what was corrected since is not listed again.
-    datasets = [read(sources.path(role), sources.options, role, model.schema) for role in roles]
+    datasets = [sources.read(role, role, model.schema) for role in roles]
     place_of, parts, places = {key: place for place, key in enumerate(record.keys)}, [], []
     # A row may have a new id or place, but a copy of a held-out input may be one that was trained on.
     learned = {input_of(key) for key, fold in record.fold_of_key.items() if fold < 0} | {None}

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from mlx.calibration import Scored
-from mlx.datasets import Dataset, read
+from mlx.datasets import Dataset
 from mlx.datasets.sources import Sources
 from mlx.encoders.base import on_device
 from mlx.errors import listing, require
 from mlx.losses import Targets
 from mlx.model import Model
 from mlx.outputs import is_csv, output_file, write_jsonl
+from mlx.ownership import is_completion
 from mlx.storage import write_csv
 
 log = logging.getLogger(__name__)
@@ -49,8 +50,8 @@ def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
 
 def complete_file(model: Model, sources: Sources, out: str | Path) -> tuple[int, int]:
     """Complete the "input" file into a .jsonl or .csv file. Return the numbers of cells filled in, and of rows."""
-    out = output_file(out, [sources.paths["input"]])
-    given = read(sources.path("input"), sources.options, "partial", model.schema)
+    out = output_file(out, sources.protected_files(), recognise=is_completion)
+    given = sources.read("input", "partial", model.schema)
     dataset = replace(given, labels=given.truth.aligned(model.labels))
     known, others = model.labels, model.label_space.strangers(given.truth.names)
     names = np.array([*model.labels, *others], object)

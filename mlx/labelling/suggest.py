@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlx.datasets import Dataset, read
+from mlx.datasets import Dataset
 from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import row_keys
 from mlx.datasets.modalities.base import shortened
@@ -27,8 +27,8 @@ def write_suggestions(
     out = questions_file(out)
     require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
     require(count > 0, "count must be positive")
-    path, answers = sources.path("input"), read_answers(sources.answers, model.labels)
-    pool = read(path, sources.options, "partial" if unit == "cells" else "input", model.schema)
+    answers = read_answers(sources.answers, model.labels)
+    pool = sources.read("input", "partial" if unit == "cells" else "input", model.schema)
     keys = row_keys(pool) if answers else []
     answers = located(answers, keys)
     if pool.labels is not None:
@@ -37,7 +37,9 @@ def write_suggestions(
     elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
         pool = pool[np.flatnonzero([key not in answered for key in keys])]
     picks = suggest(model, pool, count, cells=unit == "cells")
-    require(len(picks.rows), f"{path}: has no {unit} left to label; a blank or ? in a label's own column is unknown")
+    require(
+        len(picks.rows), f"{pool.source}: has no {unit} left to label; a blank or ? in a label's own column is unknown"
+    )
     write_csv(out, _questions(model, pool[picks.rows], picks))
     return len(picks.rows), len(pool)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels
+from mlx.datasets.leaks import split_units
 from mlx.datasets.splits import stratify
 from mlx.encoders import Prepared
 from mlx.members.cluster import score_together
@@ -15,14 +16,17 @@ from mlx.members.scorer import Scorer
 MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from training and slow each epoch.
 
 
-def assign_folds(train: Dataset, folds: int, val_size: float, has_val: bool, seed: int) -> np.ndarray:
-    """[rows] the fold model that each row is held out from, or -1 for a row that every model trains on."""
-    if folds > 1:
-        return stratify(train.truth, [1 / folds] * folds, seed, train.groups)
-    if has_val:
+def assign_folds(
+    train: Dataset, folds: int, val_size: float, has_val: bool, seed: int, joins_copies: bool = True
+) -> np.ndarray:
+    """Return [rows] the fold model that each row is held out from, or -1 for a row that every model trains on."""
+    if folds == 1 and has_val:
         return np.full(len(train), -1)
+    units = split_units(train, max(folds, 2)) if joins_copies else train.groups
+    if folds > 1:
+        return stratify(train.truth, [1 / folds] * folds, seed, units)
     share = min(val_size, MOST_VALIDATION_ROWS / len(train))
-    return stratify(train.truth, [1 - share, share], seed, train.groups) - 1
+    return stratify(train.truth, [1 - share, share], seed, units) - 1
 
 
 @dataclass(frozen=True)

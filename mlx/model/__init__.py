@@ -14,6 +14,7 @@ from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.compat import renamed_arguments
 from mlx.components import Choice, Component
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
+from mlx.datasets.leaks import without_negatives
 from mlx.encoders import Encoder
 from mlx.hardware import pick_device
 from mlx.members import Blend
@@ -56,14 +57,15 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Support:
-    """The size of the training data, and each label's number of positives in it."""
+    """The size of the training data, each label's number of positives in it, and the labels that had no negative."""
 
     rows: int
     positives: list[int]
+    without_negatives: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, labels: Labels) -> "Support":
-        return cls(len(labels), labels.positive_counts.tolist())
+        return cls(len(labels), labels.positive_counts.tolist(), without_negatives(labels).tolist())
 
 
 @renamed_arguments(network="blend")

@@ -1,6 +1,5 @@
 """Opening what earlier releases stored: model folders of format 1, and the pickled models inside estimators."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,6 +27,9 @@ _FORMAT_1_CONSTANTS = {
     "logistic_steps": 6,
     "negligible_mass": 1e-3,
     "largest_set": 100,
+    "characters_per_token": 100,
+    "merges_spellings": False,
+    "drops_unused_columns": False,
 }
 _FORMAT_1_MANY_LABELS, _FORMAT_1_SHORTLIST = 10_000, 100
 
@@ -51,6 +53,7 @@ def upgraded(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
         for name, weight in _weights(path).items()
     }
     parts = {group: own and own | {"constants": _FORMAT_1_CONSTANTS} for group, own in saved["architecture"].items()}
+    saved["reading"] = _reading(saved["reading"])
     return saved | {"architecture": parts, "members": members, "labels": {"names": names}, "importance": {}}, weights
 
 
@@ -68,16 +71,12 @@ def upgraded_pickle(state: dict[str, Any]) -> dict[str, Any]:
             part.image_settings = vars(part).pop("look")
         if scaler := vars(part).get("scaler"):
             scaler.lists = {}
-    components: Any = {
-        group: (own := getattr(old, group))
-        and Component(group, own.cls, own.options).with_constants(_FORMAT_1_CONSTANTS)
-        for group in GROUPS
-    }
     return state | {
-        "architecture": Architecture(**components),
+        "architecture": with_format_1_constants(old),
         "schema": Schema(**vars(state["schema"])),
-        "reading": replace(ReadOptions(), **vars(state["reading"])),
+        "reading": ReadOptions(**_reading(vars(state["reading"]))),
         "blend": blend_of(network, path),
+        "support": type(state["support"])(**vars(state["support"])),
         "importance": {},
     }
 
@@ -104,6 +103,21 @@ def _weights(skip_path: dict[str, Tensor]) -> dict[str, Weight]:
         return {"neural": Weight()}
     share = float(skip_path["share"])
     return {"neural": Weight(1 - share), "linear": Weight(share, float(skip_path["scale"]))}
+
+
+def _reading(options: dict[str, Any]) -> dict[str, Any]:
+    """The default of `blank` was "unknown", which did not apply to lists of labels, as it does today."""
+    return options | {"blank": None} if options["blank"] == "unknown" else options
+
+
+def with_format_1_constants(architecture: Architecture) -> Architecture:
+    """Return the same components with the constants of release 0.1."""
+    components: Any = {
+        group: (own := getattr(architecture, group))
+        and Component(group, own.cls, own.options).with_constants(_FORMAT_1_CONSTANTS)
+        for group in GROUPS
+    }
+    return Architecture(**components)
 
 
 def _shortlist(labels: int) -> int | None:

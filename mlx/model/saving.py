@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
 import mlx
 from mlx.architecture import Architecture
-from mlx.calibration import Calibration
+from mlx.calibration import Calibration, Rule
 from mlx.components import Component
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.files import existing
@@ -20,6 +23,7 @@ from mlx.errors import MlxError, first_line, require
 from mlx.members import Blend
 from mlx.members.blend import Weight
 from mlx.model import migrations
+from mlx.ownership import is_ours
 from mlx.storage import replacing, write_json
 
 if TYPE_CHECKING:
@@ -38,7 +42,9 @@ def model_folder(path: str | Path) -> Path:
 
 
 def write_model(model: "Model", folder: Path) -> None:
-    replaceable = not folder.exists() or (folder / "model.json").exists() or not any(folder.iterdir())
+    replaceable = (
+        not folder.exists() or is_ours(folder / "model.json") or (folder.is_dir() and not any(folder.iterdir()))
+    )
     require(replaceable, f"{folder}: holds files that are not a model, which saving would delete")
     blend = model.blend
     with replacing(folder) as draft:
@@ -69,8 +75,29 @@ def write_model(model: "Model", folder: Path) -> None:
             "rule": model.rule.state(),
             "sha256": {file.relative_to(draft).as_posix(): _sha256(file) for file in files},
         }
-        write_json(draft / "model.json", description)
+        write_json(draft / "model.json", description | {"checksum": _checksum(description)})
         (draft / "weights.safetensors").chmod((draft / "model.json").stat().st_mode)  # Not for its owner alone.
+        carry_over(folder, draft)
+
+
+def carry_over(old: Path, new: Path) -> None:
+    """Copy the user's own files from a model's folder into the folder that is about to replace it."""
+    if not is_ours(old / "model.json"):
+        return
+    ours = {"model.json", "weights.safetensors", "encoder/preprocessing.json"}
+    with suppress(ValueError, KeyError):  # A damaged list: the files that every model has are still known.
+        ours |= set(json.loads((old / "model.json").read_bytes())["sha256"])
+    for path in sorted(old.rglob("*")):
+        name = path.relative_to(old).as_posix()
+        if path.is_dir() and not path.is_symlink():
+            if not name.startswith("encoder/") or not any(own.startswith(f"{name}/") for own in ours):
+                (new / name).mkdir(parents=True, exist_ok=True)
+        elif name not in ours:
+            require(
+                not (new / name).exists(), f"{path}: is not the old model's, but the new one has that name; move it"
+            )
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, new / name, follow_symlinks=False)
 
 
 def read_model(folder: Path, trust: Iterable[type | str]) -> dict[str, Any]:
@@ -81,6 +108,9 @@ def read_model(folder: Path, trust: Iterable[type | str]) -> dict[str, Any]:
         require(
             version <= FORMAT_VERSION, f"has format {version}, but this mlx reads up to {FORMAT_VERSION}; upgrade mlx"
         )
+        is_whole = version == 1 or saved["checksum"] == _checksum(saved)
+        require(is_whole, "is damaged: model.json was changed after it was written; mlx calibrate sets new thresholds")
+        require("weights.safetensors" in saved["sha256"], "is damaged: model.json has no checksum of the weights")
         for name, digest in saved["sha256"].items():
             require((folder / name).is_file(), f"is damaged: {name} is missing")
             require(_sha256(folder / name) == digest, f"is damaged: {name} does not match its checksum")
@@ -105,18 +135,40 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
     }
     blend = Blend(encoder, members, recipes, {name: Weight(entry["share"], entry["scale"]) for name, entry in entries})
     blend.members.load_state_dict(weights)
-    calibration = Calibration.from_state(saved["calibration"])
-    require(len(calibration.slope) == len(calibration.offset) == len(labels), "is damaged: labels are missing")
+    calibration, rule = (
+        Calibration.from_state(saved["calibration"]),
+        architecture.decision.build().restore(saved["rule"]),
+    )
+    _check_sizes(len(labels), calibration, rule, saved["support"])
     return {
         "architecture": architecture,
         "schema": Schema.from_state(saved["schema"], labels),
         "blend": blend,
         "calibration": calibration,
-        "rule": architecture.decision.build().restore(saved["rule"]),
+        "rule": rule,
         "support": saved["support"],
         "reading": ReadOptions(**saved["reading"]),
         "importance": saved["importance"],
     }
+
+
+def _check_sizes(labels: int, calibration: Calibration, rule: Rule, support: dict[str, Any]) -> None:
+    """Format 1 has no checksum of model.json, and one threshold would be broadcast over all the labels."""
+    parts = {"calibration slopes": calibration.slope, "calibration offsets": calibration.offset}
+    parts |= {"label counts": support["positives"], "thresholds": rule.learned.get("cuts", calibration.slope)}
+    for name, values in parts.items():
+        require(
+            np.shape(values) == (labels,),
+            f"is damaged: model.json has {np.size(values):,} {name} for {labels:,} labels",
+        )
+        require(not np.isnan(values).any(), f"is damaged: one of the {name} in model.json is not a number")
+    rule(torch.zeros(1, labels), torch.zeros(1, labels, dtype=torch.bool))
+
+
+def _checksum(description: dict[str, Any]) -> str:
+    """Of all that must fit together. The components are left out, so that a class of one's own can be renamed."""
+    covered = {key: value for key, value in description.items() if key not in ("architecture", "checksum")}
+    return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
 
 
 def _sha256(path: Path) -> str:

@@ -49,8 +49,10 @@ class Findings:
         at_half = self._matrix(self.prediction.logits >= 0)
 
         def set_figures(weights: np.ndarray) -> dict[str, np.ndarray]:
-            found = bootstrap.f1_scores(weights, self.positive, self.chosen)
-            for name, values in bootstrap.f1_scores(weights, self.positive, at_half).items():
+            found, halved = (bootstrap.f1_scores(weights, self.positive, own) for own in (self.chosen, at_half))
+            for own in (found, halved):
+                own["macro_f1"] /= self.evaluation.measured_share
+            for name, values in halved.items():
                 found |= {f"{name}_at_half": values, f"{name}_gain": found[name] - values}
             return found | {name: bootstrap.row_mean(weights, values) for name, values in by_row.items()}
 
@@ -78,7 +80,11 @@ class Findings:
         sizes = predicted + self.positive.sum(axis=0)[:, None]
         by_label = share(2 * hits, sizes)
         micro = share(2 * hits.sum(axis=0), sizes.sum(axis=0))
-        return {"macro_f1": by_label.mean(axis=0), "micro_f1": micro, "labels": by_label}
+        return {
+            "macro_f1": by_label.mean(axis=0) / self.evaluation.measured_share,
+            "micro_f1": micro,
+            "labels": by_label,
+        }
 
     def confusions(self) -> list[tuple[int, int, int, int]]:
         """A label, one that was wrongly given where it was missed, on how many rows, and of how many misses."""

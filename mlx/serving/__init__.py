@@ -6,19 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
-from pydantic import BaseModel
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
 
 from mlx import __version__
 from mlx.datasets import Inputs
-from mlx.datasets.limits import Limits, TooLarge
+from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
-from mlx.errors import MlxError
 from mlx.model import Model
-from mlx.serving.bodies import body_class, inputs_of, read_rows
+from mlx.serving.bodies import body_class, inputs_of, parse_body, read_body, read_rows
+from mlx.serving.problems import Problem, answer_problems
 
 __all__ = ["Limits", "create_app"]
 
@@ -26,50 +25,55 @@ __all__ = ["Limits", "create_app"]
 class Line(BaseModel):
     labels: list[str]
     scores: dict[str, float]
+    warnings: list[str] = Field([], description="Present only if the row has a value that training never saw.")
 
 
 class Predictions(BaseModel):
     predictions: list[Line]
 
 
-class Problem(BaseModel):
-    detail: str
-
-
 def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
+    """Return the ASGI application that `mlx serve` runs."""
     limits = limits or Limits()
     sizes = f"{limits.rows:,} rows, {limits.megabytes:g} MB and {limits.megapixels:g} megapixels of images"
-    description = f"One request holds at most {sizes}."
-    app = FastAPIOffline(title="mlx", version=__version__, description=description, redoc_url=None)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=int(limits.megabytes * 1e6))
-    app.add_exception_handler(MlxError, _refusal)
-    app.add_exception_handler(RequestValidationError, _refusal)
+    app = FastAPIOffline(
+        title="mlx", version=__version__, description=f"One request holds at most {sizes}.", redoc_url=None
+    )
+    answer_problems(app)
     # One thread, since tokenizers cannot be shared, and so that /health answers while the model works.
     worker, body_type = ThreadPoolExecutor(1), body_class(model.schema)
-    documented: dict[str, Any] = {"response_model": Predictions, "responses": {422: {"model": Problem}}}
+
+    def documented(content_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "response_model": Predictions,
+            "responses": {status: {"model": Problem} for status in (413, 422)},
+            "openapi_extra": {"requestBody": {"required": True, "content": {content_type: {"schema": schema}}}},
+        }
 
     async def answer(read: Callable[[], Inputs], top: int | None) -> JSONResponse:
         def work() -> JSONResponse:
-            return JSONResponse({"predictions": list(model.lines(read(), top))})
+            lines = list(model.lines(inputs := read(), top))
+            for row, warning in model.encoder.unseen_values(inputs):
+                lines[row].setdefault("warnings", []).append(warning)
+            return JSONResponse({"predictions": lines})
 
         return await asyncio.get_running_loop().run_in_executor(worker, work)
 
-    @app.post("/predict", **documented)
-    async def predict(body: body_type) -> JSONResponse:  # type: ignore[valid-type]
+    @app.post("/predict", **documented("application/json", body_type.model_json_schema()))
+    async def predict(request: Request) -> JSONResponse:
         """Each row's labels and probabilities, in the order of `inputs`."""
-        given: Any = body
-        return await answer(lambda: inputs_of(given.inputs, model, limits), given.top)
+        content, content_type = await read_body(request, limits), request.headers.get("content-type", "")
+        # Not on the model's thread, so that a refusal does not wait for other requests.
+        body = await run_in_threadpool(parse_body, content, content_type, body_type, model.schema, limits)
+        return await answer(lambda: inputs_of(body.inputs, model, limits), body.top)
 
     if modality(model.schema.kind).is_file_in_request:
-        raw = {
-            "required": True,
-            "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
-        }
+        as_file = documented("application/octet-stream", {"type": "string", "format": "binary"})
 
-        @app.post(f"/predict/{model.schema.kind}", openapi_extra={"requestBody": raw}, **documented)
+        @app.post(f"/predict/{model.schema.kind}", **as_file)
         async def predict_file(request: Request, top: Annotated[int | None, Query(ge=0)] = None) -> JSONResponse:
             """The same for one input, whose file is the whole body."""
-            content = await request.body()
+            content = await read_body(request, limits)
             return await answer(lambda: read_rows({"the body": content}, model, limits), top)
 
     @app.get("/labels")
@@ -83,16 +87,3 @@ def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
         return {"status": "ok", "kind": model.schema.kind, "limits": vars(limits)}
 
     return app
-
-
-async def _refusal(request: Request, error: Exception) -> JSONResponse:
-    """One line that names the cause. FastAPI's own answer would send the whole input back."""
-    message = str(error) if isinstance(error, MlxError) else ""
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:]
-        message = f"{place}: {first['msg']}"
-        if first["loc"] == ("body",) or first["type"] == "json_invalid":
-            message += '; send {"inputs": [...]} with Content-Type: application/json'
-    detail = message[:2000].encode(errors="backslashreplace").decode()
-    return JSONResponse({"detail": detail}, 413 if isinstance(error, TooLarge) else 422)

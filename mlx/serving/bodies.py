@@ -1,7 +1,11 @@
 """From a request's body to a model's inputs. No path or address in it is ever opened."""
 
+import asyncio
+import json
 from typing import Any
 
+import numpy as np
+import starlette.requests
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from mlx.compat import moved_names
@@ -9,9 +13,16 @@ from mlx.datasets import Inputs, Schema
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.options import Request
+from mlx.errors import MlxError, require
 from mlx.model import Model
+from mlx.serving.problems import BODY_ADVICE, timed_out
 
 __getattr__ = moved_names(__name__)
+
+STALL_SECONDS = 30
+_SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of names, and for keys that it does not use.
+_LONGEST_KEY = 1_000
+_BYTES_AT_ONCE = 1 << 20
 
 
 def body_class(schema: Schema) -> type[BaseModel]:
@@ -25,10 +36,67 @@ def body_class(schema: Schema) -> type[BaseModel]:
     )
 
 
+async def read_body(request: starlette.requests.Request, limits: Limits) -> bytes:
+    """Return the body, refusing it as soon as it is known to be past the limit, or once the client stalls."""
+    most, declared = int(limits.megabytes * 1e6), request.headers.get("content-length", "")
+    too_large = TooLarge(f"Content Too Large: the body is past the limit of {limits.megabytes:g} MB")
+    if declared.isdecimal() and int(declared) > most:
+        raise too_large
+    content, chunks = bytearray(), request.stream()
+    try:
+        while (chunk := await asyncio.wait_for(anext(chunks, None), STALL_SECONDS)) is not None:
+            if len(content) + len(chunk) > most:
+                raise too_large
+            content += chunk
+    except TimeoutError:
+        raise timed_out(STALL_SECONDS) from None
+    return bytes(content)
+
+
+def parse_body(content: bytes, content_type: str, body_type: type[BaseModel], schema: Schema, limits: Limits) -> Any:
+    """Return the validated body. Its values are counted first, since parsing millions would stall the server."""
+    require("json" in content_type.lower(), f"the body is not declared as JSON; {BODY_ADVICE}")
+    keys, rows, values, unclosed = _count_values(content)
+    require(not unclosed, f"the body is not valid JSON (its brackets do not match); {BODY_ADVICE}")
+    require(keys <= len(body_type.model_fields) + 8, f"the body has {keys:,} keys or items; {BODY_ADVICE}")
+    _check_rows(rows, limits)
+    if values > (most := limits.rows * (2 * len(schema.columns) + _SPARE_VALUES)):
+        raise TooLarge(f"the body has {values:,} values, past the limit of {most:,} for this model")
+    try:
+        parsed = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise MlxError(f"the body is not valid JSON ({str(error)[:200]}); {BODY_ADVICE}") from None
+    return body_type.model_validate(parsed)
+
+
+def _count_values(content: bytes) -> tuple[int, int, int, int]:
+    """Count a JSON text's entries at the top level, one level down and in all, and its unclosed brackets."""
+    text = np.frombuffer(content.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    keys, rows, values, quotes, depth = 1, 1, 1, 0, 0
+    for start in range(0, len(text), _BYTES_AT_ONCE):
+        part = text[start : start + _BYTES_AT_ONCE]
+        quotes_so_far = quotes + np.cumsum(part == ord('"'), dtype=np.int32)
+        marks, quotes = part[quotes_so_far % 2 == 0], int(quotes_so_far[-1])
+        opens, commas = (marks == ord("[")) | (marks == ord("{")), marks == ord(",")
+        steps = opens.astype(np.int32) - ((marks == ord("]")) | (marks == ord("}")))
+        depths, depth = (depth + np.cumsum(steps))[commas], depth + int(steps.sum())
+        keys, rows = keys + int((depths <= 1).sum()), rows + int((depths == 2).sum())
+        values += len(depths) + int(opens.sum())
+    return keys, rows, values, depth
+
+
+def _check_rows(rows: int, limits: Limits) -> None:
+    if rows > limits.rows:
+        raise TooLarge(f"inputs has {rows:,} rows, past the limit of {limits.rows:,}")
+
+
 def inputs_of(rows: list[Any], model: Model, limits: Limits) -> Inputs:
-    if len(rows) > limits.rows:
-        raise TooLarge(f"inputs has {len(rows):,} rows, past the limit of {limits.rows:,}")
-    return read_rows({f"inputs[{index}]": row for index, row in enumerate(rows)}, model, limits)
+    _check_rows(len(rows), limits)
+    placed = {f"inputs[{index}]": row for index, row in enumerate(rows)}
+    for place, row in placed.items():
+        if isinstance(row, dict) and any(len(key) > _LONGEST_KEY for key in row):
+            raise TooLarge(f"{place}: has a key of more than {_LONGEST_KEY:,} characters")
+    return read_rows(placed, model, limits)
 
 
 def read_rows(rows: dict[str, Any], model: Model, limits: Limits) -> Inputs:

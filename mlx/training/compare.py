@@ -78,7 +78,9 @@ def compare(
     require(seeds > 0, "seeds must be positive")
     for name in baselines:
         require(name in BASELINES, f"there is no baseline {name!r}; {nearest(name, BASELINES)}")
-    folder, splits = folders.output_folder(out), sources.splits()
+    folder = folders.output_folder(out)
+    folders.refuse_clashes(folder, ["comparison.json", "leaderboard.csv"])
+    splits = sources.splits()
     entries = _entries(partial(Architecture.choose, splits.train.inputs.kinds, **choices), heads, losses)
     on_data(splits)
     if baselines and splits.train.truth.unknown.nnz:
@@ -103,6 +105,7 @@ def compare(
 
     def once(name: str, job: Callable[[int, Path], Result], seed: int) -> Result:
         path, started = folder / name / f"seed_{seed}" / "result.json", time.perf_counter()
+        folders.refuse_clashes(path.parent, [path.name, "model", *folders.RESULTS, *folders.RECORDS])
         if not path.exists():
             found = {
                 split: {k: None if v != v else v for k, v in own.items()}

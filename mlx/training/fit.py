@@ -1,7 +1,7 @@
 """From data sets to a calibrated model: folds, members, blend, calibration, rule."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,8 +23,11 @@ from mlx.members import Blend, Job, cluster
 from mlx.members.blend import fit_weights
 from mlx.members.folds import assign_folds
 from mlx.members.monitor import Monitor
+from mlx.members.neural.checkpoints import is_from_release_0_1
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model import Model, Support
+from mlx.model.migrations import with_format_1_constants
+from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.warm_start import WarmStart
 
@@ -61,6 +64,7 @@ def fit(
     start: WarmStart | None = None,
     *,
     extra_members: Sequence[Choice] = (),
+    typed: Collection[str] = (),
 ) -> Fitted:
     """Train the members on shared folds, blend them, calibrate the blend and fit the decision rule.
 
@@ -69,15 +73,18 @@ def fit(
         encodings: A dict in which several calls share a frozen encoder's outputs for the same rows.
         start: A trained model to fine-tune, whose preprocessing is kept. The data must have its columns.
         extra_members: Members of your own, to fit after the built-in ones.
+        typed: The settings that the user gave by name. One that has no effect is reported even at its default.
     """
     architecture = architecture or (start and start.model.architecture) or Architecture.choose(train.inputs.kinds)
     settings, monitor = settings or Settings(), monitor or Monitor()
     _check(train, val, architecture, seed)
+    if is_old_run := resume and is_from_release_0_1(checkpoint_folder):
+        architecture = with_format_1_constants(architecture)
     device = cluster.join(pick_device(settings.device))
     torch.manual_seed(seed)
 
     encoder = architecture.build_encoder()
-    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start)
+    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, not is_old_run)
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
     progress = partial(monitor.working, "encoding once")
     job = Job(
@@ -95,6 +102,7 @@ def fit(
         checkpoint_folder=checkpoint_folder,
         resume=resume,
     )
+    warn_of_idle_settings(job, settings, typed)
     recipes, members, by_member = _fit_members(job, extra_members)
     blend, held_out = _fit_blend(job, recipes, members, by_member)
     calibration = Calibration.fit(held_out, blend.leader.is_distribution)
@@ -134,14 +142,20 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
 
 
 def _make_folds(
-    train: Dataset, val: Dataset | None, encoder: Encoder, settings: Settings, seed: int, start: WarmStart | None
+    train: Dataset,
+    val: Dataset | None,
+    encoder: Encoder,
+    settings: Settings,
+    seed: int,
+    start: WarmStart | None,
+    joins_copies: bool,
 ) -> tuple[int, np.ndarray]:
     """The number of fold models, and the fold that each training row is held out in."""
     units = len(train) if train.groups is None else len(set(train.groups))
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
     usual = start.model.folds if start and start.model.encoder.trains_quickly else 5
     count = settings.folds or (min(usual, units) if encoder.trains_quickly and not is_large else 1)
-    fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed)
+    fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, joins_copies)
     return count, start.keep_folds(train, fold_of_row, count) if start else fold_of_row
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from mlx.calibration import Calibration
 from mlx.components import Choice, Component
-from mlx.datasets import read
-from mlx.datasets.files import existing
 from mlx.datasets.sources import Sources
 from mlx.errors import listing, require
 from mlx.evaluation import evaluate, score
 from mlx.model import Model
+from mlx.ownership import is_ours
 from mlx.training import folders, records
 from mlx.training.results import write_results
 from mlx.training.run import Run
@@ -24,14 +23,13 @@ def evaluate_files(model: Model, sources: Sources, out: str | Path | None = None
     """Measure a model on the "test" file, and on the "val" file if there is one, and write the results to `out`."""
     folder, paths = folders.output_folder(out), dict(sources.paths)
     folders.refuse_finished(folder, overwrite)
-    if sources.is_benchmark and not paths["test"] and sources.path("train").endswith(".mat"):
+    if sources.is_benchmark and not paths["test"] and str(sources.path("train")).endswith(".mat"):
         sources = replace(sources, paths=paths | {"test": paths["train"]})
     roles = [role for role in ("val", "test") if sources.paths[role]] or ["test"]
-    datasets = {role: read(sources.path(role), sources.options, role, model.schema) for role in roles}
+    datasets = {role: sources.read(role, role, model.schema) for role in roles}
     evaluations = {role: evaluate(model, score(model, dataset)) for role, dataset in datasets.items()}
-    with folders.exclusive(folder):
-        folders.clear(folder, folders.RESULTS)
-        write_results(folder, model, evaluations, datasets[roles[-1]].ids.tolist(), datasets[roles[-1]].inputs)
+    with folders.publishing(folder, folders.RESULTS) as draft:
+        write_results(draft, model, evaluations, datasets[roles[-1]].ids.tolist(), datasets[roles[-1]].inputs)
     return Run(folder, model, evaluations)
 
 
@@ -59,11 +57,11 @@ def recalibrate(
     require(len(given) < 2, "give the rows to fit on as one file, with data.val=")
     if given:
         role = "train" if given == ["train"] else "val"
-        rows = read(sources.path(given[0]), sources.options, role, model.schema)
+        rows = sources.read(given[0], role, model.schema)
         scored, ids, inputs = score(model, rows, model.decodes), rows.ids.tolist(), rows.inputs
-        require(scored.labels.positive_counts.any(), f"{sources.paths[given[0]]}: has no positive label to fit on")
+        require(scored.labels.positive_counts.any(), f"{rows.source}: has no positive label to fit on")
         if absent := model.names(scored.labels.positive_counts == 0):
-            log.warning(f"{sources.paths[given[0]]}: has no positive to fit these labels' cuts on: {listing(absent)}")
+            log.warning(f"{rows.source}: has no positive to fit these labels' cuts on: {listing(absent)}")
     else:
         require(
             not decision.build().fits_on_training_rows, "decision.rows=train needs the training file, as data.train="
@@ -77,17 +75,14 @@ def recalibrate(
     model = model.with_rule(decision, scored)
 
     evaluations = {"val": evaluate(model, scored, fitted_here=True)}
-    if path := sources.paths["test"]:
-        test = read(path, sources.options, "test", model.schema)
-        seen = any(existing(path).samefile(existing(sources.path(role))) for role in given)
+    if sources.paths["test"]:
+        test = sources.read("test", "test", model.schema)
+        seen = bool(given) and set(test.digests) <= set(rows.digests)
         evaluations["test"] = evaluate(model, score(model, test), fitted_here=seen)
         ids, inputs = test.ids.tolist(), test.inputs
-    with folders.exclusive(folder):
-        model.save(folder / "model")
-        if folder.resolve() != run_folder.resolve():  # So that the new folder can be calibrated again.
-            folders.clear(folder, (records.SCORES, records.SPLITS))
-            for name in (name for name in (records.SCORES, records.SPLITS) if (run_folder / name).exists()):
-                shutil.copyfile(run_folder / name, folder / name)
-        folders.clear(folder, folders.RESULTS)
-        write_results(folder, model, evaluations, ids, inputs)
+    with folders.publishing(folder, (*folders.RESULTS, *folders.RECORDS)) as draft:
+        model.save(draft / "model")
+        for name in (name for name in folders.RECORDS if is_ours(run_folder / name)):  # To calibrate again from here.
+            shutil.copyfile(run_folder / name, draft / name)
+        write_results(draft, model, evaluations, ids, inputs)
     return Run(folder, model, evaluations)

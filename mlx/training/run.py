@@ -1,8 +1,9 @@
 """What `mlx train` does: from files to a run's folder."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,18 @@ import yaml
 from mlx.architecture import Architecture
 from mlx.components import Choice
 from mlx.datasets.demo import ROWS, write_demo
+from mlx.datasets.files import existing
 from mlx.datasets.sources import Sources
 from mlx.errors import require
 from mlx.evaluation import Evaluation
 from mlx.hardware import pick_device
 from mlx.members import cluster
 from mlx.members.monitor import Monitor, Monitors
-from mlx.members.neural.checkpoints import FILE_NAME
+from mlx.members.neural.checkpoints import FILE_NAME, Interrupted, is_from_release_0_1
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model import Model, load, model_folder
-from mlx.storage import replacing
+from mlx.ownership import REPLACEMENT, is_ours, resumed_folder, stored_config
+from mlx.storage import naming_failures, remove, replacing
 from mlx.training import folders, records
 from mlx.training.fit import fit
 from mlx.training.results import evaluate_run, write_run_results
@@ -82,29 +85,34 @@ def train(
     """
     from mlx.training.tensorboard import TensorBoard
 
-    settings = settings or Settings()
+    settings, data = settings or Settings(), json.loads(json.dumps(dict(data), default=str))  # Paths become text.
     cluster.join(pick_device(settings.device))
     folder = cluster.from_all(folders.output_folder(out))[0]
-    _check_folder(folder, out is not None, resume, overwrite)
+    work = _working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
     start = _warm_start(init, trust, folder, data) if init else None
     if not data.get("train"):
         data, choices = _demo(data, choices, folder)
     sources = Sources.of(data, start.model.reading if start else None)
+    if resume and is_from_release_0_1(work):
+        sources = sources.as_in_release_0_1()
     splits = sources.splits(seed, start.model.schema if start else None)
     architecture = Architecture.choose(splits.train.inputs.kinds, **(start.choices(choices) if start else choices))
-    require(not splits.test or splits.test.truth.known_counts.any(), f"{sources.paths['test']}: every label is unknown")
-    for dataset in filter(None, (splits.val, splits.test)) if start else ():
-        start.warn_if_learned(dataset)  # type: ignore[union-attr]
-    was_finished = resume and (folder / "metrics.json").exists()
+    require(
+        not splits.test or splits.test.truth.known_counts.any(),
+        f"{splits.test and splits.test.source}: every label is unknown",
+    )
+    for dataset in (splits.val, splits.test):
+        if start and dataset:
+            start.warn_if_learned(dataset)
+    was_finished = resume and work == folder and is_ours(folder / "metrics.json")
+    if was_finished:
+        _check_same_results(folder, architecture, data)
+    typed = {override.partition("=")[0].lstrip("+") for override in overrides}
     writes = cluster.is_main_process() and not was_finished
 
     def config(chosen: ResolvedSettings) -> dict[str, Any]:
         parts = {setting: {"_target_": own.name, **own.options} for setting, own in architecture.components.items()}
-        given = {
-            key: str(own) if isinstance(own, Path) else own
-            for key, own in data.items()
-            if own is not None and key != "benchmark"
-        }
+        given = {key: own for key, own in data.items() if own is not None and key != "benchmark"}
         return {
             "data": given,
             "loss": None,
@@ -115,28 +123,36 @@ def train(
         }
 
     def write_config(chosen: ResolvedSettings) -> None:
-        with replacing(folder / "config.yaml") as draft:
+        if overwrite:  # An earlier replacement that was never finished.
+            remove(folder / REPLACEMENT)
+        with replacing(work / "config.yaml") as draft:
             complete = config(chosen) | {"overrides": list(overrides)}
             draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
-        if overwrite:  # Only now, so that a run which cannot even start destroys nothing.
-            folders.clear(folder, (*folders.RESULTS, FILE_NAME, "tensorboard"))
 
     with ExitStack() as stack:
-        board = TensorBoard(folder / "tensorboard")
-        stack.callback(board.close)
         if cluster.is_main_process():
             stack.enter_context(folders.exclusive(folder))
+        board = stack.enter_context(closing(TensorBoard(work / "tensorboard")))
         monitor = Monitors([*([_OnStart(write_config), board] if writes else []), monitor or Monitor()])
-        monitor.planned(splits, architecture, folder)
-        fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, folder, resume, start=start)
+        monitor.planned(splits, architecture, work)
+        try:
+            fitted = fit(
+                splits.train, splits.val, architecture, settings, seed, monitor, work, resume, start=start, typed=typed
+            )
+        except Interrupted as stop:
+            raise Interrupted(stop.signal_number, folder) from None
         model = replace(fitted.model, reading=sources.for_model())
         if writes:
-            model.save(folder / "model")
-            records.write(folder, fitted, splits, start.passed_on(model.folds) if start else None)
+            model.save(work / "model")
+            records.write(work, fitted, splits, start.passed_on(model.folds) if start else None)
         evaluations = evaluate_run(model, fitted, splits)
         if writes:
-            board.conclude(model, config(fitted.settings), evaluations)
-            write_run_results(folder, model, evaluations, fitted, splits)
+            with naming_failures(board.folder):
+                board.conclude(model, config(fitted.settings), evaluations)
+            board.close()
+            write_run_results(work, model, evaluations, fitted, splits)
+        if writes and work != folder:
+            folders.publish(work, folder, folders.RESULTS)
     return Run(folder, model, evaluations, was_finished)
 
 
@@ -148,18 +164,41 @@ class _OnStart(Monitor):
         self.action(settings)
 
 
-def _check_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool) -> None:
+def _working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, has_data: bool) -> Path:
+    """Check that the run may use `folder`, and return where it works: there, or beside the run that it will replace."""
     require(not (resume and overwrite), "give resume=true or overwrite=true, not both")
     require(is_named or not resume, "resume=true needs the folder of the run, as out=")
     if folder.exists() and cluster.is_main_process():
         with folders.exclusive(folder):
             pass
-    has_checkpoint = (folder / FILE_NAME).exists()
-    if not (resume and has_checkpoint):
-        folders.refuse_finished(folder, overwrite)
-        advice = "say resume=true to go on with it, or overwrite=true"
-        require(overwrite or not has_checkpoint, f"{folder}: holds an unfinished run; {advice}")
-        folders.refuse_model(folder, overwrite)
+    folders.refuse_clashes(
+        folder, ["config.yaml", FILE_NAME, "model", *folders.RECORDS, *folders.RESULTS, *["demo"] * (not has_data)]
+    )
+    if resume and (resumed_folder(folder) / FILE_NAME).exists():
+        return resumed_folder(folder)
+    folders.refuse_finished(folder, overwrite)
+    advice = "say resume=true to go on with it, or overwrite=true"
+    require(overwrite or not (folder / FILE_NAME).exists(), f"{folder}: holds an unfinished run; {advice}")
+    folders.refuse_model(folder, overwrite)
+    if resume:
+        require(has_data or stored_config(existing(folder)), f"{folder}: holds no run to resume")
+        log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")
+    has_run = any((folder / name).exists() for name in ("config.yaml", FILE_NAME, "metrics.json", "model/model.json"))
+    return cluster.from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
+
+
+def _check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:
+    """A finished run is not written again, so it must not print figures for a rule or a test file that it lacks."""
+    saved = json.loads((model_folder(folder) / "model.json").read_bytes())["architecture"]["decision"]
+    decision = json.loads(json.dumps(architecture.decision.saved()))
+    is_same = saved["name"] == decision["name"] and saved["options"].items() <= decision["options"].items()
+    advice = f"for another rule, run mlx calibrate model={folder} decision=..."
+    require(is_same, f"{folder}: has finished with decision={saved['name']} and its options; {advice}")
+    stored = stored_config(folder).get("data", {})
+    is_same = all(str(data.get(key)) == str(stored.get(key)) for key in ("test", "test_labels"))
+    require(
+        is_same, f"{folder}: has finished; to measure it on another file, run mlx evaluate model={folder} data.test=..."
+    )
 
 
 def _warm_start(init: str | Path, trust: Iterable[type | str], out: Path, data: Mapping[str, Any]) -> WarmStart:

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
 
 from mlx.evaluation import Evaluation
 from mlx.members.monitor import Monitor
 from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
+from mlx.storage import naming_failures
+from mlx.training.folders import EVENTS_SUFFIX
 
 MOST_CURVES = 24
 _HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lrap", "brier")
@@ -22,13 +25,16 @@ class TensorBoard(Monitor):
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         # What a killed run logged after its last checkpoint is about to be logged again.
-        self.writer = SummaryWriter(self.folder, purge_step=first_step + 1 if first_step else None, flush_secs=10)
+        purged = first_step + 1 if first_step else None
+        with naming_failures(self.folder):
+            self.writer = SummaryWriter(self.folder, purge_step=purged, flush_secs=10, filename_suffix=EVENTS_SUFFIX)
         self.step = first_step
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
         self.step = step
-        for tag, value in figures.items():
-            self.writer.add_scalar(tag, value, step)
+        with naming_failures(self.folder):
+            for tag, value in figures.items():
+                self.writer.add_scalar(tag, value, step)
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         self.measured(step, {f"val/{name}": value for name, value in metrics.items() if "skipped" not in name})
@@ -51,11 +57,15 @@ class TensorBoard(Monitor):
             if name in evaluation.metrics
         }
         settings = config | {"data": config["data"]["train"]}  # How files were read would crowd out the rest.
-        self.writer.add_hparams(_flattened(settings), final, run_name=".", global_step=self.step)
+        # `add_hparams` would open a second file, without the suffix by which we know our own.
+        for summary in hparams(_flattened(settings), final):
+            self.writer._get_file_writer().add_summary(summary, self.step)
+        self.measured(self.step, final)
 
     def close(self) -> None:
-        if hasattr(self, "writer"):
-            self.writer.close()
+        if writer := vars(self).pop("writer", None):
+            with naming_failures(self.folder):
+                writer.close()
 
 
 def _flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

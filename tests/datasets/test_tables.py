@@ -148,7 +148,7 @@ def test_encoding(write):
     ("name", "content", "cause"),
     [
         ("t.csv", "x,labels\n1,a\n2,a\nlots,b\n", "line 4, column 'x': 'lots' is not a number"),
-        ("t.csv", "x,labels\n5%,a\n7%,b\n", "line 2, column 'x': '5%' is not a number"),
+        ("t.csv", "x,labels\n5%,a\n7,b\n", "line 3, column 'x': '7' could be a share or a percentage"),
         ("t.csv", "x,labels\n1,a\ninf,b\n", "line 3, column 'x'"),
         ("t.csv", "x;labels\n1,234;a\n5,678;b\n", "ambiguous.*data.decimal"),
         ("t.csv", "x;labels\n1,5;a\n5.678;b\n", "line 3.*ambiguous"),

@@ -4,21 +4,21 @@ from mlx.cli import console
 from mlx.cli.extras import require_extra
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
-from mlx.datasets import stream
 from mlx.errors import MlxError
 from mlx.export import export
 from mlx.outputs import output_file
+from mlx.ownership import is_export
 
 _ROWS_CHECKED = 256
 
 
 def run(config: Config) -> None:
     require_extra("export", "onnx", "onnxruntime", "onnxscript")
-    out = output_file(config["out"], [], (".onnx",))
+    out = output_file(config["out"], [], (".onnx",), is_export)
     model, sources = open_model(config | {"trainer": {"device": "cpu"}})
     sample = None
     if path := sources.paths["input"]:
-        first = next(stream(path, sources.options, model.schema), None)
+        first = next(sources.stream(model.schema), None)
         if not first:
             raise MlxError(f"{path}: has no rows")
         sample = first.inputs[:_ROWS_CHECKED]

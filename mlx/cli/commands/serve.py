@@ -12,6 +12,8 @@ from mlx.model import load
 
 log = logging.getLogger(__name__)
 
+_SHUTDOWN_SECONDS = 5  # How long open requests may take to finish.
+
 
 def run(config: Config) -> None:
     require_extra("serve", "fastapi", "fastapi_offline", "uvicorn")
@@ -35,4 +37,6 @@ def run(config: Config) -> None:
         log.warning(f"host={host} lets other machines in, and there is no authentication")
     url = f"http://{f'[{address}]' if is_v6 else address}:{port}"
     console.say(f"Serving {config['model']} on {url}; the routes are described at {url}/docs", "bold")
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)).run(
+        [listener]
+    )

@@ -5,6 +5,7 @@ import shlex
 from mlx.cli import console
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
+from mlx.datasets.shards import expand
 from mlx.labelling.suggest import write_suggestions
 
 
@@ -13,5 +14,5 @@ def run(config: Config) -> None:
     picked, rows = write_suggestions(model, sources, out, config["count"], unit)
     console.say(f"Picked {picked:,} {unit} from {rows:,} rows; wrote {out}", "bold")
     how = "yes or no under 'answer'" if unit == "cells" else "each row's names under 'labels', as a|b, or [] for none"
-    again = shlex.join([f"data.pool=[{sources.path('input')}]", f"data.answers=[{out}]"])
+    again = shlex.join([f"data.pool=[{','.join(map(str, expand(sources.path('input'))))}]", f"data.answers=[{out}]"])
     console.say(f"Write {how}; a blank stays unknown. Then train with these, and any earlier ones: {again}")

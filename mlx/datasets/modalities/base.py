@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns, Table, objects
@@ -29,6 +30,7 @@ class Inputs(ABC):
     Attributes:
         kind: The modality's name. `data.<kind>=` names its columns.
         encoder_setting: The override that chooses its encoder in a model with several inputs.
+        own_settings: The `data.*` settings that have no effect without an input of this kind.
         cross_fit_options: Encoder options under which five fold models are affordable, for `mlx audit`.
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
         is_line_of_text: A .txt file without a header holds one input a line.
@@ -38,6 +40,7 @@ class Inputs(ABC):
 
     kind: ClassVar[str]
     encoder_setting: ClassVar[str]
+    own_settings: ClassVar[tuple[str, ...]] = ()
     cross_fit_options: ClassVar[dict[str, Any]] = {}
     file_suffixes: ClassVar[Collection[str]] = ()
     is_line_of_text: ClassVar[bool] = False
@@ -67,6 +70,14 @@ class Inputs(ABC):
     def kinds(self) -> list[str]:
         """The kind of each input that a row has."""
         return [self.kind]
+
+    def repeats_by_chance(self) -> bool:
+        """Whether equal rows are to be expected among independent ones, and so are no copies of each other."""
+        return False
+
+    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
+        """Return each column that alone all but decides a label, with that label."""
+        return []
 
     @classmethod
     @abstractmethod

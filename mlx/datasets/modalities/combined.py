@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, RequestRow, shortened
@@ -44,6 +45,9 @@ class Combined(Inputs):
     @property
     def kinds(self) -> list[str]:
         return [part.kind for part in self.parts.values()]
+
+    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
+        return [found for part in self.parts.values() for found in part.giveaways(labels)]
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:

@@ -10,16 +10,23 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.datasets.limits import Limits
+from mlx.datasets.giveaways import find_giveaways
+from mlx.datasets.label_space import name_key
+from mlx.datasets.labels import Labels
+from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import Inputs, RequestRow
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
-from mlx.datasets.parsing.table import Columns, Table
+from mlx.datasets.parsing.spelling import Spelling
+from mlx.datasets.parsing.table import Columns, NumberedNames, Table, numbered_names
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 
 _FEATURES_SHOWN = 12
+_LONGEST_CELL = 100_000
+_ROWS_SAMPLED = 10_000
+_MOST_COLUMNS_TO_REPEAT = 64
 _PURPOSE = "a feature of the model"
 
 
@@ -33,10 +40,12 @@ class Features(Inputs):
         order: All the column names as the source has them, where that is not `names` and then the others.
         open_ended: The source writes only non-zero values, so a column that it never mentions is zero.
         lists: The columns that hold a list of names in each cell.
+        spellings: How the numeric columns were written, as in `Schema`. A date gives several of `names`.
     """
 
     kind = "features"
     encoder_setting = "feature_encoder"
+    own_settings = ("categorical", "lists", "day_first")
 
     numbers: np.ndarray | sparse.csr_array
     names: list[str]
@@ -44,6 +53,7 @@ class Features(Inputs):
     order: list[str] | None = None
     open_ended: bool = False
     lists: dict[str, NameLists] = field(default_factory=dict)
+    spellings: dict[str, Spelling] | None = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -66,7 +76,9 @@ class Features(Inputs):
 
     @property
     def columns(self) -> list[str]:
-        return self.order or [*self.names, *self.categories, *self.lists]
+        return self.order or (
+            [*self.names, *self.categories, *self.lists] if self.categories or self.lists else self.names
+        )
 
     def contents(self) -> Iterator[bytes]:
         """The bytes are the same for dense and sparse storage."""
@@ -79,6 +91,23 @@ class Features(Inputs):
     def _words(self, row: int) -> dict[str, str]:
         words = {name: values[row] for name, values in self.categories.items()}
         return words | {name: " | ".join(own.cells[row]) for name, own in self.lists.items()}
+
+    def repeats_by_chance(self) -> bool:
+        """Whether the columns have so few values that a new row would probably equal one of these by chance."""
+        numbers = self.numbers[:_ROWS_SAMPLED]
+        if sparse.issparse(numbers) or numbers.shape[1] > _MOST_COLUMNS_TO_REPEAT:
+            numbers = sparse.csr_array(numbers)
+            if len(used := np.unique(numbers.indices)) > _MOST_COLUMNS_TO_REPEAT:
+                return False
+            numbers = numbers[:, used].toarray()
+        columns = [*numbers.T, *self.categories.values(), *(own.cells for own in self.lists.values())]
+        agreements = [(pd.Series(own).value_counts(normalize=True, dropna=False) ** 2).sum() for own in columns]
+        return bool(np.prod(agreements) * len(self) > 0.5)
+
+    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
+        words = {name: [(name_key(value),) for value in own[:_ROWS_SAMPLED]] for name, own in self.categories.items()}
+        words |= {name: list(own.cells[:_ROWS_SAMPLED]) for name, own in self.lists.items()}
+        return find_giveaways(self.numbers[:_ROWS_SAMPLED], self.names, words, labels[:_ROWS_SAMPLED])
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
@@ -110,7 +139,7 @@ class Features(Inputs):
             values = as_array(values, len(schema.columns) if schema else 0)
         require(values.ndim == 2, f"features must be [rows, columns], not of shape {values.shape}")
         width = values.shape[1]
-        names = schema.columns if schema else [str(column) for column in range(width)]
+        names = schema.columns if schema else numbered_names(0, width)
         require(width == len(names), f"inputs have {width} columns, but the model takes {len(names)}")
         if values.dtype.kind in "biuf" and not (schema and schema.numeric != names):
             return cls.from_matrix(values, "inputs", names)
@@ -126,11 +155,11 @@ class Features(Inputs):
         if np.isinf(numbers.data if is_sparse else numbers).any():
             rows, columns = (abs(numbers) == np.inf).nonzero()
             raise MlxError(f"{source}, row {rows[0] + 1}, column {columns[0]}: is infinite or too large")
-        return cls(numbers, names or [str(column) for column in range(matrix.shape[1])])
+        return cls(numbers, names or numbered_names(0, matrix.shape[1]))
 
     def schema(self, labels: list[str]) -> Schema:
         separators = {name: own.separator for name, own in self.lists.items()}
-        return Schema(self.kind, labels, self.columns, list(self.categories), separators)
+        return Schema(self.kind, labels, self.columns, list(self.categories), separators, spellings=self.spellings)
 
     def conformed(self, schema: Schema, source: str) -> Self:
         """Return the schema's columns, in its order, matched by name."""
@@ -138,6 +167,8 @@ class Features(Inputs):
         require(list(self.lists) == list(schema.lists), f"{source}: has no lists of names in {listing(schema.lists)}")
         if self.names == names and list(self.categories) == schema.categorical:
             return self
+        if self.open_ended and isinstance(names, NumberedNames):
+            return self._within(names, source)
         columns, numbers = Columns(source, self.columns), self.numbers
         position = {name: index for index, name in enumerate(self.names)}
         if self.open_ended:
@@ -159,19 +190,41 @@ class Features(Inputs):
                 categories[name] = read_categories(pd.Series(codes[:, 0]))
             else:
                 categories[name] = self.categories[own]
-        return type(self)(numbers[:, order], names, categories, schema.columns, lists=self.lists)
+        return type(self)(numbers[:, order], names, categories, schema.columns, False, self.lists, schema.spellings)
+
+    def _within(self, names: Any, source: str) -> Self:
+        """Numbered features, shifted and cut to the model's range without a list of their names."""
+        cells = sparse.coo_array(self.numbers)
+        columns = cells.col + (int(self.names[0]) if len(self.names) else 0) - int(names[0])
+        inside = (columns >= 0) & (columns < len(names))
+        if not inside.all():
+            extra = np.unique(columns[~inside]) + int(names[0])
+            log.warning(f"{source}: ignored the features that training did not have: {listing(extra)}")
+        kept = (cells.data[inside], (cells.row[inside], columns[inside]))
+        return type(self)(sparse.csr_array(kept, shape=(len(self), len(names))), names)
 
     def excerpt(self, row: int) -> str:
         """The categories and lists, then the first numbers that are not zero."""
-        numbers = sparse.csr_array(self.numbers[row : row + 1]).toarray()[0]
+        numbers = sparse.csr_array(self.numbers[row : row + 1]).sorted_indices()
+        shown = zip(numbers.indices[: _FEATURES_SHOWN + 1], numbers.data, strict=False)
         cells = [f"{name}: {words}" for name, words in self._words(row).items() if words]
-        cells += [f"{self.names[j]}: {numbers[j]:.6g}" for j in np.flatnonzero(numbers)[: _FEATURES_SHOWN + 1]]
+        cells += [f"{self.names[column]}: {value:.6g}" for column, value in shown if not np.isnan(value)]
         return ", ".join(cells[:_FEATURES_SHOWN] + ["…"] * (len(cells) > _FEATURES_SHOWN))
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
+        spellings = self.spellings or {}
+        dates = [key for key, own in spellings.items() if own.date_parts]
+        amounts = {key: own.units for key, own in spellings.items() if any(own.units)}
+        others = {*dates, *amounts, *self.categories, *self.lists}
         return {
-            "numbers": self.names,
-            "categories": [f"{key} ({len(set(values)):,} values)" for key, values in self.categories.items()],
+            "numbers": [key for key in self.columns if key not in others] if others else self.names,
+            "amounts": [
+                f"{key} ({' or '.join(unit or 'no unit' for unit in units)})" for key, units in amounts.items()
+            ],
+            "dates": dates,
+            "categories": [
+                f"{key} ({len(set(map(name_key, set(own)))):,} values)" for key, own in self.categories.items()
+            ],
             "lists of names": [f"{key} ({len(set().union(*own.cells)):,} names)" for key, own in self.lists.items()],
         }
 
@@ -187,8 +240,11 @@ class Features(Inputs):
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
         assert request.schema
         names = request.schema.columns
-        frame = pd.DataFrame([_cells(row, place, request) for place, row in rows.items()], None, names, object)
-        return cls.from_table(Table.of(frame, "inputs"), [], names, request, Path())
+        cells = [_cells(row, place, request) for place, row in rows.items()]
+        places = [place.removesuffix(f".{cls.kind}") for place in rows]
+        return cls.from_table(
+            Table("inputs", pd.DataFrame(cells, places, names, object), "", False), [], names, request, Path()
+        )
 
 
 def as_array(rows: Any, width: int) -> np.ndarray:
@@ -218,4 +274,6 @@ def _cells(row: Any, place: str, request: Request) -> list[Any]:
     for name, cell in zip(schema.columns, row, strict=True):
         is_plain = not isinstance(cell, list | dict) or name in schema.lists
         require(is_plain, f"{place}: {name!r} must be a number, a text or null")
+        if isinstance(cell, str) and len(cell) > _LONGEST_CELL:
+            raise TooLarge(f"{place}: {name!r} is past the limit of {_LONGEST_CELL:,} characters for a feature")
     return [cell.encode(errors="replace").decode() if isinstance(cell, str) else cell for cell in row]

@@ -31,6 +31,7 @@ class Images(ItemInputs):
 
     kind = "image"
     encoder_setting = "image_encoder"
+    own_settings = ("root", "unreadable")
     cross_fit_options: ClassVar = {"frozen": True}
     file_suffixes = SUFFIXES
     is_file_in_request = names_rows = True
@@ -59,9 +60,11 @@ class Images(ItemInputs):
         names = as_text(column.mask(in_memory)).str.strip()
         is_named = (names != "").to_numpy()
         table.refuse(names, ~(is_named | in_memory | request.is_part), "names no image")
-        folders = [Path(root).expanduser(), folder] if (root := request.options.root) else [folder]
+        roots = [Path(root).expanduser()] if (root := request.options.root) else []
         may_skip = request.is_part and request.options.unreadable == "skip"
-        items[is_named] = find_image_files(list(names[is_named]), folders, table.source, request.is_part, may_skip)
+        for own in [folder] if table.folders is None else dict.fromkeys(table.folders):
+            rows = is_named if table.folders is None else is_named & (table.folders == own)
+            items[rows] = find_image_files(list(names[rows]), [*roots, own], table.source, request.is_part, may_skip)
         return items
 
     @classmethod

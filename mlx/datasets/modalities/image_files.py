@@ -5,12 +5,13 @@ import io
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from mlx.datasets import limits
 from mlx.datasets.files import visible_files
@@ -22,6 +23,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", "
 # Pillow would also take formats such as EPS, for which it runs another program.
 _UPLOAD_FORMATS = sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
 _THUMBNAIL_SIDE = 128
+_PIXELS_AT_ONCE = 2_000_000
 
 # Pillow's own limit is below what today's phone cameras produce.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -68,22 +70,43 @@ def find_image_files(
 
 
 def decode(item: Path | Image.Image, smallest: int | None = None) -> Image.Image:
-    """An upright 8-bit RGB image, on white where it was transparent. A JPEG may shrink to no less than `smallest`."""
+    """Return an upright 8-bit RGB image, on white where it was transparent. A JPEG may shrink toward `smallest`."""
+    with _opened(item, smallest) as image:
+        return _as_rgb(image)
+
+
+def resized(
+    item: Path | Image.Image, size: tuple[int, int], resampling: Image.Resampling, reducing_gap: float
+) -> Image.Image:
+    """Return `decode(item).resize(...)`. A large image is converted in strips, since each full copy is costly."""
+    with _opened(item) as image:
+        across, down = (max(1, int(own / wanted / reducing_gap)) for own, wanted in zip(image.size, size, strict=True))
+        if image.width * image.height <= _PIXELS_AT_ONCE or across == down == 1:
+            return _as_rgb(image).resize(size, resampling, reducing_gap=reducing_gap)
+        reduced = Image.new("RGB", (-(-image.width // across), -(-image.height // down)))
+        rows = down * max(1, _PIXELS_AT_ONCE // (image.width * down))
+        for top in range(0, image.height, rows):
+            strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+            reduced.paste(_as_rgb(strip).reduce((across, down)), (0, top // down))
+        return reduced.resize(size, resampling, (0, 0, image.width / across, image.height / down))
+
+
+@contextmanager
+def _opened(item: Path | Image.Image, smallest: int | None = None) -> Iterator[Image.Image]:
+    """The image, turned upright, with any failure to read it worded for the user."""
     try:
-        if isinstance(item, Image.Image):
-            return _as_rgb(item)
-        with Image.open(item) as image:
+        with nullcontext(item) if isinstance(item, Image.Image) else Image.open(item) as image:
             pixels = image.width * image.height
             require(pixels <= limits.IMAGE_PIXELS, f"{pixels:,} pixels is past the limit of {limits.IMAGE_PIXELS:,}")
-            if smallest:
+            if smallest and image is not item:
                 image.draft(None, (smallest, smallest))
-            return _as_rgb(image)
+            is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            yield image if is_upright else ImageOps.exif_transpose(image)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise MlxError(f"{item}: cannot be read as an image: {first_line(error)}") from error
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255 instead of scaling them.
         values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
         require(values.min() >= 0 and values.max() <= white, f"its pixels lie outside the range 0 to {white}")

@@ -43,6 +43,7 @@ class Texts(ItemInputs):
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> pd.Series:
         if column.dtype == object:
             table.refuse(column, [isinstance(cell, list | dict | np.ndarray) for cell in column], "is not a text")
+            table.refuse(column, list(map(_is_undecodable, column)), "is not UTF-8 text")
         texts = as_text(column).str.replace("\r\n", "\n")
         if not request.is_part and len(blank := np.flatnonzero(texts.str.strip() == "")):
             place = table.place(blank[0], column.name)
@@ -73,3 +74,7 @@ class Texts(ItemInputs):
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
         return cls(objects(cls.read_value(row, place) for place, row in rows.items()))
+
+
+def _is_undecodable(cell: Any) -> bool:
+    return isinstance(cell, bytes) and cell.decode(errors="replace").encode() != cell

@@ -1,16 +1,18 @@
-"""Which columns of a table are features, and whether each holds numbers, categories or lists of names."""
+"""Which columns of a table are features, and whether each holds numbers, dates, categories or lists of names."""
 
 import logging
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.options import Request
-from mlx.datasets.parsing.name_lists import list_separator, read_names
+from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.dates import date_features, date_spelling
+from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, read_names
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
+from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, is_null, objects, whole_number
 from mlx.errors import MlxError, require
 
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|row|no\.?|#)|.*[a-z]I[dD]")
 _ENOUGH_ROWS = 10  # In fewer, any column may be all different by chance.
+_ADVICE = "correct it, or blank it if it is missing"
 
 
 class NameLists(NamedTuple):
@@ -30,54 +33,107 @@ class NameLists(NamedTuple):
 def read_feature_columns(table: Table, named: list[str], free: list[str], request: Request) -> dict[str, Any]:
     """Return the fields of `Features`.
 
-    With a schema, its columns are read. Otherwise the `named` ones are, and those `free` ones that describe a row.
+    With a schema, its columns are read as it says. Otherwise the `named` ones are read, and those of the `free` ones
+    that describe a row and do not merely identify it.
     """
-    schema, options = request.schema, request.options
-    if schema:
-        whole = {table.columns.get(name) for name in schema.lists}
-        table, _ = _with_vectors_spread(table, [name for name in free if name not in whole])
-        if request.is_part and not table.has_header:
-            table = _with_blank_columns(table, schema.columns)
-        found = {name: table.columns.find(name, "a feature of the model") for name in schema.columns}
-        categorical, separators = set(schema.categorical), schema.lists
+    found = _Found()
+    if request.schema:
+        _read_as_trained(found, table, free, request.schema, request)
     else:
-        categories = table.columns.find_all(options.categorical, "data.categorical")
-        listed = table.columns.find_all(options.lists, "data.lists")
-        candidates = list(dict.fromkeys([*named, *free]))
-        marks = {
-            name: list_separator(table.frame[name], name in listed) for name in candidates if name not in categories
-        }
-        separators = {name.strip(): mark for name, mark in marks.items() if mark}
-        table, spread = _with_vectors_spread(table, [name for name in candidates if not marks.get(name)])
-        insisted = {*named, *categories, *filter(marks.get, marks)}
-        found = {
-            column.strip(): column
-            for name in candidates
-            for column in spread.get(name, [name])
-            if name in insisted or _is_feature(table, column)
-        }
+        _read_by_content(found, table, named, free, request.options)
         advice = "data.features= names none" if request.is_part else "name the input with data.text= or data.image="
-        require(found, f"{table.source}: has no feature columns; {advice}")
-        others = {key: name for key, name in found.items() if key not in separators}
-        categorical = {
-            key for key, name in others.items() if name in categories or not looks_numeric(table.frame[name])
-        }
+        require(found.order, f"{table.source}: has no feature columns; {advice}")
+    numbers = np.hstack([np.empty((len(table.frame), 0), np.float32), *found.numbers.values()])
+    names = [own for name in found.numbers for own in found.spellings.get(name, Spelling()).features(name)]
+    spellings = {name: own for name, own in found.spellings.items() if own != Spelling()}
+    remembered = request.schema.spellings if request.schema else spellings if request.options.infers_types else None
+    return vars(found) | {"numbers": numbers, "names": names, "spellings": remembered}
 
-    numeric = {key: name for key, name in found.items() if key not in categorical and key not in separators}
-    reader = NumberReader(table, list(numeric.values()), options.decimal)
-    numbers = np.empty((len(table.frame), len(numeric)), np.float32)
-    for position, (key, name) in enumerate(numeric.items()):
-        advice = "correct it, or blank it if it is missing"
-        if not schema:
-            advice += f"; if the column holds categories, say data.categorical=[{key}]"
-        numbers[:, position] = reader.read(name, advice)
-    return {
-        "numbers": numbers,
-        "names": list(numeric),
-        "categories": {key: read_categories(table.frame[name]) for key, name in found.items() if key in categorical},
-        "lists": {key: NameLists(read_names(table, found[key], mark), mark) for key, mark in separators.items()},
-        "order": list(found),
+
+@dataclass
+class _Found:
+    """Columns by name, in `order`. Each of `numbers` is [rows, features]."""
+
+    order: list[str] = field(default_factory=list)
+    numbers: dict[str, np.ndarray] = field(default_factory=dict)
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+    categories: dict[str, np.ndarray] = field(default_factory=dict)
+    lists: dict[str, NameLists] = field(default_factory=dict)
+
+
+def _read_as_trained(found: _Found, table: Table, free: list[str], schema: Schema, request: Request) -> None:
+    options, whole = request.options, {table.columns.get(name) for name in schema.columns}
+    table, _ = _with_vectors_spread(table, [name for name in free if name not in whole])
+    if request.is_part and not table.has_header:
+        table = _with_blank_columns(table, schema.columns)
+    column_of = {key: table.columns.find(key, "a feature of the model") for key in schema.columns}
+    found.order, words = list(column_of), {*schema.categorical, *schema.lists}
+    reader = NumberReader(table, [name for key, name in column_of.items() if key not in words], options.decimal)
+    for key, name in column_of.items():
+        if key in schema.lists:
+            found.lists[key] = NameLists(read_names(table, name, schema.lists[key]), schema.lists[key])
+        elif key in words:
+            found.categories[key] = read_categories(table.frame[name])
+        else:
+            spelling = (reader.spelling(name) if schema.spellings is None else schema.spellings.get(key)) or Spelling()
+            if options.decimal:
+                spelling = replace(spelling, decimal=options.decimal, groups_thousands=True)
+            if options.day_first is not None:
+                spelling = replace(spelling, day_first=options.day_first)
+            found.spellings[key] = spelling
+            found.numbers[key] = (
+                date_features(table, name, spelling)
+                if spelling.date_parts
+                else reader.features(name, spelling, _ADVICE)
+            )
+
+
+def _read_by_content(found: _Found, table: Table, named: list[str], free: list[str], options: ReadOptions) -> None:
+    categorical = set(table.columns.find_all(options.categorical, "data.categorical"))
+    listed = set(table.columns.find_all(options.lists, "data.lists"))
+    candidates = list(dict.fromkeys([*named, *free]))
+    of_objects = {name for name, dtype in table.frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)}
+    listed |= {
+        name
+        for name in of_objects.intersection(candidates)
+        if options.infers_types and holds_real_lists(table.frame[name])
     }
+    table, spread = _with_vectors_spread(
+        table, [name for name in candidates if name in of_objects and name not in listed]
+    )
+    insisted = {*named, *categorical, *listed}
+    columns = {own: name in insisted for name in candidates for own in spread.get(name, [name])}
+    reader = NumberReader(
+        table, [name for name in columns if name not in categorical and name not in listed], options.decimal
+    )
+    unmarked = []
+    for name, is_insisted in columns.items():
+        key, column, is_told = name.strip(), table.frame[name], name in categorical or name in listed
+        is_bare = not is_told and reader.are_bare_numbers(name)
+        infers = options.infers_types and not is_told and not is_bare
+        units = reader.units(name) if infers else None
+        if infers and not units and (dates := date_spelling(table, name, options.day_first)):
+            found.spellings[key], found.numbers[key] = dates, date_features(table, name, dates)
+        elif (name in listed or (infers and not units)) and (separator := list_separator(column, name in listed)):
+            found.lists[key] = NameLists(read_names(table, name, separator), separator)
+        elif is_bare or units or (not is_told and looks_numeric(column)):
+            if not (marks := reader.spelling(name)):
+                unmarked.append(key)
+            spelling = replace(marks or Spelling(), units=units or ("",))
+            advice = f"{_ADVICE}; if the column holds categories, say data.categorical=[{key}]"
+            numbers = reader.features(name, spelling, advice)
+            if not (is_insisted or units or _describes_rows(table, name, _numeric_id(table, name, numbers[:, 0]))):
+                continue
+            found.spellings[key], found.numbers[key] = spelling, numbers
+        elif is_insisted or _describes_rows(table, name, _unique_words(table, name)):
+            found.categories[key] = read_categories(column)
+        else:
+            continue
+        found.order.append(key)
+    if any(own.decimal == "," for own in found.spellings.values()):  # Whole numbers go with the other columns' mark.
+        found.spellings |= {
+            key: replace(found.spellings[key], decimal=",") for key in unmarked if key in found.spellings
+        }
 
 
 def read_categories(column: pd.Series) -> np.ndarray:
@@ -91,27 +147,45 @@ def _with_blank_columns(table: Table, names: list[str]) -> Table:
     return replace(table, frame=table.frame.reindex(columns=[*table.frame.columns, *absent]))
 
 
-def _is_feature(table: Table, name: str) -> bool:
-    """False, with a warning, for a column that identifies rows instead of describing them."""
+def _numeric_id(table: Table, name: str, values: np.ndarray) -> str | None:
+    """Why a column of numbers is taken for an id, if it is."""
+    filled = values[~np.isnan(values)]
+    is_named = bool(ID_NAME.fullmatch(name.strip()))
+    if (
+        not len(filled)
+        or (filled % 1).any()
+        or not (is_named or abs(np.ptp(filled) + 1 - len(filled)) <= 2 * np.spacing(filled.max()))
+    ):
+        return None
+    cells = as_text(table.frame[name]).str.strip()  # As written, since float32 cannot tell large ids apart.
+    if not ((cells := cells[cells != ""]).is_unique and cells.str.fullmatch(r"\d{1,18}").all()):
+        return None
+    counts_up = len(cells) >= _ENOUGH_ROWS and np.ptp(cells.astype("int64").to_numpy()) == len(cells) - 1
+    return "it looks like an id" if is_named or counts_up else None
+
+
+def _unique_words(table: Table, name: str) -> str | None:
+    """Why a column of words is not taken for categories, if it is not. It warns of one that has very many."""
     cells = as_text(table.frame[name]).str.strip()
-    filled = cells[cells != ""]
-    named_as_id = ID_NAME.fullmatch(name.strip())
-    reason = None
-    if not looks_numeric(cells):
-        if filled.nunique() > 0.9 * len(filled) and (named_as_id or len(filled) >= _ENOUGH_ROWS):
-            reason = f"nearly every row has its own value (for a text or an image, say data.text= or data.image={name})"
-    elif len(filled) and filled.str.fullmatch(r"\d{1,18}").all() and filled.is_unique:
-        whole = filled.astype("int64")
-        counts_up = len(whole) >= _ENOUGH_ROWS and whole.max() - whole.min() == len(whole) - 1
-        reason = "it looks like an id" if named_as_id or counts_up else None
-    if not reason and not looks_numeric(cells) and filled.nunique() > max(30, 0.3 * len(filled)):
-        example = f"{filled.nunique():,} categories, such as {filled.iloc[0][:30]!r}"
+    filled, distinct = cells[cells != ""], cells[cells != ""].nunique()
+    if distinct > 0.9 * len(filled) and (ID_NAME.fullmatch(name.strip()) or len(filled) >= _ENOUGH_ROWS):
+        return f"nearly every row has its own value (for a text or an image, say data.text= or data.image={name})"
+    if distinct > max(30, 0.3 * len(filled)) or (
+        distinct > 10 and filled.str.match(r"\W?\d[\d.,]* ?\D*$").mean() > 0.8
+    ):
+        example = f"{distinct:,} categories, such as {filled.iloc[0][:30]!r}"
         log.warning(f"{table.source}: column {name!r} is read as {example}; see data.ignore=[{name}]")
-    if reason:
-        log.warning(f"{table.source}: column {name!r} is not a feature, since {reason}; data.features= overrules this")
-    elif named_as_id:
+    return None
+
+
+def _describes_rows(table: Table, name: str, objection: str | None) -> bool:
+    if objection:
+        log.warning(
+            f"{table.source}: column {name!r} is not a feature, since {objection}; data.features= overrules this"
+        )
+    elif ID_NAME.fullmatch(name.strip()):
         log.warning(f"{table.source}: column {name!r} is a feature, though named like an id; see data.ignore=[{name}]")
-    return reason is None
+    return objection is None
 
 
 def _with_vectors_spread(table: Table, candidates: list[str]) -> tuple[Table, dict[str, list[str]]]:

@@ -1,5 +1,6 @@
 """Labels given as one column, or one matrix column, a label."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,24 +11,38 @@ from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
 from mlx.datasets.parsing.table import Table
 from mlx.errors import MlxError
+from mlx.storage import from_spreadsheet_text
+
+log = logging.getLogger(__name__)
 
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": np.nan, "?": np.nan, "nan": np.nan}
 EXPECTED = "a label column holds 0/1, -1/+1, true/false, yes/no, a weight between 0 and 1, or blank or ? for unknown"
+MEANINGS = {"positive": 1.0, "negative": 0.0, "unknown": np.nan}
+
+
+def read_label_values(numbers: NumberReader, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's values as written, with NaN for a blank or an unknown, and a mask of the blanks."""
+    column = numbers.table.frame[name]
+    values, is_blank = numbers.parse(column), np.zeros(len(column), bool)
+    if (is_word := np.isnan(values)).any():
+        cells = trimmed(column)
+        words = cells.str.lower()
+        numbers.table.refuse(cells, is_word & ~words.isin(list(WORDS)), f"is not a label value: {EXPECTED}")
+        values[is_word], is_blank = words[is_word].map(WORDS).to_numpy(float), (words == "").to_numpy()
+    return values, is_blank
 
 
 def read_label_columns(table: Table, names: list[str], options: ReadOptions) -> Labels:
-    numbers = NumberReader(table, names, options.decimal)
-    meanings = WORDS | {"": 0.0} if options.blank == "negative" else WORDS
-    columns = []
+    numbers, stored, blanks = NumberReader(table, names, options.decimal), [], []
     for name in names:
-        values = numbers.parse(table.frame[name])
-        if (is_word := np.isnan(values)).any():
-            cells = trimmed(table.frame[name])
-            words = cells.str.lower()
-            table.refuse(cells, is_word & ~words.isin(list(WORDS)), f"is not a label value: {EXPECTED}")
-            values[is_word] = words[is_word].map(meanings).to_numpy(float)
-        columns.append(sparse.csc_array(values[:, None]))
-    return indicator_labels(names, sparse.hstack(columns), options, table.source, table.place)
+        values, is_blank = read_label_values(numbers, name)
+        stored.append((rows := np.flatnonzero(values), values[rows]))
+        blanks.append(is_blank[rows])
+    rows, cells = map(np.concatenate, zip(*stored, strict=True))
+    columns = np.repeat(np.arange(len(names)), list(map(len, blanks)))
+    matrix = sparse.coo_array((cells, (rows, columns)), shape=(len(table.frame), len(names)))
+    shown = list(map(from_spreadsheet_text, names))
+    return indicator_labels(shown, matrix, options, table.source, table.place, np.concatenate(blanks))
 
 
 def indicator_labels(
@@ -36,10 +51,17 @@ def indicator_labels(
     options: ReadOptions,
     source: str,
     place: Callable[[int, str], str] | None = None,
+    is_blank: np.ndarray | None = None,
 ) -> Labels:
-    """Labels from a [rows, names] matrix of numbers, NaN being unknown. `place(row, name)` words a cell's position."""
+    """Return the labels of a [rows, names] matrix of numbers, in which NaN is unknown.
+
+    Args:
+        place: Words the position of the cell at a row and a name.
+        is_blank: For a matrix in COO form without stored zeros, marks those of its NaN cells that were blank.
+    """
     cells = sparse.coo_array(values, dtype=np.float32, copy=True)
-    cells.eliminate_zeros()
+    if is_blank is None:
+        cells.eliminate_zeros()
 
     def refuse(bad: np.ndarray, reason: str) -> None:
         for cell in np.flatnonzero(bad)[:1]:
@@ -51,10 +73,21 @@ def indicator_labels(
     refuse(((cells.data < 0) & ~minus_one) | (cells.data > 1), f"is not a label value: {EXPECTED}")
     # A 0 in any column counts: a column of only -1 and 1 beside it may simply have no negatives.
     if options.minus_one is None and cells.nnz < cells.shape[0] * cells.shape[1]:
-        advice = "data.minus_one=unknown (0 is negative) or data.minus_one=negative (0 is unknown)"
+        advice = "data.minus_one=unknown, positive or negative; with negative, 0 is unknown unless data.zero=negative"
         refuse(minus_one, f"is ambiguous, since the labels mix -1, 0 and 1; say {advice}")
-    if options.minus_one == "negative" and minus_one.any():
-        dense = cells.toarray()
-        return Labels.from_matrix(names, np.where(dense == 0, np.nan, np.maximum(dense, 0)), source=source)
-    cells.data[minus_one] = np.nan if options.minus_one == "unknown" else 0
-    return Labels.from_matrix(names, cells, source=source)
+    zero = zero_meaning(options, bool(minus_one.any()))
+    if zero != "negative" and not options.zero and (zeros := cells.shape[0] * cells.shape[1] - cells.nnz):
+        log.warning(f"{source}: {zeros:,} cells with 0 are unknown, since -1 is negative; data.zero= says otherwise")
+    cells.data[minus_one] = MEANINGS[options.minus_one or "negative"]
+    if is_blank is not None:
+        cells.data[is_blank] = MEANINGS[options.blank or "unknown"]
+    if zero == "negative":
+        return Labels.from_matrix(names, cells, source=source)
+    dense = np.full(cells.shape, MEANINGS[zero], np.float32)
+    dense[cells.coords] = cells.data
+    return Labels.from_matrix(names, dense, source=source)
+
+
+def zero_meaning(options: ReadOptions, has_minus_one: bool) -> str:
+    """Return what a 0 means. Where the user says that -1 is a negative, it is by default the mark for unknown."""
+    return options.zero or ("unknown" if options.minus_one == "negative" and has_minus_one else "negative")

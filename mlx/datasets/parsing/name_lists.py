@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlx.datasets.label_space import name_key
-from mlx.datasets.parsing.label_lists import parse_list
+from mlx.datasets.parsing.label_cells import parse_list
 from mlx.datasets.parsing.numbers import looks_numeric
 from mlx.datasets.parsing.table import Table, cell_text, is_null, objects
 from mlx.errors import MlxError
@@ -19,6 +19,12 @@ _SAMPLE_ROWS = 20_000
 _LEAST_SHARE_OF_LISTS = 0.02
 _LEAST_SHARE_RECURRING = 0.2
 _MOST_WORDS_IN_A_NAME = 4
+
+
+def holds_real_lists(column: pd.Series) -> bool:
+    """Whether cells are lists of strings, as JSON and Parquet can have them."""
+    lists = (cell for cell in column.iloc[:_SAMPLE_ROWS] if isinstance(cell, list | tuple | np.ndarray))
+    return any(isinstance(item, str) for cell in lists for item in cell[:1])
 
 
 def list_separator(column: pd.Series, insisted: bool = False) -> str | None:
@@ -33,8 +39,7 @@ def list_separator(column: pd.Series, insisted: bool = False) -> str | None:
     texts = [cell for cell in cells if isinstance(cell, str) and cell.strip()]
     joined = "\n".join(texts)
     separator = next((mark for mark in _SEPARATORS if joined.count(mark) > _LEAST_SHARE_OF_LISTS * len(texts)), None)
-    lists = [cell for cell in cells if isinstance(cell, list | tuple | np.ndarray)]
-    if insisted or any(isinstance(item, str) for cell in lists for item in cell):
+    if insisted:
         return separator or max(_SEPARATORS[::-1], key=joined.count)
     if texts and all(re.match(r"""\s*\[\s*(['"]|\]\s*$)""", text) for text in texts):
         return ","
@@ -44,7 +49,9 @@ def list_separator(column: pd.Series, insisted: bool = False) -> str | None:
     sets_with = Counter(name for names in sets for name in names)
     pieces = [name for names in sets if len(names) > 1 for name in names]
     is_short = bool(pieces) and np.median([len(name.split()) for name in pieces]) <= _MOST_WORDS_IN_A_NAME
-    recurs = is_short and np.mean([sets_with[name] > 1 for name in pieces]) > _LEAST_SHARE_RECURRING
+    # "Surname, Name" always has two pieces, so lists of many lengths need less proof.
+    least = _LEAST_SHARE_RECURRING / (2 if len({len(names) for names in sets}) > 3 else 1)
+    recurs = is_short and np.mean([sets_with[name] > 1 for name in pieces]) > least
     return separator if recurs else None
 
 

@@ -2,8 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,10 @@ import pandas as pd
 
 from mlx.datasets.label_space import name_key
 from mlx.errors import MlxError, listing, nearest, require
+from mlx.storage import from_spreadsheet_text
 
 CHUNK_ROWS = 8192
+_MOST_LISTED_NAMES = 200_000
 
 
 def objects(items: Any) -> np.ndarray:
@@ -27,9 +29,11 @@ def is_null(cell: Any) -> bool:
 
 
 def cell_text(cell: Any) -> str:
-    """A typed cell as a CSV file would spell it, so that every format gives the same result."""
-    if isinstance(cell, str):
-        return cell
+    """Return a typed cell as a CSV file would spell it, so that every format gives the same result."""
+    if isinstance(cell, str):  # JSON can hold half of an emoji, which no other format and no tokenizer takes.
+        return cell if cell.isascii() else cell.encode(errors="replace").decode()
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
     if is_null(cell):
         return ""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
@@ -54,12 +58,12 @@ class Columns:
         self._exact = set(names)
         self._folded: dict[str, list[str]] = {}
         for name in names:
-            self._folded.setdefault(name_key(name), []).append(name)
+            self._folded.setdefault(name_key(from_spreadsheet_text(name)), []).append(name)
 
     def get(self, name: str) -> str | None:
         if name in self._exact:
             return name
-        matches = self._folded.get(name_key(name), [])
+        matches = self._folded.get(name_key(from_spreadsheet_text(name)), [])
         if len(matches) > 1:
             raise MlxError(f"{self.source}: {name!r} could be any of the columns {listing(map(repr, matches))}")
         return matches[0] if matches else None
@@ -97,14 +101,23 @@ class Table:
     """Cells in named columns.
 
     Attributes:
-        frame: Its index holds each row's place in the file, counted in `unit`s from 1.
+        frame: Its index holds each row's place in the file, counted in `unit`s from 1. Without a `unit`, the
+            index spells the places out.
         has_header: False where each row names its own cells, as in JSON, and so may leave some out.
+        label_names: For a column of label ids, their names, where the file has them.
+        defaults: The `data.*` settings that the format itself implies.
+        row_numbers: [rows] each row's number from 0 in its source, where rows were left out.
+        folders: [rows] the folder of each row's file, where there are several files.
     """
 
     source: str
     frame: pd.DataFrame
     unit: str = "line"
     has_header: bool = True
+    label_names: dict[str, list[str]] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)
+    row_numbers: np.ndarray | None = None
+    folders: np.ndarray | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str, has_header: bool = True) -> "Table":
@@ -118,10 +131,48 @@ class Table:
         return Columns(self.source, list(self.frame.columns))
 
     def place(self, position: int, column: object) -> str:
-        return f"{self.source}, {self.unit} {self.frame.index[position]}, column {column!r}"
+        return f"{f'{self.source}, {self.unit} ' if self.unit else ''}{self.frame.index[position]}, column {column!r}"
+
+    def numbered(self, first: int = 0) -> np.ndarray:
+        """Return each row's number in its source."""
+        return first + (np.arange(len(self.frame)) if self.row_numbers is None else self.row_numbers)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        folders = None if self.folders is None else self.folders[rows]
+        return replace(self, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders)
 
     def refuse(self, column: pd.Series, bad: Any, reason: str) -> None:
         """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""
         for position in np.flatnonzero(bad)[:1]:
             cell = cell_text(column.iloc[position])
             raise MlxError(f"{self.place(position, column.name)}: {cell[:80]!r} {reason}")
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedNames(Sequence[str]):
+    """The names "0", "1" and so on of millions of hashed features, which would take gigabytes as a list."""
+
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [str(number) for number in self.numbers[index]] if isinstance(index, slice) else str(self.numbers[index])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.numbers)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, NumberedNames):
+            return self.numbers == other.numbers
+        return isinstance(other, list) and len(other) == len(self) and other == list(self)
+
+    def __hash__(self) -> int:
+        return hash(self.numbers)
+
+
+def numbered_names(start: int, stop: int) -> Any:
+    """Return the names of columns that are known by their index: a list, unless there are very many."""
+    names = NumberedNames(range(start, stop))
+    return names if len(names) > _MOST_LISTED_NAMES else list(names)

@@ -43,7 +43,11 @@ def read(path: Path, request: Request) -> Dataset:
     labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
     id_name = options.id if options.id and (columns.get(options.id) or request.needs("id")) else None
     ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
-    groups = words(options.group, "data.group") if options.group and request.role == "train" else None
+    groups = (
+        words(options.group, "data.group")
+        if options.group and (request.role == "train" or columns.get(options.group))
+        else None
+    )
     texts = columns.find_all(options.named("text"), "data.text")
     parts: dict[str, Inputs] = {name: Texts(words(name, "data.text")) for name in texts}
     if Features in {reader for reader, _ in input_requests(request).values()}:

@@ -4,6 +4,7 @@ liac-arff is not used because it leaves escapes in quoted attribute names and tr
 attributes without a word; SciPy's reader has no sparse rows.
 """
 
+import logging
 import math
 import re
 from array import array
@@ -17,10 +18,13 @@ from scipy import sparse
 from mlx.datasets.files import read_lines
 from mlx.errors import MlxError, listing, require
 
+log = logging.getLogger(__name__)
+
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _ITEM = re.compile(rf"""((?:\s*\d+\s+)?\s*(?:{_QUOTED})\s*|[^,]*)(?:,|$)""")
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_INSTANCE_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -57,11 +61,13 @@ class Arff:
 
 def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
-    relation, in_data = "", False
+    relation, in_data, weighted = "", False, 0
     values, columns, row_ends, lines = array("d"), array("i"), array("q", [0]), array("q")
     for number, line in _statements(path, encoding):
         try:
             if in_data:
+                if line.endswith("}") and (weight := _INSTANCE_WEIGHT.search(line)):
+                    line, weighted = line[: weight.start()], weighted + 1
                 for column, value in _row(line, attributes):
                     if value:
                         columns.append(column)
@@ -77,6 +83,8 @@ def parse(path: Path, encoding: str) -> Arff:
         except MlxError as error:
             raise MlxError(f"{path}, line {number}: {error}") from None
     require(in_data and attributes, f"{path}: is not ARFF: it needs @attribute lines and then @data")
+    if weighted:
+        log.warning(f"{path}: {weighted:,} rows have an instance weight, which is not used; every row counts once")
     cells = sparse.csr_array((np.asarray(values), columns, row_ends), shape=(len(lines), len(attributes)))
     return Arff(relation, attributes, cells, np.asarray(lines))
 

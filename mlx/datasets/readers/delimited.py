@@ -30,7 +30,9 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator) or _separator(path, request)
     require(len(separator) == 1, f"data.separator must be one character or 'tab', not {separator!r}")
     rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting, strict=True)
-    return grid.tables(str(path), grid.filled(_with_warnings(path, rows, separator, request)), request, "line")
+    return grid.tables(
+        str(path), grid.filled(_with_warnings(path, rows, separator, request)), request, "line", separator == "\t"
+    )
 
 
 def _with_warnings(path: Path, rows: Iterator[grid.Row], separator: str, request: Request) -> Iterator[grid.Row]:
@@ -84,6 +86,8 @@ def _separator(path: Path, request: Request) -> str:
             return 0, 0
         index, named = grid.find_header(start, request) if request.options.header else (0, 0)
         widths = [len(cells) for _, cells in start[index:]]
+        if separator == "\t" and max(widths) > 1:  # Lines may have lost their last tabs.
+            widths = [max(width, widths[0] if request.options.header else max(widths)) for width in widths]
         alike = widths.count(widths[0]) / len(widths)
         return named, alike if widths[0] > 1 or named else 0
 

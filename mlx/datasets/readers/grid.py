@@ -4,10 +4,11 @@ import difflib
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
 import pandas as pd
+import pyarrow as pa
 
 from mlx.datasets.label_space import name_key
 from mlx.datasets.modalities import item_columns
@@ -49,8 +50,12 @@ def find_header(rows: list[Row], request: Request) -> tuple[int, int]:
     return next(index for index, width in enumerate(widths) if width > max(widths) / 2), 0
 
 
-def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Iterator[Table]:
-    """Chunks of the table in `rows`. A line of a text file must have every cell; a spreadsheet's row may stop short."""
+def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_trim: bool = False) -> Iterator[Table]:
+    """Yield the table in `rows` in chunks.
+
+    A spreadsheet's row may stop short. A line of a text file must have every cell, unless `may_trim` says that its
+    separator is white space, which editors strip from the end of a line.
+    """
     start = list(islice(rows, HEADER_SEARCH_ROWS))
     require(start, f"{source}: is empty")
     header: list[str] | None = None
@@ -67,13 +72,15 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
         needed = max(column for column, name in enumerate(header) if name.strip()) + 1
         start = start[index + 1 :]
     else:
-        needed = len(start[0][1]) if unit == "line" else max(len(cells) for _, cells in start)
+        needed = len(start[0][1]) if unit == "line" and not may_trim else max(len(cells) for _, cells in start)
         names = [str(column) for column in range(needed)]
         if request.schema and not request.schema.parts and not request.labelled:  # Only the model's inputs, in order.
             inputs = request.schema.columns or [request.schema.kind]
             names = inputs if len(inputs) == needed else names
     # To a model that takes words in the first column, "total" may be just another one.
     may_have_totals = not request.options.text and not (request.schema and names[0] in request.schema.categorical)
+
+    short: list[int] = []
 
     def body() -> Iterator[Row]:
         for (place, cells), following in pairwise(chain(start, rows, [(0, [])])):
@@ -83,15 +90,28 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str) -> Ite
             if cells == header and len(cells) > 1:
                 log.warning(f"{source}, {unit} {place}: skipped a repeat of the header")
                 continue
-            if (len(cells) < needed and unit == "line") or any(map(str.strip, cells[len(names) :])):
+            if (len(cells) < needed and unit == "line" and not may_trim) or any(map(str.strip, cells[len(names) :])):
                 advice = "; a cell that holds the separator needs quotes" if len(cells) > needed else ""
                 raise MlxError(f"{source}, {unit} {place}: has {len(cells)} cells, but the table has {needed}{advice}")
+            if len(cells) < needed and may_trim:
+                short.append(place)
             yield place, cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
 
     remaining = body()
-    while chunk := list(islice(remaining, max(64, min(CHUNK_ROWS, 1_000_000 // len(names))))):
+    while chunk := list(islice(remaining, max(256, min(CHUNK_ROWS, 2_000_000 // len(names))))):
         places, cells = zip(*chunk, strict=True)
-        yield Table(source, pd.DataFrame(list(cells), list(places), names, dtype="str"), unit)
+        yield Table(source, _frame(cells, list(places), names), unit)
+    if short:
+        log.info(
+            f"{source}, {unit} {short[0]}: has too few cells, so its last ones are blank; such lines: {len(short):,}"
+        )
+
+
+def _frame(rows: Sequence[list[str]], places: list[int], names: list[str]) -> pd.DataFrame:
+    """Through one Arrow array for all the cells, since pandas would convert each column of a wide table by itself."""
+    cells = pa.array(chain.from_iterable(zip(*rows, strict=True)), pa.large_string(), size=len(rows) * len(names))
+    columns = [cells.slice(start, len(rows)) for start in range(0, len(cells), len(rows))]
+    return pa.Table.from_arrays(columns, names).to_pandas().set_axis(places)
 
 
 def _is_total(cells: list[str]) -> bool:

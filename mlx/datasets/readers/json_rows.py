@@ -11,7 +11,8 @@ from mlx.datasets.files import parse_json, read_lines
 from mlx.datasets.from_table import input_requests
 from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
-from mlx.datasets.parsing.table import CHUNK_ROWS, Table
+from mlx.datasets.parsing.table import CHUNK_ROWS, Table, cell_text
+from mlx.datasets.readers.tool_exports import plain_records
 from mlx.errors import MlxError, listing, require
 
 
@@ -31,7 +32,10 @@ def record_tables(path: Path, records: Iterable[tuple[int, Any]], request: Reque
     while chunk := list(islice(records, CHUNK_ROWS)):
         for place, record in chunk:
             require(isinstance(record, dict), f"{path}, {unit} {place}: a row must be a JSON object")
+        if not (chunk := plain_records(chunk, str(path), request)):
+            continue
         places, rows = zip(*chunk, strict=True)
+        rows = tuple(row if all(map(str.isascii, row)) else {cell_text(key): row[key] for key in row} for row in rows)
         table = Table(str(path), pd.DataFrame(list(rows), list(places), dtype=object), unit, has_header=False)
         lists = (options.labels or "labels") if request.labelled and not isinstance(options.labels, list) else None
         for name in filter(None, (*required, lists)):

@@ -20,7 +20,7 @@ from mlx.datasets.files import read_lines
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import listed_labels
-from mlx.datasets.parsing.table import CHUNK_ROWS
+from mlx.datasets.parsing.table import CHUNK_ROWS, numbered_names
 from mlx.errors import MlxError, require
 
 _SIZES = re.compile(r"(\d{1,20})\s+(\d{1,20})\s+(\d{1,20})")
@@ -79,7 +79,7 @@ def _part(path: Path, lines: Iterator[tuple[int, str]], declared: dict[str, int]
     start = 0 if declared or 0 in columns else 1
     numbers = sparse.csr_array((np.asarray(values), np.asarray(columns) - start, row_ends), shape=(rows, width - start))
     numbers.eliminate_zeros()
-    inputs = Features(numbers.sorted_indices(), [str(index) for index in range(start, width)], open_ended=True)
+    inputs = Features(numbers.sorted_indices(), numbered_names(start, width), open_ended=True)
     labels = None
     if request.labelled:
         names = [str(label) for label in range(declared.get("labels", 0))]

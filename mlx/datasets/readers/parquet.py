@@ -1,7 +1,9 @@
 """Parquet files."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
@@ -15,10 +17,26 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
 
     with open_bytes(path) as file:
         try:
-            first = 1
-            for batch in parquet.ParquetFile(file).iter_batches(CHUNK_ROWS):
+            first, content = 1, parquet.ParquetFile(file)
+            names = _class_label_names(content.schema_arrow.metadata or {})
+            for batch in content.iter_batches(CHUNK_ROWS):
                 frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True, maps_as_pydicts="strict")
-                yield Table(str(path), frame.set_axis(range(first, first + len(frame))), "row")
+                yield Table(str(path), frame.set_axis(range(first, first + len(frame))), "row", label_names=names)
                 first += len(frame)
         except pyarrow.ArrowException as error:
             raise MlxError(f"{path}: is not a Parquet file: {first_line(error)}") from error
+
+
+def _class_label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """The names behind each column of label ids, which Hugging Face's `datasets` keeps in the file."""
+
+    def names(feature: Any) -> list[str] | None:
+        if isinstance(feature, list) and feature:
+            return names(feature[0])
+        return (feature.get("names") or names(feature.get("feature"))) if isinstance(feature, dict) else None
+
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}
+    return {column: list(map(str, own)) for column, feature in features if isinstance(own := names(feature), list)}

@@ -1,9 +1,9 @@
 """Checkpoints that survive a kill at any moment, and the signals that ask for one."""
 
-import pickle
 import signal
 import threading
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,14 +15,14 @@ from mlx.errors import MlxError, first_line, listing, require
 from mlx.members.cluster import is_main_process
 from mlx.storage import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Laid out as version 1, whose runs read their data and chose their folds by earlier rules.
 FILE_NAME = "checkpoint.pt"
 _WORK_PER_WRITE = 30  # An epoch's checkpoint waits until this many times the last write's duration has passed.
 _WRITE_BYTES_PER_SECOND = 5e8  # Until a write has been timed.
 
 
 class Interrupted(Exception):
-    """Training stopped at a signal, after saving a checkpoint in `folder`."""
+    """Training stopped at a signal, after saving a checkpoint. `folder` is the run's, where it is known."""
 
     def __init__(self, signal_number: int, folder: Path | None = None) -> None:
         super().__init__(signal_number)
@@ -40,6 +40,7 @@ class Checkpoints:
     def __init__(self, folder: Path, identity: dict[str, Any], minutes: float, size: int) -> None:
         self.path, self.identity, self.seconds = folder / FILE_NAME, identity, 60 * minutes
         self.last_write, self.write_seconds = time.monotonic(), size / _WRITE_BYTES_PER_SECOND
+        self.version = FORMAT_VERSION
 
     def due(self, end_of_epoch: bool) -> bool:
         waited = time.monotonic() - self.last_write
@@ -48,9 +49,9 @@ class Checkpoints:
     def write(self, state: dict[str, Any]) -> None:
         started = time.monotonic()
         if is_main_process():
-            with replacing(self.path) as draft, draft.open("wb") as file:
+            with replacing(self.path, sole_writer=True) as draft, draft.open("wb") as file:
                 try:
-                    torch.save({"format_version": FORMAT_VERSION, "identity": self.identity, **state}, file)
+                    torch.save({"format_version": self.version, "identity": self.identity, **state}, file)
                 except RuntimeError as error:  # torch reports a failed write as one, with the OSError behind it.
                     raise error.__context__ or error from None
         self.last_write = time.monotonic()
@@ -59,12 +60,8 @@ class Checkpoints:
     def read(self) -> dict[str, Any] | None:
         if not self.path.exists():
             return None
-        try:
-            state = torch.load(self.path, map_location="cpu", weights_only=True)
-            version, before = state["format_version"], state["identity"]
-        except (OSError, RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-            raise MlxError(f"{self.path}: is damaged ({first_line(error)[:80]}); overwrite=true starts anew") from error
-        require(version <= FORMAT_VERSION, f"{self.path}: has format {version}, from a newer mlx; upgrade mlx")
+        state = _load(self.path)
+        self.version, before = state["format_version"], state["identity"]
         changes = [
             f"{key} has changed" if key.startswith("the ") else f"{key} was {value}, now {self.identity.get(key)}"
             for key, value in before.items()
@@ -72,6 +69,24 @@ class Checkpoints:
         ]
         require(not changes, f"{self.path}: cannot be resumed, since {listing(changes, most=4)}")
         return state
+
+
+def is_from_release_0_1(folder: Path | None) -> bool:
+    """Whether the folder's checkpoint was begun by that release, and must go on under its rules for data and folds."""
+    return bool(folder and (folder / FILE_NAME).exists() and _load(folder / FILE_NAME)["format_version"] == 1)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them.
+            if entry := archive.testzip():
+                raise zipfile.BadZipFile(f"{entry} does not match its checksum")
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        version, _ = state["format_version"], state["identity"]
+    except Exception as error:  # Damage can surface as almost any error of the two readers.
+        raise MlxError(f"{path}: is damaged ({first_line(error)[:80]}); overwrite=true starts anew") from error
+    require(version <= FORMAT_VERSION, f"{path}: has format {version}, from a newer mlx; upgrade mlx")
+    return state
 
 
 @contextmanager

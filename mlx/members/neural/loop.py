@@ -188,7 +188,7 @@ class Loop:
         if answers[0][0] or received:
             self.checkpoints.write(self.state())
         if received:
-            raise Interrupted(received[0], self.checkpoints.path.parent)
+            raise Interrupted(received[0])
 
     def state(self) -> dict[str, Any]:
         if self.progress.finished:  # Only the best weights are still of use.

@@ -1,0 +1,35 @@
+"""Naming the settings that were typed, but that the command has no use for."""
+
+import logging
+
+from mlx.cli.overrides import key_of
+
+log = logging.getLogger(__name__)
+
+_SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
+_OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
+_OF_TRAINING = ["answers", "pool", "hide_labels", "group"]
+_IDLE_DATA_SETTINGS = {
+    "train": ["input"],
+    "compare": ["input"],
+    "inspect": ["input"],
+    "evaluate": ["train", "train_labels", "input", *_OF_TRAINING],
+    "calibrate": _OF_TRAINING,
+    "predict": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
+    "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
+    "complete": [*_SPLITS, *_OF_TRAINING],
+    "suggest": [*_SPLITS, "pool", "hide_labels", "group"],
+}
+
+
+def warn_of_idle_settings(command: str, config: dict) -> None:
+    idle = {f"data.{name}": f"mlx {command} does not use it" for name in _IDLE_DATA_SETTINGS.get(command, [])}
+    if command == "train" and not config["init"]:
+        idle["trust"] = "there is no init= model to load"
+    if command == "audit" and config["model"]:
+        idle |= dict.fromkeys(["seed", "data.pool", "data.hide_labels", "data.group"], "the model is trained already")
+    if command == "suggest" and config["unit"] == "rows":
+        idle |= {f"data.{name}": "unit=rows takes every row for unlabelled" for name in _OF_LABELS}
+    for key in map(key_of, config["overrides"]):
+        if key in idle:
+            log.warning(f"{key} has no effect, since {idle[key]}")

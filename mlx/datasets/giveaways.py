@@ -1,0 +1,77 @@
+"""Finding features that give a label away, such as a copy of it that was left in the table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mlx.datasets.labels import Labels
+
+_LEAST_CORRELATION = 0.97
+_LEAST_ROWS = 8  # Of each class. With fewer, some column of a wide table would match by chance.
+_MOST_LABELS = 200
+_COLUMNS_AT_ONCE = 10_000
+
+
+def find_giveaways(
+    numbers: Any, names: Sequence[str], words: dict[str, list[Any]], labels: Labels
+) -> list[tuple[str, str]]:
+    """Return (column, label) for each column that is all but perfectly correlated with one of the commonest labels.
+
+    A number is tried as it is, by whether it is missing, and by whether it is zero. A column of `words`, which has
+    a tuple of names for each row, is tried by what the other rows with the same names say of the label.
+    """
+    positives, known = labels.positive_counts, labels.known_counts
+    smaller = np.minimum(positives, known - positives)
+    tried = [label for label in np.argsort(-smaller, kind="stable")[:_MOST_LABELS] if smaller[label] >= _LEAST_ROWS]
+    if not tried:
+        return []
+    truth = labels.matrix[:, tried].toarray()
+    is_known, is_true = (~np.isnan(truth)).astype(np.float32), (truth > 0).astype(np.float32)
+    cells = sparse.csr_array(numbers, dtype=float)
+    used, places = np.unique(cells.indices, return_inverse=True)
+    found: list[tuple[str, int]] = []
+    for values in (np.nan_to_num(cells.data), np.isnan(cells.data), np.nan_to_num(cells.data) != 0):
+        view = sparse.csr_array((values.astype(float), places, cells.indptr), shape=(len(truth), len(used)), copy=True)
+        view.eliminate_zeros()
+        found += [(names[used[column]], label) for column, label in _correlated(view, is_true, is_known)]
+    for name, rows in words.items():
+        found += [(name, label) for label in _told_by_words(rows, is_true, is_known)]
+    return list(dict.fromkeys((name, labels.names[tried[label]]) for name, label in found))
+
+
+def _correlated(columns: sparse.csr_array, is_true: np.ndarray, is_known: np.ndarray) -> list[tuple[int, int]]:
+    """The (column, label) pairs, over each label's known rows."""
+    by_column = sparse.csr_array(columns.T)
+    worth = np.flatnonzero(np.diff(by_column.indptr) >= _LEAST_ROWS)
+    rows, positives = is_known.sum(axis=0), is_true.sum(axis=0)
+    pairs: list[tuple[int, int]] = []
+    known = is_known[:, :1] if is_known.all() else is_known
+    for start in range(0, len(worth), _COLUMNS_AT_ONCE):
+        own = by_column[chosen := worth[start : start + _COLUMNS_AT_ONCE]]
+        total, squares = own @ known, own.power(2) @ known
+        covariance, variance = own @ is_true - total * positives / rows, squares - total**2 / rows
+        bound = _LEAST_CORRELATION**2 * variance * positives * (1 - positives / rows)
+        column, label = np.nonzero((covariance**2 >= bound) & (variance > 1e-9 * squares))
+        pairs += zip(chosen[column].tolist(), label.tolist(), strict=True)
+    return pairs
+
+
+def _told_by_words(rows: list[Any], is_true: np.ndarray, is_known: np.ndarray) -> set[int]:
+    def indicators(sets: list[Any]) -> sparse.csr_array:
+        column_of: dict[Any, int] = {}
+        columns = [column_of.setdefault(item, len(column_of)) for own in sets for item in own]
+        cells = (np.ones(len(columns)), columns, np.cumsum([0, *map(len, sets)]))
+        return sparse.csr_array(cells, shape=(len(sets), len(column_of) + 1))
+
+    by_one_name = {label for _, label in _correlated(indicators(rows), is_true, is_known)}
+    same = indicators([(own,) for own in rows])
+    others_true, others = (same @ (same.T @ part) - part for part in (is_true, is_known))
+    has_others = (others > 0) & (is_known > 0)
+    errors = (has_others & ((2 * others_true > others) != (is_true > 0))).sum(axis=0)
+    smaller = np.minimum((has_others * is_true).sum(axis=0), (has_others * (1 - is_true)).sum(axis=0))
+    is_decided = (
+        (has_others.sum(axis=0) > 0.8 * is_known.sum(axis=0)) & (smaller >= _LEAST_ROWS) & (errors <= 0.02 * smaller)
+    )
+    return by_one_name | set(np.flatnonzero(is_decided).tolist())

@@ -1,0 +1,81 @@
+"""The JSON exports of Label Studio and Prodigy, as plain rows. doccano's and spaCy's are plain rows already."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from mlx.datasets.options import Request
+
+log = logging.getLogger(__name__)
+
+Record = tuple[int, dict[str, Any]]  # Its place in the file, and its fields.
+_NOT_LABELS = {"text", "rating", "number", "datetime"}
+
+
+def plain_records(records: list[Record], source: str, request: Request) -> list[Record]:
+    first, paths = records[0][1], [name for setting in ("labels", "text") for name in request.options.named(setting)]
+    if isinstance(first.get("data"), dict) and isinstance(first.get("annotations"), list):
+        return (
+            records if any(path.startswith("annotations") for path in paths) else _label_studio(records, source, paths)
+        )
+    is_prodigy = {"_input_hash", "_task_hash", "_view_id", "accept"} & first.keys()
+    if request.labelled and is_prodigy and first.get("answer") in ("accept", "reject", "ignore"):
+        return _prodigy(records, source)
+    return records
+
+
+def _label_studio(tasks: list[Record], source: str, paths: list[str]) -> list[Record]:
+    """Each task's data, and a field for each control. Ground truth overrules; where others disagree, it is unknown."""
+    controls: set[str] = set()
+    rows, disputed = [], 0
+    for place, task in tasks:
+        done = [own for own in task.get("annotations") or [] if isinstance(own, dict) and not own.get("was_cancelled")]
+        done = [own for own in done if own.get("ground_truth")] or done
+        votes = Counter(pair for annotation in done for pair in _chosen(annotation))
+        fields: dict[str, dict[str, float | None]] = {}
+        for (control, name), count in votes.items():
+            fields.setdefault(control, {})[name] = 1.0 if count == len(done) else None
+            disputed += count < len(done)
+        controls |= fields.keys()
+        rows.append((place, task, fields if done else None))
+    if disputed:
+        log.warning(f"{source}: annotations of one task disagree on {disputed:,} labels, which count as unknown")
+    if unlabelled := sum(fields is None for _, _, fields in rows):
+        log.info(f"{source}: {unlabelled:,} tasks have no annotation, so their labels are unknown")
+
+    def row(task: dict[str, Any], fields: dict[str, Any] | None) -> dict[str, Any]:
+        data = task["data"] if isinstance(task.get("data"), dict) else {}
+        nested = {"data": data} if any(path.startswith("data.") for path in paths) else {}
+        return (
+            {"id": task.get("id")}
+            | data
+            | nested
+            | {name: None if fields is None else fields.get(name, []) for name in sorted(controls)}
+        )
+
+    return [(place, row(task, fields)) for place, task, fields in rows]
+
+
+def _chosen(annotation: dict[str, Any]) -> set[tuple[str, str]]:
+    """(control, label) for each choice, taxonomy path, and label of a span or a region."""
+    return {
+        (str(result.get("from_name")), "/".join(map(str, name)) if isinstance(name, list) else str(name))
+        for result in annotation.get("result") or []
+        if isinstance(result, dict) and isinstance(result.get("value"), dict) and result.get("type") not in _NOT_LABELS
+        for names in [result["value"].get(result.get("type"), result["value"].get("choices"))]
+        if isinstance(names, list)
+        for name in names
+    }
+
+
+def _prodigy(tasks: list[Record], source: str) -> list[Record]:
+    """A choice counts only if it was accepted. In a yes-or-no question about one label, a rejection is a no."""
+    kept = []
+    for place, task in tasks:
+        if isinstance(task.get("label"), str) and "accept" not in task and task.get("answer") != "ignore":
+            kept.append((place, task | {"label": {task["label"]: float(task.get("answer") == "accept")}}))
+        elif task.get("answer", "accept") == "accept":
+            kept.append((place, task))
+    if len(kept) < len(tasks):
+        log.warning(f"{source}: left out {len(tasks) - len(kept):,} rows whose answer is ignore or reject")
+    return kept

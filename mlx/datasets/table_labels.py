@@ -1,0 +1,104 @@
+"""Finding a table's labels: in one column, in a column each, or on a line for each item and label."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlx.datasets.labels import Labels
+from mlx.datasets.modalities.base import request_column
+from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_columns import indicator_labels, read_label_columns, read_label_values
+from mlx.datasets.parsing.label_lists import read_label_lists
+from mlx.datasets.parsing.numbers import NumberReader
+from mlx.datasets.parsing.table import Table, as_text
+from mlx.errors import listing, require
+
+log = logging.getLogger(__name__)
+
+
+def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
+    """Return the labels of each line, and the columns that they came from. A wildcard leaves `taken` columns alone."""
+    wanted, columns = request.options.labels, table.columns
+    if request.schema and not request.needs("labels") and not columns.get("labels"):
+        has_own = any(columns.matching(name) for name in request.options.named("labels"))
+        if not has_own and all(columns.get(name) not in (None, *taken) for name in request.schema.labels or [""]):
+            wanted = list(request.schema.labels)  # A column for each of the model's labels, as `mlx complete` writes.
+    if request.role == "partial" and not request.needs("labels"):
+        named = [wanted or "labels"] if not isinstance(wanted, list) else wanted
+        if not any(columns.matching(name) for name in [*named, "labels"]):
+            log.warning(f"{table.source}: has no column {listing(map(repr, named), 3)}, so every label is unknown")
+            return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
+    if wanted is None:
+        advice = f"name it, or one column a label, with data.labels=; the columns are {listing(columns.names, 20)}"
+        require(columns.get("labels"), f"{table.source}: has no column of labels called 'labels'; {advice}")
+        wanted = "labels"
+    if isinstance(wanted, str):
+        if "*" not in wanted or columns.get(wanted):
+            name = request_column(table, "labels", request)
+            require(
+                request.options.blank != "positive" or request.options.long,
+                f"{table.source}: data.blank=positive needs a column for each label",
+            )
+            labels = read_label_lists(table, name, request)
+            if labels.listed and not request.options.long:
+                _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
+            return labels, [name]
+        wanted = [wanted]
+    if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
+        wanted = [name for name in wanted if "*" in name or columns.get(name)] or wanted
+    if request.schema:
+        taken = taken | {columns.get(name) for name in [*request.schema.columns, *(request.options.ignore or [])]}
+    names = columns.find_all(wanted, "data.labels", taken)
+    require(names, "data.labels=[] names no column")
+    _warn_if_given(table, request, ["label_separator", "label_names"], "each label has a column of its own")
+    return read_label_columns(table, names, request.options), names
+
+
+def _warn_if_given(table: Table, request: Request, settings: list[str], reason: str) -> None:
+    for setting in settings:
+        if getattr(request.options, setting) and request.needs(setting):
+            log.warning(f"data.{setting} has no effect on {table.source}, since {reason}")
+
+
+def is_long(table: Table, request: Request) -> bool:
+    """Whether the table has a line for each item and label. A model's new files need not, though its own had."""
+    options = request.options
+    if options.label_value and not request.needs("label_value") and not table.columns.get(options.label_value):
+        return False
+    return request.labelled and bool(options.long or options.label_value)
+
+
+def gathered(table: Table, lines: Labels, keys: list[str], request: Request) -> tuple[np.ndarray, Labels]:
+    """Gather the lines that agree in the `keys` columns into one row each.
+
+    Returns:
+        Each line's row, and the rows' labels. With `data.label_value`, a pair without a line is unknown.
+    """
+    options = request.options
+    cells = pd.DataFrame({name: as_text(table.frame[name]).str.strip().to_numpy() for name in keys})
+    row_of_line = cells.groupby(keys, sort=False).ngroup().to_numpy()
+    members = sparse.csr_array((np.ones(len(cells), np.float32), (row_of_line, np.arange(len(cells)))))
+    if not options.label_value:
+        is_unknown = np.isnan((members @ lines.matrix).toarray()) if lines.unknown.nnz else None
+        matrix = (members @ lines.positive).astype(bool).astype(np.float32)
+        if is_unknown is not None:
+            matrix = sparse.csr_array(np.where(is_unknown & (matrix.toarray() == 0), np.nan, matrix.toarray()))
+        return row_of_line, replace(lines, matrix=matrix)
+    name = table.columns.find(options.label_value, "data.label_value")
+    written, is_blank = read_label_values(NumberReader(table, [name], options.decimal), name)
+    column = sparse.coo_array(written[:, None])
+    values = indicator_labels([name], column, options, table.source, table.place, is_blank[column.row]).dense()[:, 0]
+    line, label = lines.positive.nonzero()
+    highest, lowest = (np.full((members.shape[0], len(lines.names)), np.nan, np.float32) for _ in range(2))
+    np.fmax.at(highest, (row_of_line[line], label), values[line])
+    np.fmin.at(lowest, (row_of_line[line], label), values[line])
+    if options.blank == "negative":
+        highest[(members @ lines.positive).toarray() == 0] = 0
+    if (conflicts := (highest > 0) & (lowest == 0)).any():
+        place = table.place(line[conflicts[row_of_line[line], label]][0], name)
+        log.warning(f"{place}: {conflicts.sum():,} pairs are both positive and negative, so they count as unknown")
+        highest[conflicts] = np.nan
+    return row_of_line, Labels(lines.names, sparse.csr_array(highest))

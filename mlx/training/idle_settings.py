@@ -1,0 +1,51 @@
+"""Naming the settings that a run was given, but that the others leave without an effect."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from mlx.components import Component
+from mlx.datasets.modalities import modality
+from mlx.members import Job
+from mlx.members.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> None:
+    """A setting counts as given if it is among the `typed` ones, or differs from its default."""
+    components = job.architecture.components
+    encoders: list[Any] = list(job.encoder.input_encoders().values()) or [job.encoder]
+    built: dict[str, Any] = {
+        modality(own.kind).encoder_setting if len(encoders) > 1 else "encoder": own for own in encoders
+    }
+    with torch.device("meta"):
+        built["head"] = job.architecture.build_head(job.encoder.width, len(job.train.truth.names))
+    idle: dict[str, tuple[bool, str]] = {}
+    for setting, component in components.items():
+        defaults = Component.of(component.group, component.cls).options
+        for option, reason in (built[setting].idle_options() if setting in built else {}).items():
+            is_changed = option in defaults and _plain(component.options[option]) != _plain(defaults[option])
+            if option != "skip_path" or not job.encoder.skip_path_cost:  # Beside a sparse input, a dense one joins in.
+                idle[f"{setting}.{option}"] = is_changed, reason
+    trainer = {}
+    if not any(list(own.trainable().parameters()) for own in encoders):
+        trainer["encoder_lr"] = "the encoder has no weights to train"
+    if all(own.frozen for own in encoders):
+        trainer["compile"] = "a frozen encoder does not run in training"
+    if job.val is not None or job.settings.folds > 1:
+        trainer["val_size"] = (
+            "the held-out rows are data.val"
+            if job.settings.folds == 1
+            else "every row is held out in one of the folds; trainer.folds=1 uses it"
+        )
+    idle |= {f"trainer.{name}": (getattr(given, name) != getattr(Settings, name), why) for name, why in trainer.items()}
+    for name, (is_changed, reason) in idle.items():
+        if is_changed or name in typed:
+            log.warning(f"{name} has no effect, since {reason}")
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
