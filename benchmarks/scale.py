@@ -6,9 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from common import MLX, ROOT, arguments, load, short, table
 from scipy import sparse
 
@@ -151,6 +154,18 @@ def reading(options: argparse.Namespace) -> None:
     )
 
 
+def wide(options: argparse.Namespace) -> None:
+    """Read 1,000 rows of 5,000 numbers, in CPU-seconds: the least of three turns."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 5000)).round(4)).add_prefix("x")
+    with tempfile.TemporaryDirectory() as name:
+        frame.assign(labels=["a", "b"] * 500).to_csv(path := Path(name, "wide.csv"), index=False)
+        ours, theirs = (
+            min(timeit.repeat(partial(reader, path), timer=time.process_time, number=1, repeat=3))
+            for reader in (read, pd.read_csv)
+        )
+    table("5,000 columns", ["mlx", "pandas", "ratio"], [[f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}"]])
+
+
 def kills(options: argparse.Namespace) -> None:
     """Kill a run 20 times at random. It saves after every step, so that many kills land in a write."""
     command = [*MLX, "train", "data=yeast", "trainer.epochs=12", "trainer.patience=12", "trainer.device=cpu"]
@@ -174,7 +189,7 @@ def kills(options: argparse.Namespace) -> None:
     print(f"20 kills, {in_a_write} of them in mid-write; the weights are identical")
 
 
-PARTS = {part.__name__: part for part in (reading, many_labels, delicious, kills)}
+PARTS = {part.__name__: part for part in (reading, wide, many_labels, delicious, kills)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mlx.estimator import MultiLabelClassifier
     from mlx.model import Model, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["MlxError", "Model", "MultiLabelClassifier", "load", "metrics"]
 
 # Apple's array framework is also called mlx. Its folders go first, so that its `core` wins over our stand-in.

@@ -145,7 +145,7 @@ def _one_row_an_item(
     row_of_line, labels = gathered(table, lines, special["id"] if by_id else inputs, request)
     firsts = np.unique(row_of_line, return_index=True)[1]
     for name in inputs if by_id else []:
-        cells = as_text(table.frame[name])
+        cells = as_text(table.frame[name]).str.strip().str.normalize("NFC")
         differs = cells.to_numpy() != cells.to_numpy()[firsts][row_of_line]
         table.refuse(cells, differs, "differs from an earlier line with the same id; see data.id= and data.ignore=")
     return table.take(firsts), labels
