@@ -155,10 +155,10 @@ def reading(options: argparse.Namespace) -> None:
 
 
 def wide(options: argparse.Namespace) -> None:
-    """Read 1,000 rows of 5,000 numbers, in CPU-seconds: the least of three turns."""
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 5000)).round(4)).add_prefix("x")
+    """Read 200 rows of 5,000 numbers, in CPU-seconds: the least of three turns."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 5000)).round(4)).add_prefix("x")
     with tempfile.TemporaryDirectory() as name:
-        frame.assign(labels=["a", "b"] * 500).to_csv(path := Path(name, "wide.csv"), index=False)
+        frame.assign(labels=["a", "b"] * 100).to_csv(path := Path(name, "wide.csv"), index=False)
         ours, theirs = (
             min(timeit.repeat(partial(reader, path), timer=time.process_time, number=1, repeat=3))
             for reader in (read, pd.read_csv)

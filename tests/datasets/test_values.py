@@ -163,3 +163,22 @@ def test_a_long_text_has_the_terms_that_it_would_have_in_one_piece(monkeypatch):
     in_pieces = Tfidf(ngrams=2).terms(text)
     monkeypatch.setattr("mlx.encoders.tfidf._PIECE_LENGTH", len(text))
     assert sorted(in_pieces) == sorted(Tfidf(ngrams=2).terms(text))
+
+
+def test_plain_columns_read_together_are_read_as_they_would_be_alone(write, monkeypatch):
+    random = np.random.default_rng(0)
+    cells = ["1", "-20", "0.5", "1.234", "12.3456", "1e3", "2.5E-2", "", "NA", "007", "1e39", "+1", "5.", "1,5"]
+
+    def outcome(path):
+        try:
+            inputs = read(path).inputs
+        except MlxError as error:
+            return str(error)
+        return inputs.numbers.tobytes(), inputs.spellings, inputs.columns
+
+    for _ in range(60):
+        rows = "".join(f"{';'.join(row)};a\n" for row in random.choice(cells[: random.integers(4, 15)], (3, 2)))
+        together = outcome(path := write("t.csv", "x;y;labels\n" + rows))
+        with monkeypatch.context() as patch:
+            patch.setattr("mlx.datasets.parsing.numbers.plain_columns", lambda *_: {})
+            assert together == outcome(path)

@@ -108,15 +108,17 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
     )
     unmarked = []
     for name, is_insisted in columns.items():
-        key, column, is_told = name.strip(), table.frame[name], name in categorical or name in listed
+        key, is_told = name.strip(), name in categorical or name in listed
         is_bare = not is_told and reader.are_bare_numbers(name)
         infers = options.infers_types and not is_told and not is_bare
         units = reader.units(name) if infers else None
         if infers and not units and (dates := date_spelling(table, name, options.day_first)):
             found.spellings[key], found.numbers[key] = dates, date_features(table, name, dates)
-        elif (name in listed or (infers and not units)) and (separator := list_separator(column, name in listed)):
+        elif (name in listed or (infers and not units)) and (
+            separator := list_separator(table.frame[name], name in listed)
+        ):
             found.lists[key] = NameLists(read_names(table, name, separator), separator)
-        elif is_bare or units or (not is_told and looks_numeric(column)):
+        elif is_bare or units or (not is_told and looks_numeric(table.frame[name])):
             if not (marks := reader.spelling(name)):
                 unmarked.append(key)
             spelling = replace(marks or Spelling(), units=units or ("",))
@@ -126,7 +128,7 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
                 continue
             found.spellings[key], found.numbers[key] = spelling, numbers
         elif is_insisted or _describes_rows(table, name, _unique_words(table, name)):
-            found.categories[key] = read_categories(column)
+            found.categories[key] = read_categories(table.frame[name])
         else:
             continue
         found.order.append(key)

@@ -12,18 +12,16 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from mlx.datasets.parsing.plain_numbers import EITHER, MISSING, MISSING_AS_WRITTEN, PlainColumn, plain_columns
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.errors import listing
 
-_MISSING = ["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
-_MISSING_AS_WRITTEN = pa.array([form for word in _MISSING for form in (word, word.upper(), word.title())] + ["NaN"])
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _PLAIN = r"[+-]?(\d+{mark}?\d*|{mark}\d+)([eE][+-]?\d+)?"
 _GROUPED = "[+-]?[1-9]\\d{{0,2}}([{group}' \u00a0\u202f]\\d{{3}})+({mark}\\d*)?"
-_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a fraction in Berlin and a thousand in Boston.
 _CURRENCY = "$€£¥₹₩₽₺"
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+(]?)(?P<before>[A-Z]{{0,2}}[{_CURRENCY}]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|)\s?(?P<inner>[-+]?)"
@@ -48,7 +46,7 @@ def trimmed(column: pd.Series) -> pd.Series:
 
 
 def is_missing(cells: pd.Series) -> pd.Series:
-    return cells.str.lower().isin(_MISSING)
+    return cells.str.lower().isin(MISSING)
 
 
 class _Amount(NamedTuple):
@@ -66,7 +64,7 @@ def _amount(cell: Any) -> _Amount:
         value = float(str(cell))  # By way of text, a huge whole number becomes infinite.
         return _Amount(value, value)
     text = cell_text(cell).strip().replace("\u2212", "-")
-    if text.lower() in _MISSING or text.lower() in _WORDS:
+    if text.lower() in MISSING or text.lower() in _WORDS:
         value = _WORDS.get(text.lower(), math.nan)
         return _Amount(value, value)
     found = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST_CELL else None
@@ -118,7 +116,7 @@ class _Cells(NamedTuple):
     @classmethod
     def _of_plain_text(cls, cells: Any) -> "_Cells | None":
         """Most columns are bare numbers, which Arrow converts at once. None for any other column."""
-        cells = pc.if_else(pc.is_in(cells, _MISSING_AS_WRITTEN), None, cells)
+        cells = pc.if_else(pc.is_in(cells, MISSING_AS_WRITTEN), None, cells)
         for mark in ".,":
             try:
                 values = (cells if mark == "." else pc.replace_substring(cells, ",", ".")).cast(pa.float64())
@@ -129,7 +127,7 @@ class _Cells(NamedTuple):
             own, marked = (np.asarray(part) for part in (values, pc.match_substring(cells, mark).fill_null(False)))
             other = own
             if marked.any():
-                either = np.asarray(pc.match_substring_regex(cells, _EITHER).fill_null(False))
+                either = np.asarray(pc.match_substring_regex(cells, EITHER).fill_null(False))
                 other = np.where(either, np.rint(1000 * np.where(either, own, 0)), np.where(marked, np.nan, own))
             return cls(own, other) if mark == "." else cls(other, own)
         return None
@@ -182,7 +180,13 @@ class NumberReader:
         shown = (_Cells.of(self.table.frame[name]).mark for name in self.columns)
         return self.decimal or next(filter(None, shown), None)
 
+    @cached_property
+    def _plain(self) -> dict[str, PlainColumn]:
+        return {} if self.decimal else plain_columns(self.table.frame, self.columns)
+
     def are_bare_numbers(self, name: str) -> bool:
+        if name in self._plain:
+            return True
         cells = self._cells(name)
         return cells.units is None and not np.any(cells.is_word)
 
@@ -205,6 +209,8 @@ class NumberReader:
 
     def spelling(self, name: str) -> Spelling | None:
         """Work out a column's marks from its cells. None if it has no cell that needs one."""
+        if name in self._plain:
+            return Spelling() if self._plain[name].has_point else None
         cells, column = self._cells(name), self.table.frame[name]
         own, ambiguous = cells.mark, cells.ambiguous
         mark: Any = self.decimal or own or (self.mark if ambiguous.any() else None)
@@ -245,6 +251,8 @@ class NumberReader:
 
     def features(self, name: str, spelling: Spelling, advice: str) -> np.ndarray:
         """Return [rows, len(spelling.units)] float32. An amount stands under its unit, with NaN under the others."""
+        if name in self._plain and (spelling.decimal, spelling.units) == (".", ("",)):
+            return self._plain[name].values[:, None]
         cells, column, values = self._cells(name), self.table.frame[name], self._values(name, spelling)
         self.table.refuse(column, cells.is_word, f"is not a number; {advice}")
         self.table.refuse(column, np.abs(values) > np.finfo(np.float32).max, "is infinite or too large")
