@@ -37,13 +37,21 @@ def write_the_manuals_files(folder):
     )
     texts.rename(columns={"labels": "tags"}).to_csv(folder / "reviews.csv", index=False)
     texts.rename(columns={"labels": "topics"}).to_json(folder / "posts.jsonl", orient="records", lines=True)
+    texts[["id", "labels"]].to_csv(folder / "labels.csv", index=False)
+    texts.drop(columns="labels").to_csv(folder / "texts.csv", index=False)
+    table = pd.read_csv(folder / "train.csv", keep_default_na=False)
+    table.assign(fold=["train", "val", "test"] * (len(table) // 3)).to_csv(folder / "all.csv", index=False)
+    (folder / "shards").mkdir()
+    for part in range(2):
+        table[part::4].to_csv(folder / f"{2023 + part}.csv", index=False)
+        table[part + 2 :: 4].to_parquet(folder / f"shards/test-{part}.parquet", index=False)
 
 
 def test_the_manuals_commands_run(cli, tmp_path):
     write_the_manuals_files(tmp_path)
     # What downloads data or weights, and the server, which runs until it is stopped.
     left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoder=transformer|out=runs/big|^serve")
-    pages = ["training", "data", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
+    pages = ["training", "data", "labels", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
     ran = set()
     for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
         for command in commands(page):

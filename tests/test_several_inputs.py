@@ -246,3 +246,13 @@ def test_text_columns_are_matched_by_name_and_renamed_ones_by_place(model):
     frame, expected = samples.mixed_frame(samples.truth(8)), model.predict_proba(samples.mixed_frame(samples.truth(8)))
     for names, rows in [(["body", "title"], frame), (["b", "a"], frame.rename(columns={"title": "b", "body": "a"}))]:
         assert np.array_equal(model.predict_proba(as_inputs(rows, model.schema, ReadOptions(text=names))), expected)
+
+
+@pytest.mark.parametrize(("joint_units", "least", "most"), [(64, 0.95, 1), (0, 0, 0.7)])
+def test_the_joint_layer_learns_what_no_input_says_alone(joint_units, least, most, write):
+    first, second = np.random.default_rng(0).integers(2, size=(2, 400))
+    words = np.array(["red", "blue"])
+    frame = pd.DataFrame({"a": words[first], "b": words[second], "labels": words[first ^ second]})
+    rows = read(write("t.csv", frame.to_csv(index=False)), ReadOptions(text=["a", "b"]))
+    fitted = trained(rows, encoder={"joint_units": joint_units}, epochs=15, folds=2)
+    assert least <= fitted.held_out.validation_metrics()[0]["macro_auc"] <= most

@@ -184,6 +184,10 @@ class Encoder(nn.Module, ABC):
         """Return a copy to train on another fold's rows."""
         return copy.deepcopy(self)
 
+    def layers_of_the_head(self) -> list[nn.Module]:
+        """Return the layers that belong to no one input, and so train at the head's learning rate."""
+        return []
+
     def unseen_values(self, inputs: Any) -> Iterator[tuple[int, str]]:
         """Yield a row's number and a message for each value, such as a category, that training never saw."""
         return iter(())

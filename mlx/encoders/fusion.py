@@ -66,7 +66,7 @@ class FusedInputs(Bundle):
 
 
 class Fusion(Encoder):
-    """Encodes each input with an encoder of its own, and concatenates the results.
+    """Encodes each input with an encoder of its own, and concatenates the results and a hidden layer over them all.
 
     A row that lacks an input gets zeros in its place. Tokens keep to their input's share of the width, so a head that
     attends over them can tell the inputs apart.
@@ -74,6 +74,8 @@ class Fusion(Encoder):
     Args:
         drop_inputs: How often training hides an input of a row, as in ModDrop (Neverova et al., TPAMI 2016). The
             head then learns from every input, and copes with a missing one even if training never lacked it.
+        joint_units: The units of that layer. Without it a linear head can only add up what each input says alone.
+        joint_dropout: On those units.
 
     Attributes:
         choices: The encoder for each kind of input. A kind without one gets its default.
@@ -83,20 +85,29 @@ class Fusion(Encoder):
     kind = "combined"
     parts: Any
 
-    def __init__(self, drop_inputs: float = 0.1) -> None:
+    def __init__(self, drop_inputs: float = 0.1, joint_units: int = 256, joint_dropout: float = 0.3) -> None:
         super().__init__()
         require(0 <= drop_inputs < 1, "encoder.drop_inputs must lie in [0, 1)")
-        self.drop_inputs = drop_inputs
+        require(
+            joint_units >= 0 and 0 <= joint_dropout < 1,
+            "encoder.joint_units must be 0 or more, and encoder.joint_dropout in [0, 1)",
+        )
+        self.drop_inputs, self.joint_units, self.joint_dropout = drop_inputs, joint_units, joint_dropout
         self.choices: dict[str, Component] = {}
         self.learning_rates: dict[str, float] = {}
 
     def _new_part(self, kind: str) -> Encoder:
         return (self.choices.get(kind) or Component.of("encoder", modality(kind).default_encoder(()))).build()
 
+    def _new_joint_layer(self) -> nn.Module:
+        if not self.joint_units:
+            return nn.Identity()
+        return nn.Sequential(nn.Linear(sum(self.widths), self.joint_units), nn.ReLU(), nn.Dropout(self.joint_dropout))
+
     def _assemble(self, parts: dict[str, Encoder]) -> Self:
         self.names, self.parts = list(parts), nn.ModuleList(parts.values())
         self.widths = [part.width for part in self.parts]
-        self.width = sum(self.widths)
+        self.joint, self.width = self._new_joint_layer(), sum(self.widths) + self.joint_units
         self.scoring_rows = min(part.scoring_rows for part in self.parts)  # type: ignore[misc]
         self.skip_path_cost = max((part.skip_path_cost for part in self.parts if part.skip_path_cost), default=None)
         return self
@@ -128,13 +139,16 @@ class Fusion(Encoder):
     def forward(self, batch: Batch) -> Encoding:
         encodings = [self._encode(part, under_prefix(batch, f"{index}.")) for index, part in enumerate(self.parts)]
         pooled = torch.cat([encoding.pooled for encoding in encodings], dim=1)
+        if self.joint_units:
+            pooled = torch.cat([pooled, self.joint(pooled).float()], dim=1)
         if all(encoding.tokens is None for encoding in encodings):
             return Encoding(pooled)
         # The whole row is the first token, which gives attention something to read when every input is missing.
         tokens, masks = [pooled[:, None]], [torch.ones_like(pooled[:, :1], dtype=torch.bool)]
         for index, encoding in enumerate(encodings):
             if encoding.tokens is not None and encoding.mask is not None:
-                tokens.append(F.pad(encoding.tokens, (sum(self.widths[:index]), sum(self.widths[index + 1 :]))))
+                before = sum(self.widths[:index])
+                tokens.append(F.pad(encoding.tokens, (before, self.width - before - self.widths[index])))
                 masks.append(encoding.mask)
         return Encoding(pooled, torch.cat(tokens, dim=1), torch.cat(masks, dim=1))
 
@@ -164,17 +178,25 @@ class Fusion(Encoder):
                 batch |= with_prefix(encoding, f"{index}.")
         return batch
 
-    def _with_parts(self, parts: list[nn.Module]) -> Self:
+    def _with_parts(self, parts: list[nn.Module], joint: nn.Module) -> Self:
         other = copy.copy(self)
-        other._modules = {"parts": nn.ModuleList(parts)}
+        other._modules = {"parts": nn.ModuleList(parts), "joint": joint}
         return other
 
     def trainable(self) -> Self:
-        return self._with_parts([part.trainable() if isinstance(part, Encoder) else part for part in self.parts])
+        parts = [part.trainable() if isinstance(part, Encoder) else part for part in self.parts]
+        return self._with_parts(parts, self.joint)
 
     def for_another_fold(self) -> Self:
         """The copy has no frozen parts of its own; it takes what the first one's `run_frozen` gives."""
-        return self._with_parts([PassThrough() if part.frozen else part.for_another_fold() for part in self.parts])
+        parts = [PassThrough() if part.frozen else part.for_another_fold() for part in self.parts]
+        return self._with_parts(parts, self._new_joint_layer())
+
+    def layers_of_the_head(self) -> list[nn.Module]:
+        return [self.joint]
+
+    def idle_options(self) -> dict[str, str]:
+        return {} if self.joint_units else {"joint_dropout": "encoder.joint_units is 0"}
 
     def fixed_features(self, inputs: Combined, cache: EncodingCache) -> Any:
         pairs = zip(self.parts, inputs.parts.values(), strict=True)

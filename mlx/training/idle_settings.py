@@ -21,6 +21,7 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
     built: dict[str, Any] = {
         modality(own.kind).encoder_setting if len(encoders) > 1 else "encoder": own for own in encoders
     }
+    built["encoder"] = job.encoder
     with torch.device("meta"):
         built["head"] = job.architecture.build_head(job.encoder.width, len(job.train.truth.names))
     idle: dict[str, tuple[bool, str]] = {}

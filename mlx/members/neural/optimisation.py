@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from mlx.encoders import Encoder
 from mlx.members.neural.network import Network
 from mlx.members.settings import ResolvedSettings
 
@@ -18,13 +19,13 @@ def build_optimiser(network: Network, settings: ResolvedSettings) -> torch.optim
         (f"encoder/{name}", nn.ModuleList(encoder.input_encoders()[name] for encoder in network.encoders), rate)
         for name, rate in settings.input_lrs.items()
     ] or [("encoder", network.encoders, settings.encoder_lr)]
-    for part, module, rate in [("head", network.heads, settings.lr), *encoders]:
+    joint = [layer for own in network.encoders if isinstance(own, Encoder) for layer in own.layers_of_the_head()]
+    taken: set[nn.Parameter] = set()
+    for part, module, rate in [("head", nn.ModuleList([*network.heads, *joint]), settings.lr), *encoders]:
+        free = {name: own for name, own in module.named_parameters() if own.requires_grad and own not in taken}
+        taken.update(free.values())
         for decays in (True, False):
-            chosen = [
-                parameter
-                for name, parameter in module.named_parameters()
-                if parameter.requires_grad and (parameter.ndim > 1 and not name.endswith("bias")) == decays
-            ]
+            chosen = [own for name, own in free.items() if (own.ndim > 1 and not name.endswith("bias")) == decays]
             if chosen:
                 decay = settings.weight_decay * decays
                 groups.append({"params": chosen, "lr": rate, "peak_lr": rate, "weight_decay": decay, "part": part})
