@@ -78,9 +78,12 @@ def several_inputs(options: argparse.Namespace) -> None:
     netflix = {"train": root / "netflix/netflix_titles.csv.gz", "labels": "listed_in"}
     posters = {"train": root / "posters/IMDB_overview_genres.csv.gz", "labels": "Genre", "root": images}
     frozen = {"image_encoder": {"frozen": True}}
+    every_column = {"text": ["title", "description"], "features": "*"}
+    minilm = {"_target_": "transformer", "frozen": True}
     runs: dict[str, tuple[dict, dict]] = {
         "netflix, description": (netflix | {"text": "description"}, {}),
-        "netflix, all columns": (netflix | {"text": ["title", "description"], "features": "*"}, {}),
+        "netflix, all columns": (netflix | every_column, {}),
+        "netflix, all columns and frozen MiniLM": (netflix | every_column, {"text_encoder": minilm}),
         "posters, plot": (posters | {"text": "Overview"}, {}),
         "posters, frozen poster": (posters | {"image": "Id"}, frozen),
         "posters, plot and frozen poster": (posters | {"text": "Overview", "image": "Id"}, frozen),
