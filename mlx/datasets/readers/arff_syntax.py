@@ -8,8 +8,10 @@ import logging
 import math
 import re
 from array import array
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -63,12 +65,13 @@ def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
     relation, in_data, weighted = "", False, 0
     values, columns, row_ends, lines = array("d"), array("i"), array("q", [0]), array("q")
+    sparse_cell = lru_cache(1 << 16)(partial(_sparse_cell, attributes))  # Most files repeat items such as "12 1".
     for number, line in _statements(path, encoding):
         try:
             if in_data:
                 if line.endswith("}") and (weight := _INSTANCE_WEIGHT.search(line)):
                     line, weighted = line[: weight.start()], weighted + 1
-                for column, value in _row(line, attributes):
+                for column, value in _row(line, attributes, sparse_cell):
                     if value:
                         columns.append(column)
                         values.append(value)
@@ -122,18 +125,22 @@ def _attribute(line: str) -> Attribute:
     return Attribute(name, "numeric")
 
 
-def _row(line: str, attributes: list[Attribute]) -> list[tuple[int, float]]:
+def _row(
+    line: str, attributes: list[Attribute], sparse_cell: Callable[[str], tuple[int, float]]
+) -> list[tuple[int, float]]:
     if not line.startswith("{"):
         tokens = _items(line)
         require(len(tokens) == len(attributes), f"has {len(tokens)} values for {len(attributes)} attributes")
         return [(column, attributes[column].encode(token)) for column, token in enumerate(tokens)]
     require(line.endswith("}"), "a sparse row must end with }")
-    cells = {}
-    for item in _items(line[1:-1]) if line[1:-1].strip() else []:
-        index, *token = item.split(maxsplit=1) or [""]
-        if not (token and index.isdecimal() and len(index) < 10 and int(index) < len(attributes)):
-            raise MlxError(f"{item[:80]!r} is not an attribute's index, from 0 to {len(attributes) - 1}, and a value")
-        if (column := int(index)) in cells:
-            raise MlxError(f"index {column} occurs twice")
-        cells[column] = attributes[column].encode(token[0])
-    return sorted(cells.items())
+    cells = sorted(map(sparse_cell, _items(line[1:-1]) if line[1:-1].strip() else []))
+    if len(dict(cells)) < len(cells):
+        raise MlxError(f"index {Counter(column for column, _ in cells).most_common(1)[0][0]} occurs twice")
+    return cells
+
+
+def _sparse_cell(attributes: list[Attribute], item: str) -> tuple[int, float]:
+    index, *token = item.split(maxsplit=1) or [""]
+    if not (token and index.isdecimal() and len(index) < 10 and int(index) < len(attributes)):
+        raise MlxError(f"{item[:80]!r} is not an attribute's index, from 0 to {len(attributes) - 1}, and a value")
+    return int(index), attributes[int(index)].encode(token[0])
