@@ -54,11 +54,10 @@ def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: P
     if isinstance(content, Table):
         dataset = dataset_from_table(_own_split(content, request), folder, request)
     else:
-        dataset, refused = content, ["split", *["long", "label_value"] * (not labels)]
-        for setting in (own for own in refused if getattr(request.options, own) and request.needs(own)):
-            require(
-                request.role != "train", f"{dataset.source}: data.{setting} needs a table, which this format is not"
-            )
+        dataset = content
+        for setting in ["split"] if labels else ["split", "long", "label_value"]:
+            if request.role == "train" and getattr(request.options, setting) and request.needs(setting):
+                raise MlxError(f"{dataset.source}: data.{setting} needs a table, which this format is not")
     if labels:
         of_labels = Request(request.options, request.role, request.schema and replace(request.schema, columns=[]))
         table = read_whole(
@@ -76,9 +75,11 @@ def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: P
 
 def _split_of_row(table: Table, request: Request) -> np.ndarray | None:
     """[rows] "train", "val" or "test", if `data.split` names a column of this table."""
-    table, name = with_implied_settings(table, request)[0], request.options.split
+    if not (name := request.options.split):
+        return None
+    table = with_implied_settings(table, request)[0]
     is_needed = request.role == "train" and request.needs("split")
-    if not name or not (column := table.columns.find(name, "data.split") if is_needed else table.columns.get(name)):
+    if not (column := table.columns.find(name, "data.split") if is_needed else table.columns.get(name)):
         return None
     cells = as_text(table.frame[column]).str.strip()
     splits = cells.str.lower().map(_SPLIT_WORDS)
@@ -88,11 +89,7 @@ def _split_of_row(table: Table, request: Request) -> np.ndarray | None:
 
 def _own_split(table: Table, request: Request) -> Table:
     """The rows of the request's role. A file for testing or validation that has only one split is taken whole."""
-    if (
-        request.role not in ("train", "val", "test")
-        or not request.options.split
-        or (splits := _split_of_row(table, request)) is None
-    ):
+    if request.role not in ("train", "val", "test") or (splits := _split_of_row(table, request)) is None:
         return table
     if request.role != "train" and len(set(splits)) == 1:
         return table
@@ -170,7 +167,7 @@ def read_splits(
     schema, others = schema_of(training), {}
     if not test and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
         test = paths[0]
-    in_column = _split_of_row(content, request) if isinstance(content, Table) and options.split else None
+    in_column = _split_of_row(content, request) if isinstance(content, Table) else None
     for role, path in (("val", val), ("test", test)):
         has_rows = in_column is not None and role in in_column
         if path and has_rows and expand(path) != paths:

@@ -18,9 +18,7 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
     """A setting counts as given if it is among the `typed` ones, or differs from its default."""
     components = job.architecture.components
     encoders: list[Any] = list(job.encoder.input_encoders().values()) or [job.encoder]
-    built: dict[str, Any] = {
-        modality(own.kind).encoder_setting if len(encoders) > 1 else "encoder": own for own in encoders
-    }
+    built: dict[str, Any] = {modality(own.kind).encoder_setting: own for own in encoders if len(encoders) > 1}
     built["encoder"] = job.encoder
     with torch.device("meta"):
         built["head"] = job.architecture.build_head(job.encoder.width, len(job.train.truth.names))
