@@ -8,3 +8,5 @@ out: null  # FILE.jsonl, or FILE.csv with a 0/1 column a label
 trust: []  # classes of your own that the model may import
 trainer:
   device: auto
+  precision: fp32  # of the encoder: bf16 or fp16, or auto for the fastest that the device has
+  eval_batch_size: null  # the most rows to score at once

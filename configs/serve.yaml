@@ -11,3 +11,5 @@ max_megapixels: 250.0  # of one request's images together
 trust: []  # classes of your own that the model may import
 trainer:
   device: auto
+  precision: fp32  # of the encoder: bf16 or fp16, or auto for the fastest that the device has
+  eval_batch_size: null  # the most rows to score at once

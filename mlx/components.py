@@ -5,7 +5,7 @@ The YAML files that ship in `configs/<group>/` are the closed list of built-in c
 
 import inspect
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -64,6 +64,8 @@ def _fits(value: Any, hint: Any) -> bool:
         return any(_fits(value, part) for part in parts)
     if origin is Literal:
         return value in parts
+    if origin is Callable:
+        return callable(value)
     if hint in (int, float):
         return isinstance(value, int | hint) and not isinstance(value, bool) and value == value
     if hint in _WORDS:
@@ -79,6 +81,8 @@ def _described(hint: Any) -> str:
         return " or ".join(map(_described, parts))
     if origin is Literal:
         return " or ".join(map(str, parts))
+    if origin is Callable:
+        return "a function"
     if origin is dict:
         return f"{{name: value}}, each value {_described(parts[1])}"
     return f"a [list], each item {_described(parts[0])}" if origin else _WORDS.get(hint, str(hint))
@@ -129,7 +133,8 @@ class Component:
             f"its {group} {name!r} is not built in; if you trust that code, say trust=[{name}], "
             "or pass the class to mlx.load(..., trust=[...])",
         )
-        return cls.of(group, {**saved["options"], "_target_": allowed[name]}).with_constants(saved.get("constants", {}))
+        found = cls.of(group, {**saved["options"], "_target_": allowed[name]})
+        return replace(found, options=found.saved()["options"]).with_constants(saved.get("constants", {}))
 
     def with_constants(self, values: Mapping[str, Any]) -> "Component":
         """Return a copy in which those of `values` that the class has are in force."""
@@ -142,13 +147,25 @@ class Component:
         return next((name for name, target in builtin(self.group).items() if target == path), path)
 
     def saved(self) -> dict[str, Any]:
-        return {"name": self.name, "options": self.options, "constants": self.constants}
+        """Return it as JSON data, without the class's `unsaved_options`, which name code that only training runs."""
+        options = self.options | dict.fromkeys(self.options.keys() & getattr(self.cls, "unsaved_options", ()))
+        return {"name": self.name, "options": options, "constants": self.constants}
+
+    def plain_options(self) -> dict[str, Any]:
+        """Return the options as plain data, with a function's name in its place."""
+        return {name: _plain(value) for name, value in self.options.items()}
 
     def build(self, *arguments: Any) -> Any:
         built = self.cls(*arguments, **self.options)
         if self.constants:
             built.constants = self.constants
         return built
+
+
+def _plain(value: Any) -> Any:
+    if callable(value):
+        return class_path(value if hasattr(value, "__qualname__") else type(value))
+    return list(value) if isinstance(value, tuple) else value
 
 
 Choice = str | type | Mapping[str, Any] | Component

@@ -9,6 +9,10 @@ class MlxError(ValueError):
     """Bad input or settings. The command line prints the message alone, without a traceback."""
 
 
+class UnreadableInput(MlxError):
+    """The file of one row cannot be decoded. In a large set, that may show only in the middle of training."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise MlxError(message)

@@ -61,6 +61,11 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    return samples.write_tiny_vision(tmp_path_factory.mktemp("dino"))
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     folder = samples.ROOT.parent / "shared" / "data"
     if not folder.is_dir():

@@ -1,5 +1,6 @@
 """Small generated data sets whose labels can be learned."""
 
+import json
 import os
 import subprocess
 import sys
@@ -103,6 +104,28 @@ def write_tiny_bert(folder):
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
     BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=30, **sizes)).save_pretrained(folder)
+    return folder
+
+
+def write_tiny_vision(folder, family="Dinov2"):
+    """A random model of one of transformers' families for images of 16 px, saved as its makers publish it."""
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    vision = sizes | {"image_size": 16, "patch_size": 4}
+    configs = {"ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}}
+    configs |= dict.fromkeys(["CLIP", "Siglip"], {"vision_config": vision, "text_config": sizes | {"vocab_size": 9}})  # noqa: RUF024
+    model = getattr(transformers, family + ("ForImageClassification" if family in ("ViT", "ResNet") else "Model"))
+    torch.manual_seed(0)
+    model(getattr(transformers, f"{family}Config")(**configs.get(family, vision))).save_pretrained(folder)
+    processor = {
+        "size": {"height": 16, "width": 16},
+        "image_mean": [0.4, 0.5, 0.6],
+        "image_std": [0.3] * 3,
+        "resample": 2,
+    }
+    (Path(folder) / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder
 
 

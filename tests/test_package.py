@@ -87,7 +87,7 @@ LAYERS = [
     "heads",
     "losses encoders calibration",
     "datasets metrics",
-    "components outputs hardware",
+    "components outputs hardware hub processes",
     "ownership",
     "storage",
     "errors compat core",

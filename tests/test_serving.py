@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mlx.datasets import Dataset, as_inputs
-from mlx.datasets.modalities import image_files
+from mlx.datasets.modalities import image_decoding
 from mlx.serving import Limits, bodies, create_app
 from tests import samples
 from tests.cli.test_commands import lines
@@ -164,9 +164,9 @@ def test_an_unseen_category_is_reported_with_its_row():
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
 def test_a_large_image_gives_the_same_pixels_in_strips(mode, monkeypatch):
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(203, 157, 4), dtype=np.uint8)).convert(mode)
-    expected = image_files.decode(image).resize((8, 8), Image.Resampling.BICUBIC, reducing_gap=3)
-    monkeypatch.setattr(image_files, "_PIXELS_AT_ONCE", 3000)
-    assert image_files.resized(image, (8, 8), Image.Resampling.BICUBIC, 3).tobytes() == expected.tobytes()
+    expected = image_decoding.decode(image).resize((8, 8), Image.Resampling.BICUBIC, reducing_gap=3)
+    monkeypatch.setattr(image_decoding, "_PIXELS_AT_ONCE", 3000)
+    assert image_decoding.resized(image, 8, Image.Resampling.BICUBIC, 3, False).tobytes() == expected.tobytes()
 
 
 def test_a_stalled_or_vanished_client_neither_blocks_shutdown_nor_logs_a_traceback(tmp_path):

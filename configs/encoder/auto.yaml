@@ -1,2 +1,3 @@
-# Chosen from the data: mlp for features, timm for images, tfidf for text (transformer if encoder.name is given).
+# Chosen from the data: mlp for features, timm for images, tfidf for text.
+# With encoder.name, it is transformer for text, and for images timm or hf_vision, whichever the model is for.
 _target_: null

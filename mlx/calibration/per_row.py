@@ -79,9 +79,8 @@ class Stacked(Rule):
         return {"weights": weights, "offset": [targets.mean() - scores.mean(axis=0) @ weights]}
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        return logits > logits @ torch.as_tensor(self.learned["weights"])[:, None] + torch.as_tensor(
-            self.learned["offset"]
-        )
+        weights, offset = (torch.as_tensor(self.learned[name], device=logits.device) for name in ("weights", "offset"))
+        return logits > logits @ weights[:, None] + offset
 
 
 def best_row_cuts(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -113,13 +112,15 @@ class ExampleF1(Rule):
         self.reward_empty = reward_empty
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        nodes, weights = map(torch.from_numpy, _quadrature(self.constants["largest_set"]))
+        nodes, weights = (
+            torch.as_tensor(own, device=logits.device) for own in _quadrature(self.constants["largest_set"])
+        )
         ordered = logits.topk(min(len(nodes) - 1, logits.shape[1])).values
         top = ordered.sigmoid()
         rest = (logits.sigmoid().sum(dim=1) - top.sum(dim=1))[:, None, None]
         factors = 1 - top[..., None] * (1 - nodes)  # [rows, labels, nodes]: each label's E[t^y].
         log_all = factors.log().sum(dim=1, keepdim=True) - rest * (1 - nodes)
-        sizes = torch.arange(1, top.shape[1] + 1)[:, None]
+        sizes = torch.arange(1, top.shape[1] + 1, device=logits.device)[:, None]
         worth = 2 * ((top[..., None] / factors).cumsum(dim=1) * (log_all + sizes * nodes.log()).exp()) @ weights
         divides_a_tie = ordered == F.pad(ordered[:, 1:], (0, 1), value=-NEVER)
         empty = F.logsigmoid(-logits).sum(dim=1, keepdim=True).exp() * self.reward_empty

@@ -84,7 +84,7 @@ class Calibration:
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
-        slope, offset = torch.as_tensor(self.slope), torch.as_tensor(self.offset)
+        slope, offset = (torch.as_tensor(own, device=scores.device) for own in (self.slope, self.offset))
         logits = scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
         if not self.distribution:
             return logits

@@ -91,10 +91,10 @@ class CutRule(Rule):
         return {"cuts": self.cuts(held_out)}
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        return logits >= torch.as_tensor(self.learned["cuts"])
+        return logits >= torch.as_tensor(self.learned["cuts"], device=logits.device)
 
     def decide_listed(self, logits: Tensor, sets: Tensor | None, columns: Tensor) -> Tensor:
-        return logits >= torch.as_tensor(self.learned["cuts"])[columns]
+        return logits >= torch.as_tensor(self.learned["cuts"], device=logits.device)[columns]
 
     @property
     def thresholds(self) -> np.ndarray:

@@ -12,10 +12,11 @@ from mlx.cli.summaries import figure, show_data
 from mlx.datasets import Splits
 from mlx.errors import listing
 from mlx.hardware import pick_device
-from mlx.members import cluster
+from mlx.processes import process_count
 from mlx.training import Monitor, ResolvedSettings
 
 _SECONDS_BETWEEN_LINES = 2
+_LONG_WAIT = 0.25
 
 
 class Display(Monitor):
@@ -37,9 +38,11 @@ class Display(Monitor):
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         self.steps_per_epoch, self.epochs = steps_per_epoch, settings.epochs
+        self.is_on_gpu = pick_device(settings.device).type != "cpu"
         models = f"{settings.folds} fold models" if settings.folds > 1 else "one model"
-        devices = f"{cluster.process_count()} x " * (cluster.process_count() > 1) + str(pick_device(settings.device))
-        console.say(f"Training {models} on {devices} in {settings.precision}, for at most {settings.epochs} epochs.")
+        devices = f"{process_count()} x " * (process_count() > 1) + str(pick_device(settings.device))
+        length = f"in batches of {settings.batch_size:,} rows, for at most {settings.epochs} epochs"
+        console.say(f"Training {models} on {devices} in {settings.precision}, {length}.")
         if settings.input_lrs:
             rates = [*settings.input_lrs.items(), ("the head", settings.lr)]
             console.say(f"Learning rates: {listing(f'{name} {rate:.2g}' for name, rate in rates)}.")
@@ -63,15 +66,17 @@ class Display(Monitor):
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         if time.monotonic() - self.last_line > _SECONDS_BETWEEN_LINES:
             self.last_line = time.monotonic()
-            console.say(
-                f"epoch {epoch:3}  loss {self.figures['loss/total']:.4f}  val map {figure(metrics['map'])}  "
-                f"lrap {figure(metrics['lrap'])}  {self.figures['throughput/rows_per_second']:,.0f} rows/s"
-                + "  best"
-                * is_best
-            )
+            parts = [f"epoch {epoch:3}", f"val map {figure(metrics['map'])}", f"lrap {figure(metrics['lrap'])}"]
+            if self.figures:  # A resumed run may start with a validation.
+                parts.insert(1, f"loss {self.figures['loss/total']:.4f}")
+                parts.append(f"{self.figures['throughput/rows_per_second']:,.0f} rows/s")
+            console.say("  ".join(parts + ["best"] * is_best))
 
     def finished(self, best_epoch: int, epochs: int) -> None:
         console.say(f"Kept the weights of epoch {best_epoch}, out of {epochs}.")
+        if (share := self.figures.get("throughput/share_waiting_for_data")) is not None:
+            advice = "; more trainer.workers or trainer.cache_gb may help" * (share > _LONG_WAIT and self.is_on_gpu)
+            console.say(f"Training spent {share:.0%} of its time waiting for data{advice}.")
 
     def close(self) -> None:
         self.bar.stop()

@@ -10,10 +10,15 @@ from mlx.model import Model, load, model_folder
 from mlx.ownership import stored_config
 
 
+def load_model(config: Config) -> Model:
+    require(config["model"], "name a saved model with model=")
+    trainer = dict(config["trainer"])
+    return load(config["model"], str(trainer.pop("device")), config["trust"], **trainer)
+
+
 def open_model(config: Config) -> tuple[Model, Sources]:
     """Return the model, and the files to give it, to be read as its training data was."""
-    require(config["model"], "name a saved model with model=")
-    model = load(config["model"], str(config["trainer"]["device"]), config["trust"])
+    model = load_model(config)
     trained_on = named_files(stored_config(run_folder(config)).get("data", {}))
     return model, replace(Sources.of(config["data"], model.reading), also_protected=trained_on)
 

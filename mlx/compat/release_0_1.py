@@ -1,6 +1,5 @@
 """Functions and classes of release 0.1 in terms of what has taken their place. `moved_names` looks here."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +8,8 @@ from mlx.datasets import Features, Images, Inputs, Schema, Texts  # noqa: F401
 from mlx.datasets.leaks import warn_of_overlap  # noqa: F401
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import shortened
-from mlx.datasets.modalities.image_files import open_uploads
 from mlx.datasets.options import Request
-from mlx.datasets.parsing.table import Table, objects
+from mlx.datasets.parsing.table import Table, objects  # noqa: F401
 from mlx.encoders.onnx_adapters import OnnxAdapter, PixelAdapter, TableAdapter, TermAdapter, TokenAdapter
 
 if TYPE_CHECKING:
@@ -40,7 +38,7 @@ def conformed(features: Features, schema: Schema, source: str) -> Features:
 
 
 def images_of(files: dict[str, bytes], limits: Limits) -> Images:
-    return Images(objects(open_uploads({place: io.BytesIO(own) for place, own in files.items()}, limits).values()))
+    return Images.from_request(files, Request(), limits)
 
 
 def entrance_for(model: "Model") -> OnnxAdapter:

@@ -1,6 +1,8 @@
 """Rows of inputs, with their ids and labels."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,13 +11,20 @@ import numpy as np
 from mlx.compat import moved_names
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
+from mlx.processes import shared_out
 
 __getattr__ = moved_names(__name__)
+
+_SIGNED_AT_ONCE = 8192
 
 
 def digests(inputs: Inputs) -> list[bytes]:
     """A short hash of each row's input; empty for an empty input."""
-    return [content and hashlib.blake2b(content, digest_size=12).digest() for content in inputs.contents()]
+    return _hashed(inputs.contents())
+
+
+def _hashed(contents: Iterable[bytes]) -> list[bytes]:
+    return [content and hashlib.blake2b(content, digest_size=12).digest() for content in contents]
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,33 @@ class Dataset:
     def digests(self) -> list[bytes]:
         return digests(self.inputs)
 
+    @cached_property
+    def signatures(self) -> list[bytes]:
+        starts = range(0, len(self), _SIGNED_AT_ONCE)
+        parts = shared_out(lambda start: _hashed(self.inputs[start : start + _SIGNED_AT_ONCE].signatures()), starts)
+        return [signature for part in parts for signature in part]
+
     @property
     def truth(self) -> Labels:
         """The labels of a data set that was read with them."""
         assert self.labels is not None
         return self.labels
+
+
+def input_keys(*datasets: Dataset) -> list[list[bytes]]:
+    """Return a key for each row of each data set, which is equal just where the inputs are. Empty ones have b"".
+
+    Of lazily read inputs, only those that share a signature are read whole.
+    """
+    if not any(dataset.inputs.is_read_lazily for dataset in datasets):
+        return [dataset.digests for dataset in datasets]
+    counts = Counter(signature for dataset in datasets for signature in dataset.signatures)
+    keys = [list(dataset.signatures) for dataset in datasets]
+    for dataset, own in zip(datasets, keys, strict=True):
+        rows = np.flatnonzero([counts[signature] > 1 for signature in own])
+        for row, digest in zip(rows, digests(dataset.inputs[rows]), strict=True):
+            own[row] = digest
+    return keys
 
 
 def row_keys(dataset: Dataset) -> list[str]:
@@ -65,10 +96,14 @@ def input_of(key: str) -> str | None:
     return None if key.startswith("r-") else key.partition("-")[0]
 
 
-def fingerprint(dataset: Dataset) -> str:
-    """A hash of all that training sees of a labelled data set."""
+def fingerprint(dataset: Dataset, always_by_content: bool = False) -> str:
+    """Return a hash of all that training sees of a labelled data set.
+
+    Lazily read inputs count by their ids, so that a run can go on after a damaged file has been replaced.
+    """
     matrix, groups = dataset.truth.matrix.sorted_indices(), None if dataset.groups is None else dataset.groups.tolist()
-    digest = hashlib.sha256(b"|".join(dataset.digests))
+    by_ids = dataset.inputs.is_read_lazily and not always_by_content
+    digest = hashlib.sha256(ascii(dataset.ids.tolist()).encode() if by_ids else b"|".join(dataset.digests))
     digest.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
     for part in (matrix.indptr, matrix.indices, matrix.data):
         digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())

@@ -15,7 +15,7 @@ from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
-from mlx.datasets.parsing.table import Table, as_text, objects
+from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
 from mlx.datasets.table_labels import gathered, is_long, read_labels
 from mlx.errors import listing, require
 
@@ -103,8 +103,8 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
         used.update(left)
     inputs, first = Combined.of(parts), next(iter(claimed.values()))[:1]
 
-    naming = special["id"] or (first if inputs.names_rows else [])
-    ids = read_ids(table, naming[0]) if naming else table.numbered(first_row)
+    ids = read_ids(table, special["id"][0]) if special["id"] else inputs.row_ids(table, "".join(first))
+    ids = table.numbered(first_row) if ids is None else ids
     roles = {}
     if request.role == "train":
         roles = inputs.column_roles("".join(first)) | {"labels": label_columns} | special
@@ -158,9 +158,3 @@ def _groups(table: Table, column: list[str], request: Request) -> np.ndarray | N
     if request.role == "train":
         table.refuse(cells, cells == "", "is blank, but data.group needs a group for every row")
     return objects(cells)
-
-
-def read_ids(table: Table, name: str) -> np.ndarray:
-    """Return the ids as written: whole numbers stay numbers where the format has them, and all else is text."""
-    cells = table.frame[name].tolist()
-    return objects(cells if all(type(cell) is int for cell in cells) else as_text(table.frame[name]).str.strip())

@@ -9,13 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.from_table import read_ids, with_implied_settings
+from mlx.datasets.from_table import with_implied_settings
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
-from mlx.datasets.parsing.table import Table, whole_number
+from mlx.datasets.parsing.table import Table, read_ids, whole_number
 from mlx.datasets.table_labels import gathered, is_long, read_labels
 from mlx.errors import MlxError, listing, require
 from mlx.storage import from_spreadsheet_text

@@ -107,6 +107,15 @@ class Labels:
                 column[random.permutation(rows)[: int(share * len(rows) + 1e-9)]] = np.nan
         return replace(self, matrix=sparse.csr_array(values))
 
+    def without(self, rows: np.ndarray) -> "Labels":
+        """Return these labels with every cell of `rows` unknown."""
+        if not len(rows):
+            return self
+        count = len(self.names)
+        cells = (np.repeat(rows, count), np.tile(np.arange(count), len(rows)))
+        unknown = sparse.csr_array((np.full(len(cells[0]), np.nan, np.float32), cells), self.matrix.shape)
+        return replace(self, matrix=self.matrix + unknown)
+
     def _where(self, keep: np.ndarray) -> sparse.csr_array:
         cells = sparse.csr_array((keep, self.matrix.indices, self.matrix.indptr), self.matrix.shape, np.int32, True)
         cells.eliminate_zeros()

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from mlx.datasets.dataset import Dataset
+from mlx.datasets.dataset import Dataset, input_keys
 from mlx.datasets.labels import Labels
 from mlx.errors import listing
 
@@ -56,9 +56,12 @@ def without_negatives(labels: Labels) -> np.ndarray:
 
 
 def warn_of_overlap(training: Dataset, others: list[Dataset], where: str = "the training data") -> None:
-    seen = set(training.digests) - {b""} if others else set()
-    for dataset in others:
-        if len(shared := np.flatnonzero([digest in seen for digest in dataset.digests])):
+    if not others:
+        return
+    trained_on, *other_keys = input_keys(training, *others)
+    seen = set(trained_on) - {b""}
+    for dataset, keys in zip(others, other_keys, strict=True):
+        if len(shared := np.flatnonzero([key in seen for key in keys])):
             log.warning(
                 f"{dataset.source}: {len(shared):,} of its {len(dataset):,} inputs also occur in {where}, "
                 f"which flatters its metrics (ids {listing(dataset.ids[shared], most=3)})"
@@ -71,9 +74,10 @@ def split_units(dataset: Dataset, parts: int) -> np.ndarray | None:
     A model that trained on one copy would be tested on what it has learned by heart. That does not hold where inputs
     are so few that new rows repeat them too, as in a table of two categories, or for an input that is very common.
     """
-    codes, rows = pd.factorize(pd.Series(dataset.digests, dtype=object))[0], np.arange(len(dataset))
+    (keys,) = input_keys(dataset)
+    codes, rows = pd.factorize(pd.Series(keys, dtype=object))[0], np.arange(len(dataset))
     copies = np.bincount(codes)[codes]
-    is_copy = (copies > 1) & np.array(list(map(bool, dataset.digests)))
+    is_copy = (copies > 1) & np.array(list(map(bool, keys)))
     if not is_copy.any():
         return dataset.groups
     if codes.max() + 1 < max(_LEAST_DISTINCT_INPUTS, parts) or dataset.inputs.repeats_by_chance():

@@ -45,7 +45,10 @@ def read(
         schema: The training data's, to which columns and labels are then matched by name.
         labels: The file or files that have the labels, if `path` does not.
     """
-    request = Request(options or ReadOptions(), role, schema, labels_elsewhere=bool(labels))
+    return _read(path, Request(options or ReadOptions(), role, schema, labels_elsewhere=bool(labels)), labels)
+
+
+def _read(path: Paths, request: Request, labels: Paths | None) -> Dataset:
     paths = expand(path)
     return _dataset(read_whole(paths, request), paths[0].parent, request, labels)
 
@@ -122,12 +125,14 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
         if not labels.listed and (absent := labels.space.strangers(schema.labels)):
             log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
         labels = labels.aligned(schema.labels)
-    return readable_rows(replace(dataset, inputs=inputs, labels=labels), request.options.unreadable)
+    return readable_rows(
+        replace(dataset, inputs=inputs, labels=labels), request.options.unreadable, request.in_training
+    )
 
 
-def readable_rows(dataset: Dataset, unreadable: Any) -> Dataset:
-    """Try every input now, so that a bad one does not end a run halfway. `unreadable` is "fail" or "skip"."""
-    inputs = dataset.inputs.checked(ReadOptions(unreadable=unreadable))
+def readable_rows(dataset: Dataset, unreadable: Any, in_training: bool = False) -> Dataset:
+    """Try the inputs now, as `Inputs.checked` does. `unreadable` is "fail" or "skip"."""
+    inputs = dataset.inputs.checked(ReadOptions(unreadable=unreadable), in_training=in_training)
     if inputs is dataset.inputs:
         return dataset
     roles = dataset.roles | (inputs.column_roles("") if dataset.roles and len(inputs.kinds) > 1 else {})
@@ -159,9 +164,8 @@ def read_splits(
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
     """
     label_files, paths = label_files or {}, expand(train)
-    request = Request(
-        options, "train", inherited and replace(inherited, labels=[]), labels_elsewhere=bool(label_files.get("train"))
-    )
+    inputs_schema, labels_elsewhere = inherited and replace(inherited, labels=[]), bool(label_files.get("train"))
+    request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=True)
     content, folder = read_whole(paths, request), paths[0].parent
     training = _dataset(content, folder, request, label_files.get("train"))
     schema, others = schema_of(training), {}
@@ -172,13 +176,12 @@ def read_splits(
         has_rows = in_column is not None and role in in_column
         if path and has_rows and expand(path) != paths:
             log.warning(f"{content.source}: its {role} rows are left out, since data.{role} names other files")
+        labels = label_files.get(role) or (None if path else label_files.get("train"))
+        own = Request(options, role, schema, labels_elsewhere=bool(labels), in_training=role == "val")
         if path:
-            others[role] = read(path, options, role, schema, label_files.get(role))
+            others[role] = _read(path, own, labels)
         elif has_rows:
-            labels = label_files.get(role) or label_files.get("train")
-            others[role] = _dataset(
-                content, folder, Request(options, role, schema, labels_elsewhere=bool(labels)), labels
-            )
+            others[role] = _dataset(content, folder, own, labels)
         else:
             require(not label_files.get(role), f"data.{role}_labels is set, but data.{role} is not")
     warn_of_leaks(training, list(others.values()))

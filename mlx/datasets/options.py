@@ -119,6 +119,7 @@ class Request:
 
     With "partial", the labels stay as the file has them, not matched to the schema. With `is_part`, the request is
     for one input of several, which a row may lack. With `labels_elsewhere`, the labels come from a file of their own.
+    With `in_training`, the rows are for the training loop, which can skip an unreadable input when it meets one.
     """
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -126,6 +127,7 @@ class Request:
     schema: Schema | None = None
     is_part: bool = False
     labels_elsewhere: bool = False
+    in_training: bool = False
 
     def needs(self, setting: str) -> bool:
         """Whether the columns that a setting names must be there."""

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,10 +49,14 @@ def _expanded(path: Path) -> list[Path]:
         file.suffix.lower() in items and file.stem.upper() not in ("README", "LICENSE") for file in files
     ):
         return [path]
-    splits = {word for file in shards for word in _SPLIT_WORD.findall(file.relative_to(path).as_posix().lower())}
+    splits = splits_named_by(file.relative_to(path) for file in shards)
     advice = f"name the files of one split, as in {path}/train*"
     require(len(splits) < 2, f"{path}: has files of the splits {listing(sorted(splits))}; {advice}")
     return shards
+
+
+def splits_named_by(paths: Iterable[Path]) -> set[str]:
+    return {word for path in paths for word in _SPLIT_WORD.findall(path.as_posix().lower())}
 
 
 def _source(names: Sequence[object]) -> str:

@@ -13,16 +13,19 @@ from torch import Tensor, nn
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Schema
+from mlx.hardware import to_device
 
 if TYPE_CHECKING:
     from mlx.encoders.frozen import EncodingCache
     from mlx.encoders.onnx_adapters import OnnxAdapter
 
 Batch = dict[str, Tensor]
+# A batch with this key has blended each row with the one before it. It holds [batch], each row's share of its own.
+OWN_SHARE = "own_share"
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+    return {name: to_device(tensor, device) for name, tensor in batch.items()}
 
 
 def with_prefix(batch: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -49,13 +52,17 @@ class Encoding(NamedTuple):
 
 
 class Prepared(ABC):
-    """Inputs that were scaled, tokenised or decoded once, from which batches are sliced.
+    """Inputs that are ready to be batched: scaled or tokenised beforehand, or decoded as they are asked for.
 
     Attributes:
         lengths: [rows], where rows differ in length, so that like can be batched with like.
+        reads_files: `batch` decodes files, so it is worth worker processes, and may raise `UnreadableInput`.
+        skipped: [rows] bool, where unreadable inputs are skipped: those that `batch` has met, and served as blanks.
     """
 
     lengths: np.ndarray | None = None
+    reads_files: bool = False
+    skipped: np.ndarray | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,6 +79,10 @@ class Prepared(ABC):
         """Return the inputs that are plain matrices [rows, columns], each under its prefix in a batch."""
         return {}
 
+    def skipped_rows(self) -> np.ndarray:
+        """Return the rows that have had an input skipped so far."""
+        return np.flatnonzero([] if self.skipped is None else self.skipped)
+
     def like_lengths(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
         """Cut `rows` into batches of at most `size`, of like length. Each batch holds positions within `rows`."""
         order = np.arange(len(rows)) if self.lengths is None else np.argsort(self.lengths[rows], kind="stable")
@@ -85,6 +96,7 @@ class Bundle(Prepared):
         self.parts = parts
         lengths = [part.lengths for part in parts.values() if part.lengths is not None]
         self.lengths = np.sum(lengths, axis=0) if lengths else None
+        self.reads_files = any(part.reads_files for part in parts.values())
 
     def __len__(self) -> int:
         return len(next(iter(self.parts.values())))
@@ -96,6 +108,9 @@ class Bundle(Prepared):
     def matrices(self) -> dict[str, Any]:
         found = (with_prefix(part.matrices(), prefix) for prefix, part in self.parts.items())
         return {prefix: matrix for own in found for prefix, matrix in own.items()}
+
+    def skipped_rows(self) -> np.ndarray:
+        return np.unique(np.concatenate([part.skipped_rows() for part in self.parts.values()]))
 
 
 @dataclass(frozen=True)
@@ -115,6 +130,15 @@ class Recipe:
     half_precision: bool = True  # Whether the encoder is heavy enough to gain from it.
     input_lr_ratios: dict[str, float] = field(default_factory=dict)  # With several inputs, the same for each by name.
     input_lrs: dict[str, float] = field(default_factory=dict)  # The rates that the user gave for single inputs.
+    head_first: float = 0.0
+    layer_decay: float = 1.0
+    ema: float = 0.0
+    most_batch_size: int | None = None  # If set, `batch_size` is for one small device, and may grow up to this.
+
+
+def fine_tuning_batch(rows: int) -> dict[str, Any]:
+    """Return a recipe's batch sizes: 32 rows a device, but not so many in all that an epoch has under 32 steps."""
+    return {"batch_size": 32, "most_batch_size": 2 ** int(np.log2(max(rows / 32, 32)))}
 
 
 def light_recipe(rows: int, lr: float = 2e-3, weight_decay: float = 0.1, patience: int = 6) -> Recipe:
@@ -144,7 +168,9 @@ class Encoder(nn.Module, ABC):
         frozen: The weights stay as they are, so each row is encoded only once.
         skip_path_cost: If set, it prepares a sparse `Matrix`, on which the linear member fits an SVM with this C.
         constants: Numbers that shape its output, which are saved with the model; see `Component`.
-        scoring_rows: The batch size outside training.
+        scoring_rows: The batch size outside training, on a small device.
+        output_scale: What its pooled vector has been multiplied by, to suit the heads' learning rates.
+        training_done: The share of the run's steps that are done, which the training loop sets.
     """
 
     kind: ClassVar[str]
@@ -153,6 +179,8 @@ class Encoder(nn.Module, ABC):
     frozen: bool = False
     skip_path_cost: float | None = None
     constants: Mapping[str, Any] = {}
+    output_scale: float = 1.0
+    training_done: float = 1.0
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:
@@ -183,6 +211,12 @@ class Encoder(nn.Module, ABC):
     def for_another_fold(self) -> Self:
         """Return a copy to train on another fold's rows."""
         return copy.deepcopy(self)
+
+    def start_training(self) -> None:
+        """Add what only training needs, such as adapters. It is called once the starting weights are in place."""
+
+    def finish_training(self) -> None:
+        """Undo `start_training`, keeping what was learned, so that the `state_dict` fits what `restore` builds."""
 
     def layers_of_the_head(self) -> list[nn.Module]:
         """Return the layers that belong to no one input, and so train at the head's learning rate."""

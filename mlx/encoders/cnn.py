@@ -1,19 +1,29 @@
 """A small convolutional network that needs no download."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from torch import Tensor, nn
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
+from mlx.encoders.augmentation import Augmentations
+from mlx.encoders.image_batches import ImageSettings, Transform
+from mlx.encoders.pixels import ImageEncoder, as_tokens
 from mlx.errors import require
 
 
 class Cnn(ImageEncoder):
     """Four convolutions trained from scratch, for small images. Max pooling asks whether a thing is anywhere."""
 
-    def __init__(self, channels: int = 16, image_size: int = 32, augment: Augmentations = ("crop",)) -> None:
-        super().__init__(False, False, image_size, augment)
+    def __init__(
+        self,
+        channels: int = 16,
+        image_size: int = 32,
+        augment: Augmentations = ("crop",),
+        bands: Sequence[int] | None = None,
+        transform: str | Transform | None = None,
+    ) -> None:
+        super().__init__(False, False, image_size, augment, bands, transform)
         require(channels > 0, "encoder.channels must be positive")
         self.image_settings, self.blueprint = (
             ImageSettings(image_size, [0.5] * 3, [0.5] * 3, "bilinear"),
@@ -22,7 +32,7 @@ class Cnn(ImageEncoder):
 
     def fit(self, inputs: Images) -> Self:
         self.rebuild()
-        return self.finish_building()
+        return self.finish_building(inputs)
 
     def rebuild(self) -> None:
         layers: list[nn.Module] = []

@@ -1,7 +1,11 @@
-"""A frozen encoder's outputs, computed once and then served in its place."""
+"""What a run computes once and keeps: a frozen encoder's outputs, and decoded inputs."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +15,14 @@ from mlx.compat import renamed_arguments
 from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
 from mlx.encoders.base import Batch, Encoder, Encoding, PassThrough, Prepared, on_device
-from mlx.encoders.scratch import scratch_array
+from mlx.encoders.scratch import RowCache, scratch_array
+from mlx.hardware import Inference, batch_multiple
+from mlx.processes import from_all, from_main, is_together, shared_out
+
+log = logging.getLogger(__name__)
+
+_USUAL_CACHE_BYTES = 32e9
+_LARGEST_HALF = 6e4
 
 
 class Encodings(Prepared):
@@ -30,7 +41,8 @@ class Encodings(Prepared):
                 )
                 self.starts = np.cumsum(self.lengths) - self.lengths
                 self.tokens = scratch_array((int(self.lengths.sum()), width), np.float16)
-            self.tokens[self._cells(rows)[0]] = encoding.tokens[encoding.mask].clamp(-6e4, 6e4).cpu().numpy()
+            real = encoding.tokens[encoding.mask].clamp(-_LARGEST_HALF, _LARGEST_HALF)
+            self.tokens[self._cells(rows)[0]] = real.half().cpu().numpy()
 
     def __len__(self) -> int:
         return len(self.pooled)
@@ -46,20 +58,25 @@ class Encodings(Prepared):
         batch = {"pooled": torch.from_numpy(np.asarray(self.pooled[rows]))}
         if self.tokens is not None:
             cells, mask = self._cells(rows)
-            tokens = np.zeros((*mask.shape, self.tokens.shape[1]), np.float16)
-            tokens[mask] = self.tokens[cells]
+            padded = np.zeros(mask.shape, int)
+            padded[mask] = cells
+            tokens = np.asarray(self.tokens[padded])
+            tokens[~mask] = 0
             batch |= {"tokens": torch.from_numpy(tokens), "mask": torch.from_numpy(mask)}
         return batch
 
 
 class EncodingCache:
-    """Runs frozen encoders, and can keep their outputs for later runs on the same rows.
+    """Runs frozen encoders, and can keep their outputs for later runs on the same rows. It also holds the budget
+    for inputs that are decoded in the first epoch and kept for the others.
 
     Args:
         recipe: The encoder's class and options, as `Architecture.saved` gives them.
         with_tokens: Also keep the tokens, for a head that attends over them.
         store: Where the outputs are kept, under a key of all that decides them. None keeps nothing.
         progress: Called with the numbers of rows done and in all.
+        inference: How frozen encoders run.
+        gigabytes: The budget; by default 32, or half of the free space in the temporary folder if that is less.
     """
 
     def __init__(
@@ -69,9 +86,27 @@ class EncodingCache:
         with_tokens: bool = False,
         store: dict[Any, Encodings] | None = None,
         progress: Callable[[int, int], None] = lambda done, total: None,
+        inference: Inference | None = None,
+        gigabytes: float | None = None,
     ) -> None:
         self.device, self.recipe, self.with_tokens = device, recipe, with_tokens
-        self.store, self.progress = store, progress
+        self.store, self.progress, self.inference = store, progress, inference or Inference()
+        self.gigabytes, self.taken_bytes = gigabytes, 0
+
+    def row_cache(self, rows: int, row_bytes: int, what: str) -> RowCache | None:
+        """Return a cache for as many of the rows as the rest of the budget allows, or None if that is none."""
+        folder = tempfile.gettempdir()
+        if self.gigabytes is None:
+            usual = min(_USUAL_CACHE_BYTES, shutil.disk_usage(folder).free / 2) / 1e9
+            self.gigabytes = from_main(lambda: usual) if is_together() else usual
+        kept = min(rows, int(self.gigabytes * 1e9 - self.taken_bytes) // row_bytes) if hasattr(os, "preadv") else 0
+        self.taken_bytes += kept * row_bytes
+        if kept < rows or kept * row_bytes > 1e9:
+            log.info(
+                f"{kept:,} of {rows:,} decoded {what} will be kept in {folder}, in {kept * row_bytes / 1e9:.1f} GB; "
+                f"the budget is trainer.cache_gb={self.gigabytes:.3g}"
+            )
+        return RowCache(kept, row_bytes) if kept else None
 
     def encodings(self, encoder: Encoder, inputs: Inputs) -> Encodings:
         if self.store is None:
@@ -81,23 +116,32 @@ class EncodingCache:
         return self.store[key]
 
     def _key(self, encoder: Encoder, inputs: Inputs) -> str:
-        digest = hashlib.sha256(repr((self.recipe, self.with_tokens, inputs.kind, digests(inputs))).encode())
+        decisive = (self.recipe, self.with_tokens, self.inference.precision, inputs.kind, digests(inputs))
+        digest = hashlib.sha256(repr(decisive).encode())
         for tensor in encoder.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def _computed(self, encoder: Encoder, inputs: Inputs) -> Encodings:
-        prepared, done = encoder.prepare(inputs), 0
+        prepared = encoder.prepare(inputs)
         encoder.to(self.device).eval()
+        size = self.inference.rows_at_once(encoder.scoring_rows * batch_multiple(self.device))
+        batches = prepared.like_lengths(np.arange(len(prepared)), size)
 
-        def encoded(rows: np.ndarray) -> tuple[np.ndarray, Encoding]:
-            nonlocal done
-            self.progress(done := done + len(rows), len(prepared))
-            with torch.no_grad():
-                return rows, encoder(on_device(prepared.batch(rows), self.device)).float(self.with_tokens)
+        def encoded(rows: np.ndarray) -> Encoding:
+            with torch.no_grad(), self.inference.autocast(self.device):
+                encoding = encoder(on_device(prepared.batch(rows), self.device)).float(self.with_tokens)
+            return Encoding._make(None if part is None else part.cpu() for part in encoding)
 
-        batches = prepared.like_lengths(np.arange(len(prepared)), encoder.scoring_rows)
-        return Encodings(prepared, map(encoded, batches), encoder.width)
+        def with_progress() -> Iterator[tuple[np.ndarray, Encoding]]:
+            for index, encoding in enumerate(shared_out(encoded, batches)):
+                self.progress(min((index + 1) * size, len(prepared)), len(prepared))
+                yield batches[index], encoding
+
+        encodings = Encodings(prepared, with_progress(), encoder.width)
+        if prepared.skipped is not None:
+            encodings.skipped = np.any(from_all(prepared.skipped) if is_together() else [prepared.skipped], axis=0)
+        return encodings
 
 
 Replay = PassThrough  # Its name in release 0.1.

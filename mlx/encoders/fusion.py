@@ -15,7 +15,18 @@ from torch.nn import functional as F
 from mlx.components import Component
 from mlx.datasets import Combined, Schema
 from mlx.datasets.modalities import modality
-from mlx.encoders.base import Batch, Bundle, Encoder, Encoding, PassThrough, Prepared, Recipe, under_prefix, with_prefix
+from mlx.encoders.base import (
+    OWN_SHARE,
+    Batch,
+    Bundle,
+    Encoder,
+    Encoding,
+    PassThrough,
+    Prepared,
+    Recipe,
+    under_prefix,
+    with_prefix,
+)
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
 from mlx.errors import MlxError, require
@@ -36,7 +47,7 @@ class _Input(Prepared):
         self, prepared: Prepared, present: np.ndarray, skips_missing: bool, source_rows: np.ndarray | None = None
     ) -> None:
         self.prepared, self.present, self.skips_missing = prepared, present, skips_missing
-        self.source_rows, self.lengths = source_rows, prepared.lengths
+        self.source_rows, self.lengths, self.reads_files = source_rows, prepared.lengths, prepared.reads_files
 
     def __len__(self) -> int:
         return len(self.prepared)
@@ -44,15 +55,21 @@ class _Input(Prepared):
     def matrices(self) -> dict[str, Any]:
         return self.prepared.matrices()
 
+    def skipped_rows(self) -> np.ndarray:
+        return self.prepared.skipped_rows()
+
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         rows = rows if self.source_rows is None else self.source_rows[rows]
-        present = self.present[rows]
-        extra = {_PRESENT: torch.from_numpy(present)}
+        present, served, extra = self.present[rows], rows, {}
         if self.skips_missing and augmentation_seed is not None and not present.all():
             # Batch normalisation needs two rows, which may have to be blank ones.
             computed = np.argsort(~present, kind="stable")[: max(present.sum(), 2)]
-            rows, extra[_COMPUTED] = rows[computed], torch.from_numpy(computed)
-        return self.prepared.batch(rows, augmentation_seed) | extra
+            served, extra[_COMPUTED] = rows[computed], torch.from_numpy(computed)
+        batch = self.prepared.batch(served, augmentation_seed)
+        require(OWN_SHARE not in batch, "mixup and cutmix blend whole rows, so they cannot be used with several inputs")
+        if self.prepared.skipped is not None:
+            present &= ~self.prepared.skipped[rows]
+        return batch | extra | {_PRESENT: torch.from_numpy(present)}
 
 
 class FusedInputs(Bundle):

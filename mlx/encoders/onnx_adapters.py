@@ -62,9 +62,14 @@ class OnnxAdapter(nn.Module):
 class PixelAdapter(OnnxAdapter):
     def metadata(self) -> dict[str, Any]:
         settings = self.encoder.image_settings
-        return {"image_size": settings.size, "interpolation": settings.interpolation}
+        bands = {"bands": [band + 1 for band in settings.bands.used]} if settings.bands else {}
+        return {"image_size": settings.size, "interpolation": settings.interpolation, **bands}
 
     def probes(self) -> Images:
+        if bands := self.encoder.image_settings.bands:
+            values = np.zeros((5, 8, 8, bands.count))
+            values[..., bands.used] = self.random.uniform(bands.low, bands.high, (5, 8, 8, len(bands.used)))
+            return Images(objects(values))
         return Images(objects(map(Image.fromarray, self.random.integers(256, size=(5, 8, 8, 3), dtype=np.uint8))))
 
 
@@ -73,7 +78,7 @@ class TokenAdapter(OnnxAdapter):
         return {0: "batch", 1: "length"}
 
     def metadata(self) -> dict[str, Any]:
-        return {"max_length": self.encoder.length}
+        return {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
 
     def probes(self) -> Texts:
         return self._texts(sorted(self.encoder.tokenizer.get_vocab()))

@@ -1,102 +1,84 @@
-"""What the image encoders share: decoding once, augmentation and normalisation."""
+"""What the image encoders share: their options, normalisation and recipe."""
 
-import os
+import logging
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.compat import renamed_arguments, renamed_attribute
+from mlx.compat import renamed_attribute
+from mlx.components import import_class
 from mlx.datasets import Images, Schema
-from mlx.datasets.modalities.image_files import resized
-from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
+from mlx.encoders.augmentation import Augmentations, augmented
+from mlx.encoders.backbone import BackboneEncoder
+from mlx.encoders.bands import Bands, widen_first_convolution
+from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
+from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.image_batches import ImageSettings, Pixels, Transform
 from mlx.encoders.onnx_adapters import PixelAdapter
-from mlx.encoders.scratch import scratch_array
 from mlx.errors import MlxError, first_line, require
 
-Augmentations = Sequence[Literal["flip", "crop", "rotate"]]
-
-_SMALLEST_CROP = 0.85  # Of each side. A deeper crop would cut off the things that labels name.
-
-
-@dataclass(frozen=True)
-class ImageSettings:
-    """Resize and normalisation settings of a backbone. An image is resized whole, as a crop could lose a label."""
-
-    size: int
-    mean: Sequence[float]
-    std: Sequence[float]
-    interpolation: str
-    reducing_gap: float = 3.0  # Pillow first shrinks by whole factors, down to this multiple of the size.
-
+log = logging.getLogger(__name__)
 
 Look = ImageSettings  # Its name in release 0.1.
 
-
-@renamed_arguments(look="settings")
-class Pixels(Prepared):
-    """A batch is `{"pixels"}`, uint8 [batch, size, size, 3], and in training `{"warp"}`, [batch, 2, 3]."""
-
-    def __init__(self, images: Images, settings: ImageSettings, augment: Augmentations) -> None:
-        self.augment, size = augment, (settings.size, settings.size)
-        self.pixels = scratch_array((len(images), *size, 3), np.uint8)
-        resampling = Image.Resampling.__members__.get(settings.interpolation.upper(), Image.Resampling.BICUBIC)
-
-        def store(row: int) -> None:
-            item = images.items[row]
-            self.pixels[row] = 0 if item is None else np.asarray(resized(item, size, resampling, settings.reducing_gap))
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(store, range(len(images))))
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    @renamed_arguments(noise="augmentation_seed")
-    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
-        batch = {"pixels": torch.from_numpy(np.asarray(self.pixels[rows]))}
-        if augmentation_seed is not None and self.augment:
-            batch["warp"] = torch.from_numpy(
-                np.stack([self._warp(np.random.default_rng([*augmentation_seed, row])) for row in rows])
-            )
-        return batch
-
-    def _warp(self, random: np.random.Generator) -> np.ndarray:
-        warp = np.eye(2, 3, dtype=np.float32)
-        if "crop" in self.augment:
-            sides = random.uniform(_SMALLEST_CROP, 1, 2)
-            warp[:, :2], warp[:, 2] = np.diag(sides), random.uniform(sides - 1, 1 - sides)
-        if "flip" in self.augment and random.random() < 0.5:
-            warp[:, 0] *= -1
-        if "rotate" in self.augment:
-            warp[:, :2] = warp[:, :2] @ np.linalg.matrix_power([[0, -1], [1, 0]], int(random.integers(4)))
-        return warp
+_SIZE_STEP = 16  # Kernels are tuned for each shape that they meet, so shapes should be few.
+_RISING_SHARE = 0.75  # Of the steps, after which images have their full size.
 
 
-class ImageEncoder(Encoder):
+class ImageEncoder(BackboneEncoder):
     """A backbone over normalised images.
 
     Args:
-        augment: Any of "flip" (left to right), "crop" (a mild random one) and "rotate" (by quarter turns).
+        image_size: The side that images are resized to; by default the one that the weights were trained at.
+        augment: Any of "flip" (left to right), "crop" (a mild random one), "rotate" (by quarter turns), "colour",
+            "randaugment", "mixup" and "cutmix".
+        bands: The bands of an image to use, counted from 1; by default all.
+        transform: Your own augmentation, or its dotted path: a function from a resized PIL image to another. Images
+            that are not 8-bit RGB come as float tensors [bands, size, size]. It is not saved with the model.
+        start_scale: Training starts on images of this share of `image_size`, and rises to the whole.
+        lora, checkpointing: See `BackboneEncoder`.
     """
 
     kind = "image"
+    constants = {"reduces_jpegs": True, "measures_bands": True}
+    unsaved_options = ("transform",)
     image_settings: ImageSettings
     look = renamed_attribute("image_settings")
     blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
+    bands: Sequence[int] | None = None
+    transform: str | Transform | None = None
+    start_scale: float = 1.0
 
-    def __init__(self, pretrained: bool, frozen: bool, image_size: int | None, augment: Augmentations) -> None:
+    def __init__(
+        self,
+        pretrained: bool,
+        frozen: bool,
+        image_size: int | None,
+        augment: Augmentations,
+        bands: Sequence[int] | None = None,
+        transform: str | Transform | None = None,
+        start_scale: float = 1.0,
+        lora: int = 0,
+        checkpointing: bool = False,
+    ) -> None:
         super().__init__()
         require(image_size is None or 8 <= image_size <= 4096, "encoder.image_size must lie between 8 and 4096")
-        self.pretrained, self.frozen, self.image_size, self.augment = pretrained, frozen, image_size, augment
+        require(bands is None or min(bands, default=0) > 0, "encoder.bands must list bands, counted from 1")
+        require(0 < start_scale <= 1, "encoder.start_scale must lie in (0, 1]")
+        self.pretrained, self.image_size, self.augment = pretrained, image_size, augment
+        self.bands, self.transform, self.start_scale = bands, transform, start_scale
+        self.train_with(frozen, lora, checkpointing)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"transform": None}  # Only preparing needs it, and a lambda cannot be pickled.
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -104,28 +86,59 @@ class ImageEncoder(Encoder):
 
     @abstractmethod
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, 3, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
+        """[batch, bands, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
 
-    def finish_building(self) -> Self:
-        """Measure the width, which also shows whether the backbone takes images of this size."""
-        self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        try:
-            with torch.no_grad():
-                self.width = max(
-                    part.shape[-1] for part in self.features(torch.zeros(1, 3, *[self.image_settings.size] * 2))
-                )
-        except (RuntimeError, AssertionError) as error:
-            raise MlxError(
-                f"encoder.image_size={self.image_settings.size} does not suit this model: {first_line(error)}"
-            ) from error
-        self.register_buffer("mean", 255 * torch.tensor(self.image_settings.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(self.image_settings.std).view(-1, 1, 1), persistent=False)
+    def finish_building(self, inputs: Images | None = None) -> Self:
+        """Suit the backbone to the training images, if they are given, and measure its width."""
+        if inputs is not None:
+            bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
+            reduces_jpegs = bool(self.constants.get("reduces_jpegs"))
+            self.image_settings = replace(self.image_settings, reduces_jpegs=reduces_jpegs, bands=bands)
+        settings = self.image_settings
+        mean, std = (255 * torch.tensor(own).view(-1, 1, 1) for own in (settings.mean, settings.std))
+        if settings.bands:
+            low, high = (torch.tensor(own).view(-1, 1, 1) for own in (settings.bands.low, settings.bands.high))
+            self.register_buffer("low", low, persistent=False)
+            self.register_buffer("gain", 255 / (high - low), persistent=False)
+            if (count := len(low)) not in (1, 3):  # One band is repeated, as a grey image is.
+                widen_first_convolution(self.backbone, count)
+                mean, std = (own[torch.arange(count) % 3] for own in (mean, std))
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("std", std, persistent=False)
+        self.width = self._width_at(settings.size, f"encoder.image_size={settings.size}")
         return self.train()
 
     finish = finish_building  # Its name in release 0.1.
 
+    def _width_at(self, side: int, setting: str) -> int:
+        mean = self.eval().get_buffer("mean")
+        try:
+            with torch.no_grad():
+                return max(part.shape[-1] for part in self.features(mean.new_zeros(1, len(mean), side, side)))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise MlxError(f"{setting} does not suit this model: {first_line(error)}") from error
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """After a move to a device, lay the filters out for it."""
+        super()._apply(*arguments, **options)
+        for weight in self.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.contiguous(memory_format=_layout(weight.device))
+        return self
+
+    def start_training(self) -> None:
+        if self.start_scale < 1 and not self.frozen:
+            self._width_at(self._side_at(0), f"encoder.start_scale={self.start_scale}")
+        super().start_training()
+
+    def _side_at(self, done: float) -> int:
+        size = self.image_settings.size
+        side = size * (self.start_scale + (1 - self.start_scale) * done / _RISING_SHARE)
+        return size if side >= size else max(_SIZE_STEP * math.floor(side / _SIZE_STEP), min(size, 2 * _SIZE_STEP))
+
     def idle_options(self) -> dict[str, str]:
-        return {"augment": "a frozen encoder sees each image only once"} if self.frozen else {}
+        reason = "a frozen encoder sees each image only once"
+        return super().idle_options() | dict.fromkeys(["augment", "transform", "start_scale"] * self.frozen, reason)
 
     def onnx_adapter(self, schema: Schema) -> PixelAdapter:
         return PixelAdapter(self, schema)
@@ -133,39 +146,61 @@ class ImageEncoder(Encoder):
     def prepare(self, inputs: Images) -> Pixels:
         return Pixels(inputs, self.image_settings, self.augment)
 
+    def prepare_for_training(self, inputs: Images, cache: EncodingCache) -> Prepared:
+        if self.frozen:
+            return cache.encodings(self, inputs)
+        prepared, settings = self.prepare(inputs), self.image_settings
+        prepared.cache = cache.row_cache(len(inputs), math.prod(settings.shape) * settings.dtype.itemsize, "images")
+        prepared.transform = import_class(self.transform) if isinstance(self.transform, str) else self.transform
+        require(prepared.transform is None or callable(prepared.transform), "encoder.transform must be a function")
+        return prepared
+
     def forward(self, batch: Batch) -> Encoding:
         images = batch["pixels"].permute(0, 3, 1, 2).float()
-        if "warp" in batch:
-            with torch.autocast(images.device.type, enabled=False):
-                grid = F.affine_grid(batch["warp"], list(images.shape), align_corners=False)
-                images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-        images = ((images - self.get_buffer("mean")) / self.get_buffer("std")).contiguous(
-            memory_format=torch.channels_last
-        )
+        with torch.autocast(images.device.type, enabled=False):
+            if self.image_settings.bands:
+                images = (images - self.get_buffer("low")) * self.get_buffer("gain")
+            if self.training and (side := self._side_at(self.training_done)) < images.shape[2]:
+                images = F.interpolate(images, side, mode="bilinear", antialias=True)
+            if "warp" in batch:
+                images = augmented(images, batch)
+        images = (images - self.get_buffer("mean")) / self.get_buffer("std")
+        features = self.features(images.contiguous(memory_format=_layout(images.device)))
         # Some backbones widen the vector after pooling; zeros bring both outputs to the one declared width.
-        pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in self.features(images))
+        pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in features)
         return Encoding(pooled, tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
-
-    @property
-    def trains_quickly(self) -> bool:
-        return self.frozen
 
     def recipe(self, rows: int) -> Recipe:
         if self.frozen:
             return light_recipe(rows)
         # Pretrained networks without batch normalisation, such as ViTs, are wrecked by a convolutional net's rate.
         sturdy = any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
-        ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.025
+        ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.25 if self.lora else 0.025
         epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
-        return Recipe(epochs, 32, lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine", pretrained_lr_ratio=ratio)
+        return Recipe(
+            epochs,
+            **fine_tuning_batch(rows),
+            lr=2e-3,
+            weight_decay=0.05,
+            patience=8,
+            schedule="cosine",
+            pretrained_lr_ratio=ratio,
+        )
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"look": asdict(self.image_settings), "blueprint": self.blueprint}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
-        self.image_settings, self.blueprint = ImageSettings(**state["look"]), state["blueprint"]
+        bands = state["look"].get("bands")
+        self.image_settings = ImageSettings(**state["look"] | {"bands": bands and Bands(**bands)})
+        self.blueprint = state["blueprint"]
         self.rebuild()
         return self.finish_building()
+
+
+def _layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but on MPS batch normalisation has had wrong gradients with it."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:

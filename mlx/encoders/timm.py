@@ -1,13 +1,17 @@
 """Any timm image model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
+from mlx.encoders.augmentation import Augmentations
+from mlx.encoders.image_batches import ImageSettings, Transform
+from mlx.encoders.pixels import ImageEncoder, as_tokens
 from mlx.errors import MlxError, first_line, nearest, require
+from mlx.hub import is_transformers_model
 
 
 class Timm(ImageEncoder):
@@ -15,7 +19,6 @@ class Timm(ImageEncoder):
 
     Args:
         name: A timm name, a repository on huggingface.co, or a folder with config.json and the weights.
-        image_size: The side that images are resized to; by default the one that the weights were trained at.
     """
 
     def __init__(
@@ -25,13 +28,20 @@ class Timm(ImageEncoder):
         frozen: bool = False,
         image_size: int | None = None,
         augment: Augmentations = ("flip", "crop"),
+        bands: Sequence[int] | None = None,
+        transform: str | Transform | None = None,
+        start_scale: float = 1.0,
+        lora: int = 0,
+        checkpointing: bool = False,
     ) -> None:
-        super().__init__(pretrained, frozen, image_size, augment)
+        super().__init__(pretrained, frozen, image_size, augment, bands, transform, start_scale, lora, checkpointing)
         self.name = name
 
     def fit(self, inputs: Images) -> Self:
         import timm
 
+        advice = "is a model for transformers, not for timm; say encoder=hf_vision"
+        require(not is_transformers_model(self.name), f"encoder.name={self.name}: {advice}")
         folder = Path(self.name).expanduser()
         source = self.name.removeprefix("hf-hub:").removeprefix("hf_hub:")
         try:
@@ -57,7 +67,7 @@ class Timm(ImageEncoder):
         if self.backbone.pretrained_cfg.get("fixed_input_size"):
             sized = {"img_size": size}
         self.blueprint = {"architecture": architecture, "arguments": arguments | sized}
-        return self.finish_building()
+        return self.finish_building(inputs)
 
     def rebuild(self) -> None:
         import timm
@@ -69,7 +79,14 @@ class Timm(ImageEncoder):
         require(not reads_files, f"its timm arguments {reads_files} are not allowed")
         self.backbone = timm.create_model(architecture, pretrained=False, **arguments | {"num_classes": 0})
 
+    def set_checkpointing(self, is_on: bool) -> None:
+        try:
+            self.backbone.set_grad_checkpointing(is_on)
+        except (AttributeError, AssertionError, NotImplementedError):
+            super().set_checkpointing(is_on)
+
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.backbone.forward_features(images)
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
-        return self.backbone.forward_head(features, pre_logits=True), as_tokens(features, channels_last)
+        last = features[-1] if isinstance(features, list | tuple) else features  # Some give one for each scale.
+        return self.backbone.forward_head(features, pre_logits=True), as_tokens(last, channels_last)

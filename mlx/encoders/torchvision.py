@@ -2,8 +2,9 @@
 
 import pickle
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError
@@ -11,7 +12,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mlx.datasets import Images
-from mlx.encoders.pixels import Augmentations, ImageEncoder, ImageSettings, as_tokens
+from mlx.encoders.augmentation import Augmentations
+from mlx.encoders.image_batches import ImageSettings, Transform
+from mlx.encoders.pixels import ImageEncoder, as_tokens
 from mlx.errors import MlxError, first_line, nearest, require
 
 _WEIGHT_FILES = (".pth", ".pt", ".safetensors")
@@ -33,8 +36,12 @@ class Torchvision(ImageEncoder):
         frozen: bool = False,
         image_size: int | None = None,
         augment: Augmentations = ("flip", "crop"),
+        bands: Sequence[int] | None = None,
+        transform: str | Transform | None = None,
+        start_scale: float = 1.0,
+        lora: int = 0,
     ) -> None:
-        super().__init__(pretrained, frozen, image_size, augment)
+        super().__init__(pretrained, frozen, image_size, augment, bands, transform, start_scale, lora)
         self.name = name
 
     def fit(self, inputs: Images) -> Self:
@@ -45,10 +52,10 @@ class Torchvision(ImageEncoder):
             files = [file for file in path.iterdir() if file.suffix in _WEIGHT_FILES]
             require(len(files) == 1, f"encoder.name={self.name}: must hold one weights file, such as resnet18.pth")
             path = files[0]
-        architecture = re.split(r"[-.]", path.name)[0] if path.is_file() else self.name
+        architecture, weights = _published_as(path.name) if path.is_file() else (self.name, None)
         known = models.list_models(models)
         require(architecture in known, f"torchvision has no model {architecture!r}; {nearest(architecture, known)}")
-        weights = models.get_model_weights(architecture).DEFAULT
+        weights = weights or models.get_model_weights(architecture).DEFAULT
         preset = weights.transforms()
         self.image_settings = ImageSettings(
             self.image_size or preset.crop_size[0], preset.mean, preset.std, preset.interpolation.value
@@ -67,7 +74,7 @@ class Torchvision(ImageEncoder):
                 self._load(dict(weights.get_state_dict(check_hash=True)))
         except (OSError, RuntimeError, AssertionError, pickle.UnpicklingError, SafetensorError) as error:
             raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
-        return self.finish_building()
+        return self.finish_building(inputs)
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         from torchvision.models.vision_transformer import interpolate_embeddings
@@ -97,3 +104,14 @@ class Torchvision(ImageEncoder):
         with stage.register_forward_hook(lambda module, arguments, output: outputs.append(output)):
             pooled = self.backbone(images)
         return pooled, as_tokens(outputs[0], channels_last=self.blueprint["architecture"].startswith("swin"))
+
+
+def _published_as(file_name: str) -> tuple[str, Any]:
+    """The architecture and the weights that torchvision publishes under a name, or else the name's first word."""
+    from torchvision import models
+
+    for architecture in models.list_models(models):
+        for weights in models.get_model_weights(architecture):
+            if weights.url.rpartition("/")[2] == file_name:
+                return architecture, weights
+    return re.split(r"[-.]", file_name)[0], None

@@ -1,34 +1,49 @@
 """Any Hugging Face text encoder."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Schema, Texts
-from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, light_recipe
+from mlx.datasets.spill import Spill
+from mlx.encoders import hugging_face
+from mlx.encoders.backbone import BackboneEncoder
+from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
 from mlx.encoders.matrices import dropout
 from mlx.encoders.onnx_adapters import TokenAdapter
-from mlx.errors import MlxError, first_line, require
+from mlx.encoders.sentences import Embedding, Stated
+from mlx.errors import require
+from mlx.hub import model_source
+from mlx.processes import shared_out
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_LENGTH = 256
 _PAD_TO_MULTIPLE = 4  # Kernels are tuned for each shape that they meet, so shapes should be few.
+_TEXTS_AT_ONCE = 4096
 
 
 class Tokens(Prepared):
-    """A batch is `{"input_ids", "attention_mask"}`, padded only to its own longest row."""
+    """A batch is `{"input_ids", "attention_mask"}`, padded only to its own longest row.
+
+    Args:
+        rows: Each row's token ids, as a list of arrays or as an Arrow array of lists, which may be memory-mapped.
+    """
 
     lengths: np.ndarray
 
-    def __init__(self, rows: list[np.ndarray], pad_id: int, max_length: int) -> None:
-        self.rows, self.pad_id, self.max_length = rows, pad_id, max_length
-        self.lengths = np.array([len(row) for row in rows], int)
+    def __init__(self, rows: Sequence[np.ndarray] | pa.ChunkedArray, pad_id: int, max_length: int) -> None:
+        lists = rows if isinstance(rows, pa.ChunkedArray) else pa.chunked_array([pa.array(rows, pa.list_(pa.int32()))])
+        self.rows, self.pad_id, self.max_length = lists, pad_id, max_length
+        self.lengths = np.concatenate([np.empty(0, int), *(np.diff(chunk.offsets) for chunk in lists.chunks)])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,7 +54,7 @@ class Tokens(Prepared):
         padded = min(-(-lengths.max() // _PAD_TO_MULTIPLE) * _PAD_TO_MULTIPLE, self.max_length)
         mask = np.arange(padded) < lengths[:, None]
         ids = np.full(mask.shape, self.pad_id, np.int64)
-        ids[mask] = np.concatenate([self.rows[row] for row in rows])
+        ids[mask] = pa.concat_arrays([self.rows[row].values for row in rows.tolist()]).to_numpy()
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
 
 
@@ -50,17 +65,24 @@ class _QuickDropout(nn.Dropout):
         return dropout(values, self.p * self.training) if values.is_cpu else super().forward(values)
 
 
-class Transformer(Encoder):
+class Transformer(BackboneEncoder):
     """A pretrained transformer with its own tokenizer. Of an encoder-decoder model, only the encoder is used.
 
     Args:
         name: A name on huggingface.co, or a folder written by `save_pretrained`.
         max_length: Tokens kept of a text; by default 256, or the model's limit if that is less.
+        pooling: "auto" follows a sentence-transformers model's own pooling and normalisation. Of other models it
+            takes the "last" token of a decoder, and otherwise the "mean".
         train_embeddings: Also fine-tune the token embeddings, which are half of a small model's weights.
+        prompt: Goes before every text; by default a sentence-transformers model's own for classification.
+        lora, checkpointing: See `BackboneEncoder`.
     """
 
     kind = "text"
-    constants = {"characters_per_token": 100}  # Only so much of a text is tokenised; a tokenizer would take all of it.
+    constants = {
+        "characters_per_token": 100,  # Only so much of a text is tokenised; a tokenizer would take all of it.
+        "normalised_length": 8.0,  # On vectors of length 1, a head would need many times the steps.
+    }
     told_of_cuts = False
 
     def __init__(
@@ -68,25 +90,29 @@ class Transformer(Encoder):
         name: str = "sentence-transformers/all-MiniLM-L6-v2",
         frozen: bool = False,
         max_length: int | None = None,
-        pooling: Literal["mean", "first"] = "mean",
+        pooling: Literal["auto", "mean", "first", "last", "max"] = "auto",
         train_embeddings: bool = False,
+        prompt: str | None = None,
+        lora: int = 0,
+        checkpointing: bool = False,
     ) -> None:
         super().__init__()
         require(max_length is None or max_length > 2, "encoder.max_length must be at least 3")
-        self.name, self.frozen, self.max_length = name, frozen, max_length
+        self.name, self.max_length, self.prompt = name, max_length, prompt
         self.pooling, self.train_embeddings = pooling, train_embeddings
+        self.train_with(frozen, lora, checkpointing)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"embedding": Embedding(state["pooling"])} | state)  # Release 0.1 pickled none.
 
     def fit(self, inputs: Texts) -> Self:
-        name = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
-        try:
-            self._load(name, pretrained=True)
-        except (OSError, ValueError) as error:
-            raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
-        # A folder without tokenizer files yields a tokenizer of special tokens alone.
-        has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
-        require(has_words, f"encoder.name={self.name}: has no tokenizer files; save the tokenizer into that folder")
-        positions = getattr(self.backbone.config, "max_position_embeddings", None) or 10**9
-        limit = min(self.tokenizer.model_max_length, positions)
+        with hugging_face.loading(self.name):
+            self._load(model_source(self.name), pretrained=True)
+            # A folder without tokenizer files yields a tokenizer of special tokens alone.
+            has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
+            require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
+            self.embedding = self._embedding(Stated.of(self.name))
+        limit = min(self.tokenizer.model_max_length, self._positions())
         require(
             (self.max_length or 0) <= limit, f"encoder.max_length is past the {limit} tokens that {self.name} takes"
         )
@@ -96,62 +122,102 @@ class Transformer(Encoder):
     def _load(self, source: str, pretrained: bool) -> None:
         import transformers
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        safely = {"trust_remote_code": False}
-        config = transformers.AutoConfig.from_pretrained(source, **safely)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         auto = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
         self.config = config.to_json_string()
         if pretrained:
-            model = auto.from_pretrained(source, dtype=torch.float32, **safely)
+            model, _ = hugging_face.pretrained(auto, source, config, optional=("pooler.", "decoder.", "mask_emb"))
         else:
-            model = auto.from_config(config, dtype=torch.float32, **safely)
+            model = hugging_face.untrained(auto, config)
         self.backbone = model.get_encoder() if hasattr(model, "decoder") else model
+        if getattr(self.backbone.config, "use_cache", False):
+            self.backbone.config.use_cache = False  # It serves only to generate text.
         if getattr(self.backbone, "pooler", None) is not None:
             self.backbone.pooler.requires_grad_(False)  # Its output is unused.
         for name, module in list(self.backbone.named_modules()):
             if type(module) is nn.Dropout:
                 self.backbone.set_submodule(name, _QuickDropout(module.p).train(module.training))
         self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, **safely)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         self.width = config.hidden_size
 
+    def _positions(self) -> int:
+        """XLNet states -1 for no limit, and RoBERTa counts its positions from past the padding token's id."""
+        positions = getattr(self.backbone.config, "max_position_embeddings", None) or -1
+        table = getattr(getattr(self.backbone, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        return 10**9 if positions < 0 else positions - (0 if padding is None else padding + 1)
+
+    def _embedding(self, stated: Stated) -> Embedding:
+        is_decoder = self._is_decoder()
+        advice = "its first token sees nothing of the text; say encoder.pooling=last"
+        require(not (is_decoder and self.pooling == "first"), f"it is a decoder, so {advice}")
+        prompt = stated.prompt if self.prompt is None else self.prompt
+        if prompt and self.prompt is None:
+            log.info(f"{self.name}: every text gets its prompt {prompt!r}; encoder.prompt= sets another")
+        ids = self.tokenizer(prompt)["input_ids"] if prompt and not stated.pools_prompt else []
+        unpooled = len(ids) - (ids[-1:] != [] and ids[-1] in self.tokenizer.all_special_ids)
+        if self.pooling != "auto":
+            return Embedding(self.pooling, None, prompt, unpooled)
+        length = self.constants["normalised_length"] if stated.normalises else None
+        return Embedding(stated.usable_pooling() or ("last" if is_decoder else "mean"), length, prompt, unpooled)
+
+    @torch.no_grad()
+    def _is_decoder(self) -> bool:
+        """Whether the first token's vector is blind to the tokens after it, which no config states reliably."""
+        words = [own for own in range(len(self.tokenizer))[:2000] if own not in self.tokenizer.all_special_ids]
+        ids = torch.tensor([[words[0], words[0]], [words[0], words[-1]]])
+        first = self.backbone.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, 0]
+        return torch.allclose(first[0], first[1], rtol=1e-6, atol=1e-6)
+
+    @property
+    def output_scale(self) -> float:  # type: ignore[override]
+        return self.embedding.length or 1.0
+
+    def set_checkpointing(self, is_on: bool) -> None:
+        hugging_face.set_checkpointing(self.backbone, is_on)
+
+    def start_training(self) -> None:
+        super().start_training()
+        self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
+
     def prepare(self, inputs: Texts) -> Tokens:
-        rows, pad_id = [], self.tokenizer.pad_token_id or 0
+        pad_id, spill = self.tokenizer.pad_token_id or 0, Spill()
         characters = self.length * self.constants["characters_per_token"]
         kept = slice(-characters, None) if self.tokenizer.truncation_side == "left" else slice(characters)
-        for start in range(0, len(inputs), 4096):
-            # JSON can carry half of a surrogate pair, which the tokenizer rejects.
-            texts = [text[kept].encode(errors="replace").decode() for text in inputs.items[start : start + 4096]]
-            ids = self.tokenizer(texts, truncation=True, max_length=self.length, return_attention_mask=False)
-            rows += [np.array(row or [pad_id], np.int32) for row in ids["input_ids"]]
-        tokens = Tokens(rows, pad_id, self.length)
+
+        def tokenised(start: int) -> pa.Array:
+            texts = (self.embedding.prompt + text[kept] for text in inputs.items[start : start + _TEXTS_AT_ONCE])
+            whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair.
+            ids = self.tokenizer(whole, truncation=True, max_length=self.length, return_attention_mask=False)
+            return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
+
+        chunks = map(spill.kept, shared_out(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
+        tokens = Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
         if not self.told_of_cuts and (cut := int((tokens.lengths == self.length).sum())):
             self.told_of_cuts = True
-            log.info(f"{cut:,} of {len(rows):,} texts reach encoder.max_length={self.length} tokens and are cut there")
+            log.info(
+                f"{cut:,} of {len(tokens):,} texts reach encoder.max_length={self.length} tokens and are cut there"
+            )
         return tokens
 
     def forward(self, batch: Batch) -> Encoding:
         tokens, mask = self.backbone(**batch).last_hidden_state, batch["attention_mask"].bool()
-        if self.pooling == "first":
-            return Encoding(tokens[:, 0], tokens, mask)
-        return Encoding((tokens.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), tokens, mask)
-
-    @property
-    def trains_quickly(self) -> bool:
-        return self.frozen
+        return Encoding(self.embedding.pooled(tokens, mask), tokens, mask)
 
     def recipe(self, rows: int) -> Recipe:
         if self.frozen:
             return light_recipe(rows, lr=5e-3)
         # Wider models need smaller steps: 1.5e-4 at width 384, 5e-5 at 768, 3e-5 at 1024.
-        ratio = 0.075 * min(1, 384 / self.width) ** 1.6
+        ratio = 0.25 if self.lora else 0.075 * min(1, 384 / self.width) ** 1.6
         epochs = int(np.clip(30_000 / rows, 3, 20))
-        return Recipe(epochs, batch_size=32, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
+        return Recipe(
+            epochs, **fine_tuning_batch(rows), lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio
+        )
 
     def idle_options(self) -> dict[str, str]:
-        return {"train_embeddings": "the encoder is frozen"} if self.frozen else {}
+        return super().idle_options() | ({"train_embeddings": "the encoder is frozen"} if self.frozen else {})
 
     def onnx_adapter(self, schema: Schema) -> TokenAdapter:
         return TokenAdapter(self, schema)
@@ -159,9 +225,10 @@ class Transformer(Encoder):
     def save(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save_pretrained(folder)
         (folder / "config.json").write_text(self.config, encoding="utf-8")
-        return {"length": self.length}
+        return {"length": self.length, "embedding": asdict(self.embedding)}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
-        self._load(str(folder.resolve()), pretrained=False)
-        self.length = state["length"]
+        with hugging_face.loading(self.name):
+            self._load(str(folder.resolve()), pretrained=False)
+        self.length, self.embedding = state["length"], Embedding(**state.get("embedding", {"pooling": self.pooling}))
         return self

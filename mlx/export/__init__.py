@@ -65,10 +65,8 @@ def feed(model: Model, inputs: Any) -> dict[str, np.ndarray]:
 
 
 def export(model: Model, path: str | Path, sample: Inputs | None = None) -> Checked:
-    """Write `path`, if onnxruntime agrees with the model on `sample`, by default on generated inputs.
-
-    The model must be on the CPU.
-    """
+    """Write `path`, if onnxruntime agrees with the model on `sample`, by default on generated inputs."""
+    model = model.on_cpu()
     parts = " ".join(f"{name}={own.name}" for name, own in model.architecture.components.items() if name != "loss")
     for name, member in model.blend.members.items():
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from mlx.encoders import Encoding
 from mlx.errors import require
+from mlx.hardware import to_device
 from mlx.heads.base import LogitHead, has_many_labels, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
@@ -39,10 +40,11 @@ class Linear(LogitHead):
         if not (self.negatives and self.training and isinstance(self.criterion, CellLoss)):
             return super().loss(encoding, targets)
         row, column, value = targets.cells
-        present, place = column.unique(return_inverse=True)
+        present, place = (to_device(part, column.device) for part in targets.host.cells[1].unique(return_inverse=True))
         drawn = torch.randint(self.labels, (self.negatives,), device=column.device)
         chosen = torch.cat([present, drawn])
-        weights = torch.cat([torch.ones_like(present), ~torch.isin(drawn, present) * (self.labels / self.negatives)])
+        is_present = torch.zeros_like(self.bias, dtype=torch.bool).index_fill_(0, present, True)
+        weights = torch.cat([torch.ones_like(present), ~is_present[drawn] * (self.labels / self.negatives)])
         narrow = Targets((targets.shape[0], len(chosen)), (row, place, value), targets.rows)
         logits = F.linear(encoding.pooled, self.weight.index_select(0, chosen), self.bias[chosen])
         costs = (self.criterion.cells(logits, narrow.values) * narrow.known).mean(dim=0)

@@ -123,7 +123,7 @@ class Seq2Seq(Head):
         places = torch.arange(self.labels, device=values.device)
         priority = torch.rand_like(values) if self.training and not self.ordered else places / self.labels
         sequence = (priority - positive.float()).argsort(dim=1)  # The positives first; what follows is padding.
-        steps = torch.arange(int(sizes.max()) + 1, device=values.device)
+        steps = torch.arange(targets.most_positives() + 1, device=values.device)
         last = F.pad(sequence[:, : len(steps) - 1], (1, 0), value=self.labels)
         emitted = sequence.argsort(dim=1)[:, None] < steps[:, None]
         logits = self._teacher_forced(encoding, base, last, emitted)

@@ -70,7 +70,7 @@ def _of_rows(model: Model, scores: HeldOut, datasets: list[Dataset]) -> Audited:
     return Audited(model, scores, ids, [key for dataset in datasets for key in row_keys(dataset)], datasets)
 
 
-def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto") -> Audited:
+def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto", **trainer: Any) -> Audited:
     """Score a labelled file with five new fold models."""
     require(sources.paths["train"], "name a run with model=, or a labelled file with data.train=")
     splits = sources.splits(seed)
@@ -78,7 +78,11 @@ def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto") -> Audit
     kinds = splits.train.inputs.kinds
     encoders: Any = {own.encoder_setting: own.cross_fit_options for own in map(modality, kinds)}
     fitted = fit(
-        splits.train, splits.val, Architecture.choose(kinds, **encoders), Settings(folds=5, device=device), seed
+        splits.train,
+        splits.val,
+        Architecture.choose(kinds, **encoders),
+        Settings(folds=5, device=device, **trainer),
+        seed,
     )
     return _of_rows(fitted.model, fitted.held_out, [splits.train, *([splits.val] if splits.val else [])])
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mlx.datasets import Labels
 from mlx.datasets.labels import row_cells
+from mlx.hardware import to_device
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,45 @@ class Targets:
     Attributes:
         cells: The batch row, the label and the weight (NaN for unknown) of each cell that is not negative.
         rows: [batch] positions among the rows whose labels `Head.setup` saw.
+        on_host: After `to`, the same targets on the CPU.
     """
 
     shape: tuple[int, int]
     cells: tuple[Tensor, Tensor, Tensor]
     rows: Tensor
+    on_host: "Targets | None" = None
 
     @classmethod
     def of(cls, labels: Labels, rows: np.ndarray, device: torch.device | str = "cpu") -> Self:
         offsets, columns, weights = row_cells(labels.matrix, rows)
         parts = (np.repeat(np.arange(len(rows)), np.diff(offsets)), columns, weights, rows)
-        row, column, weight, positions = (torch.from_numpy(part).to(device, non_blocking=True) for part in parts)
-        return cls((len(rows), len(labels.names)), (row, column, weight), positions)
+        row, column, weight, positions = map(torch.from_numpy, parts)
+        return cls((len(rows), len(labels.names)), (row, column, weight), positions).to(device)
+
+    def to(self, device: torch.device | str) -> Self:
+        if torch.device(device).type == "cpu":
+            return self
+        row, column, weight, positions = (to_device(part, device) for part in (*self.cells, self.rows))
+        return type(self)(self.shape, (row, column, weight), positions, self)
+
+    @property
+    def host(self) -> "Targets":
+        """Work out here whatever decides a tensor's shape. Reading it from a GPU would wait for all queued work."""
+        return self.on_host or self
+
+    def most_positives(self) -> int:
+        """Return the number of positives of the row that has the most."""
+        row, _, weight = self.host.cells
+        return int(row[weight > 0].bincount(minlength=1).max())
+
+    def mixed(self, own_share: Tensor) -> "Targets":
+        """Blend each row with the one before it, as mixup does. A cell that either of the two lacks is unknown."""
+        share, before = own_share[:, None], self._dense.roll(1, dims=0)
+        return self.from_dense(self._dense.where(share == 1, before.lerp(self._dense, share)), self.rows)
+
+    def without(self, is_left_out: Tensor) -> "Targets":
+        """Return these targets with every cell unknown in the rows that a [batch] mask marks."""
+        return self.from_dense(self._dense.masked_fill(is_left_out[:, None], torch.nan), self.rows)
 
     @classmethod
     def from_dense(cls, truth: Tensor, rows: Tensor | None = None) -> Self:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,12 +16,14 @@ from mlx.calibration import HeldOut
 from mlx.datasets import Dataset, LabelSpace
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.hardware import Inference
 from mlx.heads.base import SharedLabels
 from mlx.losses import Targets
 from mlx.members.folds import Folds
 from mlx.members.monitor import Monitor
 from mlx.members.scorer import Outputs, Scorer
 from mlx.members.settings import ResolvedSettings
+from mlx.processes import together
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Job:
         fold_of_row: [training rows] the fold that each is held out in, or -1 for a row that every fold model sees.
         encoder: The run's encoder, with its preprocessing fitted.
         checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
+        inference: How the fitted model will score, which is also how the held-out rows are to be scored.
     """
 
     train: Dataset
@@ -65,6 +68,7 @@ class Job:
     previous: Previous | None = None
     checkpoint_folder: Path | None = None
     resume: bool = False
+    inference: Inference = field(default_factory=Inference)
 
     @cached_property
     def folds(self) -> Folds:
@@ -74,12 +78,10 @@ class Job:
     def folds_for(self, encoder: Encoder) -> Folds:
         """Return the same folds, with the inputs prepared by a member's own encoder."""
         self.monitor.working("preparing inputs", 0, len(self.train))
-        inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
-        folds = Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth)
-        if not self.val:
-            return folds
-        val_inputs = encoder.prepare_for_training(self.val.inputs, self.cache)
-        return replace(folds, val_inputs=val_inputs, val_labels=self.val.truth)
+        with together():
+            inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
+            val = (encoder.prepare_for_training(self.val.inputs, self.cache), self.val.truth) if self.val else ()
+        return Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth, *val)
 
 
 class Member(Scorer):

@@ -1,7 +1,8 @@
-"""The device, the precision and the other processes of a run."""
+"""Training and scoring on several processes, through Accelerate."""
 
-import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,21 +11,10 @@ from mlx.calibration import Scored
 from mlx.encoders import Prepared
 from mlx.errors import require
 from mlx.members.scorer import Scorer
+from mlx.processes import process_count, process_index, results_of_all
 
 if TYPE_CHECKING:  # Accelerate takes a second to import, which predicting should not wait for.
     from accelerate import Accelerator
-
-
-def process_count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
-
-
-def process_index() -> int:
-    return int(os.environ.get("RANK", 0))
-
-
-def is_main_process() -> bool:
-    return process_index() == 0
 
 
 def join(device: torch.device) -> torch.device:
@@ -55,13 +45,19 @@ def start(device: torch.device, precision: str) -> "Accelerator":
     )
 
 
-def from_all(value: Any) -> list[Any]:
-    """Every process's value, by rank."""
-    if process_count() == 1:
-        return [value]
-    from accelerate.utils import gather_object
+@contextmanager
+def accelerated(device: torch.device, precision: str) -> Iterator["Accelerator"]:
+    """Like `start`, but put Accelerate's state back afterwards, since the caller may have an Accelerator too."""
+    from accelerate.state import AcceleratorState, GradientState, PartialState
 
-    return gather_object([value])
+    states = [own._shared_state for own in (PartialState, AcceleratorState, GradientState)]
+    before = [dict(state) for state in states]
+    try:
+        yield start(device, precision)
+    finally:
+        for state, old in zip(states, before, strict=True):
+            state.clear()
+            state.update(old)
 
 
 def own_share(rows: np.ndarray) -> np.ndarray:
@@ -71,7 +67,7 @@ def own_share(rows: np.ndarray) -> np.ndarray:
 
 def score_together(network: Scorer, prepared: Prepared, rows: np.ndarray, fold: int | None, decode: bool) -> Scored:
     """`Scorer.score_rows` with the work shared out. Each row is scored once, and every process gets them all."""
-    return Scored.joined(from_all(network.score_rows(prepared, own_share(rows), fold, decode)))
+    return Scored.joined(results_of_all(lambda: network.score_rows(prepared, own_share(rows), fold, decode)))
 
 
 def share_buffers(network: Scorer) -> None:

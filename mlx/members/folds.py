@@ -12,6 +12,7 @@ from mlx.datasets.splits import stratify
 from mlx.encoders import Prepared
 from mlx.members.cluster import score_together
 from mlx.members.scorer import Scorer
+from mlx.processes import from_all
 
 MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from training and slow each epoch.
 
@@ -56,6 +57,16 @@ class Folds:
         parts = [self.labels[np.flatnonzero(self.fold_of_row >= 0)], *([self.val_labels] if self.val_labels else [])]
         return Labels.joined(parts)
 
+    def _blank_held_out_rows(self) -> np.ndarray:
+        """Those whose input could not be read, which must count for nothing."""
+        if self.inputs.skipped is None and (not self.val_inputs or self.val_inputs.skipped is None):
+            return np.empty(0, int)
+        own, *others = (
+            np.zeros(len(part), bool) if part.skipped is None else part.skipped
+            for part in filter(None, [self.inputs, self.val_inputs])
+        )
+        return np.flatnonzero(np.any(from_all(np.concatenate([own[self.fold_of_row >= 0], *others])), axis=0))
+
     def held_out(self, network: Scorer, decode: bool = False) -> HeldOut:
         """Score each training row by the model that never saw it, and the validation file by all of them."""
         parts = []
@@ -65,4 +76,4 @@ class Folds:
             parts.append(Scored.joined(by_fold)[np.argsort(np.concatenate(rows))])
         if self.val_inputs:
             parts.append(score_together(network, self.val_inputs, np.arange(len(self.val_inputs)), None, decode))
-        return HeldOut(Scored.joined(parts), self.held_out_labels)
+        return HeldOut(Scored.joined(parts), self.held_out_labels.without(self._blank_held_out_rows()))

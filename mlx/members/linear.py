@@ -20,6 +20,7 @@ from mlx.encoders.matrices import product
 from mlx.heads.base import has_many_labels
 from mlx.members import cluster, svm
 from mlx.members.base import Job, Member
+from mlx.processes import from_all
 
 _MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
 _MOST_SEEN_ROWS = 0.05
@@ -67,7 +68,7 @@ class LinearMember(Member):
             np.vstack(svm.solve(inputs[folds.training_rows[fold]], folds.training_labels[fold].dense(), cost, centre))
             for fold in cluster.own_share(np.arange(folds.count))
         ]
-        by_fold = torch.from_numpy(scales * np.stack([own for part in cluster.from_all(solved) for own in part]))
+        by_fold = torch.from_numpy(scales * np.stack([own for part in from_all(solved) for own in part]))
         self.hold(widths, by_fold.mean(dim=0))
         self.register_buffer("by_fold", by_fold, persistent=False)
         return folds.held_out(self.to(job.device))

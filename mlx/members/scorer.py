@@ -1,7 +1,7 @@
 """Scoring prepared rows batch by batch, which a network, a member and a blend all do alike."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mlx.calibration import Scored
 from mlx.encoders import Batch, Prepared
 from mlx.encoders.base import on_device
+from mlx.hardware import Inference
 
 
 class Outputs(NamedTuple):
@@ -24,9 +25,11 @@ class Scorer(nn.Module, ABC):
 
     Attributes:
         shortlist: With very many labels, how many of each row's highest scores are kept. Otherwise None.
+        inference: The precision and the largest batch that it scores with; see `infer_with`.
     """
 
     shortlist: int | None = None
+    inference = Inference()
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,6 +48,12 @@ class Scorer(nn.Module, ABC):
     def batch_rows(self) -> int:
         """The most rows to score at once."""
         return 1024
+
+    def infer_with(self, inference: Inference) -> Self:
+        for module in self.modules():
+            if isinstance(module, Scorer):
+                module.inference = inference
+        return self
 
     @abstractmethod
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
@@ -67,7 +76,7 @@ class Scorer(nn.Module, ABC):
 
     def scoring_batches(self, prepared: Prepared, rows: np.ndarray) -> list[np.ndarray]:
         """Return positions within `rows`, in batches of like length."""
-        return prepared.like_lengths(rows, self.batch_rows)
+        return prepared.like_lengths(rows, self.inference.rows_at_once(self.batch_rows))
 
     @torch.no_grad()
     def score_rows(self, prepared: Prepared, rows: np.ndarray, fold: int | None = None, decode: bool = False) -> Scored:
@@ -76,8 +85,12 @@ class Scorer(nn.Module, ABC):
         if not len(rows):  # As for a process with no share of a small fold. One row shows the shapes.
             return self.score_rows(prepared, np.zeros(1, int), fold, decode)[:0]
         wholes: list = []
-        for positions in self.scoring_batches(prepared, rows):
-            parts = self.listed(on_device(prepared.batch(rows[positions]), self.device), fold, decode)
+        batches = self.scoring_batches(prepared, rows)
+        made = (prepared.batch(rows[positions]) for positions in batches)
+        batch = next(made)
+        for positions in batches:
+            parts = self.listed(on_device(batch, self.device), fold, decode)
+            batch = next(made, {})  # While a GPU is at work on this one.
             arrays = [None if part is None else part.cpu().numpy() for part in parts]
             wholes = wholes or [None if a is None else np.empty((len(rows), a.shape[1]), a.dtype) for a in arrays]
             for whole, array in zip(wholes, arrays, strict=True):

@@ -1,5 +1,6 @@
 """A trained model: predicting with it, saving it and loading it."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from mlx.components import Choice, Component
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.leaks import without_negatives
 from mlx.encoders import Encoder
-from mlx.hardware import pick_device
+from mlx.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.members import Blend
 from mlx.members.neural.network import Network
 from mlx.model import migrations
@@ -140,7 +141,7 @@ class Model:
     def embed(self, inputs: Any) -> np.ndarray:
         """Return the encoder's vector for each row, [rows, width]."""
         prepared = self.encoder.prepare(as_inputs(inputs, self.schema, self.reading))
-        return self.network.pooled(prepared, np.arange(len(prepared))).numpy()
+        return self.network.pooled(prepared, np.arange(len(prepared))).numpy() / self.encoder.output_scale
 
     def predict(self, inputs: Any) -> list[list[str]]:
         """Return each row's label names.
@@ -209,20 +210,37 @@ class Model:
         rule = architecture.decision.build().fit(self.calibration.applied(held_out))
         return replace(self, architecture=architecture, rule=rule)
 
+    def on_cpu(self) -> "Model":
+        """Return this model if it runs on the CPU in fp32, and otherwise a copy that does."""
+        if self.blend.device.type == "cpu" and self.blend.inference.precision == "fp32":
+            return self
+        return replace(self, blend=copy.deepcopy(self.blend).cpu().infer_with(Inference()))
+
     def save(self, folder: str | Path) -> None:
         """Write the folder that docs/architecture.md describes. It appears whole or not at all."""
         write_model(self, Path(folder))
 
 
-def load(folder: str | Path, device: str = "auto", trust: Iterable[type | str] = ()) -> Model:
+def load(
+    folder: str | Path,
+    device: str = "auto",
+    trust: Iterable[type | str] = (),
+    *,
+    precision: str = "fp32",
+    eval_batch_size: int | None = None,
+) -> Model:
     """Open a saved model, or the model of a run's folder. It needs neither a connection nor the training data.
 
     Args:
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         trust: Your own components that the model uses, as classes or dotted paths. No others are imported.
+        precision: Of the encoder: "fp32", "bf16", "fp16", or "auto" for the fastest that the device has.
+        eval_batch_size: The most rows to score at once, for a device that is short of memory.
     """
     folder, target = model_folder(folder), pick_device(device)
+    inference = Inference(fastest_precision(target) if precision == "auto" else precision, eval_batch_size)
+    check_precision(inference.precision, target)
     fields = read_model(folder, trust)
     model = Model(support=Support(**fields.pop("support")), **fields)
-    model.blend.to(target).eval()
+    model.blend.to(target).eval().infer_with(inference)
     return model

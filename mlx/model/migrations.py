@@ -30,6 +30,8 @@ _FORMAT_1_CONSTANTS = {
     "characters_per_token": 100,
     "merges_spellings": False,
     "drops_unused_columns": False,
+    "reduces_jpegs": False,
+    "measures_bands": False,
 }
 _FORMAT_1_MANY_LABELS, _FORMAT_1_SHORTLIST = 10_000, 100
 

@@ -165,7 +165,7 @@ def _features(
     encoder = load(run_folder, "cpu", [part.cls for part in architecture.components.values()]).encoder
     if not encoder.trains_quickly:
         encoder = architecture.build_encoder().fit(splits.train.inputs)
-    shared = encoding_cache(architecture, pick_device(settings.device), encodings)
+    shared = encoding_cache(architecture, settings, pick_device(settings.device), encodings)
     return {split: encoder.fixed_features(dataset.inputs, shared) for split, dataset in splits.named().items()}
 
 

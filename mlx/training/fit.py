@@ -16,19 +16,20 @@ from mlx.components import Choice, Component, builtin
 from mlx.datasets import Dataset, schema_of
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache, Encodings
-from mlx.errors import require
-from mlx.hardware import pick_device
+from mlx.errors import listing, require
+from mlx.hardware import Inference, fastest_precision, pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Blend, Job, cluster
 from mlx.members.blend import fit_weights
 from mlx.members.folds import assign_folds
 from mlx.members.monitor import Monitor
-from mlx.members.neural.checkpoints import is_from_release_0_1
+from mlx.members.neural.checkpoints import StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model import Model, Support
-from mlx.model.migrations import with_format_1_constants
+from mlx.processes import from_all, together
 from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
+from mlx.training.resuming import resumed_architecture, resumed_settings
 from mlx.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
@@ -78,32 +79,39 @@ def fit(
     architecture = architecture or (start and start.model.architecture) or Architecture.choose(train.inputs.kinds)
     settings, monitor = settings or Settings(), monitor or Monitor()
     _check(train, val, architecture, seed)
-    if is_old_run := resume and is_from_release_0_1(checkpoint_folder):
-        architecture = with_format_1_constants(architecture)
     device = cluster.join(pick_device(settings.device))
+    if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
+        architecture = resumed_architecture(architecture, stopped)
     torch.manual_seed(seed)
 
     encoder = architecture.build_encoder()
-    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, not is_old_run)
+    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped)
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
-    progress = partial(monitor.working, "encoding once")
+    chosen = replace(settings, folds=count).resolved(encoder.recipe(len(train)), device)
+    chosen = resumed_settings(chosen, settings, stopped) if stopped else chosen
+    is_old_run = stopped and stopped.is_from_release_0_1
+    encoding = (
+        replace(chosen, precision="fp32") if is_old_run else replace(settings, eval_batch_size=chosen.eval_batch_size)
+    )
     job = Job(
         train=train,
         val=val,
         fold_of_row=fold_of_row,
         architecture=architecture,
         encoder=encoder,
-        settings=replace(settings, folds=count).resolved(encoder.recipe(len(train)), device),
+        settings=chosen,
         seed=seed,
         device=device,
         monitor=monitor,
-        cache=encoding_cache(architecture, device, encodings, progress),
+        cache=encoding_cache(architecture, encoding, device, encodings, partial(monitor.working, "encoding once")),
         previous=start.previous(train) if start else None,
         checkpoint_folder=checkpoint_folder,
         resume=resume,
+        inference=Inference("fp32" if settings.precision == "auto" else settings.precision, chosen.eval_batch_size),
     )
     warn_of_idle_settings(job, settings, typed)
     recipes, members, by_member = _fit_members(job, extra_members)
+    _warn_of_skipped_rows(job)
     blend, held_out = _fit_blend(job, recipes, members, by_member)
     calibration = Calibration.fit(held_out, blend.leader.is_distribution)
     rule = _fit_rule(job, blend, calibration, held_out)
@@ -117,10 +125,15 @@ def fit(
     return Fitted(model, held_out, fold_of_row, job.settings, by_member)
 
 
-def encoding_cache(architecture: Architecture, device: torch.device, *rest: Any) -> EncodingCache:
+def encoding_cache(architecture: Architecture, settings: Settings, device: torch.device, *rest: Any) -> EncodingCache:
     """Return a cache for an architecture's frozen encoders. `rest` is the cache's `store` and `progress`."""
+    precision = fastest_precision(device) if settings.precision == "auto" else settings.precision
+    options: dict[str, Any] = {
+        "inference": Inference(precision, settings.eval_batch_size),
+        "gigabytes": settings.cache_gb,
+    }
     recipe = [own.saved() for own in architecture.components.values() if own.group == "encoder"]
-    return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest)
+    return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest, **options)
 
 
 def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed: int) -> None:
@@ -148,14 +161,19 @@ def _make_folds(
     settings: Settings,
     seed: int,
     start: WarmStart | None,
-    joins_copies: bool,
+    stopped: StoppedRun | None,
 ) -> tuple[int, np.ndarray]:
     """The number of fold models, and the fold that each training row is held out in."""
     units = len(train) if train.groups is None else len(set(train.groups))
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
     usual = start.model.folds if start and start.model.encoder.trains_quickly else 5
     count = settings.folds or (min(usual, units) if encoder.trains_quickly and not is_large else 1)
-    fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, joins_copies)
+    stored = stopped.fold_of_row if stopped and stopped.identity["trainer.folds"] == count else None
+    if stored is not None and len(stored) == len(train):  # An image that was replaced since could shift them all.
+        return count, stored
+    with together():
+        joins_copies = not (stopped and stopped.is_from_release_0_1)
+        fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, joins_copies)
     return count, start.keep_folds(train, fold_of_row, count) if start else fold_of_row
 
 
@@ -188,13 +206,21 @@ def _fit_members(job: Job, extra: Sequence[Choice]) -> tuple[dict[str, Component
     return recipes, members, held_out
 
 
+def _warn_of_skipped_rows(job: Job) -> None:
+    for dataset, inputs in [(job.train, job.folds.inputs), (job.val, job.folds.val_inputs)]:
+        if dataset and inputs and len(rows := np.unique(np.concatenate(from_all(inputs.skipped_rows())))):
+            log.warning(
+                f"{dataset.source}: skipped the unreadable inputs of {len(rows):,} rows: {listing(dataset.ids[rows])}"
+            )
+
+
 def _fit_blend(
     job: Job, recipes: dict[str, Component], members: dict[str, Any], by_member: dict[str, HeldOut]
 ) -> tuple[Blend, HeldOut]:
     weights, held_out = fit_weights(by_member)
     for name in members.keys() - weights.keys():
         log.info(f"the {name} member is left out: no share of it improves the held-out scores")
-    return Blend(job.encoder, members, recipes, weights), held_out
+    return Blend(job.encoder, members, recipes, weights).infer_with(job.inference), held_out
 
 
 def _fit_rule(job: Job, blend: Blend, calibration: Calibration, held_out: HeldOut) -> Rule:

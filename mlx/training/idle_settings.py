@@ -8,6 +8,7 @@ import torch
 
 from mlx.components import Component
 from mlx.datasets.modalities import modality
+from mlx.encoders.pixels import ImageEncoder
 from mlx.members import Job
 from mlx.members.settings import Settings
 
@@ -24,14 +25,16 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
         built["head"] = job.architecture.build_head(job.encoder.width, len(job.train.truth.names))
     idle: dict[str, tuple[bool, str]] = {}
     for setting, component in components.items():
-        defaults = Component.of(component.group, component.cls).options
+        defaults = Component.of(component.group, component.cls).plain_options()
         for option, reason in (built[setting].idle_options() if setting in built else {}).items():
-            is_changed = option in defaults and _plain(component.options[option]) != _plain(defaults[option])
+            is_changed = option in defaults and component.plain_options()[option] != defaults[option]
             if option != "skip_path" or not job.encoder.skip_path_cost:  # Beside a sparse input, a dense one joins in.
                 idle[f"{setting}.{option}"] = is_changed, reason
-    trainer = {}
+    trainer: dict[str, str] = {}
     if not any(list(own.trainable().parameters()) for own in encoders):
-        trainer["encoder_lr"] = "the encoder has no weights to train"
+        trainer |= dict.fromkeys(["encoder_lr", "head_first", "layer_decay"], "the encoder has no weights to train")
+    if not any(isinstance(own, ImageEncoder) and not own.frozen for own in encoders):
+        trainer["cache_gb"] = "no image is decoded twice"
     if all(own.frozen for own in encoders):
         trainer["compile"] = "a frozen encoder does not run in training"
     if job.val is not None or job.settings.folds > 1:
@@ -44,7 +47,3 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
     for name, (is_changed, reason) in idle.items():
         if is_changed or name in typed:
             log.warning(f"{name} has no effect, since {reason}")
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value

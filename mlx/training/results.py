@@ -12,6 +12,7 @@ from mlx.datasets import Dataset, Inputs, Splits
 from mlx.evaluation import Evaluation, evaluate
 from mlx.members import cluster
 from mlx.model import Model
+from mlx.processes import results_of_all
 from mlx.report import write_report
 from mlx.storage import write_csv, write_json
 from mlx.training.fit import Fitted
@@ -58,5 +59,6 @@ def write_run_results(
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:
-    own = list(model.raw_chunks(dataset.inputs[cluster.own_share(np.arange(len(dataset)))]))
-    return HeldOut(Scored.joined([chunk for chunks in cluster.from_all(own) for chunk in chunks]), dataset.truth)
+    inputs = dataset.inputs[cluster.own_share(np.arange(len(dataset)))]
+    own = results_of_all(lambda: list(model.raw_chunks(inputs)))
+    return HeldOut(Scored.joined([chunk for chunks in own for chunk in chunks]), dataset.truth)

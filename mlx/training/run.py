@@ -20,10 +20,11 @@ from mlx.evaluation import Evaluation
 from mlx.hardware import pick_device
 from mlx.members import cluster
 from mlx.members.monitor import Monitor, Monitors
-from mlx.members.neural.checkpoints import FILE_NAME, Interrupted, is_from_release_0_1
+from mlx.members.neural.checkpoints import FILE_NAME, Interrupted, StoppedRun, check_all_have_the_same
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model import Model, load, model_folder
 from mlx.ownership import REPLACEMENT, is_ours, resumed_folder, stored_config
+from mlx.processes import from_all, is_main_process, together
 from mlx.storage import naming_failures, remove, replacing
 from mlx.training import folders, records
 from mlx.training.fit import fit
@@ -87,15 +88,16 @@ def train(
 
     settings, data = settings or Settings(), json.loads(json.dumps(dict(data), default=str))  # Paths become text.
     cluster.join(pick_device(settings.device))
-    folder = cluster.from_all(folders.output_folder(out))[0]
+    folder = from_all(folders.output_folder(out))[0]
     work = _working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
     start = _warm_start(init, trust, folder, data) if init else None
     if not data.get("train"):
         data, choices = _demo(data, choices, folder)
     sources = Sources.of(data, start.model.reading if start else None)
-    if resume and is_from_release_0_1(work):
+    if resume and (stopped := StoppedRun.in_folder(work)) and stopped.is_from_release_0_1:
         sources = sources.as_in_release_0_1()
-    splits = sources.splits(seed, start.model.schema if start else None)
+    with together():
+        splits = sources.splits(seed, start.model.schema if start else None)
     architecture = Architecture.choose(splits.train.inputs.kinds, **(start.choices(choices) if start else choices))
     require(
         not splits.test or splits.test.truth.known_counts.any(),
@@ -108,10 +110,12 @@ def train(
     if was_finished:
         _check_same_results(folder, architecture, data)
     typed = {override.partition("=")[0].lstrip("+") for override in overrides}
-    writes = cluster.is_main_process() and not was_finished
+    writes = is_main_process() and not was_finished
 
     def config(chosen: ResolvedSettings) -> dict[str, Any]:
-        parts = {setting: {"_target_": own.name, **own.options} for setting, own in architecture.components.items()}
+        parts = {
+            setting: {"_target_": own.name, **own.plain_options()} for setting, own in architecture.components.items()
+        }
         given = {key: own for key, own in data.items() if own is not None and key != "benchmark"}
         return {
             "data": given,
@@ -130,7 +134,7 @@ def train(
             draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
 
     with ExitStack() as stack:
-        if cluster.is_main_process():
+        if is_main_process():
             stack.enter_context(folders.exclusive(folder))
         board = stack.enter_context(closing(TensorBoard(work / "tensorboard")))
         monitor = Monitors([*([_OnStart(write_config), board] if writes else []), monitor or Monitor()])
@@ -168,7 +172,9 @@ def _working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool,
     """Check that the run may use `folder`, and return where it works: there, or beside the run that it will replace."""
     require(not (resume and overwrite), "give resume=true or overwrite=true, not both")
     require(is_named or not resume, "resume=true needs the folder of the run, as out=")
-    if folder.exists() and cluster.is_main_process():
+    if resume:
+        check_all_have_the_same(resumed_folder(folder))
+    if folder.exists() and is_main_process():
         with folders.exclusive(folder):
             pass
     folders.refuse_clashes(
@@ -184,7 +190,7 @@ def _working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool,
         require(has_data or stored_config(existing(folder)), f"{folder}: holds no run to resume")
         log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")
     has_run = any((folder / name).exists() for name in ("config.yaml", FILE_NAME, "metrics.json", "model/model.json"))
-    return cluster.from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
+    return from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
 
 
 def _check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:
@@ -216,9 +222,9 @@ def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tup
     """Write the demo's files, and return the data settings and choices that train on them."""
     given = [key for key in ("val", "test", "text", "image", "features", "labels", "root", "answers") if data.get(key)]
     require(not given, f"data.{given and given[0]} is set, but data.train is not; name the training file")
-    if cluster.is_main_process():
+    if is_main_process():
         write_demo(folder / "demo")
-    cluster.from_all(None)  # The other processes wait for the files.
+    from_all(None)  # The other processes wait for the files.
     encoder = choices.get("encoder") or {}
     if (
         isinstance(encoder, Mapping)

@@ -30,6 +30,10 @@ _FREE_ENCODER_OPTIONS = {
     "train_embeddings",
     "skip_path",
     "drop_inputs",
+    "transform",
+    "start_scale",
+    "lora",
+    "checkpointing",
 }
 
 
@@ -38,7 +42,6 @@ class WarmStart:
     """A trained model for a new run to start from.
 
     Attributes:
-        model: On the CPU.
         fold_of_key: The fold that each of its rows was held out in, by row key, if its run's folder is at hand.
     """
 
@@ -89,7 +92,7 @@ class WarmStart:
 
     def previous(self, train: Dataset) -> Previous:
         """Return what the new run's members can start from."""
-        return Previous(dict(self.model.blend.members), self.model.label_space, self._old_folds(train) > -2)
+        return Previous(dict(self.model.on_cpu().blend.members), self.model.label_space, self._old_folds(train) > -2)
 
     def choices(self, given: Mapping[str, Choice | None]) -> dict[str, Any]:
         """Return the arguments of `Architecture.choose`: the model's components, changed as `given` says."""

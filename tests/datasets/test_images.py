@@ -7,7 +7,7 @@ from PIL import Image
 
 from mlx import MlxError
 from mlx.datasets import limits
-from mlx.datasets.modalities.image_files import decode
+from mlx.datasets.modalities.image_decoding import decode
 from tests.datasets.helpers import read, sets
 
 

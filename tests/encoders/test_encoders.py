@@ -12,7 +12,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from mlx import MlxError
 from mlx.components import Component, builtin
 from mlx.datasets import as_inputs, schema_of
-from mlx.encoders import scratch
 from mlx.encoders.matrices import InputLayer, Matrix, dropout
 from mlx.encoders.scaling import Scaler
 from mlx.encoders.tfidf import Tfidf
@@ -40,8 +39,8 @@ def encoded(encoder, inputs, rows=ROWS):
         ("torchvision", {"name": "mobilenet_v3_small"}),
     ],
 )
-def test_contract(name, options, tiny_bert, tmp_path):
-    offline = {"transformer": {"name": str(tiny_bert)}}.get(name, {})
+def test_contract(name, options, tiny_bert, tiny_dino, tmp_path):
+    offline = {"transformer": {"name": str(tiny_bert)}, "hf_vision": {"name": str(tiny_dino)}}.get(name, {})
     if name in ("timm", "torchvision"):
         offline = {"pretrained": False, "image_size": 32}
     encoder = build(name, **offline | options)
@@ -138,13 +137,3 @@ def test_pretrained_image_weights_load_from_a_folder(tmp_path):
     torch.save(source.state_dict(), tmp_path / "squeezenet1_1-abc.pth")
     loaded = build("torchvision", name=str(tmp_path), image_size=32).fit(inputs)
     assert torch.equal(loaded.backbone.features[0].weight, source.features[0].weight)
-
-
-def test_augmentation_depends_on_epoch_and_row_alone(monkeypatch):
-    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 0)
-    inputs = samples.dataset("image", 6).inputs
-    pixels = build("cnn", augment=["flip", "crop", "rotate"]).fit(inputs).prepare(inputs)
-    assert isinstance(pixels.pixels, np.memmap)
-    assert "warp" not in pixels.batch(ROWS)
-    assert torch.equal(pixels.batch(ROWS, (0, 1))["warp"][3:], pixels.batch(ROWS[3:], (0, 1))["warp"])
-    assert not torch.equal(pixels.batch(ROWS, (0, 1))["warp"], pixels.batch(ROWS, (0, 2))["warp"])

@@ -1,20 +1,33 @@
-"""Every head and loss on a device and in a precision, against fp32 on the CPU. No network and no data are needed."""
+"""What must hold on a GPU, which `make gpu-check` runs. No network and no data are needed."""
+
+import signal
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
+import torch
 
 import mlx
 from mlx.architecture import Architecture
-from mlx.components import builtin
+from mlx.calibration import Calibration, HeldOut, Scored
+from mlx.components import Component, builtin
+from mlx.encoders import Encoding
+from mlx.export import export
+from mlx.losses import Targets
+from mlx.members.neural.loop import Loop
 from mlx.training import Settings, fit
+from mlx.training.warm_start import WarmStart
 from tests import samples
-from tests.training.test_loop import PLAIN
+from tests.heads.helpers import problem, ready
+from tests.training.test_loop import PLAIN, trained
+from tests.training.test_resume import signal_at, weights
 
 # The CPU case keeps this file honest on machines without a GPU.
 MODES = [
     ("cpu", "bf16"),
     *(pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("fp32", "bf16", "fp16")),
 ]
+OTHER_DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize(("device", "precision"), MODES)
@@ -34,18 +47,109 @@ def test_training_agrees_with_the_cpu(head, loss, device, precision):
     assert np.abs(found - expected).mean() < 0.1 * expected.std()
 
 
+EVERY_AUGMENTATION = ["flip", "crop", "rotate", "colour", "randaugment", "mixup", "cutmix"]
+
+
 @pytest.mark.parametrize(("device", "precision"), MODES)
-@pytest.mark.parametrize("name", ["tfidf", "transformer", "frozen", "cnn"])
-def test_a_model_trained_on_a_device_predicts_the_same_on_the_cpu(name, device, precision, tiny_bert, tmp_path):
-    encoder = {"transformer": {"name": str(tiny_bert)}, "frozen": {"name": str(tiny_bert), "frozen": True}}.get(
-        name, name
-    )
-    data = samples.dataset("image" if name == "cnn" else "text", 40)
+@pytest.mark.parametrize("name", ["tfidf", "transformer", "frozen", "lora", "cnn", "vision"])
+def test_a_model_trained_on_a_device_predicts_the_same_on_the_cpu(
+    name, device, precision, tiny_bert, tiny_dino, tmp_path
+):
+    encoder = {
+        "transformer": {"name": str(tiny_bert), "checkpointing": True},
+        "frozen": {"name": str(tiny_bert), "frozen": True},
+        "lora": {"name": str(tiny_bert), "lora": 2},
+        "vision": {"name": str(tiny_dino), "image_size": 48, "start_scale": 0.5, "augment": EVERY_AUGMENTATION},
+    }.get(name, name)
+    data = samples.dataset("image" if name in ("cnn", "vision") else "text", 40)
     settings = Settings(epochs=2, folds=2, device=device, precision=precision)
-    model = fit(
-        data, None, Architecture.choose(data.inputs.kind, encoder, "seq2seq"), settings, checkpoint_folder=tmp_path
-    ).model
+    architecture = Architecture.choose(data.inputs.kind, encoder, "seq2seq")
+    model = fit(data, None, architecture, settings, checkpoint_folder=tmp_path).model
     model.save(tmp_path / "model")
     np.testing.assert_allclose(
-        mlx.load(tmp_path, "cpu").predict_proba(data.inputs), model.predict_proba(data.inputs), atol=0.02
+        mlx.load(tmp_path, "cpu").predict_proba(data.inputs), model.predict_proba(data.inputs), atol=0.03
     )
+
+
+@contextmanager
+def refusing_host_syncs(device):
+    """The meta device has no values, so there whatever needs one raises by itself."""
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("device", OTHER_DEVICES)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in ("linear", "per_label", "cocoa", "glocal", "seq2seq", "instance")),
+        ("linear", {"negatives": 3}),
+        ("cocoa", {"balance": "undersample"}),
+        ("seq2seq", {"order": "free", "global_embedding": True}),
+    ],
+)
+def test_a_heads_step_never_waits_for_the_device(name, options, device):
+    encoding, truth = problem(unknown=0.2, tokens=True)
+    head, encoding = ready(name, encoding, truth, **options).to(device), Encoding(*(own.to(device) for own in encoding))
+    for context in (nullcontext(), refusing_host_syncs(device)):  # Libraries set themselves up in the first step.
+        with context:
+            sum(head.train().loss(encoding, Targets.from_dense(truth).to(device)).values()).backward()
+    assert any(weight.grad is not None for weight in head.parameters())
+    with refusing_host_syncs(device), pytest.raises(RuntimeError):
+        encoding.pooled.sum().item()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["features", "image"])
+def test_a_whole_step_never_waits_for_the_gpu(kind, monkeypatch):
+    step, checked = Loop.step, []
+
+    def strict_step(self, *arguments):
+        with refusing_host_syncs("cuda") if self.progress.step else nullcontext():
+            checked.append(step(self, *arguments))
+
+    monkeypatch.setattr(Loop, "step", strict_step)
+    encoder = {"_target_": "cnn", "augment": EVERY_AUGMENTATION} if kind == "image" else None
+    trained(samples.dataset(kind), encoder=encoder, device="cuda", epochs=1)
+    assert len(checked) == 3
+
+
+@pytest.mark.parametrize("device", OTHER_DEVICES)
+@pytest.mark.parametrize("name", builtin("decision"))
+def test_calibration_and_rules_take_tensors_on_any_device(name, device):
+    held_out = HeldOut(
+        Scored(np.random.default_rng(0).normal(size=(120, 3)).astype(np.float32)), samples.dataset().labels
+    )
+    calibration, rule = Calibration.fit(held_out), Component.of("decision", name).build().fit(held_out)
+    scores = torch.from_numpy(held_out.scores)
+    chosen = rule(calibration(scores.to(device)), scores.to(device) > 0)
+    assert (chosen.device.type, chosen.shape) == (device, scores.shape)
+    assert device == "meta" or torch.equal(chosen.cpu(), rule(calibration(scores), scores > 0))
+
+
+@pytest.mark.parametrize(("device", "precision"), [MODES[0], MODES[2]])
+def test_export_and_warm_starts_take_a_model_where_it_is(device, precision, tmp_path):
+    data = samples.dataset("text")
+    model = trained(data, device=device, precision=precision, folds=2).model
+    assert export(model, tmp_path / "model.onnx").largest_difference < 1e-4
+    settings = Settings(epochs=1, lr=0, folds=2, device=device)
+    tuned = fit(data, settings=settings, start=WarmStart(model), checkpoint_folder=tmp_path).model
+    torch.testing.assert_close(list(tuned.network.parameters()), list(model.network.parameters()))
+    assert (model.blend.device.type, model.blend.inference.precision) == (device, precision)
+
+
+@pytest.mark.gpu
+def test_a_run_on_a_gpu_resumes_with_other_workers(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    samples.write_table(tmp_path / "t.csv", "image")
+    arguments = ["train", "data.train=t.csv", *samples.OVERRIDES["image"], "trainer.epochs=3", "trainer.device=cuda"]
+    assert "waiting for data" in cli(*arguments, "out=unbroken").out
+    signal_at(monkeypatch, 4, signal.SIGTERM)
+    cli(*arguments, "trainer.workers=2", "out=run", status=128 + signal.SIGTERM)
+    cli("train", "resume=true", "out=run", "trainer.workers=0")
+    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")

@@ -12,7 +12,7 @@ from mlx.encoders.cnn import Cnn
 from mlx.encoders.transformer import Transformer
 from mlx.heads.linear import Linear
 from mlx.members.folds import Folds
-from mlx.members.neural.batches import SlicedBatches, epoch_batches
+from mlx.members.neural.batches import LoadedBatches, epoch_batches
 from mlx.members.neural.optimisation import rate_factor
 from mlx.training import Monitor, Settings, fit
 from tests import samples
@@ -176,7 +176,7 @@ def test_a_batch_source_gives_the_same_batches_from_any_step_on():
     data = samples.dataset("image", 50)
     folds = Folds(2, np.arange(50) % 2, Cnn(image_size=8).fit(data.inputs).prepare(data.inputs), data.labels)
     settings = Settings(folds=2, batch_size=3, accumulate=2).resolved(light_recipe(50), torch.device("cpu"))
-    source = SlicedBatches(folds, 1, settings, 0, torch.device("cpu"))
+    source = LoadedBatches(folds, 1, settings, 0, torch.device("cpu"))
     whole, rest = ([list(step.micro_batches) for step in source.epoch(3, first)] for first in (0, 2))
     assert len(whole) == source.steps_per_epoch == 5
     assert [sum(own.weight for own in step) for step in whole] == pytest.approx([1] * 5)

@@ -5,10 +5,12 @@ from collections import Counter
 from mlx.cli import console
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model, run_folder
+from mlx.components import checked_options
 from mlx.datasets.sources import Sources
 from mlx.errors import listing
 from mlx.labelling.audit import audit, cross_fitted, scored_by
 from mlx.outputs import questions_file
+from mlx.training import Settings
 
 
 def run(config: Config) -> None:
@@ -17,7 +19,10 @@ def run(config: Config) -> None:
         model, sources = open_model(config)
         audited = scored_by(model, run_folder(config), sources)
     else:
-        audited = cross_fitted(Sources.of(config["data"]), config["seed"], str(config["trainer"]["device"]))
+        trainer = checked_options(Settings, config["trainer"], "trainer")
+        audited = cross_fitted(
+            Sources.of(config["data"]), config["seed"], **{key: trainer[key] for key in config["trainer"]}
+        )
     lines, total = audit(audited, out, config["top"])
     if lines:
         console.table(["id", "label", "given", "doubt"], ([*line[:3], f"{line.doubt:.4f}"] for line in lines[:10]), 3)

@@ -7,8 +7,8 @@ import socket
 from mlx.cli import console
 from mlx.cli.extras import require_extra
 from mlx.cli.launch import Config
+from mlx.cli.saved import load_model
 from mlx.errors import MlxError, require
-from mlx.model import load
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def run(config: Config) -> None:
     limits = Limits(config["max_rows"], config["max_megabytes"], config["max_megapixels"])
     for name, value in vars(limits).items():
         require(value > 0, f"max_{name} must be positive")
-    app = create_app(load(config["model"], str(config["trainer"]["device"]), config["trust"]), limits)
+    app = create_app(load_model(config), limits)
     host, is_v6 = str(config["host"]), ":" in str(config["host"])
     try:  # Bound here, since uvicorn would only log a failure.
         listener = socket.create_server((host, config["port"]), family=socket.AF_INET6 if is_v6 else socket.AF_INET)

@@ -13,6 +13,7 @@ from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns, Table, objects
+from mlx.datasets.spill import Spill
 from mlx.errors import require
 
 
@@ -35,7 +36,6 @@ class Inputs(ABC):
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
         is_line_of_text: A .txt file without a header holds one input a line.
         is_file_in_request: A request to the server may have one input's file as its whole body.
-        names_rows: Without a column of ids, this input's cell serves as the row's id.
     """
 
     kind: ClassVar[str]
@@ -45,7 +45,6 @@ class Inputs(ABC):
     file_suffixes: ClassVar[Collection[str]] = ()
     is_line_of_text: ClassVar[bool] = False
     is_file_in_request: ClassVar[bool] = False
-    names_rows: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,6 +59,15 @@ class Inputs(ABC):
     @abstractmethod
     def contents(self) -> Iterator[bytes]:
         """Yield each row as bytes to fingerprint it by, which are empty for a row with nothing in it."""
+
+    @property
+    def is_read_lazily(self) -> bool:
+        """Whether the inputs are in too many files to read before training starts."""
+        return False
+
+    def signatures(self) -> Iterator[bytes]:
+        """Like `contents`, but quick for lazily read inputs. Equal inputs have equal signatures; others seldom do."""
+        return self.contents()
 
     @property
     def present(self) -> np.ndarray:
@@ -116,6 +124,10 @@ class Inputs(ABC):
     def from_values(cls, values: Any, request: Request) -> Self:
         """Take a list or an array of Python values."""
 
+    def row_ids(self, table: Table, column: str) -> np.ndarray | None:
+        """Return the ids of a table without a column of them, if this input, read from `column`, names its rows."""
+        return None
+
     def schema(self, labels: list[str]) -> Schema:
         """Return what a model that trains on these inputs must remember of them."""
         return Schema(self.kind, labels)
@@ -124,10 +136,11 @@ class Inputs(ABC):
         """Return these inputs as a model with `schema` takes them, or refuse them."""
         return self
 
-    def checked(self, options: ReadOptions, is_part: bool = False) -> Self:
-        """Try every input before training, and return them without those that the options say to skip.
+    def checked(self, options: ReadOptions, is_part: bool = False, in_training: bool = False) -> Self:
+        """Try every input before it is used, and return them without those that the options say to skip.
 
         A skipped input is no longer `present`. With `is_part` its row stays; otherwise the caller leaves it out.
+        Lazily read inputs are tried only if some may have to be skipped, which `in_training` can do as it goes.
         """
         return self
 
@@ -198,12 +211,17 @@ class ItemInputs(Inputs):
     @classmethod
     def from_table(cls, table: Table, claimed: list[str], free: list[str], request: Request, folder: Path) -> Self:
         column = table.frame[claimed[0]] if claimed else pd.Series(None, table.frame.index, object)
-        return cls(objects(cls.read_column(table, column, request, folder)))
+        return cls(cls.read_column(table, column, request, folder))
+
+    @classmethod
+    def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
+        """Return one chunk of a column, with its cells moved out of memory if `spill` is full."""
+        return column
 
     @classmethod
     @abstractmethod
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> Any:
-        """Return the item of each cell."""
+        """Return the item of each cell, as an array of objects."""
 
     @classmethod
     def from_values(cls, values: Any, request: Request) -> Self:

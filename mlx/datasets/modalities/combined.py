@@ -39,8 +39,14 @@ class Combined(Inputs):
         return replace(self, parts={name: part.joined(other.parts[name]) for name, part in self.parts.items()})
 
     def contents(self) -> Iterator[bytes]:
-        for own in zip(*(part.contents() for part in self.parts.values()), strict=True):
-            yield b"".join(b"%d:%b" % (len(content), content) for content in own) if any(own) else b""
+        return map(_concatenated, zip(*(part.contents() for part in self.parts.values()), strict=True))
+
+    def signatures(self) -> Iterator[bytes]:
+        return map(_concatenated, zip(*(part.signatures() for part in self.parts.values()), strict=True))
+
+    @property
+    def is_read_lazily(self) -> bool:
+        return any(part.is_read_lazily for part in self.parts.values())
 
     @property
     def kinds(self) -> list[str]:
@@ -74,8 +80,8 @@ class Combined(Inputs):
         pairs = zip(schema.parts.items(), self.parts.values(), strict=True)
         return replace(self, parts={name: part.conformed(own, source) for (name, own), part in pairs})
 
-    def checked(self, options: ReadOptions, is_part: bool = False) -> Self:
-        parts = {name: part.checked(options, is_part=True) for name, part in self.parts.items()}
+    def checked(self, options: ReadOptions, is_part: bool = False, in_training: bool = False) -> Self:
+        parts = {name: part.checked(options, True, in_training) for name, part in self.parts.items()}
         return replace(self, parts=parts)
 
     def excerpt(self, row: int) -> str:
@@ -115,3 +121,7 @@ class Combined(Inputs):
             own = {f"{place}.{name}": reader.part_of_row(row, place, schema, whole) for place, row in rows.items()}
             parts[name] = reader.from_request(own, replace(request, schema=schema, is_part=True), limits)
         return cls(parts)
+
+
+def _concatenated(contents: tuple[bytes, ...]) -> bytes:
+    return b"".join(b"%d:%b" % (len(content), content) for content in contents) if any(contents) else b""

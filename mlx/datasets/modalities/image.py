@@ -1,52 +1,77 @@
 """The image modality."""
 
 import base64
-import io
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from PIL import Image
 
 from mlx.datasets.files import existing
-from mlx.datasets.limits import Limits
+from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, RequestRow
-from mlx.datasets.modalities.image_files import SUFFIXES, decode, find_image_files, open_uploads, thumbnail
+from mlx.datasets.modalities.image_decoding import ImageItem, described, pixel_count, thumbnail, viewable
+from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files, signature
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Table, as_text, objects
-from mlx.errors import MlxError, listing, require
+from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
+from mlx.datasets.spill import Spill, mapped
+from mlx.errors import MlxError, UnreadableInput, listing, require
+from mlx.hub import is_transformers_model
+from mlx.processes import shared_out, usable_cores
 
 log = logging.getLogger(__name__)
+
+MOST_CHECKED_FIRST = 2_000  # A larger set is checked as it is read.
+_CHECKED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class Images(ItemInputs):
-    """`items` holds a path or a PIL image for each row, or None where the image is missing."""
+    """`items` holds a path, an `Embedded` file, a PIL image or an array for each row, or None where it is missing.
+
+    Attributes:
+        skips_unreadable: The images were not tried beforehand, and training is to go on without a bad one.
+    """
+
+    skips_unreadable: bool = False
 
     kind = "image"
     encoder_setting = "image_encoder"
     own_settings = ("root", "unreadable")
     cross_fit_options: ClassVar = {"frozen": True}
     file_suffixes = SUFFIXES
-    is_file_in_request = names_rows = True
+    is_file_in_request = True
 
     def contents(self) -> Iterator[bytes]:
         for item in self.items:
-            yield b"" if item is None else item.read_bytes() if isinstance(item, Path) else item.tobytes()
+            yield b"" if item is None else item.read_bytes() if isinstance(item, Path | Embedded) else item.tobytes()
+
+    def signatures(self) -> Iterator[bytes]:
+        for item in self.items:
+            yield b"" if item is None else signature(item) if isinstance(item, Path | Embedded) else item.tobytes()
+
+    @property
+    def is_read_lazily(self) -> bool:
+        return len(self) > MOST_CHECKED_FIRST
 
     @property
     def present(self) -> np.ndarray:
         return np.array([item is not None for item in self.items], bool)
 
+    def excerpt(self, row: int) -> str:
+        return "" if self.items[row] is None else described(self.items[row]).encode(errors="replace").decode()
+
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
-        return "timm"
+        name = options.get("name") if isinstance(options, Mapping) else None
+        return "hf_vision" if isinstance(name, str) and is_transformers_model(name) else "timm"
 
     @classmethod
     def found(cls, names: Sequence[str], folders: Sequence[Path], source: str) -> Self:
@@ -54,8 +79,23 @@ class Images(ItemInputs):
         return cls(objects(find_image_files(names, folders, source)))
 
     @classmethod
+    def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
+        cells = list(map(_unpacked, column)) if column.dtype == object else []
+        files = [cell.read_bytes() if isinstance(cell, Embedded) else b"" for cell in cells]
+        if not spill.overflows(sum(map(len, files))) or not any(files):
+            return column
+        array = mapped(pa.array(files, pa.large_binary()))
+        stored = (Embedded(array, row, cell.name) if files[row] else cell for row, cell in enumerate(cells))
+        return pd.Series(objects(stored), column.index, object)
+
+    @classmethod
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> np.ndarray:
-        items = objects(cls.read_value(cell, "") if _has_pixels(cell) else None for cell in column)
+        items = np.full(len(column), None)
+        if column.dtype == object:
+            column = pd.Series(objects(map(_unpacked, column)), column.index, object, column.name)
+            for row, cell in enumerate(column):
+                if isinstance(cell, Embedded) or _has_pixels(cell):
+                    items[row] = cls.read_value(cell, table.place(row, column.name))
         in_memory = cls(items).present
         names = as_text(column.mask(in_memory)).str.strip()
         is_named = (names != "").to_numpy()
@@ -64,8 +104,17 @@ class Images(ItemInputs):
         may_skip = request.is_part and request.options.unreadable == "skip"
         for own in [folder] if table.folders is None else dict.fromkeys(table.folders):
             rows = is_named if table.folders is None else is_named & (table.folders == own)
-            items[rows] = find_image_files(list(names[rows]), [*roots, own], table.source, request.is_part, may_skip)
+            paths = find_image_files(names[rows].tolist(), [*roots, own], table.source, request.is_part, may_skip)
+            items[rows] = objects(paths)
         return items
+
+    def row_ids(self, table: Table, column: str) -> np.ndarray | None:
+        if table.frame[column].dtype != object or all(
+            isinstance(cell, str | int | Path) for cell in table.frame[column]
+        ):
+            return read_ids(table, column)
+        names = [getattr(item, "name", "") for item in self.items]
+        return objects(names) if all(names) else None
 
     @classmethod
     def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
@@ -78,34 +127,36 @@ class Images(ItemInputs):
         return is_image and all(name.suffix.lower() in SUFFIXES for name in names)
 
     @classmethod
-    def read_value(cls, value: Any, place: str) -> Path | Image.Image:
+    def read_value(cls, value: Any, place: str) -> ImageItem:
+        if isinstance(value := _unpacked(value), Embedded):
+            return Embedded(value.files, value.index, value.name, f"{place} ({value.name})" if value.name else place)
         if _has_pixels(value):
-            return value if isinstance(value, Image.Image) else Image.fromarray(value)
-        expected = "a path, a PIL image or a uint8 array of pixels"
+            is_usual = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] <= (4,)
+            return Image.fromarray(value) if is_usual else value
+        expected = "a path, a PIL image, a file's bytes or an array of pixels"
         require(isinstance(value, str | os.PathLike), f"{place} is a {type(value).__name__}, not {expected}")
         return existing(value)
 
-    def checked(self, options: ReadOptions, is_part: bool = False) -> Self:
-        def problem(item: Path | None) -> str | None:
-            try:
-                if item is not None:
-                    decode(item, smallest=1)
-            except MlxError as error:
-                return str(error)
-            return None
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            problems = list(pool.map(problem, self.items))
+    def checked(self, options: ReadOptions, is_part: bool = False, in_training: bool = False) -> Self:
+        skips = options.unreadable == "skip"
+        if self.is_read_lazily and (in_training or not skips):
+            return replace(self, skips_unreadable=True) if skips else self
+        parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            problems = [text for own in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in own]
         if not (found := list(filter(None, problems))):
             return self
         effect = "goes on without such images" if is_part else "leaves such rows out"
-        require(options.unreadable == "skip", f"{listing(found, most=5)}; data.unreadable=skip {effect}")
+        require(skips, f"{listing(found, most=5)}; data.unreadable=skip {effect}")
         for text in found:
             log.warning(f"skipped {text}")
         return type(self)(objects(None if text else item for item, text in zip(self.items, problems, strict=True)))
 
     def preview(self, row: int) -> dict[str, str]:
-        return {} if self.items[row] is None else {"image": thumbnail(self.items[row])}
+        try:
+            return {} if self.items[row] is None else {"image": thumbnail(self.items[row])}
+        except UnreadableInput as error:
+            return {"text": str(error)}
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:
@@ -113,21 +164,44 @@ class Images(ItemInputs):
 
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
-        files = {place: _upload(row, place) for place, row in rows.items() if row or not request.is_part}
-        return cls(objects(map(open_uploads(files, limits).get, rows)))
+        """Sizes are checked here, before anything is decoded."""
+        items, megapixels = {}, 0.0
+        for place, row in rows.items():
+            if row or not request.is_part:
+                items[place] = Embedded([_upload(row, place)], place=place)
+                if (megapixels := megapixels + pixel_count(items[place]) / 1e6) > limits.megapixels:
+                    raise TooLarge(f"{place}: takes the request past the limit of {limits.megapixels:g} megapixels")
+        return cls(objects(map(items.get, rows)))
+
+
+def _problem(item: ImageItem | None) -> str | None:
+    try:
+        if item is not None:
+            viewable(item, smallest=1)
+    except UnreadableInput as error:
+        return str(error)
+    return None
+
+
+def _unpacked(cell: Any) -> Any:
+    """A file's bytes as `Embedded`. Hugging Face's `datasets` stores an image as {"bytes", "path"}, with either."""
+    if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
+        return Embedded([cell["bytes"]], name=cell["path"] or "") if isinstance(cell["bytes"], bytes) else cell["path"]
+    is_file = isinstance(cell, bytes) and Path(os.fsdecode(cell[-8:])).suffix.lower() not in SUFFIXES
+    return Embedded([cell]) if is_file and cell else cell
 
 
 def _has_pixels(value: Any) -> bool:
-    is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3)
+    is_array = isinstance(value, np.ndarray) and value.dtype.kind in "uif" and value.ndim in (2, 3)
     return is_array or isinstance(value, Image.Image)
 
 
-def _upload(value: Any, place: str) -> io.BytesIO:
+def _upload(value: Any, place: str) -> bytes:
     """An image's file, from its bytes or from their base64, which may be a data URL."""
     if isinstance(value, bytes):
-        return io.BytesIO(value)
+        return value
     try:
         text = value.partition(",")[2] if value.startswith("data:") else value
-        return io.BytesIO(base64.b64decode("".join(text.split()), validate=True))
+        return base64.b64decode("".join(text.split()), validate=True)
     except (ValueError, AttributeError):
         raise MlxError(f"{place}: is not base64; send the image's bytes, since no path or URL is opened") from None

@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mlx.datasets.files import open_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import ItemInputs, RequestRow
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
+from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
 from mlx.errors import require
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,9 @@ class Texts(ItemInputs):
     file_suffixes = (".txt",)
     is_line_of_text = True
 
+    def joined(self, other: Self) -> Self:
+        return type(self)(_items(np.concatenate([getattr(own.items, "cells", own.items) for own in (self, other)])))
+
     def contents(self) -> Iterator[bytes]:
         return (text.strip().encode(errors="replace") for text in self.items)
 
@@ -40,15 +45,28 @@ class Texts(ItemInputs):
         return "transformer" if {"name", "frozen", "max_length"} & set(options) else "tfidf"
 
     @classmethod
-    def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> pd.Series:
+    def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
+        cells = column.tolist()
+        if not spill.overflows(sum(len(cell) for cell in cells if isinstance(cell, str))):
+            return column
+        texts = [cls.read_value(cell, "") if isinstance(cell, str) else "" for cell in cells]
+        array = mapped(pa.array(texts, pa.large_string()))
+        stored = (StoredText(array, row) if text.strip() else cells[row] for row, text in enumerate(texts))
+        return pd.Series(objects(stored), column.index, object)
+
+    @classmethod
+    def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> Any:
+        cells, is_stored = column, np.zeros(len(column), bool)
         if column.dtype == object:
+            is_stored = np.array([isinstance(cell, StoredText) for cell in column], bool)
+            column = column.mask(is_stored, "stored")
             table.refuse(column, [isinstance(cell, list | dict | np.ndarray) for cell in column], "is not a text")
             table.refuse(column, list(map(_is_undecodable, column)), "is not UTF-8 text")
         texts = as_text(column).str.replace("\r\n", "\n")
         if not request.is_part and len(blank := np.flatnonzero(texts.str.strip() == "")):
             place = table.place(blank[0], column.name)
             log.warning(f"{place}: the text is empty; rows kept with an empty text: {len(blank):,}")
-        return texts
+        return _items(np.where(is_stored, objects(cells), objects(texts))) if is_stored.any() else objects(texts)
 
     @classmethod
     def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
@@ -74,6 +92,10 @@ class Texts(ItemInputs):
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
         return cls(objects(cls.read_value(row, place) for place, row in rows.items()))
+
+
+def _items(cells: np.ndarray) -> Any:
+    return LazyTexts(cells) if any(isinstance(cell, StoredText) for cell in cells) else cells
 
 
 def _is_undecodable(cell: Any) -> bool:

@@ -148,6 +148,13 @@ class Table:
             raise MlxError(f"{self.place(position, column.name)}: {cell[:80]!r} {reason}")
 
 
+def read_ids(table: Table, name: str) -> np.ndarray:
+    """Return the ids as written: whole numbers stay numbers where the format has them, and all else is text."""
+    cells = table.frame[name].tolist()
+    is_whole = all(type(cell) is int for cell in cells)
+    return objects(cells if is_whole else as_text(table.frame[name]).str.strip().tolist())
+
+
 @dataclass(frozen=True, eq=False)
 class NumberedNames(Sequence[str]):
     """The names "0", "1" and so on of millions of hashed features, which would take gigabytes as a list."""

@@ -11,6 +11,7 @@ import pandas as pd
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_text, parse_json, uncompressed_name
 from mlx.datasets.from_table import dataset_from_table
+from mlx.datasets.modalities import ItemInputs, modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import Table
@@ -29,6 +30,7 @@ from mlx.datasets.readers import (
     xlsx,
 )
 from mlx.datasets.shards import joined_datasets, joined_tables, renumbered
+from mlx.datasets.spill import Spill
 from mlx.errors import MlxError, listing, nearest, require
 
 _TABLES = {
@@ -64,7 +66,7 @@ def format_of(path: Path, request: Request) -> str:
     if options.format:
         require(name in FORMATS, f"data.format={options.format} is not a format; {nearest(name, FORMATS)}")
         return name
-    if voc.find_root(path):
+    if voc.recognises(path):
         return "voc"
     if path.is_dir() or suffix in Images.file_suffixes:
         return "folders"
@@ -106,8 +108,9 @@ def read_files(paths: list[Path], request: Request, whole: bool) -> Iterator[Dat
 def read_whole(paths: list[Path], request: Request) -> Table | Dataset:
     """Return all that the files hold: one table whose columns have no meaning yet, or else one data set."""
     by_file: list[Any] = []
+    spill = Spill()
     for path in paths:
-        parts: list[Any] = list(_contents(path, request, whole=True))
+        parts: list[Any] = [_spilled(part, request, spill) for part in _contents(path, request, whole=True)]
         if len(parts) > 1:
             parts = [replace(parts[0], frame=pd.concat([chunk.frame for chunk in parts]))]
         by_file += [(path, part) for part in parts if len(part.frame if isinstance(part, Table) else part)]
@@ -117,6 +120,20 @@ def read_whole(paths: list[Path], request: Request) -> Table | Dataset:
     are_tables = {isinstance(content, Table) for _, content in by_file}
     require(len(are_tables) == 1, f"{listing(paths)}: tables cannot be joined with files of other formats")
     return joined_tables(by_file) if are_tables.pop() else joined_datasets([content for _, content in by_file])
+
+
+def _spilled(content: Table | Dataset, request: Request, spill: Spill) -> Table | Dataset:
+    """Texts and embedded images are the bulk of a large table, so they leave memory chunk by chunk."""
+    if not isinstance(content, Table):
+        return content
+    changed = {
+        column: reader.spilled(content.frame[column], spill)
+        for reader in modalities().values()
+        if issubclass(reader, ItemInputs)
+        for name in reader.requested(request.options)
+        if (column := content.columns.get(name))
+    }
+    return replace(content, frame=content.frame.assign(**changed)) if changed else content
 
 
 def read_table(path: Path, request: Request) -> Table:

@@ -10,6 +10,8 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, first_line
 
+_CHUNK_BYTES = 1 << 26
+
 
 def read_tables(path: Path, request: Request) -> Iterator[Table]:
     import pyarrow
@@ -17,14 +19,20 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
 
     with open_bytes(path) as file:
         try:
-            first, content = 1, parquet.ParquetFile(file)
+            first, content = 1, parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
             names = _class_label_names(content.schema_arrow.metadata or {})
-            for batch in content.iter_batches(CHUNK_ROWS):
+            for batch in content.iter_batches(_chunk_rows(content.metadata)):
                 frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True, maps_as_pydicts="strict")
                 yield Table(str(path), frame.set_axis(range(first, first + len(frame))), "row", label_names=names)
                 first += len(frame)
         except pyarrow.ArrowException as error:
             raise MlxError(f"{path}: is not a Parquet file: {first_line(error)}") from error
+
+
+def _chunk_rows(metadata: Any) -> int:
+    """Fewer than usual where rows are large, as with embedded images."""
+    size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    return max(1, min(CHUNK_ROWS, _CHUNK_BYTES * metadata.num_rows // max(size, 1)))
 
 
 def _class_label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:

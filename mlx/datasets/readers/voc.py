@@ -1,5 +1,9 @@
-"""PASCAL VOC: a whole folder, or the images that one file under ImageSets/ lists. Labels are the objects' names."""
+"""PASCAL VOC: a whole folder, a list under ImageSets/, or images with their XML files beside them.
 
+The labels are the names of an image's objects.
+"""
+
+import logging
 from pathlib import Path
 
 from mlx.datasets.dataset import Dataset
@@ -8,7 +12,10 @@ from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
-from mlx.errors import require
+from mlx.datasets.shards import splits_named_by
+from mlx.errors import listing, require
+
+log = logging.getLogger(__name__)
 
 
 def find_root(path: Path) -> Path | None:
@@ -17,21 +24,50 @@ def find_root(path: Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "Annotations").is_dir()), None)
 
 
+def recognises(path: Path) -> bool:
+    return bool(find_root(path)) or (path.is_dir() and any(map(_describes_an_image, path.rglob("*.xml"))))
+
+
+def _describes_an_image(file: Path) -> bool:
+    suffixes = (own for suffix in Images.file_suffixes for own in (suffix, suffix.upper()))
+    has_image = not file.name.startswith(".") and any(file.with_suffix(suffix).exists() for suffix in suffixes)
+    return has_image and parse_xml(file).tag == "annotation"
+
+
 def read(path: Path, request: Request) -> Dataset:
+    require(recognises(path), f"{path}: is not a folder with VOC files in it, nor a list under ImageSets/")
     root = find_root(path)
-    require(root, f"{path}: is not a VOC folder with Annotations/ in it, nor a list under its ImageSets/")
-    assert root is not None
+    ids, images, files = _listed(path, root, request) if root else _side_by_side(path, request)
+    labels = None
+    if request.labelled:
+        found = (_objects(existing(file)) for file in files)
+        labels = listed_labels(found, request.options, str(path), lambda row: str(files[row]))
+    return Dataset(str(path), objects(ids), images, labels)
+
+
+def _listed(path: Path, root: Path, request: Request) -> tuple[list[str], Images, list[Path]]:
     if path.is_dir():
         ids = [file.stem for file in visible_files(root / "Annotations") if file.suffix == ".xml"]
     else:
         ids = [line.strip() for line in read_lines(path, request.options.encoding) if line.strip()]
     folder = Path(request.options.root).expanduser() if request.options.root else root / "JPEGImages"
     images = Images.found(ids, [folder if folder.is_dir() else root], str(path))
-    labels = None
+    return ids, images, [root / "Annotations" / f"{name}.xml" for name in ids]
+
+
+def _side_by_side(folder: Path, request: Request) -> tuple[list[str], Images, list[Path]]:
+    images = [file for file in visible_files(folder) if file.suffix.lower() in Images.file_suffixes]
     if request.labelled:
-        files = [existing(root / "Annotations" / f"{name}.xml") for name in ids]
-        labels = listed_labels(map(_objects, files), request.options, str(path), lambda row: str(files[row]))
-    return Dataset(str(path), objects(ids), images, labels)
+        splits = splits_named_by({file.parent.relative_to(folder) for file in images})
+        if len(splits) > 1:
+            advice = "to keep them apart, name one folder each as data.train, data.val and data.test"
+            log.warning(f"{folder}: its folders for {listing(sorted(splits))} are read as one set; {advice}")
+        if bare := {file for file in images if not file.with_suffix(".xml").exists()}:
+            names = listing(sorted(file.relative_to(folder) for file in bare))
+            log.warning(f"{folder}: left out {len(bare):,} images that have no XML file beside them: {names}")
+            images = [file for file in images if file not in bare]
+    ids = [file.relative_to(folder).as_posix() for file in images]
+    return ids, Images(objects(images)), [file.with_suffix(".xml") for file in images]
 
 
 def _objects(file: Path) -> dict[str, float]:

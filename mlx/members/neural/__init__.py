@@ -43,8 +43,8 @@ class NeuralMember(Member):
         self.hold(
             _network(job.architecture, job.encoder, len(job.train.truth.names), job.settings.folds).to(job.device)
         )
-        train(self.network, job)
-        # Scored anew in fp32, as the saved model will score.
+        train(self.network.infer_with(job.inference), job)
+        # Scored anew, in the precision in which the model will score.
         return job.folds.held_out(self.network.trainable(), self.decodes)
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:

@@ -10,11 +10,12 @@ import torch
 
 from mlx.datasets import Labels
 from mlx.encoders import Batch
-from mlx.encoders.base import on_device
+from mlx.encoders.base import OWN_SHARE, on_device
 from mlx.losses import Targets
-from mlx.members import cluster
 from mlx.members.folds import Folds
+from mlx.members.neural.loading import Loader, worker_count
 from mlx.members.settings import ResolvedSettings
+from mlx.processes import process_count, process_index
 
 _BATCHES_SORTED_TOGETHER = 50
 
@@ -46,32 +47,64 @@ class BatchSource(ABC):
         They must be those that an unbroken run gets, or resuming would not be exact.
         """
 
+    def close(self) -> None:
+        """Stop any workers."""
 
-class SlicedBatches(BatchSource):
-    """Slices its batches from inputs that were prepared beforehand."""
 
-    def __init__(self, folds: Folds, fold: int, settings: ResolvedSettings, seed: int, device: torch.device) -> None:
+class LoadedBatches(BatchSource):
+    """Builds batches of a fold's prepared inputs through a `DataLoader`, ahead of time where there are workers.
+
+    Args:
+        fewest_rows: A smaller micro-batch has its rows repeated, which batch normalisation needs for a single one.
+    """
+
+    def __init__(
+        self,
+        folds: Folds,
+        fold: int,
+        settings: ResolvedSettings,
+        seed: int,
+        device: torch.device,
+        fewest_rows: int = 1,
+    ) -> None:
         self.inputs, self.rows, self.labels = folds.inputs, folds.training_rows[fold], folds.training_labels[fold]
-        self.fold, self.settings, self.seed, self.device = fold, settings, seed, device
+        self.fold, self.settings, self.seed, self.device, self.fewest_rows = fold, settings, seed, device, fewest_rows
         fewest = min(map(len, folds.training_rows))
         self.steps_per_epoch = math.ceil(fewest / (settings.batch_size * settings.accumulate))
+        workers = math.ceil(worker_count(settings.workers, self.inputs, device) / folds.count)
+        self.loader = Loader(self._load, workers, pins=device.type == "cuda")
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Step]:
         random = np.random.default_rng([self.seed, epoch, self.fold])
         lengths = None if self.inputs.lengths is None else self.inputs.lengths[self.rows]
         order = epoch_order(self.labels, self.settings.resample, random)
-        for positions in epoch_batches(order, self.steps_per_epoch, lengths, random)[first_step:]:
-            yield Step(self._micro_batches(positions, epoch), len(positions))
+        steps = epoch_batches(order, self.steps_per_epoch, lengths, random)[first_step:]
+        for positions, loaded in zip(steps, self.loader.results([(own, epoch) for own in steps]), strict=True):
+            yield Step(map(self._on_device, loaded), len(positions))
 
-    def _micro_batches(self, positions: np.ndarray, epoch: int) -> Iterator[MicroBatch]:
-        processes = cluster.process_count()
+    def close(self) -> None:
+        self.loader.close()
+
+    def _load(self, positions: np.ndarray, epoch: int) -> list[MicroBatch]:
+        """This process's micro-batches of one step, on the CPU."""
+        processes, loaded = process_count(), []
         pieces = processes * self.settings.accumulate
-        for piece in range(cluster.process_index(), pieces, processes):
+        for piece in range(process_index(), pieces, processes):
             # A process without rows must still take part, so it runs on one that counts for nothing.
             own = positions[piece::pieces] if piece < len(positions) else positions[:1]
             weight = processes * len(own) / len(positions) if piece < len(positions) else 0.0
+            own = np.resize(own, max(len(own), self.fewest_rows))
             inputs = self.inputs.batch(self.rows[own], (self.seed, epoch, self.fold))
-            yield MicroBatch(on_device(inputs, self.device), Targets.of(self.labels, own, self.device), weight)
+            targets = Targets.of(self.labels, own)
+            if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[own]]).any():
+                targets = targets.without(torch.from_numpy(skipped))
+            loaded.append(
+                MicroBatch(inputs, targets.mixed(inputs[OWN_SHARE]) if OWN_SHARE in inputs else targets, weight)
+            )
+        return loaded
+
+    def _on_device(self, loaded: MicroBatch) -> MicroBatch:
+        return MicroBatch(on_device(loaded.inputs, self.device), loaded.targets.to(self.device), loaded.weight)
 
 
 def epoch_order(labels: Labels, resample: float, random: np.random.Generator) -> np.ndarray:

@@ -1,18 +1,17 @@
-"""Checkpoints that survive a kill at any moment, and the signals that ask for one."""
+"""Checkpoints that survive a kill at any moment."""
 
-import signal
-import threading
 import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 
 from mlx.errors import MlxError, first_line, listing, require
-from mlx.members.cluster import is_main_process
+from mlx.processes import from_all, is_main_process, process_count
 from mlx.storage import replacing
 
 FORMAT_VERSION = 2  # Laid out as version 1, whose runs read their data and chose their folds by earlier rules.
@@ -71,40 +70,58 @@ class Checkpoints:
         return state
 
 
-def is_from_release_0_1(folder: Path | None) -> bool:
-    """Whether the folder's checkpoint was begun by that release, and must go on under its rules for data and folds."""
-    return bool(folder and (folder / FILE_NAME).exists() and _load(folder / FILE_NAME)["format_version"] == 1)
+@dataclass(frozen=True)
+class StoppedRun:
+    """What a checkpoint says of its run, without the weights.
+
+    Attributes:
+        identity: Its data, components and settings, as `Checkpoints` takes them.
+        fold_of_row: Its folds. Release 0.1 did not store them.
+    """
+
+    version: int
+    identity: dict[str, Any]
+    fold_of_row: np.ndarray | None
+
+    @classmethod
+    def in_folder(cls, folder: Path | None) -> Self | None:
+        if not folder or not (folder / FILE_NAME).exists():
+            return None
+        state = _load(folder / FILE_NAME, lazily=True)
+        folds = state.get("fold_of_row")
+        return cls(state["format_version"], state["identity"], None if folds is None else folds.numpy().astype(int))
+
+    @property
+    def is_from_release_0_1(self) -> bool:
+        """If so, it must go on under that release's rules for data, folds and encoders."""
+        return self.version == 1
 
 
-def _load(path: Path) -> dict[str, Any]:
+def check_all_have_the_same(folder: Path) -> None:
+    """Only the first process writes a checkpoint, so on machines without a shared disk only it can resume."""
+    if process_count() == 1:
+        return
+    checksums = None
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / FILE_NAME) as archive:
+        checksums = [entry.CRC for entry in archive.infolist()]
+    first, *others = from_all(checksums)
+    differing = [rank for rank, own in enumerate(others, start=1) if own != first]
+    require(
+        not differing,
+        f"{folder}: the processes of rank {listing(differing)} do not see the checkpoint that the first one sees; "
+        "put out= on a disk that all machines share, or copy the first machine's folder to the others",
+    )
+
+
+def _load(path: Path, lazily: bool = False) -> dict[str, Any]:
+    """With `lazily`, tensors are mapped and not read, and no checksum is tested."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them.
-            if entry := archive.testzip():
+            if entry := not lazily and archive.testzip():
                 raise zipfile.BadZipFile(f"{entry} does not match its checksum")
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
         version, _ = state["format_version"], state["identity"]
     except Exception as error:  # Damage can surface as almost any error of the two readers.
         raise MlxError(f"{path}: is damaged ({first_line(error)[:80]}); overwrite=true starts anew") from error
     require(version <= FORMAT_VERSION, f"{path}: has format {version}, from a newer mlx; upgrade mlx")
     return state
-
-
-@contextmanager
-def deferred_signals(active: bool) -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM in a list instead of acting on them. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    handled = (
-        (signal.SIGINT, signal.SIGTERM) if active and threading.current_thread() is threading.main_thread() else ()
-    )
-    before = {number: signal.signal(number, note) for number in handled}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,11 +1,9 @@
 """The one training loop. The fold models go through it side by side, and stop together."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,37 +12,30 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from mlx.encoders import Encoder
 from mlx.errors import MlxError, require
 from mlx.losses import Loss
 from mlx.members import cluster
 from mlx.members.folds import Folds
 from mlx.members.monitor import Monitor
-from mlx.members.neural.batches import BatchSource, SlicedBatches, Step
-from mlx.members.neural.checkpoints import Checkpoints, Interrupted, deferred_signals
+from mlx.members.neural.batches import BatchSource, LoadedBatches, Step
+from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
-from mlx.members.neural.optimisation import Weights, averaged, build_optimiser, rate_factor, snapshot
+from mlx.members.neural.optimisation import averaged, build_optimiser, rate_factor, snapshot
+from mlx.members.neural.saving import Progress, Saver
 from mlx.members.settings import ResolvedSettings
+from mlx.processes import from_main, results_of_all
 
 STEPS_BETWEEN_READINGS = 25  # Reading a loss makes the host wait for a GPU, so it is not done at every step.
 MOST_BAD_STEPS = 20
 _DIVERGED = "lower trainer.lr, or try trainer.precision=fp32"
 
 
-@dataclass
-class Progress:
-    step: int = 0
-    best_merit: float = -math.inf
-    best_epoch: int = 0
-    best: Weights | None = None
-    average: Weights | None = None
-    finished: bool = False
-
-
 class Loop:
     """Trains `network` in place, and leaves it with the weights that did best on the held-out rows.
 
     Args:
-        sources: One batch source for each fold. By default they slice the inputs that `folds` has prepared.
+        sources: One batch source for each fold. By default they load the inputs that `folds` has prepared.
     """
 
     def __init__(
@@ -66,30 +57,43 @@ class Loop:
         if settings.compile:
             for encoder in network.encoders:
                 encoder.compile(dynamic=folds.inputs.lengths is not None or None)
-        self.sources = sources or [SlicedBatches(folds, k, settings, seed, network.device) for k in range(folds.count)]
+        self.encoders = [module for module in network.modules() if isinstance(module, Encoder)]
+        fold_of_row = torch.from_numpy(folds.fold_of_row).short()
+        self.saver = Saver(network, self.adamw, accelerator.scaler, checkpoints, fold_of_row=fold_of_row)
+        fewest_rows = 2 if self.saver.statistics else 1
+        self.sources = sources or [
+            LoadedBatches(folds, fold, settings, seed, network.device, fewest_rows) for fold in range(folds.count)
+        ]
         self.steps_per_epoch = self.sources[0].steps_per_epoch
         self.progress = Progress()
         self.bad_steps = torch.zeros((), device=network.device)
+        self.seconds_waiting = self.seconds_training = 0.0
         self.start_reading()
 
     def run(self, resume: bool = False) -> None:
         if resume and self.checkpoints and (state := self.checkpoints.read()):
             self.restore(state)
+            del state
         progress = self.progress
         self.monitor.started(self.settings, self.steps_per_epoch, progress.step)
-        with deferred_signals(active=self.checkpoints is not None) as signals:
+        with ExitStack() as stack:
+            for source in self.sources:
+                stack.enter_context(closing(source))
+            signals = stack.enter_context(self.saver.guarding())
+            self.saver.mark(progress)
             while not progress.finished:
                 epoch, done = divmod(progress.step, self.steps_per_epoch)
+                if progress.awaits_validation:
+                    self.validate(epoch)
+                    self.save_if_due(True, signals)
+                    continue
                 for batches in self.start_epoch(epoch, done):
                     self.step(batches, epoch)
-                    end_of_epoch = progress.step % self.steps_per_epoch == 0
-                    if end_of_epoch or progress.step % STEPS_BETWEEN_READINGS == 0:
+                    if progress.awaits_validation or progress.step % STEPS_BETWEEN_READINGS == 0:
                         self.report()
-                    if end_of_epoch:
-                        self.validate(epoch + 1)
-                    self.save_if_due(end_of_epoch, signals)
+                    self.save_if_due(False, signals)
         assert progress.best is not None
-        self.network.load_state_dict(progress.best)
+        self.saver.load(progress.best)
         self.accelerator.unwrap_model(self.parallel, keep_fp32_wrapper=False)
         self.monitor.finished(progress.best_epoch, progress.step // self.steps_per_epoch)
 
@@ -100,27 +104,62 @@ class Loop:
             if isinstance(module, Loss):
                 module.epoch = epoch
         self.start_reading()
-        return zip(*(source.epoch(epoch, first_step) for source in self.sources), strict=True)
+        steps = zip(*(source.epoch(epoch, first_step) for source in self.sources), strict=True)
+        return iter(partial(self.next_batches, steps), ())
+
+    def next_batches(self, steps: Iterator[tuple[Step, ...]]) -> tuple[Step, ...]:
+        """Wait for the next step's batches. If one process cannot read its own, all stop before the step."""
+        started = time.perf_counter()
+        batches: list[Step] = []
+
+        def fetch() -> None:
+            batches.extend(next(steps, ()))
+
+        results_of_all(fetch) if self.folds.inputs.reads_files else fetch()
+        self.seconds_waiting += time.perf_counter() - started
+        return tuple(batches)
 
     def step(self, batches: tuple[Step, ...], epoch: int) -> None:
-        settings, steps = self.settings, self.settings.epochs * self.steps_per_epoch
-        for group in self.adamw.param_groups:
-            group["lr"] = group["peak_lr"] * rate_factor(self.progress.step, steps, settings.schedule, settings.warmup)
+        settings, progress = self.settings, self.progress
+        self.follow_schedule()
         loss = self.backward(batches, epoch)
+        self.saver.leave_boundary()
         if settings.clip:  # The norm is taken over all the folds' gradients at once.
             loss = loss + 0 * self.accelerator.clip_grad_norm_(self.parameters, settings.clip * len(batches) ** 0.5)
         bad = (~loss.isfinite()).float()
         if self.accelerator.num_processes > 1:
             bad = self.accelerator.reduce(bad, "sum").clamp(max=1)
         self.bad_steps = (self.bad_steps + 1) * bad
-        if self.network.device.type != "mps" and self.accelerator.scaler is None:
+        if self.adamw.defaults["fused"] and self.accelerator.scaler is None:
             self.adamw.found_inf = bad  # type: ignore[attr-defined]  # The fused kernel then skips the step itself.
             self.optimiser.step()
         elif self.accelerator.scaler or not bad:
             self.optimiser.step()
         self.adamw.zero_grad()
-        self.progress.step += 1
-        self.monitor.stepped(self.progress.step)
+        progress.step += 1
+        progress.awaits_validation = progress.step % self.steps_per_epoch == 0
+        if settings.ema and (progress.step % 4 == 0 or progress.awaits_validation):
+            live = {n: v for n, v in self.network.state_dict().items() if n not in self.saver.fixed}
+            if progress.average is None:
+                progress.average = snapshot(self.network, self.saver.fixed)
+            names = [n for n, v in live.items() if v.is_floating_point()]
+            decay = min(settings.ema, (1 + progress.step) / (10 + progress.step)) ** 4
+            torch._foreach_lerp_([progress.average[n] for n in names], [live[n] for n in names], 1 - decay)
+        self.monitor.stepped(progress.step)
+
+    def follow_schedule(self) -> None:
+        """Set the learning rates for this step. While the head trains alone, no gradient goes into the encoder."""
+        settings, step = self.settings, self.progress.step
+        steps = settings.epochs * self.steps_per_epoch
+        for encoder in self.encoders:
+            encoder.training_done = step / steps
+        for group in self.adamw.param_groups:
+            late = 0 if group["part"] == "head" else int(settings.head_first * steps)
+            factor = rate_factor(step - late, steps - late, settings.schedule, settings.warmup) if step >= late else 0
+            group["lr"] = group["peak_lr"] * factor
+            if group["params"][0].requires_grad != (step >= late):
+                for parameter in group["params"]:
+                    parameter.requires_grad_(step >= late)
 
     def backward(self, batches: tuple[Step, ...], epoch: int) -> Tensor:
         """Add up the gradient of each fold's mean loss, over the micro-batches that fall to this process."""
@@ -150,70 +189,44 @@ class Loop:
         steps = self.progress.step - self.reading_step
         terms = {f"loss/{name}": float(total) / steps for name, total in self.sums.items()}
         rates = {f"learning_rate/{group['part']}": group["lr"] for group in self.adamw.param_groups}
-        speed = self.rows_seen / (time.perf_counter() - self.reading_time)
-        figures = {"loss/total": sum(terms.values()), **terms, **rates, "throughput/rows_per_second": speed}
-        self.monitor.measured(self.progress.step, figures)
+        self.seconds_training += (seconds := time.perf_counter() - self.reading_time)
+        throughput = {
+            "throughput/rows_per_second": self.rows_seen / seconds,
+            "throughput/share_waiting_for_data": self.seconds_waiting / self.seconds_training,
+        }
+        self.monitor.measured(self.progress.step, {"loss/total": sum(terms.values()), **terms, **rates, **throughput})
         self.start_reading()
 
     def validate(self, epoch: int) -> None:
         """Judge the weights, or their moving average, on the held-out rows; keep the best; decide whether to stop."""
         network, folds, progress, settings = self.network, self.folds, self.progress, self.settings
         cluster.share_buffers(network)
-        live = snapshot(network) if settings.averaging else None
-        if live:
+        if live := snapshot(network, self.saver.fixed) if settings.averaging or settings.ema else None:
             decay = min(settings.averaging, (epoch - 1) / (epoch + 2))  # The first epochs are soon left behind.
-            progress.average = averaged(progress.average, live, network, decay)
-            network.load_state_dict(progress.average)
+            if not settings.ema:
+                progress.average = averaged(progress.average, live, network, decay)
+            self.saver.leave_boundary(unchanged=live)
+            self.saver.load(progress.average)
         with self.accelerator.autocast():
             for fold, (head, rows) in enumerate(zip(network.heads, folds.training_rows, strict=True)):
                 head.refresh(folds.training_labels[fold], partial(network.pooled, folds.inputs, rows, fold))
             held_out = folds.held_out(network)
         require(np.isfinite(held_out.scores).all(), f"the scores are not finite after epoch {epoch}; {_DIVERGED}")
-        metrics, merit = held_out.validation_metrics(network.heads[0].is_distribution)
+        metrics, merit = from_main(partial(held_out.validation_metrics, network.heads[0].is_distribution))
         if is_best := merit > progress.best_merit:
-            progress.best_merit, progress.best_epoch, progress.best = merit, epoch, snapshot(network)
+            progress.best_merit, progress.best_epoch, progress.best = merit, epoch, snapshot(network, self.saver.fixed)
         progress.finished = epoch >= settings.epochs or epoch - progress.best_epoch >= settings.patience
+        progress.awaits_validation = False
         if live:
-            network.load_state_dict(live)
+            self.saver.load(live)
         self.monitor.validated(progress.step, epoch, metrics, is_best)
 
     def save_if_due(self, end_of_epoch: bool, signals: list[int]) -> None:
-        if self.checkpoints is None:
-            return
-        if self.accelerator.num_processes > 1 and not end_of_epoch and self.progress.step % STEPS_BETWEEN_READINGS:
-            return  # Processes must agree on when to save, which is too slow to ask at every step.
-        due = self.progress.finished or self.checkpoints.due(end_of_epoch)
-        answers = cluster.from_all((due, signals[:1]))
-        received = [number for _, numbers in answers for number in numbers]
-        if answers[0][0] or received:
-            self.checkpoints.write(self.state())
-        if received:
-            raise Interrupted(received[0])
+        self.saver.at_boundary(self.progress, end_of_epoch, signals)
 
     def state(self) -> dict[str, Any]:
-        if self.progress.finished:  # Only the best weights are still of use.
-            return {"progress": vars(self.progress) | {"average": None}}
-        device, scaler = self.network.device, self.accelerator.scaler
-        random = [torch.get_rng_state()]
-        if device.type != "cpu":
-            random.append(torch.get_device_module(device).get_rng_state(device))
-        return {
-            "progress": vars(self.progress),
-            "weights": self.network.state_dict(),
-            "optimiser": self.adamw.state_dict(),
-            "scaler": scaler and scaler.state_dict(),
-            "random": cluster.from_all(random),
-        }
+        self.saver.mark(self.progress)
+        return self.saver.state()
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.progress = Progress(**state["progress"])
-        if self.progress.finished:
-            return
-        self.network.load_state_dict(state["weights"])
-        self.adamw.load_state_dict(state["optimiser"])
-        if state["scaler"] and self.accelerator.scaler:
-            self.accelerator.scaler.load_state_dict(state["scaler"])
-        host, *on_gpu = state["random"][self.accelerator.process_index]
-        torch.set_rng_state(host)
-        if on_gpu and self.network.device.type != "cpu":
-            torch.get_device_module(self.network.device).set_rng_state(on_gpu[0], self.network.device)
+        self.progress = self.saver.restore(state)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mlx.encoders import Batch, Encoder, Encoding, Prepared
 from mlx.encoders.base import on_device
+from mlx.hardware import batch_multiple
 from mlx.heads import Head
 from mlx.heads.base import has_many_labels
 from mlx.losses import Targets
@@ -32,18 +33,21 @@ class Network(Scorer):
     @property
     def batch_rows(self) -> int:
         floats = max(self.heads[0].floats_per_row, self.heads[0].width)
-        return max(1, min(self.encoders[0].scoring_rows, _FLOATS_PER_BATCH // floats))
+        return max(1, min(self.encoders[0].scoring_rows * batch_multiple(self.device), _FLOATS_PER_BATCH // floats))
 
     def trainable(self) -> "Network":
         """Return a network of the same weights without the frozen ones, which takes cached encodings instead."""
-        return Network([encoder.trainable() for encoder in self.encoders], self.heads).to(self.device)
+        network = Network([encoder.trainable() for encoder in self.encoders], self.heads)
+        return network.to(self.device).infer_with(self.inference)
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
         encoder = self.encoders[fold % len(self.encoders)]
-        return encoder(self._with_frozen_run(batch)).float(self.heads[0].uses_tokens)
+        with self.inference.autocast(self.device):
+            return encoder(self._with_frozen_run(batch)).float(self.heads[0].uses_tokens)
 
     def _with_frozen_run(self, batch: Batch) -> Batch:
-        return self.encoders[0].run_frozen(batch) if isinstance(self.encoders[0], Encoder) else batch
+        with self.inference.autocast(self.device):
+            return self.encoders[0].run_frozen(batch) if isinstance(self.encoders[0], Encoder) else batch
 
     def full_precision(self) -> torch.autocast:
         """Heads always run in fp32: a half-precision sigmoid saturates, and ties the scores that ranking needs."""

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 
 from mlx.datasets.dataset import fingerprint
+from mlx.encoders import Encoder
 from mlx.errors import MlxError, listing, require
 from mlx.hardware import memory_bytes
 from mlx.members import cluster
 from mlx.members.base import Job, Previous
-from mlx.members.neural.checkpoints import Checkpoints
+from mlx.members.neural.checkpoints import Checkpoints, StoppedRun
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.network import Network
+from mlx.processes import process_count, process_index
 
 log = logging.getLogger(__name__)
 
 _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live, averaged and best snapshots.
-_FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes")
+_FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb")
 
 
 def train(network: Network, job: Job) -> None:
@@ -29,18 +31,23 @@ def train(network: Network, job: Job) -> None:
     saved = job.previous.members["neural"].network if job.previous else None
     if saved:
         _inherit_encoders(network, saved)
+    encoders = [module for module in network.modules() if isinstance(module, Encoder)]
+    for encoder in encoders:
+        encoder.start_training()
     folds, trained = job.folds, network.trainable()
     for fold, head in enumerate(network.heads):
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
     if job.previous and saved:
         _inherit_heads(network, saved, job.previous, job)
-    accelerator = cluster.start(job.device, job.settings.precision)
-    torch.manual_seed(job.seed + 1 + accelerator.process_index)  # Equal weights on every process, but other dropout.
+    torch.manual_seed(job.seed + 1 + process_index())  # Equal weights on every process, but other dropout.
     checkpoints = None
     if job.checkpoint_folder:
-        size = 20 * sum(parameter.numel() for parameter in trained.parameters())
+        size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
         checkpoints = Checkpoints(job.checkpoint_folder, _identity(job, saved), job.settings.checkpoint_minutes, size)
-    Loop(trained, folds, job.settings, job.seed, accelerator, job.monitor, checkpoints).run(job.resume)
+    with cluster.accelerated(job.device, job.settings.precision) as accelerator:
+        Loop(trained, folds, job.settings, job.seed, accelerator, job.monitor, checkpoints).run(job.resume)
+    for encoder in encoders:
+        encoder.finish_training()
 
 
 def check_memory(job: Job) -> None:
@@ -62,7 +69,9 @@ def _inherit_encoders(network: Network, saved: Network) -> None:
     for index, encoder in enumerate(network.encoders):
         # Only the first fold's encoder holds the frozen parts of a fusion.
         weights = saved.encoders[0].state_dict() | saved.encoders[index % len(saved.encoders)].state_dict()
-        encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
+        # With LoRA the folds share their weights, so each must be given those of its saved fold as new tensors.
+        own = {name: weights[name].to(tensor, copy=True) for name, tensor in encoder.state_dict().items()}
+        encoder.load_state_dict(own, assign=any(getattr(module, "lora", 0) for module in encoder.modules()))
 
 
 @torch.no_grad()
@@ -89,17 +98,19 @@ def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Jo
 def weights_digest(network: Network) -> str:
     digest = hashlib.sha256()
     for weight in network.parameters():
-        digest.update(weight.detach().numpy().tobytes())
+        digest.update(weight.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
 def _identity(job: Job, saved: Network | None) -> dict[str, Any]:
     """What a resumed run must have in common with the one that was stopped."""
-    identity: dict[str, Any] = {"seed": job.seed, "the number of processes": cluster.process_count()}
-    identity |= {"the training data": fingerprint(job.train), "the validation data": job.val and fingerprint(job.val)}
+    identity: dict[str, Any] = {"seed": job.seed, "the number of processes": process_count()}
+    by_content = bool(job.resume and (stopped := StoppedRun.in_folder(job.checkpoint_folder)) and stopped.version == 1)
+    for name, dataset in {"the training data": job.train, "the validation data": job.val}.items():
+        identity[name] = dataset and fingerprint(dataset, by_content)
     for setting, component in job.architecture.components.items():
         if component.group != "decision":
-            options = {name: list(own) if isinstance(own, tuple) else own for name, own in component.options.items()}
-            identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options.items()}}
+            options = component.plain_options().items()
+            identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options}}
     identity |= {f"trainer.{name}": own for name, own in asdict(job.settings).items() if name not in _FREE_ON_RESUME}
     return identity | {"init": saved and weights_digest(saved)}

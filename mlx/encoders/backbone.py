@@ -1,0 +1,78 @@
+"""What encoders around a large backbone share: LoRA, and gradient checkpointing."""
+
+import copy
+import warnings
+from typing import Any, Self
+
+from torch import nn
+
+from mlx.encoders.base import Encoder
+from mlx.errors import MlxError, require
+
+
+class BackboneEncoder(Encoder):
+    """An encoder whose weights are those of its `backbone`.
+
+    Attributes:
+        lora: The rank of LoRA adapters (Hu et al., ICLR 2022) on the backbone's linear layers, or 0 to train all its
+            weights. The fold models share the backbone while they train, and each then merges its adapters into it.
+        checkpointing: Recompute activations in the backward pass, which trades about a third more time for memory.
+    """
+
+    backbone: Any
+    lora: int = 0
+    checkpointing: bool = False
+
+    def train_with(self, frozen: bool, lora: int, checkpointing: bool) -> None:
+        require(lora >= 0, "encoder.lora must be a rank, such as 8, or 0 for none")
+        self.frozen, self.lora, self.checkpointing = frozen, lora * (not frozen), checkpointing and not frozen
+
+    def set_checkpointing(self, is_on: bool) -> None:
+        raise MlxError("this encoder has no gradient checkpointing; lower trainer.batch_size instead")
+
+    @property
+    def trains_quickly(self) -> bool:
+        return self.frozen
+
+    def idle_options(self) -> dict[str, str]:
+        return dict.fromkeys(["lora", "checkpointing"], "the encoder is frozen") if self.frozen else {}
+
+    def for_another_fold(self) -> Self:
+        return copy.deepcopy(self, {id(weight): weight for weight in self.backbone.parameters()} if self.lora else None)
+
+    def start_training(self) -> None:
+        if self.checkpointing:
+            self.set_checkpointing(True)
+        if self.lora:
+            import peft
+
+            config = peft.LoraConfig(r=self.lora, lora_alpha=2 * self.lora, target_modules=self._adapted_layers())
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of what peft puts right itself.
+                peft.inject_adapter_in_model(config, self.backbone)
+
+    def _adapted_layers(self) -> list[str]:
+        """The linear layers that train, or the convolutions of a network that has next to none."""
+        layers = {
+            name: layer
+            for name, layer in self.backbone.named_modules()
+            if type(layer).__name__ in ("Linear", "Conv1D", "Conv2d") and getattr(layer, "groups", 1) == 1
+        }
+        linear = [name for name, layer in layers.items() if not isinstance(layer, nn.Conv2d)]
+        chosen = [name for name in (linear if 2 * len(linear) > len(layers) else layers) if "pooler" not in name]
+        require(chosen, "encoder.lora needs linear or convolutional layers, which this backbone lacks")
+        return chosen
+
+    def finish_training(self) -> None:
+        if self.checkpointing:
+            self.set_checkpointing(False)
+        if not self.lora:
+            return
+        from peft.tuners.lora import LoraLayer
+
+        for name, layer in list(self.backbone.named_modules()):
+            if isinstance(layer, LoraLayer):
+                base = layer.get_base_layer()
+                base.weight = nn.Parameter(base.weight.detach().clone())  # The other folds still need it as it was.
+                layer.merge()
+                self.backbone.set_submodule(name, base)
+        del self.backbone.peft_config

@@ -1,0 +1,61 @@
+"""A score for each label and instance, pooled over a row's instances."""
+
+import logging
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.encoders import Encoding
+from mlx.errors import require
+from mlx.heads.base import LogitHead, uniform
+from mlx.losses import Loss, Targets
+
+log = logging.getLogger(__name__)
+
+_USUAL_INSTANCES = 64
+
+
+class Instance(LogitHead):
+    """A label holds if some instance of the row shows it: a patch of an image, or a token of a text.
+
+    With s_ij a linear score of instance i for label j, and n instances, the label's logit is
+
+        w_j . pooled + b_j + log(sum_i exp(r s_ij) / n) / r.
+
+    The last term is the log-sum-exp pooling of Pinheiro and Collobert, "From Image-level to Pixel-level Labeling with
+    Convolutional Networks" (CVPR 2015). Departure: the linear score of the pooled vector is added to it.
+
+    Args:
+        sharpness: r. Toward 0 the pooling becomes the mean, and as it grows, the maximum.
+    """
+
+    uses_tokens = True
+    label_axes: ClassVar = {"weight": (0,), "instance_weight": (0,), "bias": (0,)}
+    told_of_no_instances = False
+
+    def __init__(self, width: int, labels: int, loss: Loss | None = None, sharpness: float = 1.0) -> None:
+        super().__init__(width, labels, loss)
+        require(sharpness > 0, "head.sharpness must be positive")
+        self.sharpness, self.floats_per_row = sharpness, _USUAL_INSTANCES * labels
+        self.weight = uniform(labels, width, fan_in=width)
+        self.instance_weight = nn.Parameter(torch.zeros(labels, width))
+
+    def instance_scores(self, tokens: Tensor) -> Tensor:
+        """[batch, instances, width] -> [batch, instances, labels]."""
+        return F.linear(tokens, self.instance_weight)
+
+    def forward(self, encoding: Encoding) -> Tensor:
+        pooled, tokens, mask = encoding
+        logits = F.linear(pooled, self.weight, self.bias)
+        if tokens is None or mask is None:
+            return logits
+        scores = (self.sharpness * self.instance_scores(tokens)).masked_fill(~mask[..., None], -torch.inf)
+        return logits + (scores.logsumexp(dim=1) - mask.sum(dim=1, keepdim=True).to(scores).log()) / self.sharpness
+
+    def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
+        if encoding.tokens is None and not self.told_of_no_instances:
+            self.told_of_no_instances = True
+            log.warning("head=instance is the same as head=linear here, since this encoder gives no tokens or patches")
+        return super().loss(encoding, targets)

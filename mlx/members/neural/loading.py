@@ -1,0 +1,82 @@
+"""torch's `DataLoader`, set up so that it changes neither a run's random numbers nor its errors and signals."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from mlx.encoders import Prepared
+from mlx.errors import require
+from mlx.processes import outcome_of, unless_failed, usable_cores
+
+_MOST_WORKERS = 8
+
+
+def worker_count(asked: int | None, inputs: Prepared, device: torch.device) -> int:
+    """By default there are workers only to decode for a GPU. Beside a model on the CPU, they would take its cores."""
+    require(not asked or hasattr(os, "fork"), "trainer.workers needs fork, which this system lacks; say 0")
+    if asked is not None:
+        return asked
+    is_worthwhile = inputs.reads_files and device.type != "cpu" and sys.platform == "linux"
+    return min(_MOST_WORKERS, usable_cores() - 1) if is_worthwhile else 0
+
+
+class _Calls(Dataset):
+    def __init__(self, work: Callable[..., Any]) -> None:
+        self.work = work
+
+    def __getitem__(self, arguments: tuple) -> Any:
+        return outcome_of(partial(self.work, *arguments))  # Raised in a worker, an error would gain a traceback.
+
+
+class Loader:
+    """Calls `work` in order, in workers that last from epoch to epoch if there are any.
+
+    The workers are forked, so they share the inputs and the cache, and a script needs no `__main__` guard.
+    """
+
+    def __init__(self, work: Callable[..., Any], workers: int, pins: bool) -> None:
+        self.calls: list[tuple] = []
+        in_workers: dict[str, Any] = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+        with _without_advice_on_workers():
+            self.loader = DataLoader(
+                _Calls(work),
+                batch_size=None,
+                sampler=self.calls,
+                collate_fn=lambda result: result,
+                num_workers=workers,
+                pin_memory=pins,
+                worker_init_fn=_start_worker,
+                generator=torch.Generator(),  # Otherwise each epoch would draw from the generator of dropout.
+                **in_workers,
+            )
+
+    def results(self, calls: list[tuple]) -> Iterator[Any]:
+        """Return the result of `work` for each tuple of arguments."""
+        self.calls[:] = calls
+        with _without_advice_on_workers():
+            return map(unless_failed, iter(self.loader))
+
+    def close(self) -> None:
+        if workers := self.loader._iterator:
+            workers._shutdown_workers()  # type: ignore[attr-defined]
+        self.loader._iterator = None
+
+
+def _without_advice_on_workers() -> warnings.catch_warnings:
+    return warnings.catch_warnings(action="ignore")
+
+
+def _start_worker(index: int) -> None:
+    # A signal to the whole job must leave the workers alive, until the loop has saved and stops them itself.
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # Collecting would write to every inherited object, and so copy the parent's memory.
