@@ -1,7 +1,8 @@
 """Any Hugging Face text encoder."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -9,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Schema, Texts
@@ -17,7 +18,7 @@ from mlx.datasets.spill import Spill
 from mlx.encoders import hugging_face
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
-from mlx.encoders.matrices import dropout
+from mlx.encoders.cpu_dropout import QuickAttention, QuickDropout
 from mlx.encoders.onnx_adapters import TokenAdapter
 from mlx.encoders.sentences import Embedding, Stated
 from mlx.errors import require
@@ -58,11 +59,7 @@ class Tokens(Prepared):
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
 
 
-class _QuickDropout(nn.Dropout):
-    """On a CPU, torch's own dropout takes an eighth of a small transformer's step."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        return dropout(values, self.p * self.training) if values.is_cpu else super().forward(values)
+_QuickDropout = QuickDropout  # Its name in the pickles of release 0.1.
 
 
 class Transformer(BackboneEncoder):
@@ -79,9 +76,10 @@ class Transformer(BackboneEncoder):
     """
 
     kind = "text"
-    constants = {
+    constants: Mapping[str, Any] = {
         "characters_per_token": 100,  # Only so much of a text is tokenised; a tokenizer would take all of it.
         "normalised_length": 8.0,  # On vectors of length 1, a head would need many times the steps.
+        "quick_cpu_steps": True,  # They draw other random numbers for dropout.
     }
     told_of_cuts = False
 
@@ -137,7 +135,7 @@ class Transformer(BackboneEncoder):
             self.backbone.pooler.requires_grad_(False)  # Its output is unused.
         for name, module in list(self.backbone.named_modules()):
             if type(module) is nn.Dropout:
-                self.backbone.set_submodule(name, _QuickDropout(module.p).train(module.training))
+                self.backbone.set_submodule(name, QuickDropout(module.p).train(module.training))
         self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         self.width = config.hidden_size
@@ -203,7 +201,13 @@ class Transformer(BackboneEncoder):
         return tokens
 
     def forward(self, batch: Batch) -> Encoding:
-        tokens, mask = self.backbone(**batch).last_hidden_state, batch["attention_mask"].bool()
+        is_quick = self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
+        if is_quick:  # There, padding costs more than further shapes do.
+            longest = int(batch["attention_mask"].sum(dim=1).max())
+            batch = {name: tensor[:, :longest] for name, tensor in batch.items()}
+        # With checkpointing, the layers would run again outside `QuickAttention`.
+        with QuickAttention() if is_quick and not self.checkpointing else nullcontext():
+            tokens, mask = self.backbone(**batch).last_hidden_state, batch["attention_mask"].bool()
         return Encoding(self.embedding.pooled(tokens, mask), tokens, mask)
 
     def recipe(self, rows: int) -> Recipe:

@@ -32,6 +32,7 @@ _FORMAT_1_CONSTANTS = {
     "drops_unused_columns": False,
     "reduces_jpegs": False,
     "measures_bands": False,
+    "quick_cpu_steps": False,
 }
 _FORMAT_1_MANY_LABELS, _FORMAT_1_SHORTLIST = 10_000, 100
 
