@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench peers
+.PHONY: run test lint bench peers gpu-check
 
 run: $(VENV)/installed
 	$(BIN)/python train.py
@@ -23,6 +23,10 @@ $(VENV)/installed: pyproject.toml
 bench: peers $(VENV)/installed
 	$(BIN)/python -m pip install -e ".[bench]"
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# A GPU machine often has its own torch and no network, so this installs nothing.
+gpu-check:
+	HF_HUB_OFFLINE=1 PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
 peers: .venv-peers/installed
 

@@ -46,6 +46,11 @@ def load(name: str, root: str | None) -> Splits:
     return Sources.of(data).splits()
 
 
+def model_name(name: str, root: str | None) -> str:
+    """A hub name, or for a machine without a network its copy in the folder `models` of --root."""
+    return str(folder) if root and (folder := Path(root, "models", name)).is_dir() else name
+
+
 def train(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Fitted:
     architecture = Architecture.choose(splits.train.inputs.kinds, **choices)
     return fit(splits.train, splits.val, architecture, Settings(**trainer or {}), seed)
@@ -92,3 +97,15 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     print(f"\n{title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+RATIOS: list[list[str]] = []
+RATIOS_HEADER = ["work", "mlx", "peer", "mlx is faster by"]
+
+
+def ratio(work: str, ours: float, peer: str, theirs: float, unit: str = "s") -> None:
+    """Print a comparison, and keep it in `RATIOS`. Any unit but seconds is a rate."""
+    factor = theirs / ours if unit == "s" else ours / theirs
+    own, other = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (ours, theirs))
+    RATIOS.append([work, f"{own} {unit}", f"{peer}, {other} {unit}", f"{factor:.2f}x"])
+    print(" | ".join(RATIOS[-1]), flush=True)

@@ -1,8 +1,4 @@
-"""The ratios of docs/performance.md: each piece of work beside its peer, in one run.
-
-The fine-tuning parts use randomly initialised backbones and generated inputs unless --root is given, so that
-`speed.py text images heads --device cuda` needs neither a network nor data.
-"""
+"""The ratios of docs/performance.md: each piece of work beside its peer, in one run."""
 
 import argparse
 import json
@@ -17,8 +13,9 @@ from pathlib import Path
 import numpy as np
 import peers
 import torch
-from common import ROOT, arguments, load, short
-from fine_tuning import images, text
+from common import ROOT, arguments, load, ratio, short
+from fine_tuning import images, text, time_to_accuracy
+from scipy.special import expit
 from sklearn import metrics as sk
 from torch.nn import functional as F
 
@@ -42,10 +39,6 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
     return min(times)
-
-
-def report(work: str, ours: float, peer: str, theirs: float) -> None:
-    print(f"{work}: mlx {ours:.3g} s, {peer} {theirs:.3g} s: {theirs / ours:.2f}x", flush=True)
 
 
 def scored(rows: int, labels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +78,12 @@ def ranking(options: argparse.Namespace) -> None:
 
     times = {"scikit-learn": seconds(scikit_learn), "torchmetrics": seconds(torchmetrics)}
     fastest, found = min(times, key=times.__getitem__), metrics.ranking_metrics(truth, scores)
-    report("five ranking metrics", seconds(partial(metrics.ranking_metrics, truth, scores), 3), fastest, times[fastest])
+    ratio("five ranking metrics", seconds(partial(metrics.ranking_metrics, truth, scores), 3), fastest, times[fastest])
+    print(f"  largest difference from scikit-learn: {max(abs(found[key] - expected[key]) for key in expected):.1e}")
+    scores = expit(scores.astype(float)).round(3)
+    ours = seconds(partial(metrics.evaluate, truth, scores), 3)
+    ratio("every metric, on scores with ties", ours, "scikit-learn's five ranking metrics", seconds(scikit_learn, 2))
+    found = metrics.evaluate(truth, scores)
     print(f"  largest difference from scikit-learn: {max(abs(found[key] - expected[key]) for key in expected):.1e}")
 
 
@@ -93,7 +91,7 @@ def thresholds(options: argparse.Namespace) -> None:
     truth, scores = scored(20_000, 500)
     labels = labels_of(truth)
     ours = seconds(lambda: F1().fit(HeldOut(Scored(scores), labels)), 3)
-    report(
+    ratio(
         "f1 thresholds",
         ours,
         "precision_recall_curve",
@@ -106,7 +104,7 @@ def splits(options: argparse.Namespace) -> None:
 
     truth, _ = scored(100_000, 100)
     theirs = seconds(lambda: IterativeStratification(truth > 0, np.full(5, 0.2), np.random.RandomState(0)))
-    report(
+    ratio(
         "five stratified folds",
         seconds(partial(stratify, labels_of(truth), [0.2] * 5, 0)),
         "iterative-stratification",
@@ -151,7 +149,7 @@ def heads(options: argparse.Namespace) -> None:
         ours = seconds(
             partial(step, head, lambda head=head: sum(head.loss(Encoding(pooled), Targets.from_dense(y)).values())), 30
         )
-        report(
+        ratio(
             f"a step of {name}", ours, "a loop over labels", seconds(partial(step, looped, partial(loss, modules)), 30)
         )
 
@@ -184,7 +182,7 @@ def whole_runs(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             theirs = process(*peers.libmultilabel_command(data, 0, Path(folder)))
             scores = np.load(Path(folder, "scores.npy"))
-        report(f"default run on {name}", ours, "LibMultiLabel", theirs)
+        ratio(f"default run on {name}", ours, "LibMultiLabel", theirs)
         other = metrics.evaluate(data.test.truth.dense(), scores, scores > 0)
         print(
             "  "
@@ -194,7 +192,10 @@ def whole_runs(options: argparse.Namespace) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (ranking, thresholds, splits, heads, start_up, whole_runs, text, images)}
+PARTS = {
+    part.__name__: part
+    for part in (ranking, thresholds, splits, heads, start_up, whole_runs, text, images, time_to_accuracy)
+}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -74,7 +74,8 @@ class ImageEncoder(BackboneEncoder):
         require(bands is None or min(bands, default=0) > 0, "encoder.bands must list bands, counted from 1")
         require(0 < start_scale <= 1, "encoder.start_scale must lie in (0, 1]")
         self.pretrained, self.image_size, self.augment = pretrained, image_size, augment
-        self.bands, self.transform, self.start_scale = bands, transform, start_scale
+        self.bands, self.start_scale = bands, start_scale
+        vars(self)["transform"] = transform  # Even if it is a module, it is no part of the network.
         self.train_with(frozen, lora, checkpointing)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -121,6 +121,7 @@ class Transformer(BackboneEncoder):
         import transformers
 
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        require(hasattr(config, "vocab_size"), f"a {config.model_type} model does not take text alone")
         has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         auto = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
         self.config = config.to_json_string()

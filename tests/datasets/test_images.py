@@ -106,3 +106,14 @@ def test_voc(write, tmp_path):
         write(f"voc/Annotations/{name}.xml", f"<annotation>{content}</annotation>")
     assert sets(read(tmp_path / "voc")) == [{"person"}, {"car"}]
     assert sets(read(write("voc/ImageSets/Main/val.txt", "i2\r\n"))) == [{"car"}]
+
+
+def test_voc_files_beside_their_images(write, tmp_path, caplog):
+    for name, label in [("train/0", "cat"), ("train/1", "dog"), ("valid/0", "cat")]:
+        write(f"set/{name}.png", png())
+        write(f"set/{name}.xml", f"<annotation><object><name>{label}</name></object></annotation>")
+    write("set/train/unlabelled.png", png())
+    assert sets(read(tmp_path / "set/train")) == [{"cat"}, {"dog"}]
+    assert "no XML file beside them: unlabelled.png" in caplog.text
+    assert list(read(tmp_path / "set").ids) == ["train/0.png", "train/1.png", "valid/0.png"]
+    assert "folders for train, val are read as one set" in caplog.text

@@ -82,3 +82,27 @@ def test_per_label_equals_a_loop_over_labels():
     for j, scores in enumerate(head(encoding).T):
         hidden = torch.nn.functional.gelu(encoding.pooled @ head.hidden_weight[j].T + head.hidden_bias[j])
         torch.testing.assert_close(scores, hidden @ head.weight[j] + head.bias[j])
+
+
+@pytest.mark.parametrize("sharpness", [0.5, 3.0])
+def test_instance_equals_its_formula(sharpness):
+    encoding, truth = problem(tokens=True)
+    head = train(ready("instance", encoding, truth, sharpness=sharpness), encoding, truth, steps=10)
+    for scores, (pooled, tokens, mask) in zip(head(encoding), zip(*encoding, strict=True), strict=True):
+        pooling = (sharpness * tokens[mask] @ head.instance_weight.T).exp().mean(dim=0).log() / sharpness
+        torch.testing.assert_close(scores, head.weight @ pooled + head.bias + pooling)
+
+
+def test_instance_finds_the_one_token_that_shows_a_label():
+    torch.manual_seed(0)
+    tokens, truth = torch.randn(200, 40, WIDTH), (torch.arange(200)[:, None] % 2).float()
+    tokens[1::2, 7, 0] += 6
+    encoding = Encoding(tokens.mean(dim=1), tokens, torch.ones(200, 40, dtype=torch.bool))
+    linear, instance = (train(ready(name, encoding, truth), encoding, truth) for name in ("linear", "instance"))
+    assert (
+        mean_average_precision(truth, linear(encoding))
+        < 0.85
+        < 0.97
+        < mean_average_precision(truth, instance(encoding))
+    )
+    assert (instance.instance_scores(tokens[1::2]).argmax(dim=1) == 7).float().mean() > 0.95

@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn import metrics as sk
 
 from mlx import MlxError, metrics
+from mlx.metrics import ranks
 from mlx.metrics.reliability import Reliability
 from tests.strategies import cases
 
@@ -120,3 +121,18 @@ def test_bad_arguments(arguments, cause):
 def test_data_frames_are_matched_by_name():
     truth = pd.DataFrame({"a": [1, 0, None], "b": [0, 1, 1]}, dtype="Int64")
     assert metrics.evaluate(truth, truth[["b", "a"]].fillna(1))["macro_f1"] == 1
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_short_keys_for_rounded_scores_change_no_rank(dtype, crowded, monkeypatch):
+    random = np.random.default_rng(0)
+    truth = np.where(random.random((900, 50)) < 0.1, np.nan, random.random((900, 50)) < 0.2)
+    scores = random.normal(np.nan_to_num(truth)).round(2).astype(dtype)
+    scores[-1, -1] = 0.5 + 1e-6 * crowded
+    keyed = ranks.Cells(truth, scores)
+    assert (keyed.score_of_key is None) == crowded
+    monkeypatch.setattr(ranks, "_short_keys", lambda scores: None)
+    for axis in ("by_row", "by_label", "pooled"):
+        found, expected = (vars(getattr(cells, axis)()) | {"label": 0} for cells in (keyed, ranks.Cells(truth, scores)))
+        np.testing.assert_equal(found, expected)

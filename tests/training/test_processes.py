@@ -1,3 +1,9 @@
+import json
+import shutil
+import socket
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -46,3 +52,56 @@ def test_two_processes_make_one_run_with_each_row_counted_once(cli, tmp_path):
     assert (metrics(run)["val"]["rows"], metrics(run)["test"]["rows"]) == (101, 33)
     for split, expected in metrics(tmp_path / "alone").items():
         assert metrics(run)[split] == pytest.approx(expected, abs=1e-4)
+
+
+def test_each_process_does_only_its_share(tmp_path, tiny_dino):
+    samples.write_table(tmp_path / "t.csv", "image", 40)
+    arguments = [
+        "data.train=t.csv",
+        "trainer.epochs=3",
+        "trainer.folds=1",
+        "trainer.eval_batch_size=4",
+        "trainer.device=cpu",
+    ]
+    for name, encoder in [
+        ("tuned", samples.OVERRIDES["image"]),
+        ("frozen", ["data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"]),
+    ]:
+        samples.python(*TORCHRUN, "-m", "tests.training.node", *arguments, *encoder, f"out={name}", cwd=tmp_path)
+        calls = [json.loads((tmp_path / f"calls{rank}.json").read_text()) for rank in (0, 1)]
+        assert [own["pixels"] for own in calls] == [20, 20]
+        assert [own.get("validation_metrics", 0) for own in calls] == [3, 0]
+
+
+def on_two_nodes(folders, *arguments, **environment):
+    """Run one process in each folder, as if on two machines without a shared disk, and return what each printed."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ["--nnodes", "2", "--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node", "1"]
+    nodes = [
+        subprocess.Popen(
+            [*command, "--node-rank", str(rank), "-m", "tests.training.node", *arguments],
+            cwd=folder,
+            env=samples.environment(**environment),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for rank, folder in enumerate(folders)
+    ]
+    try:
+        return [node.communicate(timeout=200)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.kill()
+
+
+def test_resuming_without_a_shared_disk_is_refused_until_the_folder_is_copied(tmp_path):
+    folders = [samples.write_table(tmp_path / name / "t.csv").parent for name in ("first", "second")]
+    arguments = ["data.train=t.csv", "trainer.epochs=3", "trainer.folds=1", "trainer.device=cpu", "out=run"]
+    assert "Stopped and saved" in on_two_nodes(folders, *arguments, STOP_AT="2")[0]
+    for printed in on_two_nodes(folders, *arguments, "resume=true"):
+        assert "rank 1 do not see the checkpoint" in printed
+    shutil.copytree(folders[0] / "run", folders[1] / "run", dirs_exist_ok=True)
+    printed = on_two_nodes(folders, "resume=true", "out=run")[0]
+    assert "Resuming after step 2" in printed and "Saved" in printed

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import mlx
+from mlx.members.folds import Folds
+from mlx.members.neural import signals
 from mlx.members.neural.loop import Loop
 from mlx.training.folders import exclusive
 from tests import samples
@@ -109,3 +111,30 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_model(arguments, cli, tmp_pa
 def test_out_of_memory_names_what_to_lower(arguments, cli, monkeypatch):
     monkeypatch.setattr(Loop, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "trainer.batch_size" in cli("train", *arguments, status=1).err
+
+
+@pytest.mark.parametrize("slow_part", ["backward", "validate"])
+def test_a_signal_gets_its_checkpoint_in_the_middle_of_slow_work(slow_part, cli, tmp_path, monkeypatch):
+    samples.write_table(tmp_path / "t.csv", "image")
+    arguments = ["train", "data.train=t.csv", *samples.OVERRIDES["image"], *QUICK]
+    cli(*arguments, "out=unbroken")
+    owner, name = (Loop, "backward") if slow_part == "backward" else (Folds, "held_out")
+    original, calls = getattr(owner, name), []
+
+    def work_until_killed(*arguments):
+        calls.append(original(*arguments))
+        if len(calls) < 2:
+            return calls[-1]
+        (tmp_path / "run/checkpoint.pt").unlink(missing_ok=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+        deadline = time.monotonic() + 20
+        while not (tmp_path / "run/checkpoint.pt").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise SystemExit(137)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(signals, "SECONDS_TO_FINISH_A_STEP", 0.01)
+        patch.setattr(owner, name, work_until_killed)
+        cli(*arguments, "out=run", status=137)
+    assert f"after step {1 if slow_part == 'backward' else 8}." in cli("train", "resume=true", "out=run").out
+    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")

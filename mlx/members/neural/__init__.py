@@ -1,5 +1,7 @@
 """The neural member: an encoder and a head for each fold, trained side by side by one loop."""
 
+import copy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,9 +42,8 @@ class NeuralMember(Member):
         from mlx.members.neural.training import check_memory, train  # Predicting should not wait for Accelerate.
 
         check_memory(job)
-        self.hold(
-            _network(job.architecture, job.encoder, len(job.train.truth.names), job.settings.folds).to(job.device)
-        )
+        encoders = [job.encoder, *_fold_encoders(job.encoder, job.settings.folds)]
+        self.hold(_network(job.architecture, encoders, len(job.train.truth.names), job.settings.folds).to(job.device))
         train(self.network.infer_with(job.inference), job)
         # Scored anew, in the precision in which the model will score.
         return job.folds.held_out(self.network.trainable(), self.decodes)
@@ -63,11 +64,17 @@ class NeuralMember(Member):
         return {"folds": self.folds, "labels": self.network.heads[0].labels, "shortlist": self.shortlist}
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        network = _network(architecture, encoder, state["labels"], state["folds"])
+        # Copied again, since folds that shared their weights for LoRA have been saved with weights of their own.
+        encoders = [encoder, *map(copy.deepcopy, _fold_encoders(encoder, state["folds"]))]
+        network = _network(architecture, encoders, state["labels"], state["folds"])
         network.shortlist = state["shortlist"]
         return self.hold(network)
 
 
-def _network(architecture: Architecture, encoder: Encoder, labels: int, folds: int) -> Network:
-    copies = [] if encoder.frozen else [encoder.for_another_fold() for _ in range(folds - 1)]
-    return Network([encoder, *copies], [architecture.build_head(encoder.width, labels) for _ in range(folds)])
+def _fold_encoders(encoder: Encoder, folds: int) -> Iterator[Encoder]:
+    """The encoders of the folds after the first. A frozen one serves them all."""
+    return (encoder.for_another_fold() for _ in range(0 if encoder.frozen else folds - 1))
+
+
+def _network(architecture: Architecture, encoders: list[Encoder], labels: int, folds: int) -> Network:
+    return Network(encoders, [architecture.build_head(encoders[0].width, labels) for _ in range(folds)])
