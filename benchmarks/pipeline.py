@@ -77,17 +77,13 @@ def decoding(options: argparse.Namespace) -> None:
         folds = Folds(1, np.full(rows, -1), encoder.prepare_for_training(data.inputs, EncodingCache(cpu)), data.truth)
         source = LoadedBatches(folds, 0, Settings(folds=1).resolved(encoder.recipe(rows), cpu), 0, cpu)
         first, cached = (rate(source.epoch(epoch)) for epoch in range(2))
-        transform = timm.data.create_transform(224, is_training=True, color_jitter=None, use_prefetcher=True)
-        theirs = rate(
-            torch.utils.data.DataLoader(
-                Files(data, transform),
-                32,
-                True,
-                collate_fn=lambda own: timm.data.loader.fast_collate([(image, 0) for image, _ in own]),
-            )
-        )
-    ratio("loading large JPEGs, first epoch", first, "timm's loader", theirs, "a CPU-second")
-    ratio("loading large JPEGs, once cached", cached, "timm's loader", theirs, "a CPU-second")
+        theirs = {}
+        for name, jitter in [("timm's loader", 0.4), ("the same without colour jitter", None)]:
+            transform = timm.data.create_transform(224, is_training=True, color_jitter=jitter, use_prefetcher=True)
+            theirs[name] = rate(torch.utils.data.DataLoader(Files(data, transform), 32, shuffle=True))
+    for name, their_rate in theirs.items():
+        ratio("loading large JPEGs, first epoch", first, name, their_rate, "a CPU-second")
+    ratio("loading large JPEGs, once cached", cached, "timm's loader", theirs["timm's loader"], "a CPU-second")
 
 
 PARTS = {part.__name__: part for part in (start_up, decoding)}

@@ -19,6 +19,7 @@ from PIL import Image
 
 from mlx.datasets import Dataset, as_inputs
 from mlx.datasets.modalities import image_decoding
+from mlx.encoders.image_batches import ImageSettings
 from mlx.serving import Limits, bodies, create_app
 from tests import samples
 from tests.cli.test_commands import lines
@@ -166,7 +167,7 @@ def test_a_large_image_gives_the_same_pixels_in_strips(mode, monkeypatch):
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(203, 157, 4), dtype=np.uint8)).convert(mode)
     expected = image_decoding.decode(image).resize((8, 8), Image.Resampling.BICUBIC, reducing_gap=3)
     monkeypatch.setattr(image_decoding, "_PIXELS_AT_ONCE", 3000)
-    assert image_decoding.resized(image, 8, Image.Resampling.BICUBIC, 3, False).tobytes() == expected.tobytes()
+    assert ImageSettings(8, [0], [1], "bicubic").pixels(image).tobytes() == expected.tobytes()
 
 
 def test_a_stalled_or_vanished_client_neither_blocks_shutdown_nor_logs_a_traceback(tmp_path):

@@ -13,7 +13,7 @@ root: null  # the folder of the images, or of a named benchmark
 
 # Columns. Any of text, image and features can be given together; without text or image, the table is features.
 text: null  # COL or [COL,...]
-image: null  # COL of paths
+image: null  # COL of paths, or in Parquet of embedded files
 features: null  # [COL,...], or '*' for every column that has no other role
 id: null  # null: a column called id, else the image's path, else the row number from 0
 labels: null  # COL of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels

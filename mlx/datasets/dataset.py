@@ -1,7 +1,6 @@
 """Rows of inputs, with their ids and labels."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +14,8 @@ from mlx.processes import shared_out
 
 __getattr__ = moved_names(__name__)
 
-_SIGNED_AT_ONCE = 8192
+MOST_FILES_COMPARED = 20_000
+_HASHED_AT_ONCE = 8192
 
 
 def digests(inputs: Inputs) -> list[bytes]:
@@ -54,13 +54,11 @@ class Dataset:
 
     @cached_property
     def digests(self) -> list[bytes]:
-        return digests(self.inputs)
-
-    @cached_property
-    def signatures(self) -> list[bytes]:
-        starts = range(0, len(self), _SIGNED_AT_ONCE)
-        parts = shared_out(lambda start: _hashed(self.inputs[start : start + _SIGNED_AT_ONCE].signatures()), starts)
-        return [signature for part in parts for signature in part]
+        if not self.inputs.is_read_lazily:
+            return digests(self.inputs)
+        starts = range(0, len(self), _HASHED_AT_ONCE)
+        parts = shared_out(lambda start: digests(self.inputs[start : start + _HASHED_AT_ONCE]), starts)
+        return [digest for part in parts for digest in part]
 
     @property
     def truth(self) -> Labels:
@@ -69,20 +67,15 @@ class Dataset:
         return self.labels
 
 
-def input_keys(*datasets: Dataset) -> list[list[bytes]]:
-    """Return a key for each row of each data set, which is equal just where the inputs are. Empty ones have b"".
+def are_too_many_to_read(*datasets: Dataset) -> bool:
+    """Whether reading all their files to compare them would hold up the start of training."""
+    return any(dataset.inputs.is_read_lazily and len(dataset) > MOST_FILES_COMPARED for dataset in datasets)
 
-    Of lazily read inputs, only those that share a signature are read whole.
-    """
-    if not any(dataset.inputs.is_read_lazily for dataset in datasets):
-        return [dataset.digests for dataset in datasets]
-    counts = Counter(signature for dataset in datasets for signature in dataset.signatures)
-    keys = [list(dataset.signatures) for dataset in datasets]
-    for dataset, own in zip(datasets, keys, strict=True):
-        rows = np.flatnonzero([counts[signature] > 1 for signature in own])
-        for row, digest in zip(rows, digests(dataset.inputs[rows]), strict=True):
-            own[row] = digest
-    return keys
+
+def input_keys(*datasets: Dataset) -> list[list[bytes]]:
+    """Return `digests` for each data set. If those are too many to read, files count as equal only by their paths."""
+    by_path = are_too_many_to_read(*datasets)
+    return [_hashed(dataset.inputs.quick_contents()) if by_path else dataset.digests for dataset in datasets]
 
 
 def row_keys(dataset: Dataset) -> list[str]:

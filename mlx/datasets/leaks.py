@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from mlx.datasets.dataset import Dataset, input_keys
+from mlx.datasets.dataset import Dataset, are_too_many_to_read, input_keys
 from mlx.datasets.labels import Labels
 from mlx.errors import listing
 
@@ -59,6 +59,28 @@ def warn_of_overlap(training: Dataset, others: list[Dataset], where: str = "the 
     if not others:
         return
     trained_on, *other_keys = input_keys(training, *others)
+    _warn_of_shared_keys(trained_on, others, other_keys, where)
+
+
+def warn_of_copies_after_training(training: Dataset, fold_of_row: np.ndarray, others: list[Dataset]) -> None:
+    """Files that were too many to read before training are compared by their contents now."""
+    if not are_too_many_to_read(training, *others):
+        return
+    _warn_of_shared_keys(training.digests, others, [dataset.digests for dataset in others], "the training data")
+    folds = pd.Series(fold_of_row).groupby(pd.factorize(pd.Series(training.digests, dtype=object))[0])
+    is_split = (folds.transform("min") < folds.transform("max")).to_numpy() & np.array(
+        list(map(bool, training.digests))
+    )
+    if len(rows := np.flatnonzero(is_split & (fold_of_row >= 0))):
+        log.warning(
+            f"{training.source}: {len(rows):,} held-out inputs are copies of ones that were trained on, "
+            f"which flatters the val metrics (ids {listing(training.ids[rows], most=3)})"
+        )
+
+
+def _warn_of_shared_keys(
+    trained_on: list[bytes], others: list[Dataset], other_keys: list[list[bytes]], where: str
+) -> None:
     seen = set(trained_on) - {b""}
     for dataset, keys in zip(others, other_keys, strict=True):
         if len(shared := np.flatnonzero([key in seen for key in keys])):

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn import functional as F
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Images
-from mlx.datasets.modalities.image_decoding import ImageItem, described, is_deep, raw_bands, resized
+from mlx.datasets.modalities.image_decoding import ImageItem, described, is_deep, raw_bands, shrunk
 from mlx.encoders.augmentation import Augmentations, drawn
 from mlx.encoders.bands import Bands
 from mlx.encoders.base import Batch, Prepared
@@ -33,7 +34,8 @@ class ImageSettings:
 
     Attributes:
         reducing_gap: Pillow first shrinks by whole factors, down to this multiple of the size.
-        reduces_jpegs: A JPEG is decoded at a half, a quarter or an eighth of its size, if that is still `size`.
+        decodes_quickly: A JPEG is decoded at a half, a quarter or an eighth of its size, if that is still `size`;
+            and torch resizes, which gives Pillow's result but for rounding in a third of the time.
         bands: For images that are not 8-bit RGB, which of their bands are used, and the range of each.
     """
 
@@ -42,7 +44,7 @@ class ImageSettings:
     std: Sequence[float]
     interpolation: str
     reducing_gap: float = 3.0
-    reduces_jpegs: bool = False
+    decodes_quickly: bool = False
     bands: Bands | None = None
 
     @property
@@ -56,11 +58,15 @@ class ImageSettings:
     def pixels(self, item: ImageItem) -> np.ndarray:
         """Return the image decoded and resized, as an array of `shape` and `dtype`."""
         resampling = Image.Resampling.__members__.get(self.interpolation.upper(), Image.Resampling.BICUBIC)
-        if not self.bands:
-            return np.asarray(resized(item, self.size, resampling, self.reducing_gap, self.reduces_jpegs))
-        planes = map(Image.fromarray, self.bands.planes(raw_bands(item), described(item)))
-        small = (own.resize(self.shape[:2], resampling, reducing_gap=self.reducing_gap) for own in planes)
-        return np.dstack(list(map(np.asarray, small)))
+        if self.bands:
+            planes = map(Image.fromarray, self.bands.planes(raw_bands(item), described(item)))
+            small = (own.resize(self.shape[:2], resampling, reducing_gap=self.reducing_gap) for own in planes)
+            return np.dstack(list(map(np.asarray, small)))
+        image, box = shrunk(item, self.size, self.reducing_gap, self.decodes_quickly)
+        if not self.decodes_quickly or self.interpolation not in ("bilinear", "bicubic"):
+            return np.asarray(image.resize(self.shape[:2], resampling, box))
+        whole = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
+        return F.interpolate(whole, self.size, mode=self.interpolation, antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 @renamed_arguments(look="settings")

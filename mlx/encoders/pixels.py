@@ -48,7 +48,7 @@ class ImageEncoder(BackboneEncoder):
     """
 
     kind = "image"
-    constants = {"reduces_jpegs": True, "measures_bands": True}
+    constants = {"decodes_quickly": True, "measures_bands": True}
     unsaved_options = ("transform",)
     image_settings: ImageSettings
     look = renamed_attribute("image_settings")
@@ -93,8 +93,8 @@ class ImageEncoder(BackboneEncoder):
         """Suit the backbone to the training images, if they are given, and measure its width."""
         if inputs is not None:
             bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
-            reduces_jpegs = bool(self.constants.get("reduces_jpegs"))
-            self.image_settings = replace(self.image_settings, reduces_jpegs=reduces_jpegs, bands=bands)
+            decodes_quickly = bool(self.constants.get("decodes_quickly"))
+            self.image_settings = replace(self.image_settings, decodes_quickly=decodes_quickly, bands=bands)
         settings = self.image_settings
         mean, std = (255 * torch.tensor(own).view(-1, 1, 1) for own in (settings.mean, settings.std))
         if settings.bands:

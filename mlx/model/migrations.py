@@ -30,7 +30,7 @@ _FORMAT_1_CONSTANTS = {
     "characters_per_token": 100,
     "merges_spellings": False,
     "drops_unused_columns": False,
-    "reduces_jpegs": False,
+    "decodes_quickly": False,
     "measures_bands": False,
     "quick_cpu_steps": False,
 }

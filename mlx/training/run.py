@@ -14,6 +14,7 @@ from mlx.architecture import Architecture
 from mlx.components import Choice
 from mlx.datasets.demo import ROWS, write_demo
 from mlx.datasets.files import existing
+from mlx.datasets.leaks import warn_of_copies_after_training
 from mlx.datasets.sources import Sources
 from mlx.errors import require
 from mlx.evaluation import Evaluation
@@ -148,6 +149,9 @@ def train(
         model = replace(fitted.model, reading=sources.for_model())
         if writes:
             model.save(work / "model")
+        with together():
+            warn_of_copies_after_training(splits.train, fitted.fold_of_row, list(splits.named().values())[1:])
+        if writes:
             records.write(work, fitted, splits, start.passed_on(model.folds) if start else None)
         evaluations = evaluate_run(model, fitted, splits)
         if writes:

@@ -63,7 +63,7 @@ def test_a_jpeg_is_decoded_at_reduced_size_only_for_new_models(tmp_path):
     Image.fromarray(noise).resize((1200, 900), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg", quality=95)
     whole = np.asarray(Image.open(tmp_path / "a.jpg").resize((64, 64), Image.Resampling.BICUBIC, reducing_gap=3))
     old, new = (
-        ImageSettings(64, [0], [1], "bicubic", reduces_jpegs=own).pixels(tmp_path / "a.jpg") for own in (False, True)
+        ImageSettings(64, [0], [1], "bicubic", decodes_quickly=own).pixels(tmp_path / "a.jpg") for own in (False, True)
     )
     assert np.array_equal(old, whole)
     assert 0 < np.abs(new.astype(int) - whole).mean() < 3

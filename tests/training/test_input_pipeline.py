@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from mlx.datasets import ReadOptions, read, spill
+from mlx.datasets import ReadOptions, dataset, read, spill
 from mlx.datasets.dataset import input_keys
 from mlx.datasets.modalities import image
 from mlx.encoders.image_batches import Pixels
@@ -96,16 +96,17 @@ def test_among_several_inputs_a_skipped_image_is_a_missing_one(cli, tmp_path, mo
     assert "several inputs" in cli(*arguments, "image_encoder.augment=[mixup]", status=1).err
 
 
-def test_copies_in_a_large_set_are_found_exactly(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(image, "MOST_CHECKED_FIRST", 2)
-    contents = [b"a" + bytes(9000), b"b" + bytes(9000), b"a" + bytes(9000), b"c" * 9001]
-    for row, content in enumerate(contents):
-        write(f"{row}.bmp", content)
-    dataset = read(
-        write("t.csv", "image,labels\n" + "".join(f"{row}.bmp,a\n" for row in range(4))), ReadOptions(image="image")
+def test_copies_among_very_many_files_are_reported_after_training(large, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "MOST_FILES_COMPARED", 20)
+    monkeypatch.setattr(
+        import_module("mlx.training.fit"), "assign_folds", lambda train, *_: (np.arange(len(train)) < 12) - 1
     )
-    assert len(set(dataset.signatures)) == 2
-    assert pd.factorize(pd.Series(input_keys(dataset)[0]))[0].tolist() == [0, 1, 0, 2]
+    samples.write_table(tmp_path / "new.csv", "image", 10, seed=1)
+    for copy in ("t2.png", "new4.png"):
+        (tmp_path / copy).write_bytes((tmp_path / "t40.png").read_bytes())
+    assert len(set(input_keys(read(large, ReadOptions(image="image")))[0])) == 60
+    warnings = cli(*IMAGES, "data.test=new.csv").err
+    assert "1 held-out inputs are copies" in warnings and "1 of its 10 inputs also occur" in warnings
 
 
 def test_the_share_of_time_spent_waiting_for_data(monkeypatch):

@@ -65,8 +65,8 @@ class Inputs(ABC):
         """Whether the inputs are in too many files to read before training starts."""
         return False
 
-    def signatures(self) -> Iterator[bytes]:
-        """Like `contents`, but quick for lazily read inputs. Equal inputs have equal signatures; others seldom do."""
+    def quick_contents(self) -> Iterator[bytes]:
+        """Like `contents`, but with a file's path in place of its bytes."""
         return self.contents()
 
     @property

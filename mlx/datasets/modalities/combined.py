@@ -41,8 +41,8 @@ class Combined(Inputs):
     def contents(self) -> Iterator[bytes]:
         return map(_concatenated, zip(*(part.contents() for part in self.parts.values()), strict=True))
 
-    def signatures(self) -> Iterator[bytes]:
-        return map(_concatenated, zip(*(part.signatures() for part in self.parts.values()), strict=True))
+    def quick_contents(self) -> Iterator[bytes]:
+        return map(_concatenated, zip(*(part.quick_contents() for part in self.parts.values()), strict=True))
 
     @property
     def is_read_lazily(self) -> bool:

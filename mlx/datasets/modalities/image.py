@@ -18,7 +18,7 @@ from mlx.datasets.files import existing
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, RequestRow
 from mlx.datasets.modalities.image_decoding import ImageItem, described, pixel_count, thumbnail, viewable
-from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files, signature
+from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
 from mlx.datasets.spill import Spill, mapped
@@ -50,12 +50,10 @@ class Images(ItemInputs):
     is_file_in_request = True
 
     def contents(self) -> Iterator[bytes]:
-        for item in self.items:
-            yield b"" if item is None else item.read_bytes() if isinstance(item, Path | Embedded) else item.tobytes()
+        return map(_content, self.items)
 
-    def signatures(self) -> Iterator[bytes]:
-        for item in self.items:
-            yield b"" if item is None else signature(item) if isinstance(item, Path | Embedded) else item.tobytes()
+    def quick_contents(self) -> Iterator[bytes]:
+        return (os.fsencode(item) if isinstance(item, Path) else _content(item) for item in self.items)
 
     @property
     def is_read_lazily(self) -> bool:
@@ -172,6 +170,10 @@ class Images(ItemInputs):
                 if (megapixels := megapixels + pixel_count(items[place]) / 1e6) > limits.megapixels:
                     raise TooLarge(f"{place}: takes the request past the limit of {limits.megapixels:g} megapixels")
         return cls(objects(map(items.get, rows)))
+
+
+def _content(item: ImageItem | None) -> bytes:
+    return b"" if item is None else item.read_bytes() if isinstance(item, Path | Embedded) else item.tobytes()
 
 
 def _problem(item: ImageItem | None) -> str | None:

@@ -34,21 +34,22 @@ def decode(item: ImageItem, smallest: int | None = None) -> Image.Image:
         return _as_rgb(image)
 
 
-def resized(
-    item: ImageItem, side: int, resampling: Image.Resampling, reducing_gap: float, reduces_jpegs: bool
-) -> Image.Image:
-    """Return `decode(item).resize(...)`. A large image is converted in strips, since each full copy is costly."""
-    size = (side, side)
+def shrunk(item: ImageItem, side: int, gap: float, reduces_jpegs: bool) -> tuple[Image.Image, tuple]:
+    """Return `decode(item)`, shrunk by whole factors to at least `gap` times `side`, and the box that it fills.
+
+    A large image is converted in strips, since each full copy is costly.
+    """
     with _opened(item, side if reduces_jpegs else None) as image:
-        across, down = (max(1, int(own / side / reducing_gap)) for own in image.size)
-        if image.width * image.height <= _PIXELS_AT_ONCE or across == down == 1:
-            return _as_rgb(image).resize(size, resampling, reducing_gap=reducing_gap)
+        across, down = (max(1, int(own / side / gap)) for own in image.size)
+        box = (0, 0, image.width / across, image.height / down)
+        if across == down == 1:
+            return _as_rgb(image), box
         reduced = Image.new("RGB", (-(-image.width // across), -(-image.height // down)))
         rows = down * max(1, _PIXELS_AT_ONCE // (image.width * down))
         for top in range(0, image.height, rows):
             strip = image.crop((0, top, image.width, min(top + rows, image.height)))
             reduced.paste(_as_rgb(strip).reduce((across, down)), (0, top // down))
-        return reduced.resize(size, resampling, (0, 0, image.width / across, image.height / down))
+        return reduced, box
 
 
 def is_deep(item: ImageItem) -> bool:

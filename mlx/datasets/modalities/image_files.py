@@ -14,7 +14,6 @@ from mlx.errors import listing, require
 log = logging.getLogger(__name__)
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
-_SIGNATURE_BYTES = 2048
 
 
 class Embedded:
@@ -33,23 +32,9 @@ class Embedded:
     def __str__(self) -> str:
         return self.place
 
-    def view(self) -> memoryview:
-        content = self.files[self.index]
-        return memoryview(content if isinstance(content, bytes) else content.as_buffer())
-
     def read_bytes(self) -> bytes:
-        return self.view().tobytes()
-
-
-def signature(item: Path | Embedded) -> bytes:
-    """Return a file's size with a stretch from its middle, which takes one small read however large the file is."""
-    if isinstance(item, Embedded):
-        view = item.view()
-        return b"%d:%b" % (len(view), view[len(view) // 2 :][:_SIGNATURE_BYTES].tobytes())
-    with item.open("rb", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(size // 2)
-        return b"%d:%b" % (size, file.read(_SIGNATURE_BYTES))
+        content = self.files[self.index]
+        return content if isinstance(content, bytes) else content.as_py()
 
 
 def find_image_files(

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
     )
     splitter = NameSplitter(table, column, cells, options.label_separator, names or (schema.labels if schema else []))
 
+    split = cache(lambda cell: dict.fromkeys(splitter.split(cell), 1.0))  # Most cells of a large table repeat.
+
     def label_set(cell: Any) -> LabelSet:
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             is_unknown = options.blank == "unknown" or (
@@ -62,7 +65,7 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
             )
             return None if is_unknown else {}
         if isinstance(cell, str):
-            return None if cell.strip() == "?" else dict.fromkeys(splitter.split(cell), 1.0)
+            return None if cell.strip() == "?" else split(cell)
         return cell
 
     sets = list(map(label_set, cells))

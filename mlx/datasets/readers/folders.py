@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.datasets.dataset import Dataset, input_keys
+from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import visible_files
 from mlx.datasets.modalities import modalities, modality
 from mlx.datasets.options import Request
@@ -37,7 +37,7 @@ def read(path: Path, request: Request) -> Dataset:
     # Copies are known by content, since names such as 001.jpg recur. Two copies within one folder stay two rows.
     copies: Counter[tuple[str, bytes]] = Counter()
     rows: dict[tuple[bytes, int], tuple[int, dict[str, float]]] = {}
-    for position, (name, digest) in enumerate(zip(names, input_keys(dataset)[0], strict=True)):
+    for position, (name, digest) in enumerate(zip(names, dataset.digests, strict=True)):
         label = name.parts[0]
         copies[label, digest] += 1
         rows.setdefault((digest, copies[label, digest]), (position, {}))[1][label] = 1.0
