@@ -9,8 +9,7 @@ trainer:  # null: what suits the encoder and the size of the data
   schedule: null  # constant, linear or cosine
   warmup: null  # as a share of all steps
   clip: null  # the largest gradient norm; 0: no clipping
-  averaging: null  # the decay, for each epoch, of a moving average of the weights; 0: none
-  ema: null  # the same for each step, for fine-tuning; 0: none
+  averaging: null  # the decay, for each epoch, of a moving average (EMA) of the weights; 0: none
   head_first: null  # the share of the steps in which only the head trains
   layer_decay: null  # each block of the encoder gets this share of the next one's learning rate
   resample: 0.0  # draw rows by their rarest label's frequency to the power of minus this; 1 evens the labels out

@@ -1,10 +1,13 @@
 """Small files of a pretrained model, which is named as a folder or as a repository on huggingface.co."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from mlx.errors import MlxError
+
+log = logging.getLogger(__name__)
 
 
 def model_source(name: str) -> str:
@@ -15,10 +18,16 @@ def read_json(name: str, file: str) -> Any:
     """Return the contents of one of the model's JSON files, or None if it has no such file."""
     path = Path(model_source(name), file)
     if not Path(model_source(name)).is_dir():
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
             path = Path(hf_hub_download(name, file))
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror says that a file is absent with a bare 404, and the cache remembers the hub's own word for it.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status != 404 and try_to_load_from_cache(name, file) is None:
+                log.warning(f"{name}: the hub cannot be reached, so any {file} that the model has is not followed")
+            return None
         except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
             return None
     try:

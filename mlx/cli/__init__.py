@@ -25,8 +25,8 @@ COMMANDS = {
     "serve": "answer predictions over HTTP",
 }
 _OUT_OF_MEMORY = (
-    "out of memory; lower trainer.batch_size (and raise trainer.accumulate to match), encoder.image_size, "
-    "encoder.max_length or trainer.folds"
+    "out of memory; lower trainer.batch_size (and raise trainer.accumulate to match), trainer.eval_batch_size, "
+    "encoder.image_size, encoder.max_length or trainer.folds"
 )
 
 

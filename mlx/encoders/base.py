@@ -132,7 +132,6 @@ class Recipe:
     input_lrs: dict[str, float] = field(default_factory=dict)  # The rates that the user gave for single inputs.
     head_first: float = 0.0
     layer_decay: float = 1.0
-    ema: float = 0.0
     most_batch_size: int | None = None  # If set, `batch_size` is for one small device, and may grow up to this.
 
 
@@ -170,7 +169,6 @@ class Encoder(nn.Module, ABC):
         constants: Numbers that shape its output, which are saved with the model; see `Component`.
         scoring_rows: The batch size outside training, on a small device.
         output_scale: What its pooled vector has been multiplied by, to suit the heads' learning rates.
-        training_done: The share of the run's steps that are done, which the training loop sets.
     """
 
     kind: ClassVar[str]
@@ -180,7 +178,6 @@ class Encoder(nn.Module, ABC):
     skip_path_cost: float | None = None
     constants: Mapping[str, Any] = {}
     output_scale: float = 1.0
-    training_done: float = 1.0
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:
@@ -214,6 +211,9 @@ class Encoder(nn.Module, ABC):
 
     def start_training(self) -> None:
         """Add what only training needs, such as adapters. It is called once the starting weights are in place."""
+
+    def start_step(self, done: float) -> None:
+        """Follow a schedule of its own. `done` is the share of the run's steps that came before this one."""
 
     def finish_training(self) -> None:
         """Undo `start_training`, keeping what was learned, so that the `state_dict` fits what `restore` builds."""

@@ -78,7 +78,7 @@ class HfVision(ImageEncoder):
         size = size or stated.get("size") or getattr(config, "image_size", 224)
         size = size.get("height") or size["shortest_edge"] if isinstance(size, dict) else size
         mean, std = (stated[key] for key in _IMAGENET) if stated.get("do_normalize", True) else ([0.0] * 3, [1.0] * 3)
-        interpolation = Image.Resampling(stated.get("resample", Image.Resampling.BICUBIC)).name.lower()
+        interpolation = Image.Resampling(stated.get("resample", Image.Resampling.BILINEAR)).name.lower()
         return ImageSettings(self.image_size or size, mean, std, interpolation)
 
     def rebuild(self) -> None:

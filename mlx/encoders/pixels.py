@@ -1,6 +1,5 @@
 """What the image encoders share: their options, normalisation and recipe."""
 
-import logging
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -24,8 +23,6 @@ from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.image_batches import ImageSettings, Pixels, Transform
 from mlx.encoders.onnx_adapters import PixelAdapter
 from mlx.errors import MlxError, first_line, require
-
-log = logging.getLogger(__name__)
 
 Look = ImageSettings  # Its name in release 0.1.
 
@@ -56,6 +53,7 @@ class ImageEncoder(BackboneEncoder):
     bands: Sequence[int] | None = None
     transform: str | Transform | None = None
     start_scale: float = 1.0
+    training_side: int | None = None  # While it is still smaller than the whole.
 
     def __init__(
         self,
@@ -128,14 +126,16 @@ class ImageEncoder(BackboneEncoder):
         return self
 
     def start_training(self) -> None:
-        if self.start_scale < 1 and not self.frozen:
-            self._width_at(self._side_at(0), f"encoder.start_scale={self.start_scale}")
+        self.start_step(0)
+        if self.training_side and not self.frozen:
+            self._width_at(self.training_side, f"encoder.start_scale={self.start_scale}")
         super().start_training()
 
-    def _side_at(self, done: float) -> int:
+    def start_step(self, done: float) -> None:
         size = self.image_settings.size
-        side = size * (self.start_scale + (1 - self.start_scale) * done / _RISING_SHARE)
-        return size if side >= size else max(_SIZE_STEP * math.floor(side / _SIZE_STEP), min(size, 2 * _SIZE_STEP))
+        share = self.start_scale + (1 - self.start_scale) * done / _RISING_SHARE
+        side = _SIZE_STEP * max(2, int(share * size / _SIZE_STEP))
+        self.training_side = side if share < 1 and side < size else None
 
     def idle_options(self) -> dict[str, str]:
         reason = "a frozen encoder sees each image only once"
@@ -161,8 +161,8 @@ class ImageEncoder(BackboneEncoder):
         with torch.autocast(images.device.type, enabled=False):
             if self.image_settings.bands:
                 images = (images - self.get_buffer("low")) * self.get_buffer("gain")
-            if self.training and (side := self._side_at(self.training_done)) < images.shape[2]:
-                images = F.interpolate(images, side, mode="bilinear", antialias=True)
+            if self.training and self.training_side:
+                images = F.interpolate(images, self.training_side, mode="bilinear", antialias=True)
             if "warp" in batch:
                 images = augmented(images, batch)
         images = (images - self.get_buffer("mean")) / self.get_buffer("std")

@@ -166,7 +166,7 @@ class Transformer(BackboneEncoder):
     def _is_decoder(self) -> bool:
         """Whether the first token's vector is blind to the tokens after it, which no config states reliably."""
         words = [own for own in range(len(self.tokenizer))[:2000] if own not in self.tokenizer.all_special_ids]
-        ids = torch.tensor([[words[0], words[0]], [words[0], words[-1]]])
+        ids = torch.tensor([[words[0]] * 8, [words[0]] + [words[-1]] * 7])
         first = self.backbone.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, 0]
         return torch.allclose(first[0], first[1], rtol=1e-6, atol=1e-6)
 

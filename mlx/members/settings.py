@@ -42,7 +42,6 @@ class Settings:
     cache_gb: float | None = None
     head_first: float | None = None
     layer_decay: float | None = None
-    ema: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -61,7 +60,7 @@ class Settings:
                 "cache_gb",
             ):
                 require(value >= 0, f"trainer.{name} must not be negative")
-            if name in ("warmup", "averaging", "head_first", "ema"):
+            if name in ("warmup", "averaging", "head_first"):
                 require(0 <= value < 1, f"trainer.{name} must lie in [0, 1), not {value}")
         require(0 < self.val_size < 1, f"trainer.val_size must lie between 0 and 1, not {self.val_size}")
         require(self.layer_decay is None or 0 < self.layer_decay <= 1, "trainer.layer_decay must lie in (0, 1]")
@@ -118,5 +117,4 @@ class ResolvedSettings(Settings):
     precision: Literal["fp32", "bf16", "fp16"]
     head_first: float = 0.0
     layer_decay: float = 1.0
-    ema: float = 0.0
     input_lrs: dict[str, float] = field(default_factory=dict)

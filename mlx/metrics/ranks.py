@@ -39,6 +39,8 @@ class Ranks:
 class Cells:
     """Truth and scores, both [rows, labels], ready to be ranked along either axis. NaN truth is unknown."""
 
+    score_of_key: np.ndarray | None
+
     def __init__(self, truth: np.ndarray, scores: np.ndarray) -> None:
         self.truth = truth
         self.unknown = np.isnan(truth) if truth.dtype.kind == "f" else None

@@ -10,7 +10,7 @@ from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model.migrations import with_format_1_constants
 
 # What release 0.1 did, in terms of the settings that it lacked.
-_IMPLIED_BY_RELEASE_0_1: dict[str, Any] = {"trainer.head_first": 0.0, "trainer.layer_decay": 1.0, "trainer.ema": 0.0}
+_IMPLIED_BY_RELEASE_0_1: dict[str, Any] = {"trainer.head_first": 0.0, "trainer.layer_decay": 1.0}
 _IMPLIED_BY_RELEASE_0_1 |= {"encoder.prompt": "", "encoder.start_scale": 1.0}
 
 

@@ -121,7 +121,7 @@ def test_resolution_rises_in_training_only():
     encoder = build("timm", name="test_resnet", pretrained=False, image_size=64, start_scale=0.5).fit(inputs)
     encoder.backbone.conv1.register_forward_pre_hook(lambda layer, images: sides.append(images[0].shape[-1]))
     for is_training, done in [(True, 0), (True, 0.4), (True, 0.75), (False, 0)]:
-        encoder.training_done = done
+        encoder.start_step(done)
         encoder.train(is_training)(encoder.prepare(inputs).batch(ROWS))
     assert sides == [32, 48, 64, 64]
     with pytest.raises(MlxError, match=r"encoder\.start_scale=0\.5 does not suit"):

@@ -78,7 +78,8 @@ def test_a_skipped_images_labels_count_for_nothing(extra, large, cli, tmp_path, 
         (tmp_path / f"t{row}.png").write_bytes(b"not found %d" % row)
     arguments = [*IMAGES, *extra, "trainer.folds=2", "data.unreadable=skip"]
     arguments += [f"encoder.name={tiny_dino}"] * ("encoder=hf_vision" in extra)
-    assert "inputs of 2 rows: t3.png, t30.png" in cli(*arguments, "data.id=image", "data.ignore=[id]", "out=first").err
+    warnings = cli(*arguments, "data.id=image", "data.ignore=[id]", "out=first").err
+    assert "skipped t30.png: cannot be read" in warnings and "inputs of 2 rows: t3.png, t30.png" in warnings
     table = pd.read_csv(large, dtype=str, keep_default_na=False)
     table.loc[[3, 30], "labels"] = ["", "red|green|blue"]
     table.to_csv(large, index=False)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from mlx import MlxError, metrics
 from mlx.architecture import Architecture
@@ -13,7 +14,8 @@ from mlx.encoders.transformer import Transformer
 from mlx.heads.linear import Linear
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches, epoch_batches
-from mlx.members.neural.optimisation import rate_factor
+from mlx.members.neural.loop import Loop
+from mlx.members.neural.optimisation import build_optimiser, rate_factor
 from mlx.training import Monitor, Settings, fit
 from tests import samples
 
@@ -194,3 +196,39 @@ def test_cached_encodings_are_reused_only_for_the_same_rows_and_options(tiny_ber
     for pooling, seed in [("mean", 0), ("first", 0), ("mean", 1), ("mean", 0)]:
         assert np.array_equal(scores(pooling, shared, seed), scores(pooling, None, seed))
     assert len(shared) == 3
+
+
+def test_the_head_trains_alone_at_first(monkeypatch):
+    step, moved = Loop.step, []
+
+    def spy(self, *arguments):
+        parts = (self.network.encoders, self.network.heads)
+        before = [parameters_to_vector(part.parameters()).clone() for part in parts]
+        step(self, *arguments)
+        moved.append(
+            [
+                not torch.equal(parameters_to_vector(part.parameters()), old)
+                for part, old in zip(parts, before, strict=True)
+            ]
+        )
+
+    monkeypatch.setattr(Loop, "step", spy)
+    trained(epochs=2, head_first=0.5)
+    assert moved == [[False, True]] * 3 + [[True, True]] * 3
+
+
+def test_each_block_gets_a_share_of_the_next_ones_rate(tiny_dino):
+    fitted = trained(
+        samples.dataset("image", 10), encoder={"name": str(tiny_dino)}, epochs=1, encoder_lr=0.1, layer_decay=0.5
+    )
+    network, backbone = fitted.model.network, fitted.model.encoder.backbone
+    groups = build_optimiser(network, fitted.settings).param_groups
+    rates = {weight: group["lr"] for group in groups for weight in group["params"]}
+    parts = [backbone.embeddings, *backbone.encoder.layer, backbone.layernorm, network.heads]
+    assert [{rates[weight] for weight in part.parameters()} for part in parts] == [
+        {0.025},
+        {0.05},
+        {0.1},
+        {0.1},
+        {2e-3},
+    ]

@@ -21,7 +21,6 @@ def run(config: Config) -> None:
 
     from mlx.serving import Limits, create_app
 
-    require(config["model"], "name a saved model with model=")
     limits = Limits(config["max_rows"], config["max_megabytes"], config["max_megapixels"])
     for name, value in vars(limits).items():
         require(value > 0, f"max_{name} must be positive")

@@ -1,12 +1,15 @@
 """torch's `DataLoader`, set up so that it changes neither a run's random numbers nor its errors and signals."""
 
 import gc
+import logging
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -17,6 +20,8 @@ from mlx.errors import require
 from mlx.processes import outcome_of, unless_failed, usable_cores
 
 _MOST_WORKERS = 8
+# A worker sends its log along with its results, since the console's lock may have been held when it was forked.
+_worker_log: SimpleQueue[logging.LogRecord] = SimpleQueue()
 
 
 def worker_count(asked: int | None, inputs: Prepared, device: torch.device) -> int:
@@ -32,8 +37,16 @@ class _Calls(Dataset):
     def __init__(self, work: Callable[..., Any]) -> None:
         self.work = work
 
-    def __getitem__(self, arguments: tuple) -> Any:
-        return outcome_of(partial(self.work, *arguments))  # Raised in a worker, an error would gain a traceback.
+    def __getitem__(self, arguments: tuple) -> tuple[Any, list[logging.LogRecord]]:
+        outcome = outcome_of(partial(self.work, *arguments))  # Raised in a worker, an error would gain a traceback.
+        return outcome, [_worker_log.get() for _ in range(_worker_log.qsize())]
+
+
+def _received(sent: tuple[Any, list[logging.LogRecord]]) -> Any:
+    outcome, records = sent
+    for record in records:
+        logging.getLogger(record.name).handle(record)
+    return unless_failed(outcome)
 
 
 class Loader:
@@ -62,7 +75,7 @@ class Loader:
         """Return the result of `work` for each tuple of arguments."""
         self.calls[:] = calls
         with _without_advice_on_workers():
-            return map(unless_failed, iter(self.loader))
+            return map(_received, iter(self.loader))
 
     def close(self) -> None:
         if workers := self.loader._iterator:
@@ -71,6 +84,7 @@ class Loader:
 
 
 def _without_advice_on_workers() -> warnings.catch_warnings:
+    """torch warns of more workers than cores, and Python of forking beside threads."""
     return warnings.catch_warnings(action="ignore")
 
 
@@ -79,4 +93,6 @@ def _start_worker(index: int) -> None:
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    logger = logging.getLogger("mlx")
+    logger.handlers, logger.propagate = [QueueHandler(_worker_log)], False
     gc.freeze()  # Collecting would write to every inherited object, and so copy the parent's memory.

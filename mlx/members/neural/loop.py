@@ -138,13 +138,6 @@ class Loop:
         self.adamw.zero_grad()
         progress.step += 1
         progress.awaits_validation = progress.step % self.steps_per_epoch == 0
-        if settings.ema and (progress.step % 4 == 0 or progress.awaits_validation):
-            live = {n: v for n, v in self.network.state_dict().items() if n not in self.saver.fixed}
-            if progress.average is None:
-                progress.average = snapshot(self.network, self.saver.fixed)
-            names = [n for n, v in live.items() if v.is_floating_point()]
-            decay = min(settings.ema, (1 + progress.step) / (10 + progress.step)) ** 4
-            torch._foreach_lerp_([progress.average[n] for n in names], [live[n] for n in names], 1 - decay)
         self.monitor.stepped(progress.step)
 
     def follow_schedule(self) -> None:
@@ -152,7 +145,7 @@ class Loop:
         settings, step = self.settings, self.progress.step
         steps = settings.epochs * self.steps_per_epoch
         for encoder in self.encoders:
-            encoder.training_done = step / steps
+            encoder.start_step(step / steps)
         for group in self.adamw.param_groups:
             late = 0 if group["part"] == "head" else int(settings.head_first * steps)
             factor = rate_factor(step - late, steps - late, settings.schedule, settings.warmup) if step >= late else 0
@@ -201,10 +194,9 @@ class Loop:
         """Judge the weights, or their moving average, on the held-out rows; keep the best; decide whether to stop."""
         network, folds, progress, settings = self.network, self.folds, self.progress, self.settings
         cluster.share_buffers(network)
-        if live := snapshot(network, self.saver.fixed) if settings.averaging or settings.ema else None:
+        if live := snapshot(network, self.saver.fixed) if settings.averaging else None:
             decay = min(settings.averaging, (epoch - 1) / (epoch + 2))  # The first epochs are soon left behind.
-            if not settings.ema:
-                progress.average = averaged(progress.average, live, network, decay)
+            progress.average = averaged(progress.average, live, network, decay)
             self.saver.leave_boundary(unchanged=live)
             self.saver.load(progress.average)
         with self.accelerator.autocast():

@@ -43,7 +43,7 @@ class Saver:
     """Writes a loop's checkpoints. They are always of the last boundary between steps, which it keeps at hand.
 
     The first process can therefore write one at any moment and by itself: in the middle of a slow step, or after
-    another process has died. Weights that never change are left out.
+    another process has died. The encoders' `fixed` weights never change, and are left out.
     """
 
     def __init__(
@@ -56,7 +56,8 @@ class Saver:
     ) -> None:
         self.network, self.optimiser, self.scaler = network, optimiser, scaler
         self.checkpoints, self.extra = checkpoints, extra
-        self.fixed = {name for name, own in network.named_parameters(remove_duplicate=False) if not own.requires_grad}
+        weights = network.encoders.named_parameters("encoders", remove_duplicate=False)
+        self.fixed = {name for name, own in weights if not own.requires_grad}
         self.statistics = {
             name: buffer
             for owner, module in network.named_modules()
