@@ -164,8 +164,9 @@ def read_splits(
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
     """
     label_files, paths = label_files or {}, expand(train)
+    may_skip_later = options.infers_types  # Not so in a run of release 0.1, which left such rows out beforehand.
     inputs_schema, labels_elsewhere = inherited and replace(inherited, labels=[]), bool(label_files.get("train"))
-    request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=True)
+    request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=may_skip_later)
     content, folder = read_whole(paths, request), paths[0].parent
     training = _dataset(content, folder, request, label_files.get("train"))
     schema, others = schema_of(training), {}
@@ -177,7 +178,9 @@ def read_splits(
         if path and has_rows and expand(path) != paths:
             log.warning(f"{content.source}: its {role} rows are left out, since data.{role} names other files")
         labels = label_files.get(role) or (None if path else label_files.get("train"))
-        own = Request(options, role, schema, labels_elsewhere=bool(labels), in_training=role == "val")
+        own = Request(
+            options, role, schema, labels_elsewhere=bool(labels), in_training=may_skip_later and role == "val"
+        )
         if path:
             others[role] = _read(path, own, labels)
         elif has_rows:

@@ -148,8 +148,9 @@ class ImageEncoder(BackboneEncoder):
         return Pixels(inputs, self.image_settings, self.augment)
 
     def prepare_for_training(self, inputs: Images, cache: EncodingCache) -> Prepared:
-        if self.frozen:
-            return cache.encodings(self, inputs)
+        if self.frozen:  # Encoding has no checkpoint, so a bad image must not end it halfway.
+            is_untried = inputs.is_read_lazily and not inputs.skips_unreadable
+            return cache.encodings(self, inputs.tried() if is_untried else inputs)
         prepared, settings = self.prepare(inputs), self.image_settings
         prepared.cache = cache.row_cache(len(inputs), math.prod(settings.shape) * settings.dtype.itemsize, "images")
         prepared.transform = import_class(self.transform) if isinstance(self.transform, str) else self.transform

@@ -89,10 +89,9 @@ def fit(
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
     chosen = replace(settings, folds=count).resolved(encoder.recipe(len(train)), device)
     chosen = resumed_settings(chosen, settings, stopped) if stopped else chosen
-    is_old_run = stopped and stopped.is_from_release_0_1
-    encoding = (
-        replace(chosen, precision="fp32") if is_old_run else replace(settings, eval_batch_size=chosen.eval_batch_size)
-    )
+    # A frozen encoder takes the fastest precision, even where the heads that follow it train in fp32.
+    precision = chosen.precision if stopped and stopped.is_from_release_0_1 else settings.precision
+    encoding = replace(settings, precision=precision, eval_batch_size=chosen.eval_batch_size)
     job = Job(
         train=train,
         val=val,

@@ -88,6 +88,13 @@ def test_a_skipped_images_labels_count_for_nothing(extra, large, cli, tmp_path, 
     assert metrics(tmp_path / "first")["val"]["map"] == metrics(tmp_path / "second")["val"]["map"]
 
 
+def test_a_frozen_encoder_does_not_start_on_a_set_with_a_bad_image(large, cli, tmp_path, tiny_dino, monkeypatch):
+    (tmp_path / "t59.png").write_bytes(b"not found")
+    monkeypatch.delattr(Pixels, "batch")
+    frozen = ["encoder=hf_vision", f"encoder.name={tiny_dino}", "encoder.frozen=true"]
+    assert "t59.png: cannot be read" in cli(*IMAGES, *frozen, status=1).err
+
+
 def test_among_several_inputs_a_skipped_image_is_a_missing_one(cli, tmp_path, monkeypatch):
     samples.write_table(tmp_path / "t.csv", "combined", 60)
     (tmp_path / "t5.png").write_bytes(b"not found")

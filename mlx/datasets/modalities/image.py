@@ -139,6 +139,10 @@ class Images(ItemInputs):
         skips = options.unreadable == "skip"
         if self.is_read_lazily and (in_training or not skips):
             return replace(self, skips_unreadable=True) if skips else self
+        return self.tried(skips, is_part)
+
+    def tried(self, skips: bool = False, is_part: bool = False) -> Self:
+        """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""
         parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
         with ThreadPoolExecutor(usable_cores()) as pool:
             problems = [text for own in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in own]
