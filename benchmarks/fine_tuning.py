@@ -221,10 +221,10 @@ def time_to_accuracy(options: argparse.Namespace) -> None:
     if not options.root:
         return print("time_to_accuracy needs --root")
     data, name, device = load("ucmerced", options.root), model_name(RESNET, options.root), options.device
-    encoder = {"name": name, "image_size": 128, "augment": ["flip", "crop", "rotate"], "start_scale": 0.5}
+    encoder = {"name": name, "image_size": 128, "augment": ["flip", "crop", "rotate"], "start_scale": 0.625}
 
     def ours(epochs: int) -> list[tuple[float, float]]:
-        return our_run(data.train, data.val, encoder, epochs=epochs, device=device).epochs
+        return our_run(data.train, data.val, encoder, "instance", epochs=epochs, encoder_lr=2e-3, device=device).epochs
 
     def theirs(epochs: int) -> list[tuple[float, float]]:
         torch.manual_seed(0)

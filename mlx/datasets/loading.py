@@ -1,7 +1,9 @@
 """Reading a file as a data set, and holding later files to what the training file looked like."""
 
+import gc
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -149,6 +151,19 @@ class Splits:
         return {name: dataset for name, dataset in vars(self).items() if dataset is not None}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects that all stay, and searching them for garbage would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_splits(
     train: Paths,
     val: Paths | None,

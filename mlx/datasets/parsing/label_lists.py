@@ -44,10 +44,11 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
     names = read_label_names(options)
     if (vectors := read_vectors(table, column, names)) is not None:
         return indicator_labels(names or [], vectors, options, table.source, lambda row, _: table.place(row, column))
-    cells = []
+    cells, unpacked_text = [], cache(unpacked)  # Most cells of a large table repeat.
     for position, cell in enumerate(table.frame[column].tolist()):
         try:
-            cells.append(None if column in table.label_names and cell_text(cell) == "-1" else unpacked(cell))
+            unpack = unpacked_text if isinstance(cell, str) else unpacked
+            cells.append(None if column in table.label_names and cell_text(cell) == "-1" else unpack(cell))
         except MlxError as error:
             raise MlxError(f"{table.place(position, column)}: {error}") from None
     # Among real lists, a null is no list at all; among strings it is how a blank cell was stored.
@@ -56,7 +57,7 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
     )
     splitter = NameSplitter(table, column, cells, options.label_separator, names or (schema.labels if schema else []))
 
-    split = cache(lambda cell: dict.fromkeys(splitter.split(cell), 1.0))  # Most cells of a large table repeat.
+    split = cache(lambda cell: dict.fromkeys(splitter.split(cell), 1.0))
 
     def label_set(cell: Any) -> LabelSet:
         if cell is None or (isinstance(cell, str) and not cell.strip()):
