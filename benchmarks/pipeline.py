@@ -22,7 +22,8 @@ from mlx.members.neural.batches import LoadedBatches
 from mlx.training import Settings
 
 UNTIL_THE_FIRST_STEP = """import os, re, sys
-from mlx.cli import main, progress
+from mlx.cli import main
+from mlx.display import progress
 def stop(*_):
     print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], flush=True)
     os._exit(0)

@@ -3,14 +3,12 @@ defaults:
   - data: files
   - _self_
 
-# With a run's model, its held-out scores are audited; add its data.train (and data.val) to see each row's input.
-# With data.input, labelled rows that the model has never seen. With data.train alone, five fold models are trained.
-model: null
-out: null  # FILE.csv
+model: null  # a run, whose held-out rows are audited, or with data.input rows that it never saw; null: train one
+out: null  # FILE.csv, for a person to fill in
 top: 1000  # the most cells to list
-seed: 0
-trust: []  # classes of your own that the model may import
+seed: 0  # of the fold models that are trained where no model is given
+trust: []  # [PATH,...], the classes of your own that the model may import
 trainer:
-  device: auto
-  precision: fp32  # of the encoder: bf16 or fp16, or auto for the fastest that the device has
+  device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one
+  precision: fp32  # of the encoder: fp32, bf16 or fp16; auto: the fastest that the device has
   eval_batch_size: null  # the most rows to score at once

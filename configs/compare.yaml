@@ -6,9 +6,10 @@ defaults:
   - decision: balanced_f1
   - _self_
 
-heads: [linear, per_label, cocoa, glocal, seq2seq, chain, powerset, crf, mlknn, query, compressed]
+encoders: []  # names or pretrained models; with these, heads, losses and baselines count only where you give them
+heads: [linear, per_label, cocoa, glocal, seq2seq, chain, powerset, crf, mlknn, query, compressed]  # the heads to try
 losses: [asl, focal, zlpr, two_way]  # each is tried with the first head that takes a loss
-baselines: [logistic, chains, tree, extra_trees]  # scikit-learn's
-seeds: 3
-metric: macro_f1  # ranks the leaderboard, on validation rows
-out: null  # running again into the same folder goes on where it stopped; null: runs/<date and time>
+baselines: [logistic, chains, tree, extra_trees]  # scikit-learn's models to try
+seeds: 3  # how many times each entry is trained
+metric: macro_f1  # what ranks the leaderboard, on validation rows
+out: null  # the folder for the runs, where finished ones are kept; null: runs/<date and time>

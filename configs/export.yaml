@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 model: null  # a saved model; the export is checked on the first rows of data.input, or else on generated ones
-out: null  # FILE.onnx
-trust: []  # classes of your own that the model may import
+out: null  # FILE.onnx, the file to write
+trust: []  # [PATH,...], the classes of your own that the model may import

@@ -3,13 +3,13 @@ defaults:
   - _self_
 
 model: null  # a saved model
-host: 127.0.0.1  # any other address lets other machines in, and there is no authentication
-port: 8000  # 0: any free one
-max_rows: 256  # in one request
-max_megabytes: 32.0  # of one request's body
-max_megapixels: 250.0  # of one request's images together
-trust: []  # classes of your own that the model may import
+host: 127.0.0.1  # the address to listen on; any other lets other machines in, and there is no authentication
+port: 8000  # the TCP port; 0: any free one
+max_rows: 256  # the most rows in one request
+max_megabytes: 32.0  # the largest body of one request
+max_megapixels: 250.0  # the most that one request's images may have together
+trust: []  # [PATH,...], the classes of your own that the model may import
 trainer:
-  device: auto
-  precision: fp32  # of the encoder: bf16 or fp16, or auto for the fastest that the device has
+  device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one
+  precision: fp32  # of the encoder: fp32, bf16 or fp16; auto: the fastest that the device has
   eval_batch_size: null  # the most rows to score at once

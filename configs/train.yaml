@@ -10,8 +10,10 @@ defaults:
   - experiment: null
 
 out: null  # the run's folder; null: runs/<date and time>
-seed: 0
+seed: 0  # fixes the folds, the first weights and the order of the rows
 init: null  # a saved model to fine-tune on this data, whose labels may differ
-trust: []  # classes of your own that `init` may import
-resume: false  # go on with the run in `out`
+trust: []  # [PATH,...], the classes of your own that `init` may import
+resume: false  # go on with the stopped run in `out`
 overwrite: false  # replace the run in `out`
+callbacks: []  # [PATH,...], the dotted paths of your own callbacks
+trackers: []  # any of mlflow and wandb; TensorBoard is always written

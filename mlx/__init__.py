@@ -11,13 +11,17 @@ from typing import TYPE_CHECKING, Any
 from mlx import compat
 
 if TYPE_CHECKING:
-    from mlx import metrics
+    from mlx import export, metrics
+    from mlx.api import audit, compare, evaluate, train
     from mlx.errors import MlxError
     from mlx.estimator import MultiLabelClassifier
     from mlx.model import Model, load
+    from mlx.training import Run
+    from mlx.training.callbacks import Callback, TrainingState
 
 __version__ = "0.2.0"
-__all__ = ["MlxError", "Model", "MultiLabelClassifier", "load", "metrics"]
+__all__ = ["Callback", "MlxError", "Model", "MultiLabelClassifier", "Run", "TrainingState"]
+__all__ += ["audit", "compare", "evaluate", "export", "load", "metrics", "train"]
 
 # Apple's array framework is also called mlx. Its folders go first, so that its `core` wins over our stand-in.
 # Another copy of this package, such as one installed beside a checkout, must stay out.
@@ -25,6 +29,12 @@ _own = list(__path__)
 __path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if not Path(folder, "heads").is_dir()] + _own
 
 _HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model", "MultiLabelClassifier": "mlx.estimator"}
+_HOMES |= dict.fromkeys(["audit", "compare", "evaluate", "train"], "mlx.api") | {"Run": "mlx.training"}
+_HOMES |= dict.fromkeys(["Callback", "TrainingState"], "mlx.training.callbacks")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(module.name for module in pkgutil.iter_modules(_own))})
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,19 @@
 """Which encoder, head, loss and decision rule make up a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from mlx.components import Choice, Component
+from mlx.calibration import Rule
+from mlx.components import Choice, Component, builtin, is_plain_torch, plain
 from mlx.datasets import Combined
 from mlx.datasets.modalities import modalities, modality
 from mlx.encoders import Encoder
 from mlx.errors import listing, nearest, require
 from mlx.heads import Head
+from mlx.losses import Loss
+from mlx.losses.wrapper import AbsentLoss
 
 GROUPS = ("encoder", "head", "loss", "decision")
 
@@ -32,12 +36,14 @@ class Architecture:
 
     def __post_init__(self) -> None:
         head: Any = self.head.cls
-        name = f"head={self.head.name}"
+        name = f"head={self.head.title}"
         require(issubclass(head, Head), f"{name} is not a subclass of mlx.heads.Head")
         if self.loss:
-            require(head.takes_loss, f"{name} has a loss of its own, so loss={self.loss.name} makes no sense with it")
+            require(head.takes_loss, f"{name} has a loss of its own, so loss={self.loss.title} makes no sense with it")
+            require(issubclass(self.loss.cls, Loss), f"loss={self.loss.name} is not a torch module or a function")
             reason = "needs a loss with a cost for each label by itself, such as bce, focal or asl"
-            require(issubclass(self.loss.cls, head.takes_loss), f"{name} {reason}, not loss={self.loss.name}")
+            require(issubclass(self.loss.cls, head.takes_loss), f"{name} {reason}, not loss={self.loss.title}")
+        require(issubclass(self.decision.cls, Rule), f"decision={self.decision.name} is not a subclass of Rule")
         decodes = head.decodes() or not self.decision.build().needs_sets
         require(decodes, f"decision={self.decision.name} needs a head that decodes label sets, which {name} does not")
         for kind, rate in self.input_lrs.items():
@@ -59,8 +65,9 @@ class Architecture:
 
         Args:
             kind: The kind of input, or with several inputs the kind of each, as in `Inputs.kinds`.
-            encoder, head, loss, decision: A name, a class, or a mapping of options with either under `_target_`.
-                An encoder or loss that is None, or options without a `_target_`, gets the default.
+            encoder, head, loss, decision: A name, a class, a torch module, or a mapping of options with one of these
+                under `_target_`. An encoder or loss that is None, or options without a `_target_`, gets the default.
+                An encoder's name may also be that of a pretrained model on the hub, or its folder.
             input_encoders: `text_encoder`, `image_encoder` and `feature_encoder`, which also take the option `lr`.
         """
         kinds = [kind] if isinstance(kind, str) else list(kind)
@@ -93,14 +100,38 @@ class Architecture:
     def build_head(self, width: int, labels: int) -> Head:
         return self.head.build(width, labels, *([self.loss.build()] if self.loss else []))
 
+    @property
+    def own_code(self) -> list[Any]:
+        """The classes and modules of its parts, with which `trust=` would load a model of this architecture."""
+        return [part.options["module"] if part.is_wrapper else part.cls for part in self.components.values()]
+
+    def with_built_modules(self, encoder: Encoder, head: Head) -> "Architecture":
+        """Return a copy that holds the user's torch modules as they were built, in place of what made them."""
+        by_kind: dict[Any, Any] = {own.kind: own for own in encoder.input_encoders().values()}
+
+        def holding(component: Component, wrapper: Any) -> Component:
+            options = component.options | {"module": wrapper.wrapped} if component.is_wrapper else component.options
+            return replace(component, options=options)
+
+        inputs = {kind: holding(own, by_kind[kind]) for kind, own in self.input_encoders.items()}
+        return replace(
+            self, encoder=holding(self.encoder, encoder), head=holding(self.head, head), input_encoders=inputs
+        )
+
     def saved(self) -> dict[str, Any]:
         main = {group: (component := getattr(self, group)) and component.saved() for group in GROUPS}
+        if self.loss and self.loss.cls is AbsentLoss:
+            main["loss"] = self.loss.options["saved"]
         return main | {"input_encoders": {kind: own.saved() for kind, own in self.input_encoders.items()}}
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any], trust: Iterable[type | str]) -> "Architecture":
-        trust = list(trust)
-        main: Any = {group: saved[group] and Component.from_saved(group, saved[group], trust) for group in GROUPS}
+        trust, loss = list(trust), saved["loss"]
+        main: Any = {group: Component.from_saved(group, saved[group], trust) for group in GROUPS if group != "loss"}
+        if loss and loss["name"] not in [*builtin("loss"), *map(plain, trust)]:
+            main["loss"] = Component("loss", AbsentLoss, {"saved": loss})
+        else:
+            main["loss"] = loss and Component.from_saved("loss", loss, trust)
         inputs = saved.get("input_encoders", {}).items()
         return cls(**main, input_encoders={kind: Component.from_saved("encoder", own, trust) for kind, own in inputs})
 
@@ -121,13 +152,13 @@ def encoder_choices(
             kind = kind_of[setting]
             require(kind in chosen, f"{setting} is set, but the data has no such input; name it with data.{kind}=")
             chosen[kind] = choice
-    if not (plain := _as_choice(encoder)):
+    if not (general := _as_choice(encoder)):
         return chosen
-    meant = own_kinds if len(own_kinds) == 1 else [kind for kind in own_kinds if _suits(plain, kind)]
+    meant = own_kinds if len(own_kinds) == 1 else [kind for kind in own_kinds if _suits(general, kind)]
     settings = [modality(kind).encoder_setting for kind in meant or kinds]
     require(len(meant) == 1, f"with these inputs, say which encoder is meant: {listing(dict.fromkeys(settings))}")
     require(not chosen[meant[0]], f"encoder and {settings[0]} are both set, for the same input; keep one")
-    return chosen | {meant[0]: plain}
+    return chosen | {meant[0]: general}
 
 
 def _as_options(choice: Choice | None) -> dict[str, Any]:
@@ -136,11 +167,22 @@ def _as_options(choice: Choice | None) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name != "_target_" or value}
 
 
+def encoder_options(choice: Choice | Path | None) -> dict[str, Any]:
+    """Return a choice of encoder as a mapping of options. A path, or a name with a slash, is a pretrained model."""
+    options = _as_options(choice)  # type: ignore[arg-type]
+    target = options.get("_target_")
+    if isinstance(target, Path) or (isinstance(target, str) and "/" in target):
+        options["name"] = options.pop("_target_")
+    return options | {"name": str(options["name"])} if isinstance(options.get("name"), Path) else options
+
+
 def _as_choice(choice: Choice | None) -> Component | dict[str, Any]:
-    return choice if isinstance(choice, Component) else _as_options(choice)
+    return choice if isinstance(choice, Component) else encoder_options(choice)
 
 
 def _suits(choice: Component | dict[str, Any], kind: str) -> bool:
+    if isinstance(choice, dict) and is_plain_torch("encoder", choice.get("_target_")):
+        return kind != Combined.kind
     if isinstance(choice, Component) or "_target_" in choice:
         target = choice if isinstance(choice, Component) else Component.of("encoder", choice["_target_"])
         return getattr(target.cls, "kind", None) == kind
@@ -151,8 +193,9 @@ def _encoder(kind: str, choice: Component | dict[str, Any], setting: str) -> Com
     if isinstance(choice, dict) and isinstance(choice.get("_target_"), Component):
         choice = choice["_target_"]
     if isinstance(choice, dict):
-        choice = Component.of("encoder", {"_target_": modality(kind).default_encoder(choice)} | choice, setting)
+        choice = Component.of("encoder", {"_target_": modality(kind).default_encoder(choice)} | choice, setting, kind)
     takes = getattr(choice.cls, "kind", None)
+    require(issubclass(choice.cls, Encoder), f"{setting}={choice.name} is not a torch module")
     advice = f"; name the column with data.{takes}=" if takes in modalities() and takes != Combined.kind else ""
     require(takes == kind, f"{setting}={choice.name} takes {takes} inputs, but the data holds {kind}{advice}")
     return choice

@@ -4,20 +4,23 @@ The YAML files that ship in `configs/<group>/` are the closed list of built-in c
 """
 
 import inspect
+import reprlib
 import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import yaml
 
+import mlx  # `mlx.blueprints` needs torch, so it loads when it is first used.
 from mlx.errors import MlxError, nearest, require
 
 _PACKAGE = Path(__file__).resolve().parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_CONTRACTS = {"encoder": "mlx.encoders.Encoder", "head": "mlx.heads.Head", "loss": "mlx.losses.Loss"}
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
 
 
@@ -36,8 +39,47 @@ def import_class(path: str) -> type:
         raise MlxError(f"cannot import {path}: {error}") from error
 
 
+def resolved_function(setting: Any) -> Callable[..., Any] | None:
+    """Return the function or class that a setting is, or names by its dotted path. None for any other value."""
+    found = import_class(setting) if isinstance(setting, str) and "." in setting else setting
+    return found if callable(found) else None
+
+
 def class_path(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def plain(value: Any) -> Any:
+    """Return a setting as plain data, with the name of a function, a class or a module in its place."""
+    if isinstance(value, partial):
+        given = [*map(repr, value.args), *(f"{name}={plain(own)!r}" for name, own in value.keywords.items())]
+        return f"{plain(value.func)}({', '.join(given)})" if given else plain(value.func)
+    if callable(value):
+        return class_path(value if hasattr(value, "__qualname__") else type(value))
+    return list(value) if isinstance(value, tuple) else value
+
+
+def is_plain_torch(group: str, target: Any) -> bool:
+    """Whether a choice of encoder, head or loss is a torch module or a function, and so needs a wrapper."""
+    if group not in _CONTRACTS or (target := resolved_function(target)) is None:
+        return False
+    if not isinstance(target, type):
+        return not isinstance(target, import_class(_CONTRACTS[group]))
+    return issubclass(target, import_class("torch.nn.Module")) and not issubclass(
+        target, import_class(_CONTRACTS[group])
+    )
+
+
+def _wrapped(wrapper: type, target: Any, options: dict[str, Any], setting: str) -> dict[str, Any]:
+    """The options of the wrapper around `target`. A class or a function keeps those that it takes itself."""
+    is_built = hasattr(target, "state_dict") and not isinstance(target, type)
+    takes = [] if is_built else inspect.signature(target).parameters
+    for_wrapper = inspect.signature(wrapper).parameters
+    for name in options:
+        known = {*takes, *for_wrapper} - {"module"}
+        require(name in known, f"{setting}.{name} is not an option of {plain(target)}; {nearest(name, known)}")
+    own = {name: options.pop(name) for name in list(options) if name in takes}
+    return options | {"module": partial(target, **own) if own else target}
 
 
 def checked_options(cls: type, options: Mapping[str, Any], group: str, owner: str = "") -> dict[str, Any]:
@@ -50,10 +92,12 @@ def checked_options(cls: type, options: Mapping[str, Any], group: str, owner: st
     complete.pop("loss", None)  # A component of its own, which the head is handed when it is built.
     for name, value in options.items():
         require(name in complete, f"{group}.{name} is not an option{owner}; {nearest(name, complete)}")
-        if hasattr(value, "tolist"):  # NumPy's numbers, as a grid search passes them, are not JSON.
+        if hasattr(value, "tolist") and not hasattr(
+            value, "requires_grad"
+        ):  # NumPy's numbers, as a grid search passes them, are not JSON.
             value = value.tolist()
         hint = hints.get(name, Any)
-        require(_fits(value, hint), f"{group}.{name} must be {_described(hint)}, not {value!r}")
+        require(_fits(value, hint), f"{group}.{name} must be {allowed_values(hint)}, not {reprlib.repr(value)}")
         complete[name] = value
     return complete
 
@@ -75,17 +119,18 @@ def _fits(value: Any, hint: Any) -> bool:
     return origin is None or (isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value))
 
 
-def _described(hint: Any) -> str:
+def allowed_values(hint: Any) -> str:
+    """Return a type annotation in words."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, types.UnionType):
-        return " or ".join(map(_described, parts))
+        return " or ".join(map(allowed_values, parts))
     if origin is Literal:
         return " or ".join(map(str, parts))
     if origin is Callable:
         return "a function"
     if origin is dict:
-        return f"{{name: value}}, each value {_described(parts[1])}"
-    return f"a [list], each item {_described(parts[0])}" if origin else _WORDS.get(hint, str(hint))
+        return f"{{name: value}}, each value {allowed_values(parts[1])}"
+    return f"a [list], each item {allowed_values(parts[0])}" if origin else _WORDS.get(hint, str(hint))
 
 
 @dataclass(frozen=True)
@@ -104,10 +149,12 @@ class Component:
     constants: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, group: str, choice: "Choice", setting: str = "") -> "Component":
-        """Take a built-in's name, a class, or a mapping of options that has either under `_target_`.
+    def of(cls, group: str, choice: "Choice", setting: str = "", kind: str = "") -> "Component":
+        """Take a built-in's name, a class, a torch module, or a mapping of options with one under `_target_`.
 
-        Errors speak of `setting`, which is by default the group's name.
+        Args:
+            setting: What errors call it; by default the group's name.
+            kind: For an encoder that is a plain torch module, the kind of input that it gets.
         """
         if isinstance(choice, Component):
             return choice
@@ -118,6 +165,15 @@ class Component:
             known = builtin(group)
             require(target in known or "." in target, f"there is no {group} {target!r}; {nearest(target, known)}")
             target = import_class(known.get(target, target))
+        if is_plain_torch(group, target):
+            wrapper = builtin("wrapper").get(f"{kind or group}_module")
+            require(wrapper, f"{setting or group}={plain(target)}: a plain torch module cannot take this place")
+            options = _wrapped(import_class(wrapper or ""), target, options, setting or group)
+            target = import_class(wrapper or "")
+        advice = f'pass its class with the options, as in {{"_target_": {type(target).__name__}, ...}}'
+        is_ours = any(base.__module__.startswith("mlx.") for base in type(target).__mro__)
+        advice = advice if is_ours else "pass a name, a class" + " or a torch module" * (group in _CONTRACTS)
+        require(isinstance(target, type), f"{setting or group} cannot be a {type(target).__name__} object; {advice}")
         name = cls(group, target, {}).name
         options = checked_options(target, options, setting or group, f" of {setting or group}={name}")
         return cls(group, target, options, dict(getattr(target, "constants", {})))
@@ -125,16 +181,18 @@ class Component:
     @classmethod
     def from_saved(cls, group: str, saved: Mapping[str, Any], trust: Iterable[type | str] = ()) -> "Component":
         """Read what `saved` returned. A class that is not built in is imported only if it is named in `trust`."""
-        name = saved["name"]
-        allowed: dict[str, Any] = {item if isinstance(item, str) else class_path(item): item for item in trust}
-        allowed |= builtin(group)
+        name, options, trust = saved["name"], dict(saved["options"]), list(trust)
+        allowed: dict[str, Any] = {plain(item): item for item in trust}
+        allowed |= builtin(group) | builtin("wrapper")
         require(
             name in allowed,
             f"its {group} {name!r} is not built in; if you trust that code, say trust=[{name}], "
             "or pass the class to mlx.load(..., trust=[...])",
         )
-        found = cls.of(group, {**saved["options"], "_target_": allowed[name]})
-        return replace(found, options=found.saved()["options"]).with_constants(saved.get("constants", {}))
+        if name in builtin("wrapper"):
+            options["module"] = mlx.blueprints.rebuild(options["module"], trust)
+        found = cls.of(group, {**options, "_target_": allowed[name]})
+        return replace(found, options=found._without_unsaved()).with_constants(saved.get("constants", {}))
 
     def with_constants(self, values: Mapping[str, Any]) -> "Component":
         """Return a copy in which those of `values` that the class has are in force."""
@@ -143,17 +201,38 @@ class Component:
 
     @property
     def name(self) -> str:
-        path = class_path(self.cls)
-        return next((name for name, target in builtin(self.group).items() if target == path), path)
+        path, known = class_path(self.cls), builtin(self.group) | builtin("wrapper")
+        return next((name for name, target in known.items() if target == path), path)
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it only adapts a plain torch module, which is its option `module`."""
+        return self.name in builtin("wrapper")
+
+    @property
+    def title(self) -> str:
+        """What to call it in front of a user."""
+        return plain(self.options["module"]) if self.is_wrapper else self.name
+
+    def trust_needed(self) -> list[str]:
+        """Return what `from_saved` must be told to trust."""
+        if self.is_wrapper:
+            return mlx.blueprints.trust_needed(self.saved()["options"]["module"])
+        return [] if self.name in builtin(self.group) else [self.name]
+
+    def _without_unsaved(self) -> dict[str, Any]:
+        return self.options | dict.fromkeys(self.options.keys() & getattr(self.cls, "unsaved_options", ()))
 
     def saved(self) -> dict[str, Any]:
         """Return it as JSON data, without the class's `unsaved_options`, which name code that only training runs."""
-        options = self.options | dict.fromkeys(self.options.keys() & getattr(self.cls, "unsaved_options", ()))
+        options = self._without_unsaved()
+        if self.is_wrapper and options["module"] is not None:
+            options["module"] = mlx.blueprints.describe(options["module"])
         return {"name": self.name, "options": options, "constants": self.constants}
 
     def plain_options(self) -> dict[str, Any]:
         """Return the options as plain data, with a function's name in its place."""
-        return {name: _plain(value) for name, value in self.options.items()}
+        return {name: plain(value) for name, value in self.options.items()}
 
     def build(self, *arguments: Any) -> Any:
         built = self.cls(*arguments, **self.options)
@@ -162,10 +241,16 @@ class Component:
         return built
 
 
-def _plain(value: Any) -> Any:
-    if callable(value):
-        return class_path(value if hasattr(value, "__qualname__") else type(value))
-    return list(value) if isinstance(value, tuple) else value
+Choice = str | type | Callable[..., Any] | Mapping[str, Any] | Component
+Trust = Iterable[Any] | str | type  # Classes, modules or dotted paths, or just one.
 
 
-Choice = str | type | Mapping[str, Any] | Component
+def as_list(given: Any) -> list[Any]:
+    """Return a setting that takes a list as one, although a single item or None was given."""
+    return (
+        []
+        if given is None
+        else [given]
+        if isinstance(given, str) or callable(given) or not isinstance(given, Iterable)
+        else list(given)
+    )

@@ -2,15 +2,20 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 from itertools import islice
 
 
 class MlxError(ValueError):
-    """Bad input or settings. The command line prints the message alone, without a traceback."""
+    """A `ValueError` for bad input or settings. The command line prints its message alone, without a traceback."""
 
 
 class UnreadableInput(MlxError):
     """The file of one row cannot be decoded. In a large set, that may show only in the middle of training."""
+
+
+class NoFeatures(MlxError):
+    """None of the columns that could be features describes a row."""
 
 
 def require(condition: object, message: str) -> None:
@@ -36,3 +41,10 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def require_extra(extra: str, *modules: str, user: str = "") -> None:
+    """Refuse to go on without the libraries of an extra. `user` is what needs them; by default its command."""
+    missing = [module for module in modules if find_spec(module) is None]
+    advice = f"in the checkout, run: pip install '.[{extra}]'"
+    require(not missing, f"{user or f'mlx {extra}'} needs {listing(missing)}; {advice}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from mlx import metrics
@@ -13,6 +14,7 @@ from mlx.datasets import Dataset
 from mlx.datasets.leaks import without_negatives
 from mlx.errors import listing, require
 from mlx.metrics.distributions import distribution_metrics
+from mlx.metrics.meanings import HEADLINE, described
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model, Prediction
@@ -20,16 +22,21 @@ from mlx.model import Model, Prediction
 log = logging.getLogger(__name__)
 
 FITTED_MARK = "rule_fitted_on_these_rows"
+OPTIMISM_NOTE = "* The calibration and the rule were fitted on these rows, so their figures are optimistic."
+LABELS_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """A model's results on some rows.
 
+    A notebook displays it as a table.
+
     Attributes:
-        per_label: Columns of [labels].
+        metrics: Every figure by name, as in one split of metrics.json.
+        per_label: The columns of `by_label`, each [labels].
         calibrated: The prediction's log-odds, with the truth.
-        measured_share: The share of the labels that the figures cover; see `evaluate`.
+        measured_share: The share of the labels that the figures cover. One that has no negative is left out.
     """
 
     metrics: dict[str, Any]
@@ -38,6 +45,35 @@ class Evaluation:
     prediction: Prediction
     reliability: Reliability
     measured_share: float = 1.0
+
+    @property
+    def by_label(self) -> pd.DataFrame:
+        """Each label's threshold, support, F1, precision, recall, AP and AUC, indexed by its name."""
+        return pd.DataFrame(self.per_label).set_index("label")
+
+    def __repr__(self) -> str:
+        figures = listing(f"{name}={self.metrics[name]:.4f}" for name in ("macro_f1", "micro_f1", "map"))
+        return f"Evaluation(rows={self.metrics['rows']}, {figures})"
+
+    def _repr_html_(self) -> str:
+        return summary_html({"value": self})
+
+
+def summary(evaluations: dict[str, Evaluation]) -> pd.DataFrame:
+    """Return the headline metrics, with a column for each split and one that says what each metric means."""
+    names = [name for name in HEADLINE if all(name in own.metrics for own in evaluations.values())]
+    columns = {split: [own.metrics[name] for name in names] for split, own in evaluations.items()}
+    return pd.DataFrame(columns | {"meaning": list(map(described, names))}, names)
+
+
+def summary_html(evaluations: dict[str, Evaluation]) -> str:
+    """Return the summary and the commonest labels of the last split, as a notebook shows them."""
+    marked = {split + "*" * own.metrics[FITTED_MARK]: own for split, own in evaluations.items()}
+    labels = list(marked.values())[-1].by_label.nlargest(LABELS_SHOWN, "support").rename_axis(None)
+    tables = [frame.to_html(float_format="{:.3f}".format, na_rep="–") for frame in (summary(marked), labels)]
+    note = f"<p><small>{OPTIMISM_NOTE}</small></p>" * any(split.endswith("*") for split in marked)
+    # Without these classes, a notebook would typeset a label that has dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{tables[0]}{note}{tables[1]}</div>'
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:

@@ -1,23 +1,31 @@
 import pickle
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from torch.utils.data import TensorDataset
 
 import mlx
+from mlx.datasets import Labels
+from mlx.members import svm
+from mlx.members.neural.batches import epoch_order
 from tests import samples
 
 QUICK = {"epochs": 8, "folds": 2, "lr": 0.01, "encoder_options": {"hidden": 32, "linear": 8}}
 Y, NEW_Y = samples.truth(150).astype(int), samples.truth(60, seed=1).astype(int)
 
 NOT_APPLICABLE = {"check_classifier_multioutput": "it expects a cut at 0.5"}
+for form in ("dense", "sparse"):
+    NOT_APPLICABLE[f"check_sample_weight_equivalence_on_{form}_data"] = "training depends on the order of the rows"
 
 
 @parametrize_with_checks([mlx.MultiLabelClassifier(**QUICK)], expected_failed_checks=lambda _: NOT_APPLICABLE)
@@ -61,3 +69,74 @@ def test_labels_as_a_frame_an_array_or_joined_names():
     assert classifier.score(X, Y) == classifier.score(X, frame[samples.NAMES[::-1]]) > 0.5
     joined = pd.Series(["|".join(frame.columns[row > 0]) for row in Y])
     assert list(classifier.fit(X, joined).classes_) == sorted(samples.NAMES)
+
+
+def test_dicts_hugging_face_columns_frames_with_text_and_torch_data_sets():
+    texts, new_texts = samples.raw_inputs("text", Y), samples.raw_inputs("text", NEW_Y, 1)
+    ids = [np.flatnonzero(row).tolist() for row in Y]
+    features = datasets.Features(
+        text=datasets.Value("string"), labels=datasets.List(datasets.ClassLabel(names=samples.NAMES))
+    )
+    columns = datasets.Dataset.from_dict({"text": texts, "labels": ids}, features)
+    frame, new_frame = (pd.DataFrame({"body": own, "size": range(len(own))}) for own in (texts, new_texts))
+    X, new_X = (torch.tensor(samples.raw_inputs("features", own, len(own))) for own in (Y, NEW_Y))
+    rows, new_rows = (pd.DataFrame(own).add_prefix("x").assign(shop="a").to_dict("records") for own in (X, new_X))
+    cases = [
+        (rows, Y, new_rows),
+        (columns["text"], columns["labels"], new_texts),
+        (columns, None, datasets.Dataset.from_dict({"text": new_texts})),
+        (texts, ids, new_texts),
+        (frame, Y, new_frame),
+        (frame[["body"]], Y, new_frame),
+        (frame.to_dict("records"), Y, new_frame.to_dict("records")),
+        (TensorDataset(X, torch.tensor(Y)), None, TensorDataset(new_X)),
+        (TensorDataset(X), torch.tensor(Y), new_X),
+    ]
+    for inputs, labels, new in cases:
+        classifier = mlx.MultiLabelClassifier(epochs=8, folds=2, lr=0.01).fit(inputs, labels)
+        assert f1_score(NEW_Y, classifier.predict(new), average="macro") > 0.8
+    assert list(classifier.set_params(epochs=1).fit(columns["text"], columns["labels"]).classes_) == samples.NAMES
+
+
+def test_a_grid_search_over_one_option_with_a_torch_loss():
+    classifier = mlx.MultiLabelClassifier(**QUICK, loss=torch.nn.BCEWithLogitsLoss())
+    grid = {"encoder_options__dropout": [0.99, 0.1]}
+    search = GridSearchCV(classifier, grid, scoring="average_precision", cv=2, error_score="raise")
+    best = search.fit(samples.raw_inputs("features", Y), Y).best_estimator_
+    assert best.encoder_options == {"hidden": 32, "linear": 8, "dropout": 0.1}
+    assert best.get_params()["encoder_options__dropout"] == best.model_.architecture.encoder.options["dropout"]
+    assert classifier.encoder_options == {"hidden": 32, "linear": 8}
+
+
+def test_a_validation_set_is_what_calibrates():
+    X, new_X = samples.raw_inputs("features", Y), samples.raw_inputs("features", NEW_Y, 1)
+    classifier = mlx.MultiLabelClassifier(**QUICK | {"folds": 1})
+    seldom = NEW_Y * (np.arange(len(NEW_Y)) % 4 == 0)[:, None]
+    for truth in (NEW_Y, seldom):
+        probabilities = classifier.fit(X, Y, X_val=new_X, y_val=truth).predict_proba(new_X)
+        assert probabilities.mean() == pytest.approx(truth.mean(), abs=0.03)
+    with pytest.raises(mlx.MlxError, match="y has 2 labels, but the model has 3"):
+        classifier.fit(X, Y, X_val=new_X, y_val=NEW_Y[:, :2])
+
+
+@pytest.mark.parametrize("kind", ["features", "text"])
+def test_row_weights_decide_between_rows_that_disagree(kind):
+    X, new_X = samples.raw_inputs(kind, np.vstack([Y, Y, Y])), samples.raw_inputs(kind, NEW_Y, 1)
+    y, weights = np.vstack([Y, 1 - Y, 1 - Y]), np.repeat([30, 1, 1], len(Y))
+    classifier, val = mlx.MultiLabelClassifier(**QUICK | {"folds": 1}), {"X_val": new_X, "y_val": NEW_Y}
+    weighted, plain = (classifier.fit(X, y, sample_weight=own, **val).predict_proba(new_X) for own in (weights, None))
+    assert roc_auc_score(NEW_Y, weighted) > 0.9 > 0.7 > roc_auc_score(NEW_Y, plain)
+
+
+def test_a_weighted_row_comes_as_often_as_its_weight_says():
+    weights, labels = np.array([2.5, 0.25, 0.25, 1]), Labels.from_matrix(["a"], np.ones((4, 1)))
+    orders = (epoch_order(labels, 0, np.random.default_rng(seed), weights) for seed in range(400))
+    counts = np.array([np.bincount(order, minlength=4) for order in orders])
+    assert (abs(counts - weights) < 1).all() and counts.mean(axis=0) == pytest.approx(weights, abs=0.06)
+
+
+def test_the_svm_takes_a_weight_as_so_many_copies():
+    X, repeats = sparse.csr_array(samples.raw_inputs("features", Y), dtype=np.float32), np.arange(len(Y)) % 3 + 1
+    copies = np.repeat(np.arange(len(Y)), repeats)
+    weighted, copied = svm.solve(X, Y, 0.01, row_weights=1.0 * repeats), svm.solve(X[copies], Y[copies], 0.01)
+    np.testing.assert_allclose(np.vstack(weighted), np.vstack(copied), atol=2e-3)

@@ -76,6 +76,8 @@ def test_installed_outside_the_checkout(origin, tmp_path):
 
 LAYERS = [
     "cli",
+    "api",
+    "display",
     "labelling",
     "estimator",
     "training",
@@ -86,7 +88,8 @@ LAYERS = [
     "architecture",
     "heads",
     "losses encoders calibration",
-    "datasets metrics",
+    "own_modules",
+    "datasets metrics blueprints",
     "components outputs hardware hub processes",
     "ownership",
     "storage",

@@ -1,5 +1,5 @@
-# Cuts that serve macro-F1 and micro-F1 together.
+# Thresholds that serve macro-F1 and micro-F1 together.
 _target_: mlx.calibration.f_measure.BalancedF1
-smoothing: 0.9  # how far the held-out truth is replaced by its probability
-macro_weight: 4.0  # more favours rare labels
-at_least_one: false
+smoothing: 0.9  # from 0 to 1, how far a held-out cell counts by its probability instead of its truth
+macro_weight: 4.0  # the weight of each label's own F1; more favours rare labels
+at_least_one: false  # give a row that would have no label its likeliest one

@@ -1,4 +1,4 @@
-# A given cut on the calibrated probability.
+# A given threshold on the calibrated probability.
 _target_: mlx.calibration.given.Fixed
-threshold: 0.5  # one for all, a list, or {name: value, default: value}
-at_least_one: false
+threshold: 0.5  # the probability: one for all, a list, or {name: value, default: value}
+at_least_one: false  # give a row that would have no label its likeliest one

@@ -1,4 +1,4 @@
 # The most recall at a target precision.
 _target_: mlx.calibration.goals.Precision
-target: 0.9  # one for all, a list, or {name: value, default: value}
-at_least_one: false
+target: 0.9  # the precision to reach: one for all, a list, or {name: value, default: value}
+at_least_one: false  # give a row that would have no label its likeliest one

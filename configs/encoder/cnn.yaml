@@ -1,7 +1,7 @@
 # A small convolutional network, trained from scratch. Needs no download.
 _target_: mlx.encoders.cnn.Cnn
-channels: 16
-image_size: 32
-augment: [crop]  # any of flip, crop, rotate, colour, randaugment, mixup, cutmix
-transform: null  # the dotted path of your own augmentation, from a PIL image to another
-bands: null  # [N,...] of a many-band image, counted from 1; null: all
+channels: 16  # the number of filters in the first convolution
+image_size: 32  # the side that images are resized to, in pixels
+augment: [crop]  # the random changes to training images; flip is left to right, and rotate is by quarter turns
+transform: null  # the dotted path of your own augmentation, a function from one PIL image to another
+bands: null  # [N,...], the bands of a many-band image to use, counted from 1; null: all

@@ -1,3 +1,3 @@
 # The scaled features themselves, which makes a head its paper's linear form.
 _target_: mlx.encoders.tabular.Identity
-scaling: auto  # auto (quantiles if dense, rows of length 1 if sparse), standard or none
+scaling: auto  # auto maps dense columns to a normal distribution and sparse rows to length 1; standard takes z-scores

@@ -1,3 +1,3 @@
 # Classifier chains: each label also sees the ones before it.
 _target_: mlx.heads.chain.Chain
-chains: 1  # more than 1: an ensemble of random orders
+chains: 1  # one chain runs from frequent labels to rare ones; several take random orders, and vote

@@ -1,11 +1,11 @@
 # GLOCAL: low-rank labels with global and local label manifolds.
 _target_: mlx.heads.glocal.Glocal
-rank: 64
-groups: 3
-objective: logistic  # or squared (the paper's)
-laplacian: graph  # or paper
+rank: 64  # the number of latent labels
+groups: 3  # the number of groups of rows, each with label correlations of its own
+objective: logistic  # how the known cells are fitted; squared is the paper's way
+laplacian: graph  # graph fits the label correlations to the observed labels; paper learns them from the penalty alone
 coupling: 4.0  # how tightly a row's latent labels are tied to its input
-global_weight: 0.003
-local_weight: 0.003
-ridge: 0.0
-bias: true
+global_weight: 0.003  # the weight of the label correlations that all rows share
+local_weight: 0.003  # the weight of the label correlations of a row's own group
+ridge: 0.0  # the weight of the L2 penalty
+bias: true  # give each label a bias, which the paper does not

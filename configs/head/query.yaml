@@ -1,5 +1,5 @@
 # ML-Decoder: label queries attend over image or text tokens.
 _target_: mlx.heads.query.Query
-queries: 100  # at most; further labels share them
-hidden: 128
-attention_heads: 4
+queries: 100  # the most queries; further labels share them
+hidden: 128  # the width of the attention layer
+attention_heads: 4  # the number of attention heads

@@ -1,3 +1,3 @@
 # Binary cross-entropy.
 _target_: mlx.losses.bce.Bce
-pos_weight: null  # a number, balanced (negatives / positives) or sqrt (its root)
+pos_weight: null  # multiplies the cost of positives; balanced: by negatives / positives; sqrt: by the root of that

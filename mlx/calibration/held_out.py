@@ -92,12 +92,14 @@ class HeldOut:
         return scores[known], truth[known]
 
     def validation_metrics(self, distribution: bool = False) -> tuple[dict[str, float], float]:
-        """Return the ranking metrics, and the one figure that picks the best epoch: the mean of mAP and LRAP.
+        """Return the ranking metrics and the break-even F1, and the one figure that picks the best epoch.
 
-        Once both are at their ceiling, as on an easy task, a wider margin between the classes still counts. For
-        label distributions it is the KL divergence, negated.
+        That is the mean of mAP and LRAP. Once both are at their ceiling, as on an easy task, a wider margin between the
+        classes still counts. For label distributions it is the KL divergence, negated.
         """
-        metrics = ranking.label_metrics(self.by_label()) | ranking.row_metrics(self.cells.by_row())
+        by_label = self.by_label()
+        metrics = ranking.label_metrics(by_label) | ranking.break_even_f1(by_label)
+        metrics |= ranking.row_metrics(self.cells.by_row())
         if distribution:
             metrics |= distribution_metrics(self.truth, softmax(self.scores, axis=1))
             return metrics, -metrics["kl"]

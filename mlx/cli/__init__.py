@@ -16,7 +16,7 @@ COMMANDS = {
     "evaluate": "measure a saved model on labelled data",
     "predict": "tag new rows with a saved model",
     "calibrate": "refit a saved model's decision rule, without retraining",
-    "compare": "rank heads, losses and scikit-learn baselines on one data set",
+    "compare": "rank encoders, heads, losses and scikit-learn baselines on one data set",
     "complete": "fill in the unknown labels of partly labelled rows",
     "inspect": "describe a data set without training",
     "audit": "list the labels that are likeliest to be wrong",
@@ -32,7 +32,7 @@ _OUT_OF_MEMORY = (
 
 def main(command: str | None = None, arguments: Sequence[str] | None = None) -> None:
     """Run a command, by default the first argument. What a user can put right ends in one line and status 1."""
-    from mlx.cli import console
+    from mlx.display import console
 
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
@@ -61,20 +61,21 @@ def _quiet_write_failures() -> Iterator[None]:
 
 
 def _dispatch(command: str | None, arguments: list[str]) -> None:
-    from mlx.cli import launch
+    from mlx.cli import help, launch
 
     if command is None:
         command, arguments = (arguments[0], arguments[1:]) if arguments else ("--help", [])
     if command == "--version":
         print(f"mlx {__version__}")
     elif command in ("--help", "-h"):
+        print(f"example:\n  mlx train {help.EXAMPLES['train']}\n")
         print("usage: mlx COMMAND [key=value ...]\n")
         print("\n".join(f"  {name:10} {summary}" for name, summary in COMMANDS.items()))
         print("\nmlx COMMAND --help lists a command's settings.")
     else:
         require(command in COMMANDS, f"there is no command {command!r}; {nearest(command, COMMANDS)}")
         if {"--help", "-h"} & set(arguments):
-            print(launch.help_text(command, COMMANDS[command]))
+            print(help.help_text(command, COMMANDS[command]))
         else:
             launch.launch(command, arguments, lambda config: import_module(f"mlx.cli.commands.{command}").run(config))
 

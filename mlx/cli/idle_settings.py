@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 _SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
 _OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
 _OF_TRAINING = ["answers", "pool", "hide_labels", "group"]
-_IDLE_DATA_SETTINGS = {
+IDLE_DATA_SETTINGS = {
     "train": ["input"],
     "compare": ["input"],
     "inspect": ["input"],
@@ -23,7 +23,7 @@ _IDLE_DATA_SETTINGS = {
 
 
 def warn_of_idle_settings(command: str, config: dict) -> None:
-    idle = {f"data.{name}": f"mlx {command} does not use it" for name in _IDLE_DATA_SETTINGS.get(command, [])}
+    idle = {f"data.{name}": f"mlx {command} does not use it" for name in IDLE_DATA_SETTINGS.get(command, [])}
     if command == "train" and not config["init"]:
         idle["trust"] = "there is no init= model to load"
     if command == "audit" and config["model"]:

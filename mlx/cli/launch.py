@@ -15,20 +15,21 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mlx.cli import help
 from mlx.cli.idle_settings import warn_of_idle_settings
 from mlx.cli.overrides import (
-    COMPONENTS,
-    choices_of,
     components_in,
-    groups_of,
     key_of,
     parsed_mappings,
     read_config,
     translate,
 )
+from mlx.cli.sweeps import Sweep
 from mlx.components import CONFIGS
 from mlx.errors import MlxError, first_line, require
 from mlx.ownership import resumed_folder, stored_config
+
+help_text = help.help_text  # Its place in release 0.1.
 
 Config = dict[str, Any]
 
@@ -40,23 +41,6 @@ class _JobFailed(BaseException):
 class _Flags(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise MlxError(f"{message}; settings are given as key=value, and --help lists them")
-
-
-def help_text(command: str, summary: str) -> str:
-    groups = groups_of(command)
-    own = re.sub(r"defaults:\n(  - .*\n)+\n", "", (CONFIGS / f"{command}.yaml").read_text(encoding="utf-8"))
-    lines = [f"mlx {command}: {summary}\n", f"usage: mlx {command} [key=value ...] [--multirun] [--config-dir DIR]\n"]
-    lines += [f"{group}= {' | '.join(choices_of(group, []))}" for group in groups]
-    if "encoder" in groups:
-        lines.append("With several inputs, text_encoder=, image_encoder= and feature_encoder= take the same, and .lr=")
-    if set(groups) & set(COMPONENTS):
-        lines.append(f"To see a choice's options, add --cfg job, as in: mlx {command} decision=f1 --cfg job")
-    lines.append(f"\n{own}")
-    if "trainer" in read_config(command)["defaults"]:
-        lines.append((CONFIGS / "trainer.yaml").read_text(encoding="utf-8"))
-    if "data" in groups:
-        lines.append("data:\n" + re.sub(r"(?m)^(?=.)", "  ", (CONFIGS / "data/files.yaml").read_text(encoding="utf-8")))
-    return "\n".join(lines)
 
 
 def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> None:
@@ -74,11 +58,15 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
         overrides = [re.sub("^out=", "hydra.sweep.dir=", override) for override in overrides]
     elif typed.get("resume", "").lower() == "true" and "out" in typed:
         overrides = _stored_overrides(Path(typed["out"]), set(typed)) + overrides
+    sweep = Sweep()
 
     @hydra.main(config_path=str(CONFIGS), config_name=command, version_base="1.3")
     def job(composed: DictConfig) -> Any:
         try:
-            warn_of_idle_settings(command, config := settings(composed))
+            config = settings(composed)
+            if flags.multirun:
+                sweep.start_job(config["overrides"], config.get("out"))
+            warn_of_idle_settings(command, config)
             return run(config)
         except Exception as error:
             raise _JobFailed(error) from None
@@ -106,6 +94,7 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
         except (HydraException, OmegaConfBaseException) as error:
             place = f"{error.override}: " if hasattr(error, "override") else ""
             raise MlxError(place + first_line(error)) from error
+    sweep.show()
 
 
 @contextmanager
@@ -124,7 +113,9 @@ def _stored_overrides(out: Path, typed: set[str]) -> list[str]:
     """What the stopped run was started with, so that `resume=true out=DIR` is enough."""
     folder = out.expanduser()
     overrides = (stored_config(resumed_folder(folder)) or stored_config(folder)).get("overrides", [])
-    return [override for override in overrides if key_of(override) not in typed | {"overwrite"}]
+    advice = "to go on with it, call mlx.train as before, with resume=True"
+    require(overrides is not None or "data.train" in typed, f"{folder}: was started from Python; {advice}")
+    return [override for override in overrides or [] if key_of(override) not in typed | {"overwrite"}]
 
 
 def _check_types(config: Config, defaults: Config) -> None:

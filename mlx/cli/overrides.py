@@ -16,7 +16,7 @@ COMPONENTS = ("encoder", "head", "loss", "decision")
 _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
 # Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
 _LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
-_LISTS |= {"trust", "heads", "losses", "baselines"}
+_LISTS |= {"trust", "callbacks", "trackers", "encoders", "heads", "losses", "baselines"}
 _TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
 _TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}

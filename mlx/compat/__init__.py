@@ -35,6 +35,8 @@ MOVED_MODULES = {
     "mlx.plots": ["mlx.training.plots"],
     **{f"mlx.cli.{name}": [f"mlx.cli.commands.{name}", "mlx.labelling.audit"] for name in _COMMANDS},
     "mlx.cli.train": ["mlx.cli.commands.train", "mlx.training.results"],
+    **{f"mlx.cli.{name}": [f"mlx.display.{name}"] for name in ("console", "progress", "summaries")},
+    "mlx.cli.extras": ["mlx.errors"],
     "mlx.cli.folders": ["mlx.training.folders"],
     "mlx.cli.init": [],
     "mlx.cli.outputs": ["mlx.outputs"],

@@ -35,6 +35,7 @@ class Dataset:
         source: Names the file in messages.
         groups: [rows]; a split keeps the rows that share a value together.
         roles: For a table, the columns that are used as each thing, and those that are "ignored".
+        weights: [rows], all positive; training draws a row in proportion to its weight. None draws each once.
     """
 
     source: str
@@ -43,6 +44,7 @@ class Dataset:
     labels: Labels | None = None
     groups: np.ndarray | None = None
     roles: dict[str, list[str]] = field(default_factory=dict)
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -50,7 +52,10 @@ class Dataset:
     def __getitem__(self, rows: np.ndarray | slice) -> "Dataset":
         labels = None if self.labels is None else self.labels[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return replace(self, ids=self.ids[rows], inputs=self.inputs[rows], labels=labels, groups=groups)
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(
+            self, ids=self.ids[rows], inputs=self.inputs[rows], labels=labels, groups=groups, weights=weights
+        )
 
     @cached_property
     def digests(self) -> list[bytes]:
@@ -98,6 +103,6 @@ def fingerprint(dataset: Dataset, always_by_content: bool = False) -> str:
     by_ids = dataset.inputs.is_read_lazily and not always_by_content
     digest = hashlib.sha256(ascii(dataset.ids.tolist()).encode() if by_ids else b"|".join(dataset.digests))
     digest.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
-    for part in (matrix.indptr, matrix.indices, matrix.data):
+    for part in (matrix.indptr, matrix.indices, matrix.data, *([] if dataset.weights is None else [dataset.weights])):
         digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
     return digest.hexdigest()

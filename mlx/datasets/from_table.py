@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def with_implied_settings(table: Table, request: Request) -> tuple[Table, Reques
     """Return the table with the nested fields that are asked for, and the request with the format's own defaults."""
     options, schema = request.options, request.schema
     implied = {key: value for key, value in table.defaults.items() if not (options.named(key) and request.needs(key))}
-    request = replace(request, options=replace(options, **implied))
+    request = replace(request, options=reduce(lambda own, pair: own.with_column(*pair), implied.items(), options))
     settings = ("id", "group", "labels", "features", "categorical", "lists", "ignore", "split", "label_value")
     wanted = [
         *item_columns(request.options),

@@ -24,6 +24,8 @@ from mlx.errors import MlxError, listing, require
 __getattr__ = moved_names(__name__)
 log = logging.getLogger(__name__)
 
+Source = Paths | Table  # A table has the rows of a Python object; see `frames.as_table`.
+
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")
 
@@ -34,11 +36,11 @@ def schema_of(dataset: Dataset) -> Schema:
 
 
 def read(
-    path: Paths,
+    path: Source,
     options: ReadOptions | None = None,
     role: str = "train",
     schema: Schema | None = None,
-    labels: Paths | None = None,
+    labels: Source | None = None,
 ) -> Dataset:
     """Read a file, a folder, a glob or a list of them, in any format of docs/data.md.
 
@@ -50,12 +52,19 @@ def read(
     return _read(path, Request(options or ReadOptions(), role, schema, labels_elsewhere=bool(labels)), labels)
 
 
-def _read(path: Paths, request: Request, labels: Paths | None) -> Dataset:
-    paths = expand(path)
-    return _dataset(read_whole(paths, request), paths[0].parent, request, labels)
+def _read(path: Source, request: Request, labels: Source | None) -> Dataset:
+    return _dataset(*_content(path, request), request, labels)
 
 
-def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: Paths | None) -> Dataset:
+def _content(source: Source, request: Request) -> tuple[Table | Dataset, Path]:
+    """What a source holds, and the folder that the paths in it start from."""
+    if isinstance(source, Table):
+        return source, Path()
+    paths = expand(source)
+    return read_whole(paths, request), paths[0].parent
+
+
+def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: Source | None) -> Dataset:
     if isinstance(content, Table):
         dataset = dataset_from_table(_own_split(content, request), folder, request)
     else:
@@ -65,9 +74,7 @@ def _dataset(content: Table | Dataset, folder: Path, request: Request, labels: P
                 raise MlxError(f"{dataset.source}: data.{setting} needs a table, which this format is not")
     if labels:
         of_labels = Request(request.options, request.role, request.schema and replace(request.schema, columns=[]))
-        table = read_whole(
-            expand(labels), Request(replace(request.options, format=None, text=None, image=None), "input")
-        )
+        table, _ = _content(labels, Request(replace(request.options, format=None, text=None, image=None), "input"))
         if not isinstance(table, Table):
             raise MlxError(f"{table.source}: is not a table, which a file of labels must be")
         dataset = with_labels_from(dataset, table, of_labels)
@@ -151,6 +158,10 @@ class Splits:
         return {name: dataset for name, dataset in vars(self).items() if dataset is not None}
 
 
+def _files(source: Source) -> list[Path]:
+    return [] if isinstance(source, Table) else expand(source)
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Reading makes millions of objects that all stay, and searching them for garbage would double its time."""
@@ -165,12 +176,12 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def read_splits(
-    train: Paths,
-    val: Paths | None,
-    test: Paths | None,
+    train: Source,
+    val: Source | None,
+    test: Source | None,
     options: ReadOptions,
     inherited: Schema | None = None,
-    label_files: Mapping[str, Paths | None] | None = None,
+    label_files: Mapping[str, Source | None] | None = None,
 ) -> Splits:
     """Read a run's files, and warn of whatever in them would flatter its figures.
 
@@ -178,19 +189,19 @@ def read_splits(
         inherited: A model's schema, to which the inputs are held. The labels are still the training file's own.
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
     """
-    label_files, paths = label_files or {}, expand(train)
+    label_files, paths = label_files or {}, _files(train)
     may_skip_later = options.infers_types  # Not so in a run of release 0.1, which left such rows out beforehand.
     inputs_schema, labels_elsewhere = inherited and replace(inherited, labels=[]), bool(label_files.get("train"))
     request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=may_skip_later)
-    content, folder = read_whole(paths, request), paths[0].parent
+    content, folder = _content(train, request)
     training = _dataset(content, folder, request, label_files.get("train"))
     schema, others = schema_of(training), {}
-    if not test and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
+    if not test and paths and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
         test = paths[0]
     in_column = _split_of_row(content, request) if isinstance(content, Table) else None
     for role, path in (("val", val), ("test", test)):
         has_rows = in_column is not None and role in in_column
-        if path and has_rows and expand(path) != paths:
+        if path and has_rows and (not paths or _files(path) != paths):
             log.warning(f"{content.source}: its {role} rows are left out, since data.{role} names other files")
         labels = label_files.get(role) or (None if path else label_files.get("train"))
         own = Request(

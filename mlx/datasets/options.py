@@ -45,14 +45,23 @@ class ReadOptions:
     day_first: bool | None = None
     # False only to resume a run of release 0.1, which read amounts, dates and lists of names as categories.
     infers_types: bool = True
+    # For each modality of the user's own, the column or columns that `data.<kind>` names.
+    own_inputs: dict[str, str | list[str]] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release lacks the newer options."""
+        vars(self).update(vars(type(self)()) | state)
 
     def with_column(self, setting: str, column: str) -> Self:
-        changes: dict[str, Any] = {setting: column}
+        is_built_in = hasattr(self, setting)
+        changes: dict[str, Any] = (
+            {setting: column} if is_built_in else {"own_inputs": self.own_inputs | {setting: column}}
+        )
         return replace(self, **changes)
 
     def named(self, setting: str) -> list[str]:
         """The columns that a setting names, be it one or a list."""
-        value = getattr(self, setting)
+        value = getattr(self, setting) if hasattr(self, setting) else self.own_inputs.get(setting)
         return [value] if value and isinstance(value, str) else list(value or [])
 
 

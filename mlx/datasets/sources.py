@@ -11,9 +11,11 @@ from mlx.components import checked_options
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
+from mlx.datasets.frames import as_table
 from mlx.datasets.modalities import item_columns, modalities
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_names
+from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, format_of
 from mlx.datasets.shards import expand
 from mlx.errors import MlxError, listing, require
@@ -32,7 +34,7 @@ class Sources:
     """The files of a command, and how to read them.
 
     Attributes:
-        paths: For each role, such as "train", a path or a list of them; None where none is given.
+        paths: For each role, such as "train", a path, a list of them or a `Table`; None where none is given.
         also_protected: Further files that the command's output must not replace.
     """
 
@@ -47,10 +49,10 @@ class Sources:
     @classmethod
     def of(cls, data: Mapping[str, Any], saved: ReadOptions | None = None) -> "Sources":
         """Take `data.*` settings by name. `saved`, a model's way of reading, fills in what they leave open."""
-        data = {key: str(value) if isinstance(value, Path) else value for key, value in data.items()}
-        if described := data.pop("benchmark", None):
-            folder, files = Benchmark(**described).locate(data.get("root"))
-            data |= {key: str(files[data[key]]) for key in (*_ROLES, "label_names") if data.get(key) in list(files)}
+        data = plain_settings(data)
+        if benchmark := data.pop("benchmark", None):
+            folder, files = Benchmark(**benchmark).locate(data.get("root"))
+            data |= {key: str(files[data[key]]) for key in (*_ROLES, "label_names") if str(data.get(key)) in files}
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role, None) for role in _ROLES}, data.pop("hide_labels", 0.0)
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
@@ -58,9 +60,11 @@ class Sources:
             data[key] = [data[key]] if isinstance(data[key], str) else data[key]
         answers, pools = data.pop("answers", None) or [], data.pop("pool", None) or []
         given = {key: value for key, value in data.items() if value is not None}
-        given["insisted"] = list(given) if saved else []
+        if own_inputs := {kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()}:
+            given["own_inputs"] = own_inputs
+        given["insisted"] = [*given, *own_inputs] if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
-        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(described))
+        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(benchmark))
 
     def path(self, role: str) -> Any:
         require(self.paths[role], f"name a file with data.{role}=")
@@ -112,11 +116,13 @@ class Sources:
         files = [
             path for role, paths in self.paths.items() if paths and not self.is_benchmark for path in _found(paths)
         ]
-        formats = {format_of(path, Request(options)) for path in files if path.is_file() or options.format} or {
-            "folders"
-        }
+        formats = {format_of(path, Request(options)) for path in files if path.is_file() or options.format}
+        # A table in memory follows the same settings as a Parquet file.
+        in_memory = any(isinstance(source, Table) for source in self.paths.values())
+        idle |= {"format": "no file is read"} if in_memory and not files else {}
+        reason = f"the files are {listing(sorted(formats or ['folders']))}" if files else "no file is read"
+        formats = (formats | {"parquet"} if in_memory else formats) or {"folders"}
         if not self.is_benchmark:
-            reason = f"the files are {listing(sorted(formats))}"
             idle |= {key: reason for key, users in FORMAT_SETTINGS.items() if not users & formats}
         for key in (key for key in given if key in idle and not (self.is_benchmark and key == "root")):
             log.warning(f"data.{key} has no effect, since {idle[key]}")
@@ -139,6 +145,35 @@ class Sources:
         return replace(self, options=replace(self.options, infers_types=False, features=features))
 
 
+def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return (
+            list(map(plain, value))
+            if isinstance(value, list | tuple)
+            else str(value)
+            if isinstance(value, Path)
+            else value
+        )
+
+    def source(value: Any, role: str) -> Any:
+        paths = value if isinstance(value, list | tuple) else [value]
+        is_read = value is None or isinstance(value, Table) or all(isinstance(path, str | Path) for path in paths)
+        return plain(value) if is_read else as_table(value, role)
+
+    return {key: source(value, key) if key in _ROLES else plain(value) for key, value in data.items()}
+
+
+def described(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the given ones of `plain_settings` as a run records them, with a table's description in its place."""
+    given = {key: own for key, own in data.items() if own is not None and key != "benchmark"}
+    return {
+        key: f"{own.source} of {len(own.frame):,} rows" if isinstance(own, Table) else own for key, own in given.items()
+    }
+
+
 def named_files(data: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.*` settings name, as far as they exist."""
     settings = [*_ROLES, "answers", "pool", *["label_names"] * isinstance(data.get("label_names"), str)]
@@ -147,5 +182,5 @@ def named_files(data: Mapping[str, Any]) -> list[Path]:
 
 def _found(paths: Any) -> list[Path]:
     with suppress(MlxError):
-        return expand(paths)
+        return [] if isinstance(paths, Table) else expand(paths)
     return []

@@ -71,7 +71,7 @@ class EncodingCache:
     for inputs that are decoded in the first epoch and kept for the others.
 
     Args:
-        recipe: The encoder's class and options, as `Architecture.saved` gives them.
+        recipe: The encoder's class and options, as plain data.
         with_tokens: Also keep the tokens, for a head that attends over them.
         store: Where the outputs are kept, under a key of all that decides them. None keeps nothing.
         progress: Called with the numbers of rows done and in all.

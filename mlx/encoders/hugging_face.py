@@ -11,7 +11,7 @@ from mlx.errors import MlxError, first_line, listing, require
 
 
 @contextmanager
-def loading(name: str) -> Iterator[Any]:
+def loading(name: str, setting: str = "encoder.name") -> Iterator[Any]:
     """Yield the transformers module, silenced, and word its failures for the user."""
     import transformers
 
@@ -20,7 +20,7 @@ def loading(name: str) -> Iterator[Any]:
     try:
         yield transformers
     except (OSError, ValueError, RuntimeError, KeyError, SafetensorError) as error:
-        raise MlxError(f"encoder.name={name}: cannot be loaded: {first_line(error)}") from error
+        raise MlxError(f"{setting}={name}: cannot be loaded: {first_line(error)}") from error
 
 
 def untrained(auto: Any, config: Any) -> Any:

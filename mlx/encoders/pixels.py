@@ -100,16 +100,23 @@ class ImageEncoder(BackboneEncoder):
             self.register_buffer("low", low, persistent=False)
             self.register_buffer("gain", 255 / (high - low), persistent=False)
             if (count := len(low)) not in (1, 3):  # One band is repeated, as a grey image is.
-                widen_first_convolution(self.backbone, count)
+                self.take_bands(count)
                 mean, std = (own[torch.arange(count) % 3] for own in (mean, std))
         self.register_buffer("mean", mean, persistent=False)
         self.register_buffer("std", std, persistent=False)
-        self.width = self._width_at(settings.size, f"encoder.image_size={settings.size}")
+        self.width = self.width_at(settings.size, f"encoder.image_size={settings.size}")
         return self.train()
 
     finish = finish_building  # Its name in release 0.1.
 
-    def _width_at(self, side: int, setting: str) -> int:
+    def take_bands(self, count: int) -> None:
+        widen_first_convolution(self.backbone, count)
+
+    def memory_format(self, device: torch.device) -> torch.memory_format:
+        """Channels last is faster, but on MPS batch normalisation has had wrong gradients with it."""
+        return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+    def width_at(self, side: int, setting: str) -> int:
         mean = self.eval().get_buffer("mean")
         try:
             with torch.no_grad():
@@ -122,13 +129,13 @@ class ImageEncoder(BackboneEncoder):
         super()._apply(*arguments, **options)
         for weight in self.parameters():
             if weight.ndim == 4:
-                weight.data = weight.data.contiguous(memory_format=_layout(weight.device))
+                weight.data = weight.data.contiguous(memory_format=self.memory_format(weight.device))
         return self
 
     def start_training(self) -> None:
         self.start_step(0)
         if self.training_side and not self.frozen:
-            self._width_at(self.training_side, f"encoder.start_scale={self.start_scale}")
+            self.width_at(self.training_side, f"encoder.start_scale={self.start_scale}")
         super().start_training()
 
     def start_step(self, done: float) -> None:
@@ -167,7 +174,7 @@ class ImageEncoder(BackboneEncoder):
             if "warp" in batch:
                 images = augmented(images, batch)
         images = (images - self.get_buffer("mean")) / self.get_buffer("std")
-        features = self.features(images.contiguous(memory_format=_layout(images.device)))
+        features = self.features(images.contiguous(memory_format=self.memory_format(images.device)))
         # Some backbones widen the vector after pooling; zeros bring both outputs to the one declared width.
         pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in features)
         return Encoding(pooled, tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
@@ -198,11 +205,6 @@ class ImageEncoder(BackboneEncoder):
         self.blueprint = state["blueprint"]
         self.rebuild()
         return self.finish_building()
-
-
-def _layout(device: torch.device) -> torch.memory_format:
-    """Channels last is faster, but on MPS batch normalisation has had wrong gradients with it."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:

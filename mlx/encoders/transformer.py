@@ -110,12 +110,16 @@ class Transformer(BackboneEncoder):
             has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
             require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
             self.embedding = self._embedding(Stated.of(self.name))
+        self.length = self.usable_length()
+        return self
+
+    def usable_length(self) -> int:
+        """Return the number of tokens to keep of a text."""
         limit = min(self.tokenizer.model_max_length, self._positions())
         require(
             (self.max_length or 0) <= limit, f"encoder.max_length is past the {limit} tokens that {self.name} takes"
         )
-        self.length = self.max_length or min(limit, _DEFAULT_LENGTH)
-        return self
+        return self.max_length or min(limit, _DEFAULT_LENGTH)
 
     def _load(self, source: str, pretrained: bool) -> None:
         import transformers
@@ -143,7 +147,7 @@ class Transformer(BackboneEncoder):
 
     def _positions(self) -> int:
         """XLNet states -1 for no limit, and RoBERTa counts its positions from past the padding token's id."""
-        positions = getattr(self.backbone.config, "max_position_embeddings", None) or -1
+        positions = getattr(getattr(self.backbone, "config", None), "max_position_embeddings", None) or -1
         table = getattr(getattr(self.backbone, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)
         return 10**9 if positions < 0 else positions - (0 if padding is None else padding + 1)

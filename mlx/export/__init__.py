@@ -2,24 +2,30 @@
 
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlx.components import Trust
 from mlx.datasets import Inputs, as_inputs
 from mlx.encoders.base import with_prefix
 from mlx.encoders.onnx_adapters import OnnxAdapter
-from mlx.errors import MlxError, first_line, require
-from mlx.model import Model
+from mlx.errors import MlxError, first_line, require, require_extra
+from mlx.model import Model, as_model
+from mlx.outputs import output_file
+from mlx.ownership import is_export
 from mlx.storage import replacing
 
 TOLERANCE = 1e-4  # Of a probability.
+ROWS_CHECKED = 256
 _LARGEST_FILE = 2**31
 
 
@@ -64,10 +70,29 @@ def feed(model: Model, inputs: Any) -> dict[str, np.ndarray]:
     return {name: array for own in arrays for name, array in own.items()}
 
 
-def export(model: Model, path: str | Path, sample: Inputs | None = None) -> Checked:
-    """Write `path`, if onnxruntime agrees with the model on `sample`, by default on generated inputs."""
-    model = model.on_cpu()
-    parts = " ".join(f"{name}={own.name}" for name, own in model.architecture.components.items() if name != "loss")
+def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, trust: Trust = ()) -> Checked:
+    """Write a model as one ONNX file, if onnxruntime agrees with PyTorch on a sample. `mlx.export(...)` calls this.
+
+    Args:
+        model: A `Model`, a `Run`, or the folder of either.
+        path: The file to write, which must end in .onnx.
+        sample: Inputs to check on, as `Model.predict` takes them. By default they are generated.
+        trust: Your own classes that a saved model uses; see `mlx.load`.
+
+    Returns:
+        The number of `rows` that were checked, the `largest_difference` of a probability, and the names of the graph's
+        `inputs` and `outputs`.
+
+    Example:
+        mlx.export(run.model, "tickets.onnx", frame)
+    """
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
+    path = output_file(path, [], (".onnx",), is_export)
+    model = as_model(model, "cpu", trust).on_cpu()
+    if sample is not None:
+        sample = as_inputs(sample, model.schema, model.reading)[:ROWS_CHECKED]
+        require(len(sample), "the sample has no rows")
+    parts = " ".join(f"{name}={own.title}" for name, own in model.architecture.components.items() if name != "loss")
     for name, member in model.blend.members.items():
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
         require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}")
@@ -143,3 +168,12 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+class _CallableModule(ModuleType):
+    """`mlx.export` has to stay this module, and is also a function beside `mlx.train`."""
+
+    __call__ = staticmethod(export)
+
+
+sys.modules[__name__].__class__ = _CallableModule

@@ -51,8 +51,8 @@ class Doubt(NamedTuple):
     key: str
 
 
-def audit(audited: Audited, out: str | Path, top: int = 1000) -> tuple[list[Doubt], int]:
-    """Write the `top` most doubtful cells to a CSV file. Return them, and the number of doubtful cells in all."""
+def audit(audited: Audited, out: str | Path | None, top: int = 1000) -> tuple[list[Doubt], int]:
+    """Return the `top` most doubtful cells and the number of doubtful cells in all. `out` is a CSV file for them."""
     require(top > 0, "top must be positive")
     found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
     inputs = {key: (own.inputs, row) for own in audited.datasets for row, key in enumerate(row_keys(own))}
@@ -61,7 +61,8 @@ def audit(audited: Audited, out: str | Path, top: int = 1000) -> tuple[list[Doub
         key = audited.keys[row]
         shown = shortened(inputs[key][0].excerpt(inputs[key][1]), 2000) if inputs else ""
         lines.append(Doubt(audited.ids[row], names[label], "yes" if given else "no", round(doubt, 6), "", shown, key))
-    write_csv(questions_file(out), [Doubt._fields, *lines])
+    if out:
+        write_csv(questions_file(out), [Doubt._fields, *lines])
     return lines, len(found.rows)
 
 
@@ -81,13 +82,13 @@ def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto", **traine
         splits.train,
         splits.val,
         Architecture.choose(kinds, **encoders),
-        Settings(folds=5, device=device, **trainer),
+        Settings.of({"folds": 5, "device": device} | trainer),
         seed,
     )
     return _of_rows(fitted.model, fitted.held_out, [splits.train, *([splits.val] if splits.val else [])])
 
 
-def scored_by(model: Model, run_folder: Path, sources: Sources) -> Audited:
+def scored_by(model: Model, run_folder: Path | None, sources: Sources) -> Audited:
     """Take the held-out scores of the model's run, or score the unseen rows of the "input" file."""
     audited = _scored_rows(model, sources, run_folder)
     answers = located(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
@@ -100,15 +101,27 @@ def scored_by(model: Model, run_folder: Path, sources: Sources) -> Audited:
     )
 
 
-def _runs_answers(run_folder: Path) -> list[str]:
-    paths = stored_config(run_folder).get("data", {}).get("answers")
+def is_the_runs_data(model: Model, run_folder: Path, sources: Sources) -> bool:
+    """Whether most rows of the "input" file are ones that the model's run trained or validated on."""
+    if not (run_folder / records.SCORES).exists():
+        return False
+    record = records.read(run_folder, model.labels)
+    known = set(map(input_of, [*record.keys, *record.fold_of_key]))
+    return (
+        np.mean([input_of(key) in known for key in row_keys(sources.read("input", "test", model.schema))]).item() > 0.5
+    )
+
+
+def _runs_answers(run_folder: Path | None) -> list[str]:
+    paths = run_folder and stored_config(run_folder).get("data", {}).get("answers")
     return [path for path in paths or [] if Path(path).is_file()]
 
 
-def _scored_rows(model: Model, sources: Sources, run_folder: Path) -> Audited:
-    if sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
+def _scored_rows(model: Model, sources: Sources, run_folder: Path | None) -> Audited:
+    if not run_folder or sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
         dataset = sources.read("input" if sources.paths["input"] else "test", "test", model.schema)
-        WarmStart.of(model, run_folder).warn_if_learned(dataset)
+        if run_folder:
+            WarmStart.of(model, run_folder).warn_if_learned(dataset)
         return _of_rows(model, score(model, dataset), [dataset])
     record = records.read(run_folder, model.labels)
     if left_out := int((record.fold_of_row < 0).sum()):

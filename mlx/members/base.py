@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -81,7 +81,8 @@ class Job:
         with together():
             inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
             val = (encoder.prepare_for_training(self.val.inputs, self.cache), self.val.truth) if self.val else ()
-        return Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth, *val)
+        folds = Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth, *val)
+        return replace(folds, weights=self.train.weights)
 
 
 class Member(Scorer):

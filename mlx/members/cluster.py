@@ -46,14 +46,14 @@ def start(device: torch.device, precision: str) -> "Accelerator":
 
 
 @contextmanager
-def accelerated(device: torch.device, precision: str) -> Iterator["Accelerator"]:
-    """Like `start`, but put Accelerate's state back afterwards, since the caller may have an Accelerator too."""
+def own_accelerate_state() -> Iterator[None]:
+    """Put Accelerate's state back afterwards, since the caller may have an Accelerator too."""
     from accelerate.state import AcceleratorState, GradientState, PartialState
 
     states = [own._shared_state for own in (PartialState, AcceleratorState, GradientState)]
     before = [dict(state) for state in states]
     try:
-        yield start(device, precision)
+        yield
     finally:
         for state, old in zip(states, before, strict=True):
             state.clear()

@@ -43,6 +43,12 @@ class Folds:
     labels: Labels
     val_inputs: Prepared | None = None
     val_labels: Labels | None = None
+    weights: np.ndarray | None = None
+
+    def training_weights(self, fold: int) -> np.ndarray | None:
+        """Return the weights of a fold's training rows, with a mean of 1, or None if all rows count the same."""
+        own = None if self.weights is None else self.weights[self.training_rows[fold]]
+        return None if own is None else own / own.mean()
 
     @cached_property
     def training_rows(self) -> list[np.ndarray]:

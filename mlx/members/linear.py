@@ -64,10 +64,12 @@ class LinearMember(Member):
         )
         previous = self._previous_weights(job, widths)
         centre, cost = None if previous is None else previous / scales, job.encoder.skip_path_cost or 1.0
-        solved = [
-            np.vstack(svm.solve(inputs[folds.training_rows[fold]], folds.training_labels[fold].dense(), cost, centre))
-            for fold in cluster.own_share(np.arange(folds.count))
-        ]
+
+        def solution(fold: int) -> np.ndarray:
+            rows, truth = inputs[folds.training_rows[fold]], folds.training_labels[fold].dense()
+            return np.vstack(svm.solve(rows, truth, cost, centre, folds.training_weights(fold)))
+
+        solved = list(map(solution, cluster.own_share(np.arange(folds.count))))
         by_fold = torch.from_numpy(scales * np.stack([own for part in from_all(solved) for own in part]))
         self.hold(widths, by_fold.mean(dim=0))
         self.register_buffer("by_fold", by_fold, persistent=False)

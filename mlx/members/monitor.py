@@ -1,19 +1,25 @@
-"""Callbacks through which a run reports its progress."""
+"""The events through which a run reports its progress. `mlx.Callback` is the simpler way in for users."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlx.architecture import Architecture
 from mlx.datasets import Splits
 from mlx.members.settings import ResolvedSettings
 
+if TYPE_CHECKING:
+    from mlx.members.neural.loop import Loop
+
 
 class Monitor:
-    """Training callbacks; the defaults do nothing. The progress bar and TensorBoard are two of them."""
+    """Receives a run's events; the defaults do nothing. The progress bar and TensorBoard are two such receivers."""
 
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
         """`mlx.training.train` has read the data and chosen the components."""
+
+    def attached(self, loop: "Loop") -> None:
+        """The training loop has been built, and will call this monitor."""
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         """The first step is about to run. `first_step` is past 0 in a resumed run."""

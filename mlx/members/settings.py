@@ -1,18 +1,30 @@
 """The `trainer.*` settings."""
 
 import math
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 import torch
 
+from mlx.components import checked_options, plain, resolved_function
 from mlx.encoders import Recipe
-from mlx.errors import require
+from mlx.errors import nearest, require
 from mlx.hardware import batch_multiple, check_precision, fastest_precision
+from mlx.members.optimisers import SCHEDULES, optimiser_factory, own_rates
+from mlx.metrics.meanings import MEANINGS, meaning
 from mlx.processes import process_count
 
 _FEWEST_ROWS_A_DEVICE = 16  # Batch normalisation sees only these.
 _MOST_RATE_GROWTH = 3
+RANGES: list[tuple[list[str], str, Callable[[float], bool]]] = [
+    (["epochs", "batch_size", "accumulate", "patience", "folds", "eval_batch_size"], "be at least 1", lambda x: x >= 1),
+    (["lr", "encoder_lr", "weight_decay", "clip", "resample"], "not be negative", lambda x: x >= 0),
+    (["checkpoint_minutes", "workers", "cache_gb"], "not be negative", lambda x: x >= 0),
+    (["warmup", "averaging", "head_first"], "lie in [0, 1)", lambda x: 0 <= x < 1),
+    (["val_size"], "lie between 0 and 1", lambda x: 0 < x < 1),
+    (["layer_decay"], "lie in (0, 1]", lambda x: 0 < x <= 1),
+]
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class Settings:
     lr: float | None = None
     encoder_lr: float | None = None
     weight_decay: float | None = None
-    schedule: Literal["constant", "linear", "cosine"] | None = None
+    schedule: str | Callable[..., Any] | None = None
     warmup: float | None = None
     clip: float | None = None
     averaging: float | None = None
@@ -42,36 +54,37 @@ class Settings:
     cache_gb: float | None = None
     head_first: float | None = None
     layer_decay: float | None = None
+    optimizer: Any = "adamw"
+    monitor: str | Callable[..., Any] = "auto"
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if value is None:
-                continue
-            if name in ("epochs", "batch_size", "accumulate", "patience", "folds", "eval_batch_size"):
-                require(value >= 1, f"trainer.{name} must be at least 1, not {value}")
-            if name in (
-                "lr",
-                "encoder_lr",
-                "weight_decay",
-                "clip",
-                "resample",
-                "checkpoint_minutes",
-                "workers",
-                "cache_gb",
-            ):
-                require(value >= 0, f"trainer.{name} must not be negative")
-            if name in ("warmup", "averaging", "head_first"):
-                require(0 <= value < 1, f"trainer.{name} must lie in [0, 1), not {value}")
-        require(0 < self.val_size < 1, f"trainer.val_size must lie between 0 and 1, not {self.val_size}")
-        require(self.layer_decay is None or 0 < self.layer_decay <= 1, "trainer.layer_decay must lie in (0, 1]")
+        for names, wording, fits in RANGES:
+            for name in names:
+                value = getattr(self, name)
+                require(value is None or fits(value), f"trainer.{name} must {wording}, not {value}")
+        optimiser_factory(self.optimizer)
+        if self.schedule is not None and not resolved_function(self.schedule):
+            advice = f"{nearest(str(self.schedule), SCHEDULES)}, or give a function that makes a torch scheduler"
+            require(self.schedule in SCHEDULES, f"there is no trainer.schedule {self.schedule!r}; {advice}")
+        if not resolved_function(self.monitor) and (name := str(self.monitor)) != "auto":
+            advice = nearest(name, (known.replace("@k", "@5") for known in MEANINGS))
+            require(meaning(name), f"trainer.monitor={name} is not a metric; {advice}")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Take `trainer.*` settings by name, and check their names and types."""
+        return cls(**checked_options(cls, given, "trainer"))
+
+    def plain(self) -> dict[str, Any]:
+        """Return the settings as plain data, with a function's name in its place."""
+        return {name: plain(value) for name, value in vars(self).items()}
 
     def resolved(self, recipe: Recipe, device: torch.device) -> "ResolvedSettings":
         """Fill unset values from the encoder's defaults and the device. `folds` must be set by now."""
         given = {item.name: value for item in fields(Settings) if (value := getattr(self, item.name)) is not None}
         recipe = _suited_to(recipe, device) if self.batch_size is None else recipe
-        values = {
-            item.name: getattr(recipe, item.name) for item in fields(Settings) if hasattr(recipe, item.name)
-        } | given
+        values = {item.name: getattr(recipe, item.name) for item in fields(Settings) if hasattr(recipe, item.name)}
+        values |= own_rates(self.optimizer) | given
         values.setdefault("encoder_lr", values["lr"] * recipe.pretrained_lr_ratio)
         if self.precision == "auto":
             values["precision"] = fastest_precision(device) if recipe.half_precision else "fp32"
@@ -108,7 +121,7 @@ class ResolvedSettings(Settings):
     lr: float
     encoder_lr: float
     weight_decay: float
-    schedule: Literal["constant", "linear", "cosine"]
+    schedule: str | Callable[..., Any]
     warmup: float
     clip: float
     averaging: float

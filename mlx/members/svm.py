@@ -21,7 +21,11 @@ class _Sparse:
 
 
 def solve(
-    inputs: sparse.csr_array, truth: np.ndarray, cost: float, centre: np.ndarray | None = None
+    inputs: sparse.csr_array,
+    truth: np.ndarray,
+    cost: float,
+    centre: np.ndarray | None = None,
+    row_weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise |w|^2 / 2 + cost * sum of max(0, 1 - y (w'x + b))^2 over each label's known cells.
 
@@ -32,6 +36,7 @@ def solve(
         inputs: [rows, features].
         truth: [rows, labels], with NaN for unknown.
         centre: [features + 1, labels] weights and then biases to penalise the distance from, in place of `untrained`.
+        row_weights: [rows], by which each row's cost is multiplied.
 
     Returns:
         Weights [features, labels] and biases [labels].
@@ -39,6 +44,8 @@ def solve(
     with_bias = sparse.hstack([inputs, np.ones((len(truth), 1))], format="csr", dtype=np.float32)
     forward, backward = _Sparse(with_bias), _Sparse(sparse.csr_array(with_bias.T))
     signs = torch.from_numpy(np.where(np.isnan(truth), 0, np.where(truth > 0, 1, -1)).astype(np.float32))
+    if row_weights is not None:
+        signs *= torch.from_numpy(row_weights).sqrt()[:, None]
     start = torch.from_numpy(untrained(inputs.shape[1], truth.shape[1]) if centre is None else centre)
     blocks = zip(*(part.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1) for part in (signs, start)), strict=True)
     weights = torch.cat([_descend(forward, backward, y.contiguous(), w.contiguous(), 2 * cost) for y, w in blocks], 1)

@@ -28,6 +28,12 @@ def evaluate(
         predicted: [rows, labels] of 0 and 1; by default `scores >= 0.5`.
         ks: The depths for P@k, R@k and nDCG@k.
         inverse_propensities: [labels], for PSP@k; see `ranking.inverse_propensities`.
+
+    Returns:
+        Each metric under its name, such as "macro_f1" and "map".
+
+    Example:
+        mlx.metrics.evaluate([[1, 0], [0, np.nan]], [[0.9, 0.2], [0.4, 0.7]])["micro_f1"]  # 1.0
     """
     truth, scores = _checked(y_true, scores)
     weights = None if inverse_propensities is None else np.asarray(inverse_propensities, float)
@@ -37,11 +43,12 @@ def evaluate(
 def all_metrics(
     cells: Cells | Shortlists, chosen: np.ndarray, ks: Sequence[int] = KS, weights: np.ndarray | None = None
 ) -> dict[str, float]:
-    by_row = cells.by_row()
+    by_row, pooled = cells.by_row(), cells.pooled()
     return {
         **set_metrics(cells.counts(1, chosen), cells.counts(0, chosen)),
         **ranking.label_metrics(cells.by_label()),
-        "micro_auc": float(ranking.auc(cells.pooled())[0]),
+        "micro_auc": float(ranking.auc(pooled)[0]),
+        "pooled_ap": float(ranking.average_precision(pooled)[0]),
         **ranking.row_metrics(by_row),
         **ranking.top_k_metrics(by_row, ks, weights),
     }
@@ -58,7 +65,14 @@ def mean_average_precision(y_true: Any, scores: Any) -> float:
 
 
 def per_label(y_true: Any, scores: Any, predicted: Any = None) -> dict[str, np.ndarray]:
-    """The columns `support`, `predicted`, `f1`, `precision`, `recall`, `ap` and `auc`, each [labels]."""
+    """Measure each label by itself. The arguments are those of `evaluate`.
+
+    Returns:
+        The columns `support`, `predicted`, `f1`, `precision`, `recall`, `ap` and `auc`, each [labels].
+
+    Example:
+        pd.DataFrame(mlx.metrics.per_label(y_true, scores), index=model.labels)
+    """
     truth, scores = _checked(y_true, scores)
     return label_table(Cells(truth, scores), _chosen(scores, predicted, y_true))
 

@@ -33,6 +33,17 @@ def label_metrics(by_label: Ranks) -> dict[str, float]:
     }
 
 
+def break_even_f1(by_label: Ranks) -> dict[str, float]:
+    """F1 when each label is given as often as it is true, which needs no fitted threshold. Ties share their places."""
+    given = by_label.positives[by_label.row]
+    places = np.minimum(by_label.at_least, given) - np.minimum(by_label.above, given)
+    hits = by_label.row_sums(places / (by_label.at_least - by_label.above))
+    return {
+        "macro_f1": defined_mean(_ratio(hits, by_label.positives)),
+        "micro_f1": float(hits.sum() / max(by_label.positives.sum(), 1)),
+    }
+
+
 def row_metrics(by_row: Ranks) -> dict[str, float]:
     """Means over the rows that have a positive. A tie takes its worst rank."""
     labelled = by_row.positives > 0

@@ -1,22 +1,25 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.compat import renamed_arguments
-from mlx.components import Choice, Component
+from mlx.components import Choice, Component, Trust
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.leaks import without_negatives
+from mlx.datasets.parsing.table import objects
 from mlx.encoders import Encoder
+from mlx.errors import require
 from mlx.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.members import Blend
 from mlx.members.neural.network import Network
@@ -75,8 +78,10 @@ class Model:
     """Preprocessing, members, calibration and decision rule. `mlx.load` opens a saved one.
 
     Attributes:
+        architecture: The encoder, head, loss and decision rule, with their options.
         reading: How the training file was read, which is how new files are read unless told otherwise.
         importance: With several inputs, how far the held-out mAP falls when each one is shuffled among the rows.
+        folder: Where it was loaded from, or where its run saved it.
     """
 
     architecture: Architecture
@@ -87,6 +92,7 @@ class Model:
     support: Support = field(repr=False)
     reading: ReadOptions = field(default_factory=ReadOptions, repr=False)
     importance: dict[str, float] = field(default_factory=dict, repr=False)
+    folder: Path | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.blend, Network):
@@ -129,6 +135,12 @@ class Model:
         return self.blend.leader.folds
 
     @property
+    def trust(self) -> list[str]:
+        """What `trust=` must name to load it again: the code of your own that predicting runs."""
+        parts = [*self.architecture.components.values(), *self.blend.recipes.values()]
+        return list(dict.fromkeys(name for part in parts if part.group != "loss" for name in part.trust_needed()))
+
+    @property
     def decodes(self) -> bool:
         """Whether it has label sets of its own, for `decision=native`."""
         return any(member.decodes for member in self.blend.members.values())
@@ -149,6 +161,7 @@ class Model:
         Args:
             inputs: A list of texts, image paths or PIL images; or features as an array, a sparse matrix, a data
                 frame or a list of dicts. A model with several inputs takes a data frame or a list of dicts.
+                A Hugging Face or torch `Dataset` is taken as in training.
         """
         return [line["labels"] for line in self.lines(inputs, top=0)]
 
@@ -156,6 +169,24 @@ class Model:
         """Return calibrated probabilities, [rows, labels]; past 10,000 labels, each row's highest 100, sparse."""
         prediction = self.prediction(inputs)
         return prediction.matrix(prediction.probabilities, len(self.schema.labels))
+
+    def predict_frame(self, inputs: Any) -> pd.DataFrame:
+        """Return a frame with a column of probabilities for each label, and `labels` with each row's chosen names.
+
+        It has the index of `inputs`, if that is a frame or a series. A label that is itself called "labels" gets the
+        column "labels (score)". Past 10,000 labels the columns are sparse, with each row's highest 100.
+
+        Example:
+            tagged = frame.join(model.predict_frame(frame)["labels"].rename("predicted"))
+        """
+        prediction, names = self.prediction(inputs), np.array(self.labels, object)
+        scores = prediction.matrix(prediction.probabilities, len(names))
+        columns = [f"{name} (score)" if name == "labels" else name for name in names]
+        build = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(scores) else pd.DataFrame
+        frame = build(scores, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, columns)
+        rows = zip(prediction.labels, prediction.chosen, strict=True)
+        frame["labels"] = objects(names[np.sort(labels[chosen])].tolist() for labels, chosen in rows)
+        return frame
 
     def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
         """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones."""
@@ -208,7 +239,7 @@ class Model:
         """Return this model with another decision rule, fitted on the raw scores in `held_out`."""
         architecture = replace(self.architecture, decision=Component.of("decision", decision))
         rule = architecture.decision.build().fit(self.calibration.applied(held_out))
-        return replace(self, architecture=architecture, rule=rule)
+        return replace(self, architecture=architecture, rule=rule, folder=None)
 
     def on_cpu(self) -> "Model":
         """Return this model if it runs on the CPU in fp32, and otherwise a copy that does."""
@@ -217,14 +248,14 @@ class Model:
         return replace(self, blend=copy.deepcopy(self.blend).cpu().infer_with(Inference()))
 
     def save(self, folder: str | Path) -> None:
-        """Write the folder that docs/architecture.md describes. It appears whole or not at all."""
+        """Write a folder that `mlx.load` opens. It appears whole or not at all."""
         write_model(self, Path(folder))
 
 
 def load(
     folder: str | Path,
     device: str = "auto",
-    trust: Iterable[type | str] = (),
+    trust: Trust = (),
     *,
     precision: str = "fp32",
     eval_batch_size: int | None = None,
@@ -232,15 +263,32 @@ def load(
     """Open a saved model, or the model of a run's folder. It needs neither a connection nor the training data.
 
     Args:
+        folder: A model's folder, or a run's.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        trust: Your own components that the model uses, as classes or dotted paths. No others are imported.
+        trust: Your own classes that the model uses, or their dotted paths; see `Model.trust`. No others are imported.
         precision: Of the encoder: "fp32", "bf16", "fp16", or "auto" for the fastest that the device has.
         eval_batch_size: The most rows to score at once, for a device that is short of memory.
+
+    Returns:
+        The `Model`.
+
+    Example:
+        model = mlx.load("runs/tickets")
+        model.predict(["I was charged twice"])  # [["billing"]]
     """
     folder, target = model_folder(folder), pick_device(device)
     inference = Inference(fastest_precision(target) if precision == "auto" else precision, eval_batch_size)
     check_precision(inference.precision, target)
     fields = read_model(folder, trust)
-    model = Model(support=Support(**fields.pop("support")), **fields)
+    model = Model(support=Support(**fields.pop("support")), folder=folder, **fields)
     model.blend.to(target).eval().infer_with(inference)
+    return model
+
+
+def as_model(given: Any, device: str = "auto", trust: Trust = ()) -> Model:
+    """Take a model, a run, a fitted estimator, or the folder of a saved model."""
+    if isinstance(given, str | Path):
+        return load(given, device, trust)
+    model = getattr(given, "model", getattr(given, "model_", given))
+    require(isinstance(model, Model), f"model must be an mlx model, a run or a folder, not a {type(given).__name__}")
     return model

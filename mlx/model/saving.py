@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import mlx
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, Rule
-from mlx.components import Component
+from mlx.components import Component, Trust, as_list
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.files import existing
 from mlx.errors import MlxError, first_line, require
@@ -39,6 +38,12 @@ def model_folder(path: str | Path) -> Path:
     if found is None:
         raise MlxError(f"{folder}: is not a saved model, since it has no model.json")
     return found
+
+
+def is_model_folder(path: Any) -> bool:
+    """Whether `model_folder` would find a model there."""
+    is_path = isinstance(path, str | Path)
+    return is_path and any(Path(path, name, "model.json").expanduser().is_file() for name in ("", "model"))
 
 
 def write_model(model: "Model", folder: Path) -> None:
@@ -100,7 +105,7 @@ def carry_over(old: Path, new: Path) -> None:
             shutil.copy2(path, new / name, follow_symlinks=False)
 
 
-def read_model(folder: Path, trust: Iterable[type | str]) -> dict[str, Any]:
+def read_model(folder: Path, trust: Trust) -> dict[str, Any]:
     """Return the fields of the `Model` that a folder holds, on the CPU."""
     try:
         saved = json.loads((folder / "model.json").read_bytes())
@@ -116,7 +121,7 @@ def read_model(folder: Path, trust: Iterable[type | str]) -> dict[str, Any]:
             require(_sha256(folder / name) == digest, f"is damaged: {name} does not match its checksum")
         saved, weights = migrations.upgraded(saved, load_file(folder / "weights.safetensors"))
         with torch.random.fork_rng(devices=[]):  # Building layers draws numbers, which must not shift the caller's.
-            return _rebuilt(folder, saved, weights, list(trust))
+            return _rebuilt(folder, saved, weights, as_list(trust))
     except MlxError as error:
         raise MlxError(f"{folder}: {error}") from error
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlx.datasets import Inputs
 from mlx.evaluation import FITTED_MARK, Evaluation
+from mlx.metrics.meanings import MEANINGS
 from mlx.metrics.sets import share
 from mlx.model import Model
 from mlx.report.findings import THRESHOLDS, Findings
@@ -40,10 +41,11 @@ def write_report(
     page = _environment().get_template("page.html")
     content = page.render(
         split=split,
-        parts={setting: part.name for setting, part in model.architecture.components.items()},
+        parts={setting: part.title for setting, part in model.architecture.components.items()},
         members=model.members,
         importance=sorted(model.importance.items(), key=lambda pair: -pair[1]),
         metrics=evaluation.metrics,
+        meanings=MEANINGS,
         is_optimistic=evaluation.metrics[FITTED_MARK],
         is_shortlisted=model.shortlists,
         headline=findings.headline(),

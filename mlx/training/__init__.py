@@ -3,6 +3,7 @@
 from mlx.members.monitor import Monitor
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.training.fit import Fitted, fit
-from mlx.training.run import Run, train
+from mlx.training.outcome import Run
+from mlx.training.run import train
 
 __all__ = ["Fitted", "Monitor", "ResolvedSettings", "Run", "Settings", "fit", "train"]

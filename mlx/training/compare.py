@@ -1,28 +1,31 @@
-"""What `mlx compare` does: heads, losses and scikit-learn baselines on the same folds, ranked on held-out rows."""
+"""What `mlx compare` does: encoders, heads, losses and baselines on the same folds, ranked on held-out rows."""
 
 import json
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlx.architecture import Architecture
-from mlx.components import Component
+from mlx.components import Component, plain
 from mlx.datasets import Splits
 from mlx.datasets.dataset import fingerprint
 from mlx.datasets.sources import Sources
 from mlx.errors import nearest, require
 from mlx.hardware import pick_device
 from mlx.members.settings import Settings
+from mlx.metrics.meanings import LOWER_IS_BETTER
 from mlx.model import load
 from mlx.storage import write_csv, write_json
 from mlx.training import folders, records
 from mlx.training.baselines import BASELINES, run_baseline
+from mlx.training.entries import Candidates, folder_name, named_entries
 from mlx.training.fit import encoding_cache, fit
 from mlx.training.results import evaluate_run, write_run_results
 
@@ -30,18 +33,41 @@ log = logging.getLogger(__name__)
 
 Result = dict[str, Any]  # Metrics by split, and "seconds".
 _METRICS = ["macro_f1", "micro_f1", "map", "lrap", "subset_accuracy"]
-_LOWER_IS_BETTER = ["hamming_loss", "ranking_loss", "coverage", "one_error"]
+_OTHER_METRICS = ["example_f1", "macro_auc", "hamming_loss", "ranking_loss", "coverage", "one_error"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
-    """`results` has each entry's result for every seed, the best first. `best` is the best mlx model's folder."""
+    """What `mlx.compare` returns. A notebook displays its leaderboard.
+
+    Attributes:
+        results: Each entry's metrics for every seed, the best entry first.
+        best: The folder of the best mlx model, for `mlx.load`.
+        metric: What ranks the entries, on the validation rows.
+    """
 
     results: dict[str, list[Result]]
     best: Path
+    metric: str = "macro_f1"
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """A row for each entry, the best first, with the mean and the standard deviation of each metric."""
+        columns = [(split, name) for split in self.splits for name in dict.fromkeys([self.metric, *_METRICS])]
+        titles = [f"{split}_{name}{end}" for split, name in columns for end in ("", "_std")]
+        rows = [[own for column in columns for own in self.spread(name, *column)] for name in self.results]
+        frame = pd.DataFrame(rows, pd.Index(self.results, name="model"), titles).round(5)
+        return frame.assign(seconds=[round(self.seconds(name), 2) for name in self.results])
+
+    def __repr__(self) -> str:
+        return repr(self.leaderboard)
+
+    def _repr_html_(self) -> str:
+        return self.leaderboard.to_html()
 
     @property
     def splits(self) -> list[str]:
+        """The splits that were measured."""
         return [split for split in ("val", "test") if split in next(iter(self.results.values()))[0]]
 
     def spread(self, name: str, split: str, metric: str) -> tuple[float, float]:
@@ -50,6 +76,7 @@ class Comparison:
         return float(values.mean()), float(values.std(ddof=len(values) > 1))
 
     def seconds(self, name: str) -> float:
+        """Return the mean time that one seed of an entry took."""
         return float(np.mean([result["seconds"] for result in self.results[name]]))
 
 
@@ -57,8 +84,9 @@ def compare(
     sources: Sources,
     out: str | Path | None = None,
     *,
-    heads: Sequence[str] = ("linear",),
-    losses: Sequence[str] = (),
+    encoders: Candidates = (),
+    heads: Candidates = ("linear",),
+    losses: Candidates = (),
     baselines: Sequence[str] = (),
     seeds: int = 3,
     metric: str = "macro_f1",
@@ -73,7 +101,7 @@ def compare(
         on_data, on_result: Called once the data is read, and after each new result.
         choices: The encoders and the decision rule that all entries share; see `Architecture.choose`.
     """
-    settings, known = settings or Settings(), [*_METRICS, "example_f1", "macro_auc", *_LOWER_IS_BETTER]
+    settings, known = settings or Settings(), [*_METRICS, *_OTHER_METRICS]
     require(metric in known, f"cannot rank by {metric!r}; {nearest(str(metric), known)}")
     require(seeds > 0, "seeds must be positive")
     for name in baselines:
@@ -81,11 +109,18 @@ def compare(
     folder = folders.output_folder(out)
     folders.refuse_clashes(folder, ["comparison.json", "leaderboard.csv"])
     splits = sources.splits()
-    entries = _entries(partial(Architecture.choose, splits.train.inputs.kinds, **choices), heads, losses)
+    entries = named_entries(splits.train.inputs.kinds, encoders, heads, losses, choices)
+    speeds = {own.build_encoder().trains_quickly for own in entries.values()} if encoders else set()
+    if len(speeds) > 1 and not (splits.val or settings.folds):
+        log.info("every entry gets one model and the same hold-out, since fine-tuning five fold models would be slow")
+        settings = replace(settings, folds=1)
     on_data(splits)
     if baselines and splits.train.truth.unknown.nnz:
         log.warning("the scikit-learn baselines cannot skip unknown labels, and train on them as negatives")
     encodings: dict[Any, Any] = {}
+
+    def seed_folder(name: str, seed: int) -> Path:
+        return folder / folder_name(name) / f"seed_{seed}"
 
     def trained(architecture: Architecture, seed: int, place: Path) -> Result:
         fitted = fit(splits.train, splits.val, architecture, settings, seed, encodings=encodings)
@@ -96,15 +131,15 @@ def compare(
         return json.loads((place / "metrics.json").read_bytes())
 
     first = next(iter(entries))
-    features = cache(lambda: _features(folder / first / "seed_0", entries[first], splits, settings, encodings))
+    features = cache(lambda: _features(seed_folder(first, 0), entries[first], splits, settings, encodings))
 
     def baseline(name: str, seed: int, place: Path) -> Result:
-        record = records.read(folder / first / f"seed_{seed}", splits.train.truth.names)
+        record = records.read(seed_folder(first, seed), splits.train.truth.names)
         rule = entries[first].decision.build()
         return run_baseline(name, splits, features(), record.fold_of_row, record.held_out, rule, seed)
 
     def once(name: str, job: Callable[[int, Path], Result], seed: int) -> Result:
-        path, started = folder / name / f"seed_{seed}" / "result.json", time.perf_counter()
+        path, started = seed_folder(name, seed) / "result.json", time.perf_counter()
         folders.refuse_clashes(path.parent, [path.name, "model", *folders.RESULTS, *folders.RECORDS])
         if not path.exists():
             found = {
@@ -118,61 +153,58 @@ def compare(
     jobs: dict[str, Any] = {name: partial(trained, architecture) for name, architecture in entries.items()}
     jobs |= {f"sklearn-{name}": partial(baseline, name) for name in baselines}
     with folders.exclusive(folder):
-        _check_same_comparison(folder, choices, settings, splits)
+        _check_same_comparison(folder, choices, entries, settings, splits)
         unranked = Comparison(
             {name: [once(name, job, seed) for seed in range(seeds)] for name, job in jobs.items()}, folder
         )
-        sign = 1 if metric in _LOWER_IS_BETTER else -1
+        sign = 1 if metric in LOWER_IS_BETTER else -1
         ranked = sorted(jobs, key=lambda name: sign * unranked.spread(name, "val", metric)[0])
         winner = next(name for name in ranked if name in entries)
-        comparison = Comparison({name: unranked.results[name] for name in ranked}, folder / winner / "seed_0" / "model")
-        _write_leaderboard(folder / "leaderboard.csv", comparison, metric)
+        comparison = Comparison(
+            {name: unranked.results[name] for name in ranked}, seed_folder(winner, 0) / "model", metric
+        )
+        board = comparison.leaderboard.reset_index()
+        write_csv(folder / "leaderboard.csv", [list(board), *board.to_numpy().tolist()])
     return comparison
 
 
-def _entries(
-    choose: Callable[..., Architecture], heads: Sequence[str], losses: Sequence[str]
-) -> dict[str, Architecture]:
-    """Every head with its default loss, and the first head that takes a loss with each of the others."""
-    entries = {head: choose(head=head) for head in heads}
-    host = next((head for head, architecture in entries.items() if architecture.loss), "linear")
-    entries |= {
-        f"{host}+{loss}": choose(head=host, loss=loss) for loss in losses if loss != "bce" or host not in entries
-    }
-    require(entries, "heads= and losses= name nothing to compare")
-    return entries
-
-
-def _check_same_comparison(folder: Path, choices: dict[str, Any], settings: Settings, splits: Splits) -> None:
-    """Finished entries are reused, which is right only for the same data and settings."""
+def _check_same_comparison(
+    folder: Path, choices: dict[str, Any], entries: dict[str, Architecture], settings: Settings, splits: Splits
+) -> None:
+    """Finished entries are reused, which is right only for the same data, settings and parts."""
     data = {name: fingerprint(dataset) for name, dataset in splits.named().items()}
-    identity = json.loads(json.dumps(choices | {"trainer": asdict(settings), "data": data}, default=_described))
+    parts = {
+        name: {key: [own.name, own.plain_options()] for key, own in entry.components.items()}
+        for name, entry in entries.items()
+    }
+    identity = choices | {"trainer": settings.plain(), "data": data, "entries": parts}
+    identity = json.loads(json.dumps(identity, default=_described))
     path = folder / "comparison.json"
-    before = json.loads(path.read_bytes()) if path.exists() else identity
+    before = json.loads(path.read_bytes()) if path.exists() else dict(identity)
+    # An earlier release lacked some settings, and entries may come and go.
+    before["trainer"], earlier = Settings().plain() | before["trainer"], before.get("entries", {})
+    before["entries"], identity["entries"] = identity["entries"] | earlier, earlier | identity["entries"]
     changed = [key for key in identity | before if before.get(key) != identity.get(key)]
     require(not changed, f"{folder}: holds a comparison with other {' and '.join(changed)}; choose another out=")
     write_json(path, identity)
 
 
 def _described(choice: Any) -> Any:
-    return choice.saved() if isinstance(choice, Component) else repr(choice)
+    return (
+        [choice.name, choice.plain_options()]
+        if isinstance(choice, Component)
+        else plain(choice)
+        if callable(choice)
+        else repr(choice)
+    )
 
 
 def _features(
     run_folder: Path, architecture: Architecture, splits: Splits, settings: Settings, encodings: dict[Any, Any]
 ) -> dict[str, Any]:
     """What the baselines learn from: the prepared matrix, or the encoder's output before any fine-tuning."""
-    encoder = load(run_folder, "cpu", [part.cls for part in architecture.components.values()]).encoder
+    encoder = load(run_folder, "cpu", architecture.own_code).encoder
     if not encoder.trains_quickly:
         encoder = architecture.build_encoder().fit(splits.train.inputs)
     shared = encoding_cache(architecture, settings, pick_device(settings.device), encodings)
     return {split: encoder.fixed_features(dataset.inputs, shared) for split, dataset in splits.named().items()}
-
-
-def _write_leaderboard(path: Path, comparison: Comparison, metric: str) -> None:
-    columns = [(split, name) for split in comparison.splits for name in dict.fromkeys([metric, *_METRICS])]
-    rows: list[list[Any]] = [["model", *(f"{s}_{n}{end}" for s, n in columns for end in ("", "_std")), "seconds"]]
-    for name in comparison.results:
-        figures = (round(value, 5) for column in columns for value in comparison.spread(name, *column))
-        rows.append([name, *figures, round(comparison.seconds(name), 2)])
-    write_csv(path, rows)

@@ -87,6 +87,9 @@ def fit(
     encoder = architecture.build_encoder()
     count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped)
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
+    if architecture.head.is_wrapper:  # It should fail now, and not after a frozen encoder has run.
+        with torch.random.fork_rng(devices=[]):
+            architecture.build_head(encoder.width, len(train.truth.names))
     chosen = replace(settings, folds=count).resolved(encoder.recipe(len(train)), device)
     chosen = resumed_settings(chosen, settings, stopped) if stopped else chosen
     # A frozen encoder takes the fastest precision, even where the heads that follow it train in fp32.
@@ -118,6 +121,7 @@ def fit(
     importance = input_importance(job, blend)
     for member in members.values():
         member.compact()
+    architecture = architecture.with_built_modules(encoder, blend.leader.network.heads[0])
     model = Model(
         architecture, schema_of(train), blend.eval(), calibration, rule, Support.of(train.truth), importance=importance
     )
@@ -131,7 +135,8 @@ def encoding_cache(architecture: Architecture, settings: Settings, device: torch
         "inference": Inference(precision, settings.eval_batch_size),
         "gigabytes": settings.cache_gb,
     }
-    recipe = [own.saved() for own in architecture.components.values() if own.group == "encoder"]
+    encoders = [own for own in architecture.components.values() if own.group == "encoder"]
+    recipe = [(own.name, own.plain_options(), own.constants) for own in encoders]
     return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest, **options)
 
 

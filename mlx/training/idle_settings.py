@@ -10,6 +10,7 @@ from mlx.components import Component
 from mlx.datasets.modalities import modality
 from mlx.encoders.pixels import ImageEncoder
 from mlx.members import Job
+from mlx.members.optimisers import SCHEDULES
 from mlx.members.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
         trainer["cache_gb"] = "no image is decoded twice"
     if all(own.frozen for own in encoders):
         trainer["compile"] = "a frozen encoder does not run in training"
+    if job.settings.schedule not in SCHEDULES:
+        trainer["warmup"] = "trainer.schedule is a function, which sets every step's rate"
     if job.val is not None or job.settings.folds > 1:
         trainer["val_size"] = (
             "the held-out rows are data.val"

@@ -51,10 +51,15 @@ def evaluate_run(model: Model, fitted: Fitted, splits: Splits) -> dict[str, Eval
     return evaluations
 
 
+def held_out_rows(fitted: Fitted, splits: Splits) -> Dataset:
+    """Return the rows that a run reports as "val"."""
+    return splits.val or splits.train[np.flatnonzero(fitted.fold_of_row >= 0)]
+
+
 def write_run_results(
     folder: Path, model: Model, evaluations: dict[str, Evaluation], fitted: Fitted, splits: Splits
 ) -> None:
-    last = splits.test or splits.val or splits.train[np.flatnonzero(fitted.fold_of_row >= 0)]
+    last = splits.test or held_out_rows(fitted, splits)
     write_results(folder, model, evaluations, last.ids.tolist(), last.inputs)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from mlx.architecture import Architecture
 from mlx.components import Component
 from mlx.members.neural.checkpoints import StoppedRun
+from mlx.members.optimisers import SCHEDULES
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.model.migrations import with_format_1_constants
 
@@ -28,6 +29,8 @@ def resumed_settings(chosen: ResolvedSettings, given: Settings, stopped: Stopped
     """Return the settings with the stopped run's value for each that the user left open."""
     stored = _IMPLIED_BY_RELEASE_0_1 | stopped.identity
     unset = [item.name for item in fields(Settings) if getattr(given, item.name) is None and item.name != "folds"]
+    if stored.get("trainer.schedule") not in SCHEDULES:  # A checkpoint must not choose the code to import.
+        unset = [name for name in unset if name != "schedule"]
     unset += ["input_lrs"] * (given.lr is None and given.encoder_lr is None)
     values: dict[str, Any] = {name: stored[f"trainer.{name}"] for name in unset if f"trainer.{name}" in stored}
     return replace(chosen, **values)

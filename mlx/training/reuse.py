@@ -13,8 +13,8 @@ from mlx.evaluation import evaluate, score
 from mlx.model import Model
 from mlx.ownership import is_ours
 from mlx.training import folders, records
+from mlx.training.outcome import Run
 from mlx.training.results import write_results
-from mlx.training.run import Run
 
 log = logging.getLogger(__name__)
 

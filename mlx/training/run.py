@@ -1,57 +1,38 @@
 """What `mlx train` does: from files to a run's folder."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from mlx.architecture import Architecture
-from mlx.components import Choice
+from mlx.components import Choice, Trust, as_list
 from mlx.datasets.demo import ROWS, write_demo
-from mlx.datasets.files import existing
 from mlx.datasets.leaks import warn_of_copies_after_training
-from mlx.datasets.sources import Sources
+from mlx.datasets.sources import Sources, described, plain_settings
 from mlx.errors import require
-from mlx.evaluation import Evaluation
 from mlx.hardware import pick_device
 from mlx.members import cluster
 from mlx.members.monitor import Monitor, Monitors
-from mlx.members.neural.checkpoints import FILE_NAME, Interrupted, StoppedRun, check_all_have_the_same
+from mlx.members.neural.checkpoints import Interrupted, StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
-from mlx.model import Model, load, model_folder
-from mlx.ownership import REPLACEMENT, is_ours, resumed_folder, stored_config
+from mlx.model import load, model_folder
+from mlx.ownership import REPLACEMENT, is_ours, stored_config
 from mlx.processes import from_all, is_main_process, together
 from mlx.storage import naming_failures, remove, replacing
 from mlx.training import folders, records
+from mlx.training.callbacks import Callbacks
+from mlx.training.destination import check_same_results, working_folder
 from mlx.training.fit import fit
-from mlx.training.results import evaluate_run, write_run_results
+from mlx.training.outcome import Run
+from mlx.training.results import evaluate_run, held_out_rows, write_run_results
 from mlx.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Run:
-    """A folder of results, with the model and its evaluation on each split.
-
-    Attributes:
-        was_finished: `resume` found the run complete, so nothing was written.
-    """
-
-    folder: Path
-    model: Model
-    evaluations: dict[str, Evaluation]
-    was_finished: bool = False
-
-    @property
-    def metrics(self) -> dict[str, dict[str, Any]]:
-        """The figures by split, as in metrics.json."""
-        return {split: evaluation.metrics for split, evaluation in self.evaluations.items()}
 
 
 def train(
@@ -61,36 +42,37 @@ def train(
     settings: Settings | None = None,
     seed: int = 0,
     init: str | Path | None = None,
-    trust: Iterable[type | str] = (),
+    trust: Trust = (),
     resume: bool = False,
     overwrite: bool = False,
     monitor: Monitor | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | None = None,
+    callbacks: Iterable[Any] = (),
+    trackers: Iterable[str] = (),
+    extra_members: Sequence[Choice] = (),
     **choices: Choice | None,
 ) -> Run:
     """Read the data, fit a model, and write the run's folder.
 
-    Example:
-        run = train({"train": "posts.csv", "text": ["title", "body"], "labels": "tags"}, "runs/posts", head="cocoa")
+    `mlx.train` is the same with flat arguments and printed progress, and describes the ones that are left out here.
 
     Args:
         data: The `data.*` settings by name. Without "train", the run is the demo.
-        out: The run's folder; by default a new one under runs/.
         settings: The `trainer.*` settings.
-        init, trust: A saved model to fine-tune, and the classes of your own that it may import.
-        resume, overwrite: Go on with the run in `out`, or replace it.
-        overrides: The command line to record in config.yaml, which `mlx train resume=true` repeats.
+        overrides: The command line to record in config.yaml, which `mlx train resume=true` repeats. None from Python.
         choices: `encoder`, `head`, `loss`, `decision`, `text_encoder` and so on; see `Architecture.choose`.
 
     Raises:
         Interrupted: Ctrl-C or SIGTERM stopped it, after a checkpoint was written.
     """
-    from mlx.training.tensorboard import TensorBoard
+    from mlx.training.tensorboard import TensorBoard, final_figures
+    from mlx.training.trackers import named_trackers
 
-    settings, data = settings or Settings(), json.loads(json.dumps(dict(data), default=str))  # Paths become text.
+    settings, data = settings or Settings(), plain_settings(data)
+    own_callbacks, services = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]
-    work = _working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
+    work = working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
     start = _warm_start(init, trust, folder, data) if init else None
     if not data.get("train"):
         data, choices = _demo(data, choices, folder)
@@ -109,20 +91,20 @@ def train(
             start.warn_if_learned(dataset)
     was_finished = resume and work == folder and is_ours(folder / "metrics.json")
     if was_finished:
-        _check_same_results(folder, architecture, data)
-    typed = {override.partition("=")[0].lstrip("+") for override in overrides}
+        check_same_results(folder, architecture, described(data))
+    typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
     writes = is_main_process() and not was_finished
+    services, earlier_ids = services if writes else [], stored_config(work).get("tracker_runs", {}) if resume else {}
 
     def config(chosen: ResolvedSettings) -> dict[str, Any]:
         parts = {
             setting: {"_target_": own.name, **own.plain_options()} for setting, own in architecture.components.items()
         }
-        given = {key: own for key, own in data.items() if own is not None and key != "benchmark"}
         return {
-            "data": given,
+            "data": described(data),
             "loss": None,
             **parts,
-            "trainer": asdict(chosen),
+            "trainer": chosen.plain(),
             "seed": seed,
             "init": init and str(init),
         }
@@ -131,22 +113,27 @@ def train(
         if overwrite:  # An earlier replacement that was never finished.
             remove(folder / REPLACEMENT)
         with replacing(work / "config.yaml") as draft:
-            complete = config(chosen) | {"overrides": list(overrides)}
+            complete = config(chosen) | {"overrides": None if overrides is None else list(overrides)}
+            complete |= {"tracker_runs": {own.name: own.run_id for own in services}} if services else {}
             draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
+        for service in services:
+            service.configure(config(chosen))
 
     with ExitStack() as stack:
         if is_main_process():
             stack.enter_context(folders.exclusive(folder))
         board = stack.enter_context(closing(TensorBoard(work / "tensorboard")))
-        monitor = Monitors([*([_OnStart(write_config), board] if writes else []), monitor or Monitor()])
+        for service in services:
+            stack.enter_context(service.recording(folder.resolve().name, earlier_ids.get(service.name)))
+        recorders = [_OnStart(write_config), board, *services] if writes else []
+        monitor = Monitors([*recorders, monitor or Monitor(), *[own_callbacks] * (not was_finished)])
         monitor.planned(splits, architecture, work)
         try:
-            fitted = fit(
-                splits.train, splits.val, architecture, settings, seed, monitor, work, resume, start=start, typed=typed
-            )
+            options: dict[str, Any] = {"start": start, "extra_members": extra_members, "typed": typed}
+            fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, work, resume, **options)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
-        model = replace(fitted.model, reading=sources.for_model())
+        model = replace(fitted.model, reading=sources.for_model(), folder=folder / "model")
         if writes:
             model.save(work / "model")
         with together():
@@ -157,6 +144,8 @@ def train(
         if writes:
             with naming_failures(board.folder):
                 board.conclude(model, config(fitted.settings), evaluations)
+                board.show_examples(model, held_out_rows(fitted, splits), evaluations["val"])
+            Monitors(recorders).measured(board.step, final_figures(evaluations))
             board.close()
             write_run_results(work, model, evaluations, fitted, splits)
         if writes and work != folder:
@@ -172,46 +161,7 @@ class _OnStart(Monitor):
         self.action(settings)
 
 
-def _working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, has_data: bool) -> Path:
-    """Check that the run may use `folder`, and return where it works: there, or beside the run that it will replace."""
-    require(not (resume and overwrite), "give resume=true or overwrite=true, not both")
-    require(is_named or not resume, "resume=true needs the folder of the run, as out=")
-    if resume:
-        check_all_have_the_same(resumed_folder(folder))
-    if folder.exists() and is_main_process():
-        with folders.exclusive(folder):
-            pass
-    folders.refuse_clashes(
-        folder, ["config.yaml", FILE_NAME, "model", *folders.RECORDS, *folders.RESULTS, *["demo"] * (not has_data)]
-    )
-    if resume and (resumed_folder(folder) / FILE_NAME).exists():
-        return resumed_folder(folder)
-    folders.refuse_finished(folder, overwrite)
-    advice = "say resume=true to go on with it, or overwrite=true"
-    require(overwrite or not (folder / FILE_NAME).exists(), f"{folder}: holds an unfinished run; {advice}")
-    folders.refuse_model(folder, overwrite)
-    if resume:
-        require(has_data or stored_config(existing(folder)), f"{folder}: holds no run to resume")
-        log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")
-    has_run = any((folder / name).exists() for name in ("config.yaml", FILE_NAME, "metrics.json", "model/model.json"))
-    return from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
-
-
-def _check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:
-    """A finished run is not written again, so it must not print figures for a rule or a test file that it lacks."""
-    saved = json.loads((model_folder(folder) / "model.json").read_bytes())["architecture"]["decision"]
-    decision = json.loads(json.dumps(architecture.decision.saved()))
-    is_same = saved["name"] == decision["name"] and saved["options"].items() <= decision["options"].items()
-    advice = f"for another rule, run mlx calibrate model={folder} decision=..."
-    require(is_same, f"{folder}: has finished with decision={saved['name']} and its options; {advice}")
-    stored = stored_config(folder).get("data", {})
-    is_same = all(str(data.get(key)) == str(stored.get(key)) for key in ("test", "test_labels"))
-    require(
-        is_same, f"{folder}: has finished; to measure it on another file, run mlx evaluate model={folder} data.test=..."
-    )
-
-
-def _warm_start(init: str | Path, trust: Iterable[type | str], out: Path, data: Mapping[str, Any]) -> WarmStart:
+def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any]) -> WarmStart:
     require(data.get("train"), "init= needs the new data, as data.train=")
     run_folder = model_folder(init).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")

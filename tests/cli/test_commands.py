@@ -7,7 +7,6 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mlx
-from mlx.cli import COMMANDS
 from mlx.datasets import demo
 from tests.samples import NAMES, ROOT, python, write_table
 
@@ -173,8 +172,3 @@ def test_inspect(cli, write):
     printed = cli("inspect", "data.train=t.csv").out
     assert "commonest pairs" in printed
     assert "[bold]a" in printed
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help(command, cli):
-    assert f"usage: mlx {command}" in cli(command, "--help").out

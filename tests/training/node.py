@@ -6,13 +6,21 @@ import signal
 from collections import Counter
 from pathlib import Path
 
+from mlx import Callback
 from mlx.calibration import HeldOut
 from mlx.cli import main
 from mlx.datasets.modalities import image
 from mlx.encoders.image_batches import ImageSettings
 from mlx.members.neural.loop import Loop
+from mlx.processes import process_count, process_index
 
 calls = Counter()
+
+
+class StopInTheLastProcess(Callback):
+    def on_step_end(self, state):
+        if state.epoch == 2 and process_index() == process_count() - 1:
+            state.stop()
 
 
 def counted(owner, name):

@@ -7,7 +7,6 @@ from accelerate.state import AcceleratorState
 
 from mlx import MlxError, hardware
 from mlx.encoders.cnn import Cnn
-from mlx.encoders.pixels import _layout
 from mlx.encoders.transformer import Transformer
 from mlx.training import Settings
 from tests import samples
@@ -54,7 +53,10 @@ def test_mps_gets_blocking_copies_and_the_usual_layout():
             return non_blocking
 
     assert [hardware.to_device(Spy(), device) for device in ("cuda", "mps")] == [True, False]
-    assert [_layout(device) for device in (torch.device("cuda"), MPS)] == [torch.channels_last, torch.contiguous_format]
+    assert [Cnn().memory_format(device) for device in (torch.device("cuda"), MPS)] == [
+        torch.channels_last,
+        torch.contiguous_format,
+    ]
 
 
 def test_without_the_fused_optimiser_as_on_mps_a_bad_step_is_still_skipped(monkeypatch):
@@ -102,7 +104,7 @@ def test_a_lowered_training_batch_lowers_that_of_validation(calls, tiny_bert):
 
 
 def test_batch_normalisation_takes_a_batch_of_one_row():
-    encoder = {"name": "test_resnet", "pretrained": False, "image_size": 16}
+    encoder = {"name": "test_resnet", "pretrained": False, "image_size": 32}
     assert len(trained(samples.dataset("image", 10), encoder=encoder, batch_size=1, epochs=1).held_out.scores) == 2
 
 

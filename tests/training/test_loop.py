@@ -61,7 +61,7 @@ def test_stops_early_and_keeps_the_best_weights():
     fitted = trained(noise, monitor=(seen := Recorder()), epochs=100, patience=3, averaging=0)
     merits = [epoch["map"] + epoch["lrap"] for epoch in seen.epochs]
     assert len(merits) == np.argmax(merits) + 4 < 100
-    assert fitted.held_out.validation_metrics()[0] == seen.epochs[-4]
+    assert fitted.held_out.validation_metrics()[0].items() <= seen.epochs[-4].items()
 
 
 def test_preprocessing_and_weights_never_see_the_hold_out():

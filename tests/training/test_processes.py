@@ -41,12 +41,14 @@ def test_two_processes_make_one_run_with_each_row_counted_once(cli, tmp_path):
         "data.train=train.csv",
         "data.test=test.csv",
         "data.text=text",
-        "trainer.epochs=2",
+        "trainer.monitor=macro_f1",
+        "callbacks=[tests.training.node.StopInTheLastProcess]",
+        "head._target_=torch.nn.Linear",
         "trainer.device=cpu",
     ]
     arguments += ["encoder.dropout=0", "encoder.input_dropout=0"]
     printed = samples.python(*TORCHRUN, samples.ROOT / "train.py", *arguments, cwd=tmp_path)
-    assert printed.count("Saved") == 1
+    assert printed.count("Saved") == 1 and "out of 2." in printed
     (run,) = (tmp_path / "runs").iterdir()
     cli("train", *arguments, "out=alone")
     assert (metrics(run)["val"]["rows"], metrics(run)["test"]["rows"]) == (101, 33)

@@ -1,8 +1,8 @@
 """`mlx calibrate`."""
 
-from mlx.cli import console, summaries
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model, run_folder
+from mlx.display import console, summaries
 from mlx.training.reuse import recalibrate
 
 

@@ -1,8 +1,8 @@
 """`mlx complete`."""
 
-from mlx.cli import console
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
+from mlx.display import console
 from mlx.labelling.complete import complete_file
 
 

@@ -1,8 +1,8 @@
 """`mlx evaluate`."""
 
-from mlx.cli import console, summaries
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
+from mlx.display import console, summaries
 from mlx.training.results import REPORT
 from mlx.training.reuse import evaluate_files
 

@@ -1,19 +1,15 @@
 """`mlx export`."""
 
-from mlx.cli import console
-from mlx.cli.extras import require_extra
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
+from mlx.display import console
 from mlx.errors import MlxError
 from mlx.export import export
 from mlx.outputs import output_file
 from mlx.ownership import is_export
 
-_ROWS_CHECKED = 256
-
 
 def run(config: Config) -> None:
-    require_extra("export", "onnx", "onnxruntime", "onnxscript")
     out = output_file(config["out"], [], (".onnx",), is_export)
     model, sources = open_model(config | {"trainer": {"device": "cpu"}})
     sample = None
@@ -21,7 +17,7 @@ def run(config: Config) -> None:
         first = next(sources.stream(model.schema), None)
         if not first:
             raise MlxError(f"{path}: has no rows")
-        sample = first.inputs[:_ROWS_CHECKED]
+        sample = first.inputs
     checked = export(model, out, sample)
     console.say(f"Inputs: {', '.join(checked.inputs)}. Outputs: {', '.join(checked.outputs)}.")
     console.say(

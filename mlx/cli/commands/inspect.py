@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mlx.cli import console, summaries
 from mlx.cli.launch import Config
 from mlx.datasets.sources import Sources
 from mlx.datasets.statistics import commonest_pairs
+from mlx.display import console, summaries
 
 
 def run(config: Config) -> None:

@@ -2,9 +2,9 @@
 
 import json
 
-from mlx.cli import console
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
+from mlx.display import console
 from mlx.prediction import predict_file, predictions
 
 

@@ -2,10 +2,10 @@
 
 import shlex
 
-from mlx.cli import console
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
 from mlx.datasets.shards import expand
+from mlx.display import console
 from mlx.labelling.suggest import write_suggestions
 
 

@@ -1,4 +1,4 @@
-"""The kinds of input. Each is one subclass of `Inputs`, and one file in configs/modality/."""
+"""The kinds of input. Each is one subclass of `Inputs`; a built-in one also has a file in configs/modality/."""
 
 from functools import cache
 
@@ -10,15 +10,21 @@ from mlx.errors import nearest, require
 __all__ = ["Inputs", "ItemInputs", "item_columns", "modalities", "modality"]
 
 
-@cache
 def modalities() -> dict[str, type[Inputs]]:
-    """Every built-in modality, by its `kind`."""
+    """Every modality by its `kind`: the built-in ones, and those of the user's own that have been imported."""
+    return _built_in() | {kind: own for kind, own in Inputs.subclasses.items() if kind not in _built_in()}
+
+
+@cache
+def _built_in() -> dict[str, type[Inputs]]:
     return {kind: import_class(path) for kind, path in builtin("modality").items()}
 
 
 def modality(kind: str) -> type[Inputs]:
     known = modalities()
-    require(kind in known, f"there is no kind of input {kind!r}; {nearest(kind, known)}")
+    require(
+        kind in known, f"there is no kind of input {kind!r}; {nearest(kind, known)}, or import the class of your own"
+    )
     return known[kind]
 
 

@@ -30,7 +30,7 @@ class Inputs(ABC):
 
     Attributes:
         kind: The modality's name. `data.<kind>=` names its columns.
-        encoder_setting: The override that chooses its encoder in a model with several inputs.
+        encoder_setting: The override that chooses its encoder in a model with several inputs; `<kind>_encoder`.
         own_settings: The `data.*` settings that have no effect without an input of this kind.
         cross_fit_options: Encoder options under which five fold models are affordable, for `mlx audit`.
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
@@ -45,6 +45,12 @@ class Inputs(ABC):
     file_suffixes: ClassVar[Collection[str]] = ()
     is_line_of_text: ClassVar[bool] = False
     is_file_in_request: ClassVar[bool] = False
+    subclasses: ClassVar[dict[str, type["Inputs"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Inputs.subclasses[cls.kind] = cls
+            cls.encoder_setting = getattr(cls, "encoder_setting", f"{cls.kind}_encoder")
 
     @abstractmethod
     def __len__(self) -> int: ...

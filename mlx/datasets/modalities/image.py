@@ -17,7 +17,7 @@ from PIL import Image
 from mlx.datasets.files import existing
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, RequestRow
-from mlx.datasets.modalities.image_decoding import ImageItem, described, pixel_count, thumbnail, viewable
+from mlx.datasets.modalities.image_decoding import ImageItem, as_tiff, described, pixel_count, thumbnail, viewable
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
@@ -79,9 +79,11 @@ class Images(ItemInputs):
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
         cells = list(map(_unpacked, column)) if column.dtype == object else []
-        files = [cell.read_bytes() if isinstance(cell, Embedded) else b"" for cell in cells]
-        if not spill.overflows(sum(map(len, files))) or not any(files):
+        size = sum(len(_content(cell)) for cell in cells if isinstance(cell, Embedded) or _has_pixels(cell))
+        if not spill.overflows(size) or not size:
             return column
+        cells = [Embedded([as_tiff(cls.read_value(cell, ""))]) if _has_pixels(cell) else cell for cell in cells]
+        files = [cell.read_bytes() if isinstance(cell, Embedded) else b"" for cell in cells]
         array = mapped(pa.array(files, pa.large_binary()))
         stored = (Embedded(array, row, cell.name) if files[row] else cell for row, cell in enumerate(cells))
         return pd.Series(objects(stored), column.index, object)
@@ -121,7 +123,8 @@ class Images(ItemInputs):
     @classmethod
     def recognises(cls, items: Any) -> bool:
         names = (Path(item) for item in items if isinstance(item, str))
-        is_image = isinstance(items[0], str | os.PathLike | Image.Image)
+        is_array = isinstance(items[0], np.ndarray) and items[0].ndim == 3
+        is_image = is_array or isinstance(_unpacked(items[0]), str | os.PathLike | Image.Image | Embedded)
         return is_image and all(name.suffix.lower() in SUFFIXES for name in names)
 
     @classmethod
@@ -130,7 +133,7 @@ class Images(ItemInputs):
             return Embedded(value.files, value.index, value.name, f"{place} ({value.name})" if value.name else place)
         if _has_pixels(value):
             is_usual = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] <= (4,)
-            return Image.fromarray(value) if is_usual else value
+            return Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value) if is_usual else value
         expected = "a path, a PIL image, a file's bytes or an array of pixels"
         require(isinstance(value, str | os.PathLike), f"{place} is a {type(value).__name__}, not {expected}")
         return existing(value)

@@ -117,6 +117,18 @@ def thumbnail(item: ImageItem) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
+def as_tiff(item: Any) -> bytes:
+    """Return a PIL image or an array as an uncompressed file that decodes to the same values."""
+    from tifffile import imwrite
+
+    values, content = raw_bands(item) if is_deep(item) else np.asarray(decode(item)), io.BytesIO()
+    layout: dict[str, Any] = {"planarconfig": "contig"} if values.shape[2] > 1 else {}
+    imwrite(
+        content, values if layout else values[..., 0], photometric="minisblack" if is_deep(item) else "rgb", **layout
+    )
+    return content.getvalue()
+
+
 def described(item: ImageItem) -> str:
     return f"an array of shape {item.shape}" if isinstance(item, np.ndarray) else str(item)
 
@@ -146,13 +158,21 @@ def _opened(item: ImageItem, smallest: int | None = None) -> Iterator[Image.Imag
         if isinstance(item, Path | Embedded):
             opened = Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_EMBEDDED_FORMATS)
         else:
-            opened = nullcontext(item if isinstance(item, Image.Image) else Image.fromarray(item))
+            opened = nullcontext(item if isinstance(item, Image.Image) else _from_array(item))
         with opened as image:
             _check_size(image.width * image.height)
             if smallest and image is not item:
                 image.draft(None, (smallest, smallest))
             is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
             yield image if is_upright else ImageOps.exif_transpose(image)
+
+
+def _from_array(values: np.ndarray) -> Image.Image:
+    """Pillow has no colour image of floats, which torch gives from 0 to 1."""
+    if values.dtype.kind == "f" and values.ndim == 3:
+        require(values.min() >= 0 and values.max() <= 1, "its pixels lie outside 0 to 1; do not normalise them")
+        values = np.rint(255 * values).astype(np.uint8)
+    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
 
 
 def _check_size(pixels: int) -> None:

@@ -14,7 +14,7 @@ from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, re
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, is_null, objects, whole_number
-from mlx.errors import MlxError, require
+from mlx.errors import MlxError, NoFeatures
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ def read_feature_columns(table: Table, named: list[str], free: list[str], reques
     else:
         _read_by_content(found, table, named, free, request.options)
         advice = "data.features= names none" if request.is_part else "name the input with data.text= or data.image="
-        require(found.order, f"{table.source}: has no feature columns; {advice}")
+        if not found.order:
+            raise NoFeatures(f"{table.source}: has no feature columns; {advice}")
     numbers = np.hstack([np.empty((len(table.frame), 0), np.float32), *found.numbers.values()])
     names = [own for name in found.numbers for own in found.spellings.get(name, Spelling()).features(name)]
     spellings = {name: own for name, own in found.spellings.items() if own != Spelling()}
@@ -63,7 +64,8 @@ class _Found:
 
 def _read_as_trained(found: _Found, table: Table, free: list[str], schema: Schema, request: Request) -> None:
     options, whole = request.options, {table.columns.get(name) for name in schema.columns}
-    table, _ = _with_vectors_spread(table, [name for name in free if name not in whole])
+    vectors = {table.columns.get(name.rpartition("[")[0]) for name in schema.columns if name.endswith("]")} - whole
+    table, _ = _with_vectors_spread(table, [name for name in free if name in vectors])
     if request.is_part and not table.has_header:
         table = _with_blank_columns(table, schema.columns)
     column_of = {key: table.columns.find(key, "a feature of the model") for key in schema.columns}

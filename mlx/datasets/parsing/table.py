@@ -106,7 +106,7 @@ class Table:
         has_header: False where each row names its own cells, as in JSON, and so may leave some out.
         label_names: For a column of label ids, their names, where the file has them.
         defaults: The `data.*` settings that the format itself implies.
-        row_numbers: [rows] each row's number from 0 in its source, where rows were left out.
+        row_numbers: [rows] each row's number from 0 in its source, where rows were left out; or a frame's index.
         folders: [rows] the folder of each row's file, where there are several files.
     """
 
@@ -135,7 +135,7 @@ class Table:
 
     def numbered(self, first: int = 0) -> np.ndarray:
         """Return each row's number in its source."""
-        return first + (np.arange(len(self.frame)) if self.row_numbers is None else self.row_numbers)
+        return first + np.arange(len(self.frame)) if self.row_numbers is None else self.row_numbers
 
     def take(self, rows: np.ndarray) -> "Table":
         folders = None if self.folders is None else self.folders[rows]

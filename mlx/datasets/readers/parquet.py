@@ -20,13 +20,18 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     with open_bytes(path) as file:
         try:
             first, content = 1, parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-            names = _class_label_names(content.schema_arrow.metadata or {})
+            names = class_label_names(content.schema_arrow.metadata or {})
             for batch in content.iter_batches(_chunk_rows(content.metadata)):
-                frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True, maps_as_pydicts="strict")
+                frame = arrow_frame(batch)
                 yield Table(str(path), frame.set_axis(range(first, first + len(frame))), "row", label_names=names)
                 first += len(frame)
         except pyarrow.ArrowException as error:
             raise MlxError(f"{path}: is not a Parquet file: {first_line(error)}") from error
+
+
+def arrow_frame(batch: Any) -> Any:
+    """Return Arrow's rows as a data frame in which whole numbers stay whole."""
+    return batch.to_pandas(ignore_metadata=True, integer_object_nulls=True, maps_as_pydicts="strict")
 
 
 def _chunk_rows(metadata: Any) -> int:
@@ -35,7 +40,7 @@ def _chunk_rows(metadata: Any) -> int:
     return max(1, min(CHUNK_ROWS, _CHUNK_BYTES * metadata.num_rows // max(size, 1)))
 
 
-def _class_label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def class_label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     """The names behind each column of label ids, which Hugging Face's `datasets` keeps in the file."""
 
     def names(feature: Any) -> list[str] | None:

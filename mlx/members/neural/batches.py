@@ -69,6 +69,7 @@ class LoadedBatches(BatchSource):
     ) -> None:
         self.inputs, self.rows, self.labels = folds.inputs, folds.training_rows[fold], folds.training_labels[fold]
         self.fold, self.settings, self.seed, self.device, self.fewest_rows = fold, settings, seed, device, fewest_rows
+        self.weights = folds.training_weights(fold)
         fewest = min(map(len, folds.training_rows))
         self.steps_per_epoch = math.ceil(fewest / (settings.batch_size * settings.accumulate))
         workers = math.ceil(worker_count(settings.workers, self.inputs, device) / folds.count)
@@ -77,7 +78,7 @@ class LoadedBatches(BatchSource):
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Step]:
         random = np.random.default_rng([self.seed, epoch, self.fold])
         lengths = None if self.inputs.lengths is None else self.inputs.lengths[self.rows]
-        order = epoch_order(self.labels, self.settings.resample, random)
+        order = epoch_order(self.labels, self.settings.resample, random, self.weights)
         steps = epoch_batches(order, self.steps_per_epoch, lengths, random)[first_step:]
         for positions, loaded in zip(steps, self.loader.results([(own, epoch) for own in steps]), strict=True):
             yield Step(map(self._on_device, loaded), len(positions))
@@ -107,16 +108,25 @@ class LoadedBatches(BatchSource):
         return MicroBatch(on_device(loaded.inputs, self.device), loaded.targets.to(self.device), loaded.weight)
 
 
-def epoch_order(labels: Labels, resample: float, random: np.random.Generator) -> np.ndarray:
+def epoch_order(
+    labels: Labels, resample: float, random: np.random.Generator, row_weights: np.ndarray | None = None
+) -> np.ndarray:
     """The rows shuffled or, with `resample`, as many drawn with replacement, favouring those with a rare label.
 
     Repeat-factor sampling (Gupta, Dollár and Girshick, CVPR 2019) is `resample=0.5`. A row without labels counts as
-    one of the commonest label.
+    one of the commonest label. `row_weights`, whose mean is 1, are how often each row is to come, so that they work
+    with every head and loss.
     """
     if not resample:
-        return random.permutation(len(labels))
+        order = random.permutation(len(labels))
+        if row_weights is None:
+            return order
+        # Systematic sampling: a row of weight 2.4 comes twice or three times, and never less or more often.
+        ends = np.cumsum(row_weights[order])[:-1]
+        return random.permutation(order[np.searchsorted(ends, np.arange(len(order)) + random.random(), "right")])
     rarity = np.maximum(labels.positive_counts, 1.0) ** -resample
     weights = np.maximum((labels.positive * rarity).max(axis=1).toarray().ravel(), rarity.min())
+    weights = weights if row_weights is None else weights * row_weights
     return random.choice(len(labels), len(labels), p=weights / weights.sum())
 
 

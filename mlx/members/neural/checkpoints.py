@@ -18,6 +18,7 @@ FORMAT_VERSION = 2  # Laid out as version 1, whose runs read their data and chos
 FILE_NAME = "checkpoint.pt"
 _WORK_PER_WRITE = 30  # An epoch's checkpoint waits until this many times the last write's duration has passed.
 _WRITE_BYTES_PER_SECOND = 5e8  # Until a write has been timed.
+_ONCE_WITHOUT_CHOICE = {"trainer.optimizer": "adamw", "trainer.monitor": "auto"}  # In version 1.
 
 
 class Interrupted(Exception):
@@ -60,11 +61,11 @@ class Checkpoints:
         if not self.path.exists():
             return None
         state = _load(self.path)
-        self.version, before = state["format_version"], state["identity"]
+        self.version, before = state["format_version"], _ONCE_WITHOUT_CHOICE | state["identity"]
         changes = [
             f"{key} has changed" if key.startswith("the ") else f"{key} was {value}, now {self.identity.get(key)}"
             for key, value in before.items()
-            if self.identity.get(key) != value
+            if self.identity.get(key, _ONCE_WITHOUT_CHOICE.get(key)) != value
         ]
         require(not changes, f"{self.path}: cannot be resumed, since {listing(changes, most=4)}")
         return state

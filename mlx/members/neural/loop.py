@@ -12,6 +12,8 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from mlx.compat import renamed_attribute
+from mlx.components import Choice, Component
 from mlx.encoders import Encoder
 from mlx.errors import MlxError, require
 from mlx.losses import Loss
@@ -21,8 +23,9 @@ from mlx.members.monitor import Monitor
 from mlx.members.neural.batches import BatchSource, LoadedBatches, Step
 from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
-from mlx.members.neural.optimisation import averaged, build_optimiser, rate_factor, snapshot
+from mlx.members.neural.optimisation import Schedule, averaged, build_optimiser, snapshot
 from mlx.members.neural.saving import Progress, Saver
+from mlx.members.neural.validation import Validation
 from mlx.members.settings import ResolvedSettings
 from mlx.processes import from_main, results_of_all
 
@@ -36,7 +39,10 @@ class Loop:
 
     Args:
         sources: One batch source for each fold. By default they load the inputs that `folds` has prepared.
+        decision: The run's rule, for a `trainer.monitor` that depends on one.
     """
+
+    adamw = renamed_attribute("torch_optimiser")
 
     def __init__(
         self,
@@ -48,23 +54,31 @@ class Loop:
         monitor: Monitor,
         checkpoints: Checkpoints | None = None,
         sources: Sequence[BatchSource] = (),
+        decision: Choice = "balanced_f1",
     ) -> None:
         self.network, self.folds, self.settings = network, folds, settings
         self.accelerator, self.monitor, self.checkpoints = accelerator, monitor, checkpoints
-        self.adamw = build_optimiser(network, settings)
-        self.parameters = [parameter for group in self.adamw.param_groups for parameter in group["params"]]
-        self.parallel, self.optimiser = accelerator.prepare(network, self.adamw)
+        self.torch_optimiser = build_optimiser(network, settings)
+        self.parameters = [parameter for group in self.torch_optimiser.param_groups for parameter in group["params"]]
+        self.parallel, self.optimiser = accelerator.prepare(network, self.torch_optimiser)
+        is_fused = settings.optimizer == "adamw" and self.torch_optimiser.defaults["fused"]
+        self.skips_bad_steps = is_fused and accelerator.scaler is None
         if settings.compile:
             for encoder in network.encoders:
                 encoder.compile(dynamic=folds.inputs.lengths is not None or None)
         self.encoders = [module for module in network.modules() if isinstance(module, Encoder)]
         fold_of_row = torch.from_numpy(folds.fold_of_row).short()
-        self.saver = Saver(network, self.adamw, accelerator.scaler, checkpoints, fold_of_row=fold_of_row)
+        self.saver = Saver(network, self.torch_optimiser, accelerator.scaler, checkpoints, fold_of_row=fold_of_row)
         fewest_rows = 2 if self.saver.statistics else 1
         self.sources = sources or [
             LoadedBatches(folds, fold, settings, seed, network.device, fewest_rows) for fold in range(folds.count)
         ]
         self.steps_per_epoch = self.sources[0].steps_per_epoch
+        steps = settings.epochs * self.steps_per_epoch
+        self.head_steps = int(settings.head_first * steps)  # In these, only the head trains.
+        self.schedules = {late: Schedule(settings, steps - late) for late in {0, self.head_steps}}
+        rule = Component.of("decision", decision)
+        self.validation = Validation(settings.monitor, rule, folds.labels, network.heads[0].is_distribution)
         self.progress = Progress()
         self.bad_steps = torch.zeros((), device=network.device)
         self.seconds_waiting = self.seconds_training = 0.0
@@ -75,6 +89,7 @@ class Loop:
             self.restore(state)
             del state
         progress = self.progress
+        self.monitor.attached(self)
         self.monitor.started(self.settings, self.steps_per_epoch, progress.step)
         with ExitStack() as stack:
             for source in self.sources:
@@ -84,7 +99,7 @@ class Loop:
             while not progress.finished:
                 epoch, done = divmod(progress.step, self.steps_per_epoch)
                 if progress.awaits_validation:
-                    self.validate(epoch)
+                    self.validate(self.epochs_begun)
                     self.save_if_due(True, signals)
                     continue
                 for batches in self.start_epoch(epoch, done):
@@ -92,10 +107,20 @@ class Loop:
                     if progress.awaits_validation or progress.step % STEPS_BETWEEN_READINGS == 0:
                         self.report()
                     self.save_if_due(False, signals)
+                    if progress.stopping:
+                        break
         assert progress.best is not None
         self.saver.load(progress.best)
         self.accelerator.unwrap_model(self.parallel, keep_fp32_wrapper=False)
-        self.monitor.finished(progress.best_epoch, progress.step // self.steps_per_epoch)
+        self.monitor.finished(progress.best_epoch, self.epochs_begun)
+
+    @property
+    def epochs_begun(self) -> int:
+        return -(-self.progress.step // self.steps_per_epoch)
+
+    def stop(self) -> None:
+        """End training once the step or the validation that is under way has ended. All processes must call it."""
+        self.progress.stopping = True
 
     def start_epoch(self, epoch: int, first_step: int = 0) -> Iterator[tuple[Step, ...]]:
         """Return the epoch's steps from `first_step` on, each with a part for every fold."""
@@ -130,15 +155,15 @@ class Loop:
         if self.accelerator.num_processes > 1:
             bad = self.accelerator.reduce(bad, "sum").clamp(max=1)
         self.bad_steps = (self.bad_steps + 1) * bad
-        if self.adamw.defaults["fused"] and self.accelerator.scaler is None:
-            self.adamw.found_inf = bad  # type: ignore[attr-defined]  # The fused kernel then skips the step itself.
+        if self.skips_bad_steps:
+            vars(self.torch_optimiser)["found_inf"] = bad  # The fused kernel then skips the step itself.
             self.optimiser.step()
         elif self.accelerator.scaler or not bad:
             self.optimiser.step()
-        self.adamw.zero_grad()
+        self.torch_optimiser.zero_grad()
         progress.step += 1
-        progress.awaits_validation = progress.step % self.steps_per_epoch == 0
         self.monitor.stepped(progress.step)
+        progress.awaits_validation = progress.stopping or progress.step % self.steps_per_epoch == 0
 
     def follow_schedule(self) -> None:
         """Set the learning rates for this step. While the head trains alone, no gradient goes into the encoder."""
@@ -146,10 +171,9 @@ class Loop:
         steps = settings.epochs * self.steps_per_epoch
         for encoder in self.encoders:
             encoder.start_step(step / steps)
-        for group in self.adamw.param_groups:
-            late = 0 if group["part"] == "head" else int(settings.head_first * steps)
-            factor = rate_factor(step - late, steps - late, settings.schedule, settings.warmup) if step >= late else 0
-            group["lr"] = group["peak_lr"] * factor
+        for group in self.torch_optimiser.param_groups:
+            late = 0 if group["part"] == "head" else self.head_steps
+            self.schedules[late].apply(group, step - late)
             if group["params"][0].requires_grad != (step >= late):
                 for parameter in group["params"]:
                     parameter.requires_grad_(step >= late)
@@ -181,7 +205,7 @@ class Loop:
             raise MlxError(f"the loss has not been finite for {int(self.bad_steps)} steps in a row; {_DIVERGED}")
         steps = self.progress.step - self.reading_step
         terms = {f"loss/{name}": float(total) / steps for name, total in self.sums.items()}
-        rates = {f"learning_rate/{group['part']}": group["lr"] for group in self.adamw.param_groups}
+        rates = {f"learning_rate/{group['part']}": group["lr"] for group in self.torch_optimiser.param_groups}
         self.seconds_training += (seconds := time.perf_counter() - self.reading_time)
         throughput = {
             "throughput/rows_per_second": self.rows_seen / seconds,
@@ -202,16 +226,17 @@ class Loop:
         with self.accelerator.autocast():
             for fold, (head, rows) in enumerate(zip(network.heads, folds.training_rows, strict=True)):
                 head.refresh(folds.training_labels[fold], partial(network.pooled, folds.inputs, rows, fold))
-            held_out = folds.held_out(network)
+            held_out = folds.held_out(network, self.validation.decodes)
         require(np.isfinite(held_out.scores).all(), f"the scores are not finite after epoch {epoch}; {_DIVERGED}")
-        metrics, merit = from_main(partial(held_out.validation_metrics, network.heads[0].is_distribution))
+        metrics, merit = from_main(partial(self.validation, held_out))
         if is_best := merit > progress.best_merit:
             progress.best_merit, progress.best_epoch, progress.best = merit, epoch, snapshot(network, self.saver.fixed)
-        progress.finished = epoch >= settings.epochs or epoch - progress.best_epoch >= settings.patience
         progress.awaits_validation = False
         if live:
             self.saver.load(live)
         self.monitor.validated(progress.step, epoch, metrics, is_best)
+        has_stalled = epoch - progress.best_epoch >= settings.patience
+        progress.finished = progress.stopping or has_stalled or epoch >= settings.epochs
 
     def save_if_due(self, end_of_epoch: bool, signals: list[int]) -> None:
         self.saver.at_boundary(self.progress, end_of_epoch, signals)

@@ -1,15 +1,16 @@
 """The optimiser, its schedule, and the weights kept beside the live ones."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mlx.encoders import Encoder
 from mlx.members.neural.network import Network
+from mlx.members.optimisers import SCHEDULES, optimiser_factory, rate_factor, tabulated
 from mlx.members.settings import ResolvedSettings
 
 Weights = dict[str, Tensor]
@@ -18,7 +19,7 @@ _BLOCK = re.compile(r".*?\.\d+\.")
 
 
 def build_optimiser(network: Network, settings: ResolvedSettings) -> torch.optim.Optimizer:
-    """AdamW with a rate for the heads and one for each input's encoder, and no decay on biases and norms."""
+    """The optimiser, with a rate for the heads and one for each input's encoder, and no decay on biases and norms."""
     encoders = [
         (f"encoder/{name}", [encoder.input_encoders()[name] for encoder in network.encoders], rate)
         for name, rate in settings.input_lrs.items()
@@ -39,6 +40,8 @@ def build_optimiser(network: Network, settings: ResolvedSettings) -> torch.optim
             groups.append(
                 {"params": chosen, **rates, "weight_decay": settings.weight_decay * (not is_exempt), "part": part}
             )
+    if settings.optimizer != "adamw":
+        return optimiser_factory(settings.optimizer)(groups)
     # Losses are means over labels, so gradients shrink as labels grow in number, and epsilon must shrink with them.
     epsilon = 1e-8 / max(1, network.heads[0].labels / 100)
     return torch.optim.AdamW(groups, eps=epsilon, fused=network.device.type != "mps")  # There it ignores `found_inf`.
@@ -58,13 +61,24 @@ def _layer_shares(names: list[str], decay: float) -> list[float]:
     return [decay ** (len(blocks) - depth) for depth in depths]
 
 
-def rate_factor(step: int, steps: int, schedule: str, warmup: float) -> float:
-    """The share of the peak learning rate to use at a step, counted from 0."""
-    rising = int(warmup * steps)
-    if step < rising:
-        return (step + 1) / (rising + 1)
-    done = (step - rising) / (steps - rising)
-    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[schedule]
+class Schedule:
+    """The learning rate's course over the `steps` in which one part of the network trains."""
+
+    def __init__(self, settings: ResolvedSettings, steps: int) -> None:
+        self.settings, self.steps = settings, steps
+        is_own = settings.schedule not in SCHEDULES
+        self.table = tabulated(settings.schedule, settings.optimizer, settings.lr, steps) if is_own else None
+
+    def apply(self, group: dict[str, Any], step: int) -> None:
+        """Set a parameter group for a step, which is negative while the group waits for the head."""
+        if step < 0:
+            factor = 0.0
+        elif self.table:
+            factor, momenta = self.table[step]
+            group.update(momenta)
+        else:
+            factor = rate_factor(step, self.steps, str(self.settings.schedule), self.settings.warmup)
+        group["lr"] = group["peak_lr"] * factor
 
 
 def snapshot(network: Network, without: Collection[str] = ()) -> Weights:

@@ -29,6 +29,7 @@ class Progress:
     average: Weights | None = None
     finished: bool = False
     awaits_validation: bool = False
+    stopping: bool = False  # A callback has asked for it.
 
 
 class _Boundary(NamedTuple):

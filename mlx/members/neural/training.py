@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -44,8 +43,10 @@ def train(network: Network, job: Job) -> None:
     if job.checkpoint_folder:
         size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
         checkpoints = Checkpoints(job.checkpoint_folder, _identity(job, saved), job.settings.checkpoint_minutes, size)
-    with cluster.accelerated(job.device, job.settings.precision) as accelerator:
-        Loop(trained, folds, job.settings, job.seed, accelerator, job.monitor, checkpoints).run(job.resume)
+    with cluster.own_accelerate_state():
+        accelerator = cluster.start(job.device, job.settings.precision)
+        shared = (job.settings, job.seed, accelerator, job.monitor, checkpoints)
+        Loop(trained, folds, *shared, decision=job.architecture.decision).run(job.resume)
     for encoder in encoders:
         encoder.finish_training()
 
@@ -59,7 +60,7 @@ def check_memory(job: Job) -> None:
     needed = 4 * settings.folds * (_COPIES_IN_TRAINING * weights + 3 * settings.batch_size * head.floats_per_row)
     require(
         needed <= (memory := memory_bytes(job.device)),
-        f"head={job.architecture.head.name} would need about {needed / 1e9:,.0f} GB for {labels:,} labels at width "
+        f"head={job.architecture.head.title} would need about {needed / 1e9:,.0f} GB for {labels:,} labels at width "
         f"{width:,}, but the {job.device.type} has {memory / 1e9:.0f} GB; choose another head or a narrower "
         "encoder, or lower trainer.folds or trainer.batch_size",
     )
@@ -112,5 +113,7 @@ def _identity(job: Job, saved: Network | None) -> dict[str, Any]:
         if component.group != "decision":
             options = component.plain_options().items()
             identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options}}
-    identity |= {f"trainer.{name}": own for name, own in asdict(job.settings).items() if name not in _FREE_ON_RESUME}
+    identity |= {f"trainer.{name}": own for name, own in job.settings.plain().items() if name not in _FREE_ON_RESUME}
+    if job.settings.monitor != "auto":  # The rule may then decide which epoch is best.
+        identity["decision"] = ascii(job.architecture.decision.saved())
     return identity | {"init": saved and weights_digest(saved)}

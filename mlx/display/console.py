@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -15,8 +16,12 @@ from rich.table import Table
 from rich.text import Text
 
 _QUIET = os.environ.get("RANK", "0") != "0"  # Under torchrun, the first process speaks for all.
-out = Console(markup=False, highlight=False, emoji=False, quiet=_QUIET)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+IN_NOTEBOOK = Console().is_jupyter
+# A notebook gets plain lines. Left to itself, rich would make each of them an output of its own.
+_STYLE: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
+_STYLE |= {"force_terminal": False, "width": 100} if IN_NOTEBOOK else {}
+out = Console(quiet=_QUIET, **_STYLE)
+err = Console(stderr=not IN_NOTEBOOK, **_STYLE)
 
 
 def printable(text: object) -> str:

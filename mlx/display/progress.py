@@ -4,12 +4,12 @@ import shlex
 import time
 from pathlib import Path
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from mlx.architecture import Architecture
-from mlx.cli import console
-from mlx.cli.summaries import figure, show_data
+from mlx.components import resolved_function
 from mlx.datasets import Splits
+from mlx.display import console
+from mlx.display.bars import NotebookBar, TerminalBar
+from mlx.display.summaries import figure, show_data
 from mlx.errors import listing
 from mlx.hardware import pick_device
 from mlx.processes import process_count
@@ -21,9 +21,7 @@ _LONG_WAIT = 0.25
 
 class Display(Monitor):
     def __init__(self, is_demo: bool = False) -> None:
-        columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        self.bar = Progress(*columns, console=console.out, transient=True, disable=not console.out.is_terminal)
-        self.task, self.is_demo = self.bar.add_task(""), is_demo
+        self.bar, self.is_demo = NotebookBar() if console.IN_NOTEBOOK else TerminalBar(), is_demo
         self.figures: dict[str, float] = {}
         self.last_line = 0.0
 
@@ -33,11 +31,14 @@ class Display(Monitor):
                 "No data.train given, so this is the demo: which handwritten digits appear in a picture?", "bold"
             )
         show_data(splits.named())
-        console.say(" ".join(f"{setting}={part.name}" for setting, part in architecture.components.items()), "bold")
+        console.say(" ".join(f"{setting}={part.title}" for setting, part in architecture.components.items()), "bold")
         self.folder = folder
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         self.steps_per_epoch, self.epochs = steps_per_epoch, settings.epochs
+        # The figure that picks the best epoch is shown too. A function's goes by the name "monitor".
+        monitored = "monitor" if resolved_function(settings.monitor) else str(settings.monitor)
+        self.shown = list(dict.fromkeys(["loss", "map", "lrap" if monitored == "auto" else monitored]))
         self.is_on_gpu = pick_device(settings.device).type != "cpu"
         models = f"{settings.folds} fold models" if settings.folds > 1 else "one model"
         devices = f"{process_count()} x " * (process_count() > 1) + str(pick_device(settings.device))
@@ -51,10 +52,7 @@ class Display(Monitor):
             console.say(f"Resuming after step {first_step:,}.")
 
     def working(self, what: str, done: int, total: int) -> None:
-        self.bar.start()
-        if done <= 1:
-            self.bar.reset(self.task)
-        self.bar.update(self.task, description=what, completed=done, total=total)
+        self.bar.show(what, done, total)
 
     def stepped(self, step: int) -> None:
         epoch, done = divmod(step - 1, self.steps_per_epoch)
@@ -66,8 +64,9 @@ class Display(Monitor):
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         if time.monotonic() - self.last_line > _SECONDS_BETWEEN_LINES:
             self.last_line = time.monotonic()
-            parts = [f"epoch {epoch:3}", f"val map {figure(metrics['map'])}", f"lrap {figure(metrics['lrap'])}"]
-            if self.figures:  # A resumed run may start with a validation.
+            figures = (f"{name} {figure(metrics[name], 4 if name == 'loss' else 3)}" for name in self.shown)
+            parts = [f"epoch {epoch:3}", f"val {'  '.join(figures)}"]
+            if "loss/total" in self.figures:  # A resumed run may start with a validation.
                 parts.insert(1, f"loss {self.figures['loss/total']:.4f}")
                 parts.append(f"{self.figures['throughput/rows_per_second']:,.0f} rows/s")
             console.say("  ".join(parts + ["best"] * is_best))
@@ -79,4 +78,4 @@ class Display(Monitor):
             console.say(f"Training spent {share:.0%} of its time waiting for data{advice}.")
 
     def close(self) -> None:
-        self.bar.stop()
+        self.bar.close()

@@ -1,23 +1,22 @@
 """Tables of what was read and of how a model did."""
 
 import math
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlx.cli import console
 from mlx.datasets import Dataset
 from mlx.datasets.statistics import FEW_POSITIVES, Statistics, describe
+from mlx.display import console
 from mlx.errors import listing
+from mlx.metrics.meanings import HEADLINE, described
 
 if TYPE_CHECKING:
     from mlx.evaluation import Evaluation
     from mlx.model import Model
-
-_HEADLINE = ["macro_f1", "micro_f1", "example_f1", "subset_accuracy", "hamming_loss", "map", "macro_auc", "lrap"]
-_HEADLINE += ["ranking_loss", "coverage", "one_error", "p@1", "brier", "calibration_error"]
-_HEADLINE += ["kl", "chebyshev", "clark", "canberra", "cosine", "intersection"]
-_LABELS_SHOWN = 12
+    from mlx.training import Run
+    from mlx.training.compare import Comparison
 
 
 def figure(value: Any, digits: int = 3) -> str:
@@ -59,31 +58,29 @@ def _described(found: Statistics) -> dict[str, str]:
 
 
 def show_results(evaluations: dict[str, "Evaluation"]) -> None:
-    from mlx.evaluation import FITTED_MARK, warn_of_odd_decisions
+    from mlx.evaluation import FITTED_MARK, LABELS_SHOWN, OPTIMISM_NOTE, warn_of_odd_decisions
 
     split, last = list(evaluations.items())[-1]
     table, order = last.per_label, np.argsort(-last.per_label["support"], kind="stable")
     measures = ["threshold", "precision", "recall", "f1", "ap"]
     rows = [
         [table["label"][j], f"{table['support'][j]:,}", *(figure(table[m][j]) for m in measures)]
-        for j in order[:_LABELS_SHOWN]
+        for j in order[:LABELS_SHOWN]
     ]
     console.table([f"label ({split})", "support", *measures], rows)
-    if len(order) > _LABELS_SHOWN:
-        console.say(f"... and {len(order) - _LABELS_SHOWN:,} rarer labels, in per_label_{split}.csv", "dim")
-
-    def cell(metrics: dict[str, Any], name: str) -> str:
-        before = metrics.get(f"{name}_uncalibrated")
-        return figure(metrics[name], 4) if before is None else f"{figure(before, 4)} -> {figure(metrics[name], 4)}"
+    if len(order) > LABELS_SHOWN:
+        console.say(f"... and {len(order) - LABELS_SHOWN:,} rarer labels, in per_label_{split}.csv", "dim")
 
     figures = {split + "*" * found.metrics[FITTED_MARK]: found.metrics for split, found in evaluations.items()}
-    console.table(
-        ["", *figures],
-        ([name, *(cell(metrics, name) for metrics in figures.values())] for name in _HEADLINE if name in last.metrics),
+    shown = [name for name in HEADLINE if name in last.metrics]
+    rows = [[name, described(name), *(figure(own[name], 4) for own in figures.values())] for name in shown]
+    console.table(["metric", "meaning (↓: lower is better)", *figures], rows, text_columns=2)
+    before = (
+        f"{name} was {figure(last.metrics[f'{name}_uncalibrated'], 4)}" for name in ("brier", "calibration_error")
     )
-    console.say("-> is before and after calibration.", "dim")
+    console.say(f"Before calibration, on {split}, {' and '.join(before)}.", "dim")
     if any(name.endswith("*") for name in figures):
-        console.say("* The calibration and the rule were fitted on these rows, so their figures are optimistic.", "dim")
+        console.say(OPTIMISM_NOTE, "dim")
     for name, found in evaluations.items():
         skipped = [found.metrics[f"{metric}_skipped_labels"] for metric in ("map", "macro_auc")]
         if any(skipped):
@@ -104,3 +101,39 @@ def show_model(model: "Model") -> None:
         console.say()
         shares = listing(f"{name} {share:.0%}" for name, share in model.members.items())
         console.say(f"The scores blend these members: {shares}.")
+
+
+def show_run(run: "Run", in_python: bool = False) -> None:
+    """Print a finished run's results, where it is saved, and how to use it next."""
+    from mlx.training.results import REPORT
+
+    show_results(run.evaluations)
+    show_model(run.model)
+    console.say()
+    saved, trust = run.folder / "model", run.model.trust
+    console.say(f"The run had already finished: {run.folder}" if run.was_finished else f"Saved {saved}", "bold")
+    console.say(f"To see where it is wrong, open {run.folder / REPORT}")
+    # A class of a script or a notebook cannot be imported by its path, so it is passed itself.
+    local = [name for name in trust if name.startswith("__main__.") or "<locals>" in name]
+    if in_python:
+        named = ", ".join(name.rpartition(".")[2] if name in local else repr(name) for name in trust)
+        console.say(f"To load it: mlx.load({str(saved)!r}{f', trust=[{named}]' * bool(trust)})")
+    if not local:
+        settings = shlex.join([f"model={saved}", *[f"trust=[{','.join(trust)}]"] * bool(trust)])
+        console.say(f"To tag new rows: mlx predict {settings} data.input=FILE out=tags.jsonl")
+
+
+def show_comparison(done: "Comparison") -> None:
+    metric = done.metric
+    shown = list(dict.fromkeys([("val", metric), *((done.splits[-1], name) for name in (metric, "micro_f1", "map"))]))
+
+    def row(name: str) -> list[str]:
+        cells = ("{:.3f}±{:.3f}".format(*done.spread(name, *column)).replace("0.", ".") for column in shown)
+        return [name, *cells, f"{done.seconds(name):.1f}"]
+
+    console.table(["model", *(f"{split}\n{name}" for split, name in shown), "seconds"], map(row, done.results))
+    console.say(f"Ranked on validation {metric} alone. The best mlx model: {done.best}", "bold")
+
+
+def show_seconds(entry: str, seed: int, seconds: float) -> None:
+    console.say(f"{entry}, seed {seed}: {seconds:.1f} s", "dim")

@@ -1,0 +1,2 @@
+# A plain torch module as the head.
+_target_: mlx.heads.wrapper.HeadModule

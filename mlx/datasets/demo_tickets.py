@@ -1,0 +1,62 @@
+"""Made-up support tickets for the tutorials: a subject, a body, some metadata and tags."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+# For each tag: how often it occurs, what a complaint is about, and what is wrong with that.
+_TOPICS = {
+    "billing": (0.30, "my invoice|the receipt|the card payment", "is too high|was charged twice|is wrong|failed"),
+    "login": (0.22, "my password|the sign-in code|the reset link", "is rejected|has expired|is wrong|failed"),
+    "bug": (0.25, "the app|the export|the search page|the dashboard", "crashes|freezes|is too slow|failed"),
+    "shipping": (0.18, "my parcel|the order|the delivery", "never arrived|is late|went elsewhere|is too slow"),
+    "privacy": (0.05, "my personal data|my address", "must be deleted|was shared|went elsewhere"),
+}
+_REFUNDS = ["I want my money back.", "Please refund me.", "Can you reimburse us?", "Cancel it and return the amount."]
+_PRESSURE = ["Our whole team is blocked.", "We need this today.", "We are losing customers."]
+_SMALL_TALK = ["Hello.", "Thanks in advance.", "I wrote last week too.", "I like the new design.", "Any news?"]
+_VAGUE_SUBJECTS = ["Help", "Question", "A problem", "Not happy"]
+_MISTAKES = 0.007  # The share of tags that are set wrongly, as in real data.
+
+
+def tickets(rows: int = 500, seed: int = 0) -> pd.DataFrame:
+    """Return tickets whose tags follow from the text, except "urgent", which also depends on the customer's plan."""
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        [_ticket(random) for _ in range(rows)], pd.Index([f"T{seed}-{row:04}" for row in range(rows)], name="id")
+    )
+
+
+def write_tickets(folder: str | Path) -> None:
+    """Write train.csv and test.csv, and new.csv without tags."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for seed, (name, rows) in enumerate({"train": 500, "test": 200, "new": 20}.items()):
+        frame = tickets(rows, seed).assign(tags=lambda own: own["tags"].str.join("|"))
+        frame.drop(columns=["tags"] * (name == "new")).to_csv(Path(folder, f"{name}.csv"), mode="x")
+
+
+def _ticket(random: np.random.Generator) -> dict[str, object]:
+    def one_of(words: list[str]) -> str:
+        return str(random.choice(words))
+
+    has = {tag: random.random() < share for tag, (share, _, _) in _TOPICS.items()}
+    has[one_of(list(_TOPICS))] |= not any(has.values())
+    complaints = [
+        f"{one_of(things.split('|'))} {one_of(faults.split('|'))}".capitalize()
+        for tag, (_, things, faults) in _TOPICS.items()
+        if has[tag]
+    ]
+    has["refund"] = (has["billing"] or has["shipping"]) and random.random() < 0.4
+    plan, presses = one_of(["free", "free", "team", "enterprise"]), bool(complaints) and random.random() < 0.2
+    has["urgent"] = (presses and plan != "free") or (plan == "enterprise" and (has["bug"] or has["login"]))
+    subject = complaints.pop(0) if complaints and random.random() < 0.5 else one_of(_VAGUE_SUBJECTS)
+    body = [f"{own}." for own in complaints] + [one_of(_REFUNDS)] * has["refund"] + [one_of(_PRESSURE)] * presses
+    return {
+        "subject": subject,
+        "body": " ".join(random.permutation([*body, one_of(_SMALL_TALK)])) + f" Customer {random.integers(10**5)}.",
+        "plan": plan,
+        "channel": one_of(["email", "chat", "phone"]),
+        "seats": int(random.integers(1, {"free": 4, "team": 40, "enterprise": 900}[plan])),
+        "tags": [tag for tag, holds in has.items() if holds != (random.random() < _MISTAKES)],
+    }

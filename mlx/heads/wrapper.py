@@ -1,0 +1,32 @@
+"""A plain torch module as a head."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mlx.components import plain
+from mlx.encoders import Encoding
+from mlx.errors import require
+from mlx.heads.base import LogitHead
+from mlx.losses import Loss
+from mlx.own_modules import built, tried
+
+
+class HeadModule(LogitHead):
+    """Runs a module from pooled vectors [batch, width] to logits [batch, labels], and adds the labels' priors.
+
+    Args:
+        module: The module, which is copied; or a class or a function that makes one from `(width, labels)`.
+    """
+
+    def __init__(self, width: int, labels: int, loss: Loss | None = None, module: Any = None) -> None:
+        super().__init__(width, labels, loss)
+        self.wrapped = built(module, "head", width, labels)
+        given = f"[batch, {width}], the encoder's output; nn.LazyLinear finds that width by itself"
+        logits = tried(self.wrapped, lambda: self.wrapped(torch.zeros(2, width)), "head", given)
+        found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        require(found == [2, labels], f"head={plain(module)} must give [2, {labels}] for two rows, but gives {found}")
+
+    def forward(self, encoding: Encoding) -> Tensor:
+        return self.wrapped(encoding.pooled) + self.bias

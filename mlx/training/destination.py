@@ -1,0 +1,57 @@
+"""Whether a training run may use its folder: as a new run, to resume one, or to replace one."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mlx.architecture import Architecture
+from mlx.datasets.files import existing
+from mlx.errors import require
+from mlx.members.neural.checkpoints import FILE_NAME, check_all_have_the_same
+from mlx.model import model_folder
+from mlx.ownership import REPLACEMENT, resumed_folder, stored_config
+from mlx.processes import from_all, is_main_process
+from mlx.training import folders
+
+log = logging.getLogger(__name__)
+
+
+def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, has_data: bool) -> Path:
+    """Check that the run may use `folder`, and return where it works: there, or beside the run that it will replace."""
+    require(not (resume and overwrite), "give resume=true or overwrite=true, not both")
+    require(is_named or not resume, "resume=true needs the folder of the run, as out=")
+    if resume:
+        check_all_have_the_same(resumed_folder(folder))
+    if folder.exists() and is_main_process():
+        with folders.exclusive(folder):
+            pass
+    folders.refuse_clashes(
+        folder, ["config.yaml", FILE_NAME, "model", *folders.RECORDS, *folders.RESULTS, *["demo"] * (not has_data)]
+    )
+    if resume and (resumed_folder(folder) / FILE_NAME).exists():
+        return resumed_folder(folder)
+    folders.refuse_finished(folder, overwrite)
+    advice = "say resume=true to go on with it, or overwrite=true"
+    require(overwrite or not (folder / FILE_NAME).exists(), f"{folder}: holds an unfinished run; {advice}")
+    folders.refuse_model(folder, overwrite)
+    if resume:
+        require(has_data or stored_config(existing(folder)), f"{folder}: holds no run to resume")
+        log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")
+    has_run = any((folder / name).exists() for name in ("config.yaml", FILE_NAME, "metrics.json", "model/model.json"))
+    return from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
+
+
+def check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:
+    """A finished run is not written again, so it must not print figures for a rule or a test file that it lacks."""
+    saved = json.loads((model_folder(folder) / "model.json").read_bytes())["architecture"]["decision"]
+    decision = json.loads(json.dumps(architecture.decision.saved()))
+    is_same = saved["name"] == decision["name"] and saved["options"].items() <= decision["options"].items()
+    advice = f"for another rule, run mlx calibrate model={folder} decision=..."
+    require(is_same, f"{folder}: has finished with decision={saved['name']} and its options; {advice}")
+    stored = stored_config(folder).get("data", {})
+    is_same = all(str(data.get(key)) == str(stored.get(key)) for key in ("test", "test_labels"))
+    require(
+        is_same, f"{folder}: has finished; to measure it on another file, run mlx evaluate model={folder} data.test=..."
+    )
