@@ -1,16 +1,27 @@
+import importlib
 import re
+import runpy
 import shlex
+from dataclasses import fields
 
+import nbclient
+import nbformat
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
+from huggingface_hub import hf_hub_download
 
+import mlx
 from mlx.cli import COMMANDS
 from mlx.cli.overrides import translate
-from mlx.components import builtin
+from mlx.components import Component, builtin
+from mlx.datasets import Inputs
+from mlx.serving import create_app
+from mlx.training import Settings
 from tests.cli.test_commands import lines, metrics
-from tests.samples import ROOT, write_table
+from tests.samples import ROOT, python, write_table
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -50,8 +61,9 @@ def write_the_manuals_files(folder):
 def test_the_manuals_commands_run(cli, tmp_path):
     write_the_manuals_files(tmp_path)
     # What downloads data or weights, and the server, which runs until it is stopped.
-    left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoder=transformer|out=runs/big|^serve")
+    left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoders?=.*transformer|out=runs/big|trackers=|^serve")
     pages = ["training", "data", "labels", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
+    pages += ["monitoring"]
     ran = set()
     for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
         for command in commands(page):
@@ -67,20 +79,108 @@ def test_the_manuals_commands_run(cli, tmp_path):
     assert ran == set(COMMANDS) - {"serve"}
 
 
-def test_the_example_of_ones_own_head(cli, write, tmp_path):
-    page = ROOT / "docs" / "extending.md"
-    write("my_heads.py", blocks(page, "python")[0])
-    write_table(tmp_path / "train.csv")
-    for command in blocks(page, "sh")[0].splitlines():
-        cli(*shlex.split(command)[1:])
-    assert metrics(tmp_path / "runs/cosine")["val"]["map"] > 0.9
-    assert len(lines(tmp_path / "tags.jsonl")) == 120
-    assert "trust=" in cli("predict", "model=runs/cosine/model", "data.input=train.csv", status=1).err
+@pytest.fixture
+def follow(cli, write, tmp_path, monkeypatch):
+    """Does all that a page says, in order. A Python block that starts with `# NAME.py` is saved as that file."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def follow(page):
+        names = {}
+        for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S):
+            if file := re.match(r"# (\w+\.py)\n", code):
+                write(file[1], code)
+                importlib.invalidate_caches()
+            elif language == "python":
+                exec(code, names)
+            else:
+                for program, *arguments in map(shlex.split, code.replace("\\\n", " ").splitlines()):
+                    cli(*arguments) if program == "mlx" else exec(arguments[1], {})
+        return names
+
+    return follow
+
+
+def needs_hub_model(name):
+    try:
+        hf_hub_download(name, "config.json")
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
+
+
+def test_the_tickets_tutorial(follow, tmp_path):
+    needs_hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    follow("tutorials/tickets.md")
+    assert min(metrics(tmp_path / "runs" / run)["test"]["micro_f1"] for run in ("tickets", "minilm")) > 0.85
+    assert metrics(tmp_path / "runs/precise")["test"]["micro_precision"] > 0.95
+    assert mlx.load("runs/tickets").importance["features"] > 0.01
+    assert len(pd.read_csv("doubts.csv")) > 5 and len(pd.read_csv("tags.csv")) == 20
+
+
+def test_the_images_tutorial(follow, tmp_path):
+    needs_hub_model("timm/resnet18.a1_in1k")
+    follow("tutorials/images.md")
+    assert metrics(tmp_path / "runs/shapes")["test"]["micro_f1"] > 0.75
+    assert len(lines(tmp_path / "shapes.jsonl")) == 10 and (tmp_path / "shapes.onnx").exists()
+
+
+def test_the_notebook_tutorial_in_a_real_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:IProgress not found")  # tqdm's, in a kernel without widgets.
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cells = list(map(nbformat.v4.new_code_cell, blocks(ROOT / "docs/tutorials/notebook.md", "python")))
+    nbclient.execute(notebook := nbformat.v4.new_notebook(cells=cells), cwd=str(tmp_path))
+    training = notebook.cells[1].outputs
+    assert any(output.output_type == "display_data" for output in training)  # The progress bar.
+    assert "epoch   1" in "".join(output.get("text", "") for output in training)
+    assert "F1 averaged over labels" in training[-1].data["text/html"]
+    assert "['bug', 'urgent']" in notebook.cells[-2].outputs[-1].data["text/plain"]
+    assert [output for cell in notebook.cells for output in cell.outputs if output.get("name") == "stderr"] == []
+
+
+def test_the_examples_of_extending(follow, cli, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(Inputs, "subclasses", dict(Inputs.subclasses))  # The new modality goes with this test.
+    names = follow("extending.md")
+    assert min(metrics(tmp_path / "runs" / run)["val"]["map"] for run in ("cosine", "rare", "trigrams")) > 0.5
+    assert metrics(tmp_path / "runs/dna")["val"]["map"] > 0.9 and len(pd.read_csv("genes.csv")) == 600
+    ridge = {"text": "body", "labels": "tags", "extra_members": [names["RidgeMember"]], "epochs": 1, "progress": False}
+    monkeypatch.setattr("mlx.members.blend.SHARES", (0.9,))
+    run = mlx.train("tickets/train.csv", **ridge)
+    assert mlx.evaluate(run.folder, "tickets/test.csv", trust=run.model.trust).metrics["map"] > 0.5
+    assert run.model.members["RidgeMember"] == 0.9
+    assert names["figures"]["map"] > 0.5
+    served = TestClient(create_app(names["run"].model))
+    assert served.post("/predict", json={"inputs": ["CCTATCC"]}).json()["predictions"][0]["labels"] == ["TAT"]
+    assert "inputs[0]" in served.post("/predict", json={"inputs": ["X"]}).json()["detail"]
+    python(ROOT / "evaluate.py", "model=runs/dna", "trust=my_dna.Motifs", "data.test=genes.jsonl", cwd=tmp_path)
+
+    assert "trust=" in cli("predict", "model=runs/cosine", "data.input=tickets/new.csv", status=1).err
     write("conf/head/cosine.yaml", "_target_: my_heads.Cosine")
-    assert (
-        "my_heads.Cosine"
-        in cli("train", "--config-dir", "conf", "head=cosine", "data.train=train.csv", "trainer.epochs=1").out
-    )
+    data = ["data.train=tickets/test.csv", "data.text=body", "data.labels=tags", "trainer.epochs=1"]
+    assert "trust=[my_heads.Cosine]" in cli("train", "--config-dir", "conf", "head=cosine", *data).out
+
+
+def test_the_reference_is_up_to_date_and_complete():
+    pages = runpy.run_path(ROOT / "docs/reference/generate.py")["pages"]()
+    for file, content in pages.items():
+        assert file.read_text(encoding="utf-8") == content, "run python docs/reference/generate.py"
+        assert not re.search(r"\|  \|", content), f"{file.name} has a setting without a meaning"
+    api, settings, components = pages.values()
+    assert [name for name in mlx.__all__ if f"## mlx.{name}" not in api] == []
+    assert [own.name for own in fields(Settings) if f"`trainer.{own.name}`" not in settings] == []
+    for group in ("encoder", "head", "loss", "decision"):
+        for name in builtin(group):
+            section = components.partition(f"### {group}={name}\n")[2].partition("##")[0]
+            assert set(re.findall(rf"`{group}\.(\w+)`", section)) == set(Component.of(group, name).options)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_opens_with_an_example_and_lists_what_applies(command, cli):
+    shown = cli(command, "--help").out
+    assert shown.splitlines()[3].startswith(f"  mlx {command} ")
+    assert all(translate(command, f"{key}=1", False, []) for key in re.findall(r"(?m)^  ([\w.]+)=\S", shown))
+    assert ("data.labels=" in shown) == (command not in ("predict", "export", "serve"))
+    assert ("trainer.epochs=" in shown) == (command in ("train", "compare"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

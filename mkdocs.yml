@@ -1,0 +1,20 @@
+site_name: mlx
+site_description: Multi-label classification for images, texts and tables, on PyTorch
+theme: readthedocs
+extra_css: [site.css]
+use_directory_urls: false  # The built pages then also open from a folder.
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - index.md
+  - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/notebook.md]
+  - Data: [data.md, labels.md, inputs.md, labelling.md]
+  - Training: [training.md, python.md, monitoring.md, fine_tuning.md, heads.md, scale.md]
+  - Using a model: [decisions.md, metrics.md, deployment.md]
+  - Your own code: [own_modules.md, extending.md, architecture.md]
+  - Measurements: [accuracy.md, performance.md]
+  - Reference: [reference/api.md, reference/settings.md, reference/components.md]
