@@ -16,6 +16,7 @@ from mlx.components import CONFIGS, Choice, Trust, as_list
 from mlx.datasets import ReadOptions
 from mlx.datasets.frames import is_instance
 from mlx.datasets.modalities import modalities
+from mlx.datasets.parsing.table import cell_text
 from mlx.datasets.sources import Sources
 from mlx.display import console, summaries
 from mlx.display.progress import Display
@@ -102,7 +103,7 @@ def train(
         run.model.predict_frame(other)
     """
     columns = {"text": text, "image": image, "features": features, "labels": labels}
-    reading, trainer, choices = _sorted("train", _splits(data, val, test) | columns | settings)
+    reading, trainer, choices = _sorted(train, _splits(data, val, test) | columns | settings)
     parts = {"encoder": encoder, "head": head, "loss": loss, "decision": decision}
     choices |= {name: choice for name, choice in parts.items() if choice is not None}
     if init is not None and not isinstance(init, str | Path):
@@ -147,7 +148,7 @@ def evaluate(
         result.by_label.sort_values("f1")
     """
     model = as_model(model, trust=trust)
-    sources = Sources.of(_reading_only("evaluate", {"test": data} | settings), model.reading)
+    sources = Sources.of(_reading_only(evaluate, {"test": data} | settings), model.reading)
     if out:
         return evaluate_files(model, sources, out, overwrite).evaluations["test"]
     return evaluation.evaluate(model, evaluation.score(model, sources.read("test", "test", model.schema)))
@@ -199,7 +200,7 @@ def compare(
         done.leaderboard
         model = mlx.load(done.best)
     """
-    reading, trainer, choices = _sorted("compare", _splits(data, val, test) | settings)
+    reading, trainer, choices = _sorted(compare, _splits(data, val, test) | settings)
     entries: dict[str, Any] = {"encoders": encoders, "heads": heads, "losses": losses, "baselines": as_list(baselines)}
     if any(entries.values()):
         entries["heads"] = heads or ["linear"]
@@ -242,14 +243,16 @@ def audit(
 
     Returns:
         A frame with the most doubtful cell first: the row's `id`, the `label`, what was `given`, the `doubt` from 0
-        to 1, and the row's `input`. For a frame without a column of ids, `id` holds its index.
+        to 1, and the row's `input`. For a frame without a column of ids, `id` holds its index, or if that repeats,
+        the row's position.
 
     Example:
         doubts = mlx.audit(run, frame, top=50)
         frame.loc[doubts["id"]]
     """
+    rows = model if data is None else data
     if data is None and not (isinstance(model, Model | Run) or is_model_folder(model)):
-        reading, trainer, choices = _sorted("audit", {"train": model} | settings)
+        reading, trainer, choices = _sorted(audit, {"train": model} | settings)
         require(not choices, f"mlx.audit chooses its own encoders; to use {listing(choices)}, audit a run that has it")
         with _running(progress=False):
             audited = auditing.cross_fitted(Sources.of(reading), seed, **trainer)
@@ -257,12 +260,16 @@ def audit(
         model = as_model(model, trust=trust)
         require(model.folder or data is not None, "this model has no run with held-out scores; give it labelled rows")
         folder = model.folder and model.folder.resolve().parent
-        sources = Sources.of(_reading_only("audit", {"input": data} | settings), model.reading)
+        sources = Sources.of(_reading_only(audit, {"input": data} | settings), model.reading)
         if data is not None and folder and auditing.is_the_runs_data(model, folder, sources):
             sources = replace(sources, paths=sources.paths | {"train": sources.paths["input"], "input": None})
         audited = auditing.scored_by(model, folder, sources)
     lines, _ = auditing.audit(audited, out, top)
-    return pd.DataFrame(lines, columns=auditing.Doubt._fields).drop(columns=["answer", "key"])
+    doubts = pd.DataFrame(lines, columns=auditing.Doubt._fields).drop(columns=["answer", "key"])
+    if isinstance(rows, pd.DataFrame):  # Ids are stored as text, but dates and tuples should come back as they were.
+        index = {cell_text(own): own for own in rows.index if not isinstance(own, str | int)}
+        doubts["id"] = [index.get(own, own) for own in doubts["id"]]
+    return doubts
 
 
 @contextmanager
@@ -292,7 +299,7 @@ def _splits(data: Any, val: Any, test: Any) -> dict[str, Any]:
     return given | {split: rows for split, rows in {"val": val, "test": test}.items() if rows is not None}
 
 
-def _sorted(function: str, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _sorted(function: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Sort flat arguments into the `data.*` settings, the `trainer.*` settings and the inputs' encoders."""
     given = {name: value for name, value in settings.items() if value is not None}
     trainer = given.pop("trainer", {})
@@ -304,9 +311,8 @@ def _sorted(function: str, settings: dict[str, Any]) -> tuple[dict[str, Any], di
     )
     known = set().union(*groups)
     for name in given:
-        require(
-            name in known, f"mlx.{function} has no argument {name!r}; {nearest(name, [*_ARGUMENTS, *sorted(known)])}"
-        )
+        advice = nearest(name, [*function.__kwdefaults__, *sorted(known)])
+        require(name in known, f"mlx.{function.__name__} has no argument {name!r}; {advice}")
     reading, named, encoders = ({name: given[name] for name in given if name in group} for group in groups)
     require(not named.keys() & trainer, f"{listing(named.keys() & trainer)} is given both by itself and in trainer=")
     if name := reading.pop("benchmark", None):
@@ -316,11 +322,8 @@ def _sorted(function: str, settings: dict[str, Any]) -> tuple[dict[str, Any], di
     return reading, {**trainer, **named}, encoders
 
 
-def _reading_only(function: str, settings: dict[str, Any]) -> dict[str, Any]:
+def _reading_only(function: Any, settings: dict[str, Any]) -> dict[str, Any]:
     reading, trainer, encoders = _sorted(function, settings)
     advice = "for another device or precision, open the model with mlx.load"
     require(not trainer | encoders, f"{listing(trainer | encoders)} has no effect on a trained model; {advice}")
     return reading
-
-
-_ARGUMENTS = sorted({name for own in (train, evaluate, compare, audit) for name in own.__kwdefaults__ or ()})

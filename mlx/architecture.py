@@ -164,7 +164,7 @@ def encoder_choices(
 def _as_options(choice: Choice | None) -> dict[str, Any]:
     """A choice as options, with `_target_` among them only if it names a class."""
     options = dict(choice) if isinstance(choice, Mapping) else {"_target_": choice}
-    return {name: value for name, value in options.items() if name != "_target_" or value}
+    return {name: value for name, value in options.items() if name != "_target_" or value is not None}
 
 
 def encoder_options(choice: Choice | Path | None) -> dict[str, Any]:

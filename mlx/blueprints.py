@@ -52,7 +52,7 @@ def check(module: nn.Module) -> None:
     try:
         _Reader(writer.code.__getitem__).read(blueprint).load_state_dict(module.state_dict())
     except (RuntimeError, TypeError, AttributeError) as error:
-        raise MlxError(f"{type(module).__name__} would not load again once saved: {first_line(error)}") from error
+        raise MlxError(f"it would not load again: {first_line(error)}") from error
 
 
 def trust_needed(blueprint: Any) -> list[str]:
@@ -145,7 +145,7 @@ class _Writer:
             return self._tensor(value, place) if isinstance(value, torch.Tensor) else self._object(value, place)
         what = "a lambda" if inspect.isfunction(value) else f"a {kind.__name__}"
         advice = "use layers, tensors, plain values and named functions"
-        raise MlxError(f"{place.replace('._modules', '')} is {what}, which cannot be saved; {advice}")
+        raise MlxError(f"{place.replace('._modules', '')} is {what}; {advice}")
 
     def _tensor(self, tensor: torch.Tensor, place: str) -> dict[str, Any]:
         require(not nn.parameter.is_lazy(tensor), f"{place} belongs to a lazy layer that never runs")

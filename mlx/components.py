@@ -3,7 +3,9 @@
 The YAML files that ship in `configs/<group>/` are the closed list of built-in components.
 """
 
+import hashlib
 import inspect
+import re
 import reprlib
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -57,6 +59,24 @@ def plain(value: Any) -> Any:
     if callable(value):
         return class_path(value if hasattr(value, "__qualname__") else type(value))
     return list(value) if isinstance(value, tuple) else value
+
+
+def identity(value: Any, with_values: bool = False) -> Any:
+    """Return `plain(value)`, with a digest of a module's layers or of the code of a function that has no home.
+
+    Args:
+        with_values: A module's tensors and settings count too. Otherwise they do not, since they may be random.
+    """
+    if hasattr(value, "state_dict") and not isinstance(value, type):
+        settings = {name: own for name, own in vars(value).items() if isinstance(own, int | float | str)}
+        content = [value, settings, [own.tolist() for own in value.state_dict().values()]] if with_values else [value]
+    elif inspect.isfunction(value) and ("<" in value.__qualname__ or value.__module__ == "__main__"):
+        code = value.__code__
+        content = [code.co_code, code.co_names, [own for own in code.co_consts if not inspect.iscode(own)]]
+    else:
+        return plain(value)
+    text = re.sub(r" at 0x\w+", "", repr(content))
+    return f"{plain(value)} #{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def is_plain_torch(group: str, target: Any) -> bool:
@@ -233,6 +253,10 @@ class Component:
     def plain_options(self) -> dict[str, Any]:
         """Return the options as plain data, with a function's name in its place."""
         return {name: plain(value) for name, value in self.options.items()}
+
+    def identity(self) -> dict[str, Any]:
+        """Like `plain_options`, but two modules of one class, or two lambdas, differ where their content does."""
+        return {name: identity(value, with_values=self.group == "loss") for name, value in self.options.items()}
 
     def build(self, *arguments: Any) -> Any:
         built = self.cls(*arguments, **self.options)

@@ -21,7 +21,7 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.sources import Sources
-from mlx.errors import NoFeatures, require
+from mlx.errors import NoFeatures, listing, require
 from mlx.model import Prediction
 from mlx.training import Settings, fit
 
@@ -137,6 +137,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         require(len(inputs) == len(labels), f"X has {len(inputs)} rows, but y has {len(labels)}")
         require(len(inputs) > 1, "cannot hold rows out of 1 sample")
         groups = None if groups is None else np.asarray(groups)
+        require(groups is None or groups.shape == (len(inputs),), "groups must have one value for each row of X")
         train = _weighted(Dataset("X, y", np.arange(len(inputs)), inputs, labels, groups), sample_weight)
         val = None if X_val is None else self._validation(*_with_own_labels(X_val, y_val), schema_of(train), reading)
         choices = {group: self._choice(group) for group in ("encoder", "head", "loss", "decision")}
@@ -269,9 +270,12 @@ def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:
 
 
 def _in_order(labels: Labels, names: list[str]) -> Labels:
-    """Labels with names are matched to the model's by name, and those of a bare matrix by position."""
-    if labels.listed or set(labels.names) == set(names):
+    """Labels are matched to the model's by name, and by position only if they have no name in common."""
+    strangers = labels.space.strangers(names)
+    if labels.listed or (not strangers and len(labels.names) == len(names)):
         return labels.aligned(names)
+    is_numbered = all(name.isdecimal() for name in labels.names)
+    require(is_numbered or len(strangers) in (0, len(names)), f"y has no column for the labels {listing(strangers)}")
     require(len(labels.names) == len(names), f"y has {len(labels.names)} labels, but the model has {len(names)}")
     return replace(labels, names=names)
 

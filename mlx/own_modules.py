@@ -20,7 +20,11 @@ def built(module: Any, setting: str, *sizes: int) -> nn.Module:
     """Return a copy of a module, on the CPU. A class or a function is called, with the `sizes` that it needs."""
     require(callable(module), f"{setting} needs a torch module, or a class or a function that makes one")
     if isinstance(module, nn.Module):
-        return copy.deepcopy(module).cpu()
+        require(
+            not hasattr(module, "_orig_mod"), f"{setting} is compiled; pass it as it was, with trainer.compile=true"
+        )
+        with blaming(f"{setting}={plain(module)} cannot be copied"):
+            return copy.deepcopy(module).cpu()
     with _on_trial(f"{setting}={plain(module)} cannot be built" + f" from the sizes {sizes}" * bool(sizes)):
         made = module(*sizes[: required_arguments(module)])
     require(isinstance(made, nn.Module), f"{setting}={plain(module)} gave a {type(made).__name__}, not a torch module")
@@ -37,11 +41,8 @@ def tried(module: nn.Module, run: Callable[[], Any], setting: str, given: str) -
         module.eval()
         output = run()
     module.train()
-    try:
-        with torch.device("cpu"):
-            blueprints.check(module)
-    except MlxError as error:
-        raise MlxError(f"{setting}: {error}") from error
+    with _on_trial(f"{setting}={plain(module)} cannot be saved"):
+        blueprints.check(module)
     return output
 
 

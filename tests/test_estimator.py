@@ -16,6 +16,7 @@ from torch.utils.data import TensorDataset
 
 import mlx
 from mlx.datasets import Labels
+from mlx.datasets.memory import guessed_roles
 from mlx.members import svm
 from mlx.members.neural.batches import epoch_order
 from tests import samples
@@ -85,7 +86,7 @@ def test_dicts_hugging_face_columns_frames_with_text_and_torch_data_sets():
         (rows, Y, new_rows),
         (columns["text"], columns["labels"], new_texts),
         (columns, None, datasets.Dataset.from_dict({"text": new_texts})),
-        (texts, ids, new_texts),
+        (texts, [list(np.flatnonzero(row)) for row in Y], new_texts),
         (frame, Y, new_frame),
         (frame[["body"]], Y, new_frame),
         (frame.to_dict("records"), Y, new_frame.to_dict("records")),
@@ -140,3 +141,25 @@ def test_the_svm_takes_a_weight_as_so_many_copies():
     copies = np.repeat(np.arange(len(Y)), repeats)
     weighted, copied = svm.solve(X, Y, 0.01, row_weights=1.0 * repeats), svm.solve(X[copies], Y[copies], 0.01)
     np.testing.assert_allclose(np.vstack(weighted), np.vstack(copied), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_text"),
+    [
+        ("Hi, my printer is broken, number {}, please help, thanks", True),
+        ("我的打印机坏了请帮忙{}", True),
+        ("Al One, Cy Two, Bo Number{}", False),
+        ("red, green, tag{}", False),
+        ("March {}, 2024 14:05", False),
+    ],
+)
+def test_which_columns_of_a_frame_are_taken_for_texts(cell, is_text):
+    assert guessed_roles(pd.DataFrame({"a": map(cell.format, range(30))})) == ({"text": "a"} if is_text else {})
+
+
+def test_label_columns_are_matched_by_name_or_refused():
+    X, frame = samples.raw_inputs("features", Y), pd.DataFrame(Y, columns=samples.NAMES)
+    classifier = mlx.MultiLabelClassifier(**QUICK).fit(X, frame)
+    assert classifier.score(X, frame.iloc[:, ::-1].rename(columns=str.upper)) == classifier.score(X, Y)
+    with pytest.raises(mlx.MlxError, match="no column for the labels red"):
+        classifier.score(X, frame.rename(columns={"red": "pink"}))

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 import mlx
 from mlx import blueprints
 from mlx.datasets import Labels
+from mlx.encoders.wrappers import ImageModule
 from mlx.losses import Targets
 from mlx.losses.wrapper import LossModule
 from mlx.serving import create_app
@@ -119,6 +120,38 @@ def test_a_users_module_is_not_changed_and_its_weights_are_the_start(tmp_path):
     assert 0 < max((own - before[name]).abs().max() for name, own in trained.items()) < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("test_resnet", {"features_only": True}),
+        ("swin_tiny_patch4_window7_224", {"depths": (1, 1), "embed_dim": 12, "img_size": 32, "global_pool": ""}),
+    ],
+)
+def test_the_deepest_feature_map_is_taken_in_its_own_layout(name, options):
+    backbone = timm.create_model(name, num_classes=0, **options)
+    encoder = ImageModule(backbone, image_size=32).fit(samples.dataset("image", 2).inputs)
+    assert encoder.width == backbone.feature_info[-1]["num_chs"]
+
+
+def test_a_changed_module_is_neither_resumed_nor_taken_for_a_finished_entry(tmp_path, monkeypatch):
+    table = samples.write_table(tmp_path / "t.csv")
+    for group, before, after in [
+        ("encoders", nn.Linear(5, 8), nn.Linear(5, 9)),
+        ("losses", nn.BCEWithLogitsLoss(torch.ones(3)), nn.BCEWithLogitsLoss(2 * torch.ones(3))),
+        ("losses", lambda logits, y: (logits - y) ** 2, lambda logits, y: (logits - y) ** 4),
+    ]:
+        settings = QUICK | {"seeds": 1, "out": f"board{id(before)}"}
+        mlx.compare(table, **{group: {"mine": before}}, **settings)
+        with pytest.raises(mlx.MlxError, match="with other entries"):
+            mlx.compare(table, **{group: {"mine": after}}, **settings)
+    signal_at(monkeypatch, 2, signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        mlx.train(table, encoder=Gated, out="run", **QUICK)
+    monkeypatch.setattr(Gated.__init__, "__defaults__", (9, F.gelu))
+    with pytest.raises(mlx.MlxError, match="layers of its encoder or head have changed"):
+        mlx.train(table, encoder=Gated, out="run", resume=True, **QUICK)
+
+
 def test_a_transformers_model_brings_its_tokenizer(tiny_bert, tmp_path):
     table, bert = samples.write_table(tmp_path / "t.csv", "text", 40), transformers.AutoModel.from_pretrained(tiny_bert)
     model = mlx.train(table, text="text", encoder=bert, epochs=1, progress=False).model
@@ -143,6 +176,7 @@ def test_a_torch_loss_skips_unknown_cells_as_the_built_in_one_does():
         ({"encoder": Gated(5, activation=lambda x: x)}, r"Gated\.activation is a lambda"),
         ({"encoder": "gated"}, "there is no encoder"),
         ({"encoder": {"_target_": Gated, "output": 3}}, "did you mean 'outputs'"),
+        ({"encoder": nn.utils.parametrizations.weight_norm(nn.Linear(5, 4))}, "cannot be saved"),
         ({"head": nn.LazyLinear(4)}, r"must give \[2, 3\]"),
         ({"loss": nn.TripletMarginLoss()}, "fails on logits"),
         ({"loss": lambda logits, targets: 1.0}, "must give a tensor"),

@@ -91,7 +91,7 @@ def test_every_holder_of_the_same_rows_gives_the_same_model():
 
 
 @pytest.mark.parametrize("is_large", [False, True], ids=["in memory", "spilled"])
-@pytest.mark.parametrize("form", ["pil", "floats", "bytes", "hugging face"])
+@pytest.mark.parametrize("form", ["pil", "floats", "bytes", "arrays", "hugging face"])
 def test_images_in_memory(form, is_large, monkeypatch):
     if is_large:
         monkeypatch.setattr("mlx.datasets.spill.IN_MEMORY_BYTES", 0)
@@ -103,6 +103,8 @@ def test_images_in_memory(form, is_large, monkeypatch):
         data = datasets.Dataset.from_dict({"image": images, "labels": truth.tolist()})
     if form == "pil":
         data = torch.utils.data.StackDataset(images, truth)
+    if form == "arrays":
+        data = torch.utils.data.Subset([[*pair] for pair in zip(pixels.numpy(), truth, strict=True)], range(90))
     encoder = {"_target_": "cnn", "image_size": 8}
     model = mlx.train(data, image="image", encoder=encoder, epochs=6, folds=1, lr=0.01, progress=False).model
     assert model.labels == ["0", "1", "2"]
@@ -122,6 +124,18 @@ def test_a_torch_data_set_of_vectors_keeps_its_unknown_labels():
     assert mlx.metrics.mean_average_precision(truth, run.model.predict_proba(features)) > 0.9
 
 
+def test_a_frame_of_numbered_columns_tensors_and_numbers_that_are_categories():
+    truth = samples.truth(60)
+    plain = pd.DataFrame(samples.raw_inputs("features", truth))
+    frame = plain.assign(shop=pd.Categorical([10, 20, 30] * 20), labels=list(torch.tensor(truth)))
+    model = mlx.train(frame, **QUICK, seed=np.int64(1)).model
+    assert (model.schema.categorical, model.support.positives) == (["shop"], truth.sum(axis=0).tolist())
+    numbered = plain.join(pd.DataFrame(truth, columns=[7, 8, 9]))
+    model = mlx.train(numbered, labels=[7, 8, 9], **QUICK).model
+    for same in (numbered, plain.iloc[:, ::-1]):
+        np.testing.assert_array_equal(model.predict_proba(same), model.predict_proba(plain.to_numpy()))
+
+
 class Endless(IterableDataset):
     def __iter__(self):
         while True:
@@ -132,6 +146,9 @@ class Endless(IterableDataset):
     ("data", "settings", "message"),
     [
         (Endless(), {}, "has no rows by number"),
+        ([], {}, "the train list: has no rows"),
+        (tickets(), COLUMNS | {"seed": None}, "seed must be a whole number"),
+        (pd.DataFrame({"a": list(np.ones((9, 4, 4, 3))), "labels": "x"}), {}, "say data.image=a"),
         (DataLoader([1]), {}, r"pass its \.dataset"),
         (np.ones((9, 2)), {}, "MultiLabelClassifier takes arrays"),
         (TensorDataset(torch.ones(4, 2, 2), torch.ones(4, 2)), {}, r"has inputs of shape \(2, 2\)"),
@@ -177,15 +194,17 @@ def test_an_audit_finds_a_wrong_label_by_its_index():
     frame = tickets(200)
     wrong = next(index for index, tags in frame["tags"].items() if "green" in tags)
     frame.at[wrong, "tags"] = [name for name in frame.at[wrong, "tags"] if name != "green"]
-    run = mlx.train(frame, **COLUMNS, progress=False, epochs=10)
-    clean = mlx.train(tickets(200, 1), **COLUMNS, progress=False, epochs=10)
+    run = mlx.train(frame, **COLUMNS, progress=False, epochs=8, folds=2, lr=0.01)
+    clean = mlx.train(tickets(200, 1), **COLUMNS, progress=False, epochs=8, folds=2, lr=0.01)
     for doubts in [
         mlx.audit(run, frame),
         mlx.audit(run.folder),
-        mlx.audit(frame, **COLUMNS, epochs=10),
+        mlx.audit(frame, **COLUMNS, epochs=6, lr=0.01),
         mlx.audit(clean.model, frame, out="doubts.csv"),
     ]:
         assert doubts.loc[0, ["id", "label", "given"]].tolist() == [wrong, "green", "no"]
+    by_pair = frame.set_index(["year", frame.index])
+    assert by_pair.loc[mlx.audit(clean, by_pair, top=1)["id"]].index[0][1] == wrong
     assert pd.read_csv("doubts.csv").loc[0, "id"] == wrong
     assert mlx.audit(run, frame).equals(mlx.audit(run).assign(input=mlx.audit(run, frame)["input"]))
 

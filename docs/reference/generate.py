@@ -32,7 +32,7 @@ GROUPS = {"encoder": "Encoders", "head": "Heads", "loss": "Losses", "decision": 
 # What neither an annotation nor the default tells.
 ALLOWED = {"top": "a whole number", "unit": "rows or cells", "trainer.optimizer": "a name or an optimiser's class"}
 ALLOWED |= {"trainer.device": "a device's name", "trainer.precision": "auto or fp32 or bf16 or fp16"}
-ALLOWED |= {"metric": "a metric's name", "host": "an address"}
+ALLOWED |= {"metric": "a metric's name", "host": "an address", "trainer.eval_batch_size": "a whole number"}
 NOTE = "<!-- Written by docs/reference/generate.py. Change the docstring or the file in configs/, and run that. -->"
 
 
@@ -86,8 +86,9 @@ def settings_table(settings: Iterable[Setting], owner: type | None = None) -> st
         name = key.rpartition(".")[2]
         by_default = {r"true|false": bool, r"\d+": int, r"\d+\.\d+": float, r"\[.*": list[str]}
         hint = hints.get(name) or next((own for form, own in by_default.items() if re.fullmatch(form, default)), None)
-        path = "a path" + ", or a [list] of them" * key.startswith("data.")
-        return ALLOWED.get(key) or (allowed_values(hint) + ranges.get(name, "") if hint else path)
+        path = "a path" + ", or a list of them" * key.startswith("data.")
+        words = allowed_values(hint).removesuffix(" or null").replace("[list], each item", "list, each item")
+        return ALLOWED.get(key, words if hint else path) + ranges.get(name, "")
 
     rows = ([f"`{key}`", f"`{default}`", allowed(key, default), meaning] for key, default, meaning in settings)
     return table(["setting", "default", "allowed values", "meaning"], rows)

@@ -89,6 +89,8 @@ def help_text(command: str, summary: str) -> str:
 
 def _entry(key: str, meaning: str) -> str:
     width, indent = min(shutil.get_terminal_size((120, 0)).columns, 120), " " * _KEY_WIDTH
-    text = textwrap.fill(meaning, max(width, 2 * _KEY_WIDTH), initial_indent=indent, subsequent_indent=indent)
+    text = textwrap.fill(
+        meaning, max(width, 2 * _KEY_WIDTH), initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
     start = f"  {key}  "
     return start + text[len(start) :] if len(start) <= _KEY_WIDTH else f"  {key}\n{text}"

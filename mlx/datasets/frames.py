@@ -1,8 +1,9 @@
 """Data frames, Hugging Face data sets and torch data sets as tables, so that they are read like any file."""
 
 import itertools
+import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -16,6 +17,8 @@ from mlx.datasets.parsing.table import Table, cell_text, objects
 from mlx.datasets.readers.parquet import arrow_frame, class_label_names
 from mlx.datasets.spill import Spill
 from mlx.errors import MlxError, first_line, listing, require
+
+log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 256
 _ROWS_SAMPLED = 100
@@ -41,7 +44,7 @@ def as_table(data: Any, role: str) -> Table:
     elif is_instance(data, "datasets", "Dataset"):
         table = _of_hugging_face(data, source)
     elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
-        table = Table.of(pd.DataFrame(data, dtype=object), source, has_header=False)
+        table = frame_table(pd.DataFrame(data, dtype=object), source, has_header=False)
     else:
         require(not is_instance(data, "torch.utils.data", "DataLoader"), f"{source}: pass its .dataset instead")
         require(is_data_set(data), f"{source} cannot be read; give {_TAKEN}. mlx.MultiLabelClassifier takes arrays")
@@ -54,18 +57,36 @@ def as_table(data: Any, role: str) -> Table:
 
 
 def as_cell(value: Any) -> Any:
-    """Return a tensor as NumPy values, and an image tensor [bands, height, width] with its bands last."""
-    if not is_instance(value, "torch", "Tensor"):
-        return value
-    tensor = value.detach().cpu()
-    array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    return array.transpose(1, 2, 0) if array.ndim == 3 else array if array.ndim else array.item()
+    """Return a tensor as NumPy values, and an image [bands, height, width] with its bands last.
+
+    A tensor has its bands first. So has an array whose first axis is shorter than its last, unless it starts square.
+    """
+    if is_instance(value, "torch", "Tensor"):
+        tensor = value.detach().cpu()
+        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+        return array.transpose(1, 2, 0) if array.ndim == 3 else array if array.ndim else array.item()
+    if isinstance(value, np.ndarray) and value.ndim == 3:
+        first, second, last = value.shape
+        return value.transpose(1, 2, 0) if second != first < last else value
+    return value
+
+
+def frame_table(frame: pd.DataFrame, source: str, has_header: bool = True) -> Table:
+    """Like `Table.of`, with `as_cell` applied to the columns of tensors and arrays."""
+    table = Table.of(frame, source, has_header)
+    changed = {
+        name: pd.Series(objects(map(as_cell, cells)), cells.index, object)
+        for name, cells in table.frame.select_dtypes(object, "str").items()
+        if any(hasattr(cell, "ndim") for cell in cells.iloc[:_ROWS_SAMPLED])
+    }
+    return replace(table, frame=table.frame.assign(**changed)) if changed else table
 
 
 def _of_frame(frame: pd.DataFrame, source: str) -> Table:
     """The index gives the rows their ids, and their places in messages."""
-    table, index = Table.of(frame, source), frame.index.to_flat_index()
+    table, index = frame_table(frame, source), frame.index.to_flat_index()
     if not index.is_unique:
+        log.info(f"{source}: its index repeats, so its rows go by their positions")
         return table
     ids = index.to_numpy() if index.dtype.kind in "iu" and not index.hasnans else objects(map(cell_text, index))
     return replace(table, frame=table.frame.set_axis(pd.Index(ids)), unit="index", row_numbers=ids)
@@ -97,10 +118,19 @@ def _of_torch(data: Any, source: str) -> Table:
         frame = pd.DataFrame(_matrix(frame.pop("features"), source)).join(frame.reset_index(drop=True))
     table = Table.of(frame, source)
     kinds = {kind: kind for kind, own in modalities().items() if kind in frame and issubclass(own, ItemInputs)}
-    classes = getattr(getattr(data, "dataset", data), "classes", None)  # A `Subset` keeps them in its `dataset`.
-    names_of = {} if classes is None else {"labels": list(map(str, classes))}
+    kinds |= {Images.kind: "pixel_values"} if "pixel_values" in frame else {}  # As transformers calls an image.
+    names_of = {"labels": classes} if (classes := _classes(data)) else {}
     items = table.frame.set_axis(range(len(frame)))
     return replace(table, frame=items, unit="item", defaults=kinds if len(kinds) == 1 else {}, label_names=names_of)
+
+
+def _classes(data: Any) -> list[str]:
+    """The names in a data set's `classes`, which a `Subset` or a `ConcatDataset` has in the one that it wraps."""
+    if isinstance(classes := getattr(data, "classes", None), Iterable):
+        return list(map(str, classes))
+    inner = (getattr(data, name) for name in ("dataset", "datasets") if hasattr(data, name))
+    parts = [part for own in inner for part in (own if isinstance(own, list) else [own])]
+    return _classes(parts[0]) if parts and is_data_set(parts[0]) else []
 
 
 def _rows_of(data: Any, source: str) -> Iterator[dict[str, Any]]:
@@ -108,9 +138,10 @@ def _rows_of(data: Any, source: str) -> Iterator[dict[str, Any]]:
         try:
             item = data[number]
         except Exception as error:  # The user's code may raise anything.
-            raise MlxError(f"{source}, item {number}: cannot be read: {first_line(error)}") from error
+            raise MlxError(f"{source}, item {number}: raises {type(error).__name__}: {first_line(error)}") from error
         if not isinstance(item, Mapping):
-            parts = item if isinstance(item, tuple) else (item,)
+            is_vector = isinstance(item, list) and all(isinstance(own, Real) for own in item)
+            parts = item if isinstance(item, tuple | list) and not is_vector else (item,)
             require(len(parts) < 3, f"{source}, item {number}: has {len(parts)} parts; give (input, labels) or a dict")
             named = (
                 parts[0] if isinstance(parts[0], Mapping) else {item_kind([as_cell(parts[0])]) or "features": parts[0]}

@@ -104,7 +104,10 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
         used.update(left)
     inputs, first = Combined.of(parts), next(iter(claimed.values()))[:1]
 
-    ids = read_ids(table, special["id"][0]) if special["id"] else inputs.row_ids(table, "".join(first))
+    if special["id"]:
+        ids: np.ndarray | None = read_ids(table, special["id"][0])
+    else:  # A frame's index names its rows better than their inputs do.
+        ids = None if table.unit == "index" else inputs.row_ids(table, "".join(first))
     ids = table.numbered(first_row) if ids is None else ids
     roles = {}
     if request.role == "train":

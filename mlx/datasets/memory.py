@@ -51,8 +51,8 @@ def as_inputs(values: Any, schema: Schema | None = None, options: ReadOptions | 
         if len(values) and all(isinstance(row, dict) for row in values):
             values, has_header = pd.DataFrame(list(values), dtype=object), False
     if isinstance(values, pd.DataFrame):
-        if not schema or not (isinstance(values.columns, pd.RangeIndex) or _is_positional(schema)):
-            return dataset_from_table(Table.of(values, "inputs", has_header), Path(), request).inputs
+        if not schema or not _goes_by_position(values, schema):
+            return dataset_from_table(frames.frame_table(values, "inputs", has_header), Path(), request).inputs
         require(not item_kind([], schema), f"the model takes {schema.kind} inputs, not a matrix")
         values = values.to_numpy()
     return (modality(schema.kind) if schema else Features).from_values(values, request)
@@ -112,9 +112,12 @@ def _names_files(cells: list[Any]) -> bool:
 
 def _is_prose(cells: list[Any]) -> bool:
     texts = pd.Series(cells, dtype="str")
-    words, separators = texts.str.split().str.len().mean(), texts.str.count("[,;|]").mean()
-    has_letters = texts.str.count(r"[^\W\d]").sum() > texts.str.len().sum() / 2
-    return bool(has_letters and words >= 3 * (separators + 1) and texts.nunique() > len(texts) / 2)
+    words, phrases = texts.str.split().str.len().mean(), texts.str.count("[,;|]").mean() + 1
+    in_lower_case = texts.str.count(r"\s[a-z]").mean() > words / 2  # Unlike the names of people.
+    is_unspaced = texts.str.count("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]").mean() >= 6 * phrases
+    has_sentences = words >= (1.5 if in_lower_case else 3) * phrases and words >= 3
+    has_letters = sum(map(str.isalpha, "".join(texts))) > texts.str.len().sum() / 2
+    return bool(has_letters and (has_sentences or is_unspaced) and texts.nunique() > len(texts) / 2)
 
 
 def as_rows(values: Any, name: str) -> Any:
@@ -144,9 +147,12 @@ def _are_ids(rows: Any) -> bool:
     return all(isinstance(value, Integral) for value in values) and max(values) > 1
 
 
-def _is_positional(schema: Schema) -> bool:
-    numbered = schema.columns == numbered_names(0, len(schema.columns))
-    return numbered and bool(schema.columns) and not schema.parts
+def _goes_by_position(frame: pd.DataFrame, schema: Schema) -> bool:
+    """So it does if the frame's columns have no names, or if the model's had none and the frame lacks their numbers."""
+    if isinstance(frame.columns, pd.RangeIndex) and frame.columns.step == 1:
+        return True
+    numbered = bool(schema.columns) and not schema.parts and schema.columns == numbered_names(0, len(schema.columns))
+    return numbered and not set(schema.columns) <= set(map(str, frame.columns))
 
 
 def _is_label_list(row: Any) -> bool:

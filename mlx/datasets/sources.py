@@ -23,6 +23,7 @@ from mlx.errors import MlxError, listing, require
 log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
+_COLUMNS = ("text", "image", "features", "labels", "id", "group", "split", "categorical", "lists", "ignore")
 # What describes one file and not the data, or is held by the schema. It could make a later file be misread: a stale
 # `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
@@ -147,23 +148,21 @@ class Sources:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
+    return {
+        key: as_table(own, key) if key in _ROLES and _holds_rows(own) else _plain(own, key) for key, own in data.items()
+    }
 
-    def plain(value: Any) -> Any:
-        value = value.tolist() if hasattr(value, "tolist") else value
-        return (
-            list(map(plain, value))
-            if isinstance(value, list | tuple)
-            else str(value)
-            if isinstance(value, Path)
-            else value
-        )
 
-    def source(value: Any, role: str) -> Any:
-        paths = value if isinstance(value, list | tuple) else [value]
-        is_read = value is None or isinstance(value, Table) or all(isinstance(path, str | Path) for path in paths)
-        return plain(value) if is_read else as_table(value, role)
+def _holds_rows(source: Any) -> bool:
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    return not all(isinstance(path, str | Path | Table | None) for path in paths)
 
-    return {key: source(value, key) if key in _ROLES else plain(value) for key, value in data.items()}
+
+def _plain(value: Any, key: str) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_plain(own, key) for own in value]
+    return str(value) if isinstance(value, Path) or (key in _COLUMNS and type(value) is int) else value
 
 
 def described(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A plain torch module as the encoder of features, of texts or of images."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -33,8 +33,10 @@ _LARGEST_OWN_SIZE = 384
 
 
 def _features(output: Any, dimensions: Sequence[int]) -> Tensor:
-    """The tensor that a module gave, be it the first of several, as transformers' models give it."""
-    features = output if isinstance(output, Tensor) else output[0]
+    """The tensor that a module gave: the deepest of a list of feature maps, or the first of a tuple or a dict."""
+    parts = list(output.values()) if isinstance(output, Mapping) else output
+    features = parts[-1] if isinstance(output, list) else parts[0] if isinstance(parts, list | tuple) else output
+    require(isinstance(features, Tensor), f"it gives a {type(features).__name__}, not a tensor")
     require(features.ndim in dimensions, f"it gives {list(features.shape)}, not [batch, width]")
     return features
 
@@ -133,7 +135,8 @@ class ImageModule(ImageEncoder):
 
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         images = images.mean(dim=1, keepdim=True) if self.takes_grey else images
-        tokens = as_tokens(_features(self.backbone(images), [2, 3, 4]))
+        bands_come_last = getattr(self.backbone, "output_fmt", None) == "NHWC"  # As timm says of Swin.
+        tokens = as_tokens(_features(self.backbone(images), [2, 3, 4]), bands_come_last)
         return tokens.mean(dim=1), tokens
 
     def memory_format(self, device: torch.device) -> torch.memory_format:
@@ -143,7 +146,7 @@ class ImageModule(ImageEncoder):
 class TextModule(Transformer):
     """Runs a module from token ids [batch, length] to vectors, or to tokens [batch, length, width] that are averaged.
 
-    If its `forward` takes an `attention_mask`, or any second argument, that is 1 for a token and 0 for padding.
+    If its `forward` takes an `attention_mask` or a `mask`, that is 1 for a token and 0 for padding.
 
     Args:
         module: The module, which is copied; or a class or a function that makes one, from the size of the vocabulary.
@@ -192,7 +195,7 @@ class TextModule(Transformer):
         self.tokenizer, self.backbone = tokenizer, built(self.source.pop(), "encoder", len(tokenizer))
         self.pretrained = is_from_model_library(self.backbone) if self.pretrained is None else self.pretrained
         arguments = list(inspect.signature(self.backbone.forward).parameters)
-        self.mask_arguments = ["attention_mask"] if "attention_mask" in arguments else arguments[1:2]
+        self.mask_arguments = [name for name in ("attention_mask", "mask") if name in arguments][:1]
         ids = torch.full((2, 4), len(tokenizer) - 1)
         batch, given = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, f"token ids up to {ids.max()}"
         self.width = tried(self.backbone, lambda: self(batch).pooled.shape[1], "encoder", given)

@@ -1,5 +1,6 @@
 """The optimiser and the learning-rate schedule that the settings name, built in or the user's own."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from mlx.components import plain, resolved_function
 from mlx.errors import nearest, require
-from mlx.own_modules import blaming, required_arguments
+from mlx.own_modules import blaming
 
 Factory = Callable[..., Optimizer]
 
@@ -76,10 +77,17 @@ def tabulated(schedule: Any, optimiser_choice: Any, lr: float, steps: int) -> li
     assert make
     problem = f"trainer.schedule={plain(schedule)} fails on (optimizer, steps)"
     with blaming(problem), warnings.catch_warnings(action="ignore"):  # torch warns that the optimiser never steps.
-        scheduler = make(*(optimiser, steps)[: max(1, required_arguments(make))])
+        scheduler = make(optimiser, **dict.fromkeys(_steps_parameter(make), steps))
         require(not isinstance(scheduler, lr_scheduler.ReduceLROnPlateau), "a schedule cannot depend on a metric")
         for step in range(steps):
             if step:
                 scheduler.step()
             table.append((float(group["lr"]) / (lr or 1), {name: group[name] for name in _MOMENTA if name in group}))
     return table
+
+
+def _steps_parameter(make: Callable[..., Any]) -> list[str]:
+    """The one parameter after the optimiser, if any, that is for the run's length: "steps", or one left unfilled."""
+    _, *others = inspect.signature(make).parameters.values()
+    named = (own for own in others if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD))
+    return [own.name for own in named if own.name == "steps" or own.default is own.empty][:1]

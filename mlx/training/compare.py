@@ -141,7 +141,9 @@ def compare(
     def once(name: str, job: Callable[[int, Path], Result], seed: int) -> Result:
         path, started = seed_folder(name, seed) / "result.json", time.perf_counter()
         folders.refuse_clashes(path.parent, [path.name, "model", *folders.RESULTS, *folders.RECORDS])
-        if not path.exists():
+        if path.exists():
+            log.info(f"{folder}: holds results for {name} already, which are not trained again")
+        else:
             found = {
                 split: {k: None if v != v else v for k, v in own.items()}
                 for split, own in job(seed, path.parent).items()
@@ -174,7 +176,7 @@ def _check_same_comparison(
     """Finished entries are reused, which is right only for the same data, settings and parts."""
     data = {name: fingerprint(dataset) for name, dataset in splits.named().items()}
     parts = {
-        name: {key: [own.name, own.plain_options()] for key, own in entry.components.items()}
+        name: {key: [own.name, own.identity()] for key, own in entry.components.items()}
         for name, entry in entries.items()
     }
     identity = choices | {"trainer": settings.plain(), "data": data, "entries": parts}

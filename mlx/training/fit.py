@@ -136,7 +136,7 @@ def encoding_cache(architecture: Architecture, settings: Settings, device: torch
         "gigabytes": settings.cache_gb,
     }
     encoders = [own for own in architecture.components.values() if own.group == "encoder"]
-    recipe = [(own.name, own.plain_options(), own.constants) for own in encoders]
+    recipe = [(own.name, own.identity(), own.constants) for own in encoders]
     return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest, **options)
 
 

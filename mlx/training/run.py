@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,8 @@ def train(
     from mlx.training.trackers import named_trackers
 
     settings, data = settings or Settings(), plain_settings(data)
+    require(isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
+    seed = int(seed)
     own_callbacks, services = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]

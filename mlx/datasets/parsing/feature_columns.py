@@ -104,6 +104,9 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
         table, [name for name in candidates if name in of_objects and name not in listed]
     )
     insisted = {*named, *categorical, *listed}
+    if options.infers_types:  # pandas' own categories, even if they are numbers.
+        typed = table.frame.select_dtypes("category").items()
+        categorical = {*categorical, *(name for name, own in typed if own.cat.categories.dtype.kind in "iuf")}
     columns = {own: name in insisted for name in candidates for own in spread.get(name, [name])}
     reader = NumberReader(
         table, [name for name in columns if name not in categorical and name not in listed], options.decimal
@@ -204,6 +207,8 @@ def _with_vectors_spread(table: Table, candidates: list[str]) -> tuple[Table, di
         first = next((cell for cell in cells if not is_null(cell)), None)
         if not isinstance(first, list | np.ndarray):
             continue
+        advice = f"for an image, say data.image={name}"
+        require(getattr(first, "ndim", 1) == 1, f"{table.source}: column {name!r} holds arrays, not vectors; {advice}")
         for position, cell in enumerate(cells):
             if not isinstance(cell, list | np.ndarray) or len(cell) != len(first):
                 reason = f"a feature that is a list needs {len(first)} values in every row; see data.ignore=[{name}]"

@@ -65,7 +65,7 @@ def _named(item: Any) -> list[tuple[str, float]]:
     if isinstance(item, _SEQUENCES) and (words := [part for part in item if isinstance(part, str)]):
         return [(cell_text("/".join(words)), 1.0)]
     require(
-        isinstance(item, str | bytes | int | float) and not is_null(item),
+        isinstance(item, str | bytes | int | float | np.integer) and not is_null(item),
         "a list of labels must hold names, ids, or objects with a name",
     )
     return [(cell_text(item), 1.0)]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlx.errors import UnreadableInput
+from mlx.errors import UnreadableInput, require
 from mlx.members.neural.checkpoints import Checkpoints, Interrupted
 from mlx.members.neural.network import Network
 from mlx.members.neural.optimisation import Weights
@@ -149,6 +149,9 @@ class Saver:
         progress, device = Progress(**state["progress"]), self.network.device
         if progress.finished:
             return progress
+        shapes = {name: own.shape for name, own in self.network.state_dict().items() if name not in self.fixed}
+        is_same = shapes == {name: own.shape for name, own in state["weights"].items() if name not in self.fixed}
+        require(is_same, "the run cannot be resumed, since the layers of its encoder or head have changed")
         self.load(state["weights"])
         self.optimiser.load_state_dict(state["optimiser"])
         progress.average = progress.average and {name: own.to(device) for name, own in progress.average.items()}

@@ -111,7 +111,7 @@ def _identity(job: Job, saved: Network | None) -> dict[str, Any]:
         identity[name] = dataset and fingerprint(dataset, by_content)
     for setting, component in job.architecture.components.items():
         if component.group != "decision":
-            options = component.plain_options().items()
+            options = component.identity().items()
             identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options}}
     identity |= {f"trainer.{name}": own for name, own in job.settings.plain().items() if name not in _FREE_ON_RESUME}
     if job.settings.monitor != "auto":  # The rule may then decide which epoch is best.
