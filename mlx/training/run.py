@@ -1,14 +1,12 @@
 """What `mlx train` does: from files to a run's folder."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from mlx.architecture import Architecture
 from mlx.components import Choice, Trust, as_list
@@ -20,11 +18,10 @@ from mlx.hardware import pick_device
 from mlx.members import cluster
 from mlx.members.monitor import Monitor, Monitors
 from mlx.members.neural.checkpoints import Interrupted, StoppedRun
-from mlx.members.settings import ResolvedSettings, Settings
+from mlx.members.settings import Settings
 from mlx.model import load, model_folder
-from mlx.ownership import REPLACEMENT, is_ours, stored_config
+from mlx.ownership import REPLACEMENT, is_ours
 from mlx.processes import from_all, is_main_process, together
-from mlx.storage import naming_failures, remove, replacing
 from mlx.training import folders, records
 from mlx.training.callbacks import Callbacks
 from mlx.training.destination import check_same_results, working_folder
@@ -66,13 +63,13 @@ def train(
     Raises:
         Interrupted: Ctrl-C or SIGTERM stopped it, after a checkpoint was written.
     """
-    from mlx.training.tensorboard import TensorBoard, final_figures
+    from mlx.training.recorder import Recorder  # TensorBoard is slow to import.
     from mlx.training.trackers import named_trackers
 
     settings, data = settings or Settings(), plain_settings(data)
     require(isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
     seed = int(seed)
-    own_callbacks, services = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
+    own_callbacks, own_trackers = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]
     work = working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
@@ -97,39 +94,16 @@ def train(
         check_same_results(folder, architecture, described(data))
     typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
     writes = is_main_process() and not was_finished
-    services, earlier_ids = services if writes else [], stored_config(work).get("tracker_runs", {}) if resume else {}
-
-    def config(chosen: ResolvedSettings) -> dict[str, Any]:
-        parts = {
-            setting: {"_target_": own.name, **own.plain_options()} for setting, own in architecture.components.items()
-        }
-        return {
-            "data": described(data),
-            "loss": None,
-            **parts,
-            "trainer": chosen.plain(),
-            "seed": seed,
-            "init": init and str(init),
-        }
-
-    def write_config(chosen: ResolvedSettings) -> None:
-        if overwrite:  # An earlier replacement that was never finished.
-            remove(folder / REPLACEMENT)
-        with replacing(work / "config.yaml") as draft:
-            complete = config(chosen) | {"overrides": None if overrides is None else list(overrides)}
-            complete |= {"tracker_runs": {own.name: own.run_id for own in services}} if services else {}
-            draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
-        for service in services:
-            service.configure(config(chosen))
+    given = {"data": described(data), "seed": seed, "init": init and str(init)}
+    unfinished_replacement = folder / REPLACEMENT if overwrite else None
+    recorder = Recorder(work, given, overrides, own_trackers, unfinished_replacement)
 
     with ExitStack() as stack:
         if is_main_process():
             stack.enter_context(folders.exclusive(folder))
-        board = stack.enter_context(closing(TensorBoard(work / "tensorboard")))
-        for service in services:
-            stack.enter_context(service.recording(folder.resolve().name, earlier_ids.get(service.name)))
-        recorders = [_OnStart(write_config), board, *services] if writes else []
-        monitor = Monitors([*recorders, monitor or Monitor(), *[own_callbacks] * (not was_finished)])
+        if writes:
+            stack.enter_context(recorder.recording(folder.resolve().name, resume))
+        monitor = Monitors([*[recorder] * writes, monitor or Monitor(), *[own_callbacks] * (not was_finished)])
         monitor.planned(splits, architecture, work)
         try:
             options: dict[str, Any] = {"start": start, "extra_members": extra_members, "typed": typed}
@@ -145,23 +119,11 @@ def train(
             records.write(work, fitted, splits, start.passed_on(model.folds) if start else None)
         evaluations = evaluate_run(model, fitted, splits)
         if writes:
-            with naming_failures(board.folder):
-                board.conclude(model, config(fitted.settings), evaluations)
-                board.show_examples(model, held_out_rows(fitted, splits), evaluations["val"])
-            Monitors(recorders).measured(board.step, final_figures(evaluations))
-            board.close()
+            recorder.conclude(model, evaluations, held_out_rows(fitted, splits))
             write_run_results(work, model, evaluations, fitted, splits)
         if writes and work != folder:
             folders.publish(work, folder, folders.RESULTS)
     return Run(folder, model, evaluations, was_finished)
-
-
-class _OnStart(Monitor):
-    def __init__(self, action: Callable[[ResolvedSettings], None]) -> None:
-        self.action = action
-
-    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
-        self.action(settings)
 
 
 def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any]) -> WarmStart:

@@ -14,7 +14,7 @@ from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, re
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, is_null, objects, whole_number
-from mlx.errors import MlxError, NoFeatures
+from mlx.errors import MlxError, NoFeatures, require
 
 log = logging.getLogger(__name__)
 
