@@ -9,10 +9,9 @@ from typing import Any
 
 import pandas as pd
 import torch
-import yaml
 
 from mlx import evaluation, training
-from mlx.components import CONFIGS, Choice, Trust, as_list
+from mlx.components import CONFIGS, Choice, Trust, as_list, builtin_config
 from mlx.datasets import ReadOptions
 from mlx.datasets.frames import is_instance
 from mlx.datasets.modalities import modalities
@@ -205,7 +204,7 @@ def compare(
     if any(entries.values()):
         entries["heads"] = heads or ["linear"]
     else:
-        entries = {name: _config("compare")[name] for name in entries}
+        entries = {name: builtin_config("compare")[name] for name in entries}
     options: dict[str, Any] = {"seeds": seeds, "metric": metric, "encoder": encoder}
     options |= {} if decision is None else {"decision": decision}
     options |= {"on_result": summaries.show_seconds} if progress else {}
@@ -286,10 +285,6 @@ def _running(progress: bool) -> Iterator[None]:
             raise SystemExit(128 + stop.signal_number) from None
 
 
-def _config(name: str) -> dict[str, Any]:
-    return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
-
-
 def _splits(data: Any, val: Any, test: Any) -> dict[str, Any]:
     given = {"train": data}
     if is_instance(data, "datasets", "DatasetDict"):
@@ -305,7 +300,7 @@ def _sorted(function: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], di
     trainer = given.pop("trainer", {})
     require(isinstance(trainer, Mapping), "trainer= must be a dict of settings, such as {'epochs': 5}")
     groups = (
-        {*_config("data/files"), *(modalities().keys() - {"combined"} - set(vars(ReadOptions())))},
+        {*builtin_config("data/files"), *(modalities().keys() - {"combined"} - set(vars(ReadOptions())))},
         {own.name for own in fields(Settings)},
         {own.encoder_setting for own in modalities().values()},
     )
@@ -318,7 +313,7 @@ def _sorted(function: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], di
     if name := reading.pop("benchmark", None):
         names = sorted(file.stem for file in (CONFIGS / "data").glob("*.yaml") if file.stem != "files")
         require(name in names, f"there is no benchmark {name!r}; {nearest(str(name), names)}")
-        reading = {key: own for key, own in _config(f"data/{name}").items() if key != "defaults"} | reading
+        reading = {key: own for key, own in builtin_config(f"data/{name}").items() if key != "defaults"} | reading
     return reading, {**trainer, **named}, encoders
 
 

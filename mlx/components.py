@@ -3,6 +3,7 @@
 The YAML files that ship in `configs/<group>/` are the closed list of built-in components.
 """
 
+import copy
 import hashlib
 import inspect
 import re
@@ -26,10 +27,20 @@ _CONTRACTS = {"encoder": "mlx.encoders.Encoder", "head": "mlx.heads.Head", "loss
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
 
 
+def builtin_config(name: str) -> dict[str, Any]:
+    """Return the content of a file in configs/, such as "train" or "data/yeast"."""
+    return copy.deepcopy(_parsed(CONFIGS / f"{name}.yaml"))
+
+
+@cache
+def _parsed(file: Path) -> dict[str, Any]:
+    return yaml.safe_load(file.read_bytes())
+
+
 @cache
 def builtin(group: str) -> dict[str, str]:
     """The dotted class path of each built-in component of a group."""
-    configs = {file.stem: yaml.safe_load(file.read_bytes()) for file in sorted((CONFIGS / group).glob("*.yaml"))}
+    configs = {file.stem: _parsed(file) for file in sorted((CONFIGS / group).glob("*.yaml"))}
     return {name: config["_target_"] for name, config in configs.items() if config.get("_target_")}
 
 

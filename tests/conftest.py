@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -41,6 +42,8 @@ def write(tmp_path):
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in `tmp_path`; fails unless it ends with `status`."""
     monkeypatch.chdir(tmp_path)
+    # Hydra composes everything a second time only to look for `hydra.mode`, which takes a fifth of a tiny run.
+    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
 
     def cli(*arguments, status=0):
         code = 0
@@ -71,3 +74,7 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all that torch and transformers have imported.

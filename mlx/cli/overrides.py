@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from mlx.components import CONFIGS
+from mlx.components import CONFIGS, builtin_config
 from mlx.errors import MlxError, nearest, require
 
 COMPONENTS = ("encoder", "head", "loss", "decision")
@@ -26,7 +25,7 @@ _TEXTS = re.compile(
 
 
 def read_config(name: str) -> dict[str, Any]:
-    config = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    config = builtin_config(name)
     return config | read_config("trainer") if "trainer" in config.get("defaults", []) else config
 
 
