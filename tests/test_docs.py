@@ -69,7 +69,7 @@ def test_the_manuals_commands_run(cli, tmp_path):
         for command in commands(page):
             if left_out.search(" ".join(command)):
                 continue
-            quickly = ["trainer.epochs=2", "trainer.folds=2"] * (command[0] == "compare")
+            quickly = ["trainer.epochs=4", "trainer.folds=2"] * (command[0] in ("train", "compare"))
             cli(*command, *quickly)
             ran.add(command[0])
             if command[0] in ("audit", "suggest"):

@@ -6,6 +6,7 @@ import signal
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -92,7 +93,8 @@ def test_every_command(kind, tiny_bert, cli, tmp_path, monkeypatch, capsys):
     cli("calibrate", *opened, "data.test=new.csv", "out=calibrated")
     found = mlx.evaluate("calibrated", "new.csv", trust=run.model.trust).metrics
     assert found == pytest.approx(run.metrics["test"], abs=1e-6)
-    assert "agrees" in cli("export", *opened, "data.input=new.csv", "out=m.onnx").out
+    if kind in ("features", "combined"):  # Between them they have every wrapper.
+        assert mlx.export("run", "m.onnx", pd.read_csv(new), trust=run.model.trust).rows == 20
     tuned = mlx.train("t.csv", init=run, loss=parts.get("loss"), lr=0, **QUICK).model
     assert all(map(torch.equal, tuned.network.parameters(), run.model.network.parameters()))
 

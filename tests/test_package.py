@@ -61,6 +61,9 @@ def test_installed_outside_the_checkout(origin, tmp_path):
 
     where = python("-c", "import mlx.components as c; print(c.CONFIGS)", cwd=tmp_path, PYTHONPATH=str(site))
     assert where.strip() == str(site / "mlx" / "configs")
+    if origin == "git":  # The files are the wheel's, so training would show nothing more.
+        assert "trainer.epochs" in python(site / "bin" / "mlx", "train", "--help", cwd=tmp_path, PYTHONPATH=str(site))
+        return
     data = write_table(tmp_path / "train.csv")
     python(
         site / "bin" / "mlx",

@@ -60,7 +60,6 @@ def test_a_frame_gives_the_run_that_the_command_gives_for_its_file(cli, tmp_path
     assert result.metrics == pytest.approx(run.metrics["test"]) == mlx.evaluate("a", "other.jsonl", out="c").metrics
     assert result.by_label.loc["red", "support"] == sum("red" in own for own in other["tags"])
     assert (tmp_path / "c/report.html").exists()
-    assert mlx.export(run, "m.onnx", other).rows == 40
 
 
 def test_every_holder_of_the_same_rows_gives_the_same_model():

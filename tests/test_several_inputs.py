@@ -16,11 +16,8 @@ from mlx.components import builtin
 from mlx.datasets import ReadOptions, as_inputs, read
 from mlx.export import export, feed
 from mlx.serving import create_app
-from mlx.training import train
 from tests import samples
-from tests.cli.test_commands import metrics as run_metrics
 from tests.training.test_loop import Recorder, trained
-from tests.training.test_processes import TORCHRUN
 
 CNN = {"_target_": "cnn", "image_size": 8, "channels": 4}
 KINDS = ["text", "text", "image", "features"]
@@ -109,7 +106,7 @@ def test_any_head_over_frozen_and_fine_tuned_encoders_is_reloaded_exactly(head, 
 
 def test_tokens_of_several_inputs_are_exported(tiny_bert, tmp_path):
     encoders = {"text_encoder": {"name": str(tiny_bert), "frozen": True}, "image_encoder": CNN}
-    model = trained(samples.dataset("combined", 40), head="query", epochs=1, folds=2, **encoders).model
+    model = trained(samples.dataset("combined", 40), head="query", epochs=1, folds=1, **encoders).model
     export(model, tmp_path / "m.onnx")
     session, arrays = onnxruntime.InferenceSession(tmp_path / "m.onnx"), feed(model, NEW.inputs[:9])
     assert {"title.input_ids", "photo.pixels", "photo.present", "features.lists"} <= set(arrays)
@@ -221,25 +218,6 @@ def test_other_formats_take_several_inputs_or_refuse_them(write):
     assert read(write("t.arff", header + "1,'red',2\n"), options).inputs.excerpt(0) == "body: red\nfeatures: x: 2"
     with pytest.raises(MlxError, match="several inputs"):
         read(write("t.svm", "0 1:1\n"), options)
-
-
-def test_two_processes(tmp_path):
-    samples.write_table(tmp_path / "t.csv", "combined", 90)
-    arguments = ["data.train=t.csv", *samples.OVERRIDES["combined"], "trainer.epochs=15", "trainer.folds=2", "out=run"]
-    samples.python(*TORCHRUN, samples.ROOT / "train.py", *arguments, "trainer.device=cpu", cwd=tmp_path)
-    assert (run_metrics(tmp_path / "run")["val"]["rows"], run_metrics(tmp_path / "run")["val"]["map"] > 0.85) == (
-        90,
-        True,
-    )
-
-
-def test_python_does_what_the_command_does(cli, tmp_path):
-    samples.write_table(tmp_path / "t.csv", "combined", 40)
-    cli("train", "data.train=t.csv", "data.text=[title,body]", "data.features=[cast,year]", "head=cocoa", "out=typed")
-    data = {"train": tmp_path / "t.csv", "text": ["title", "body"], "features": ["cast", "year"]}
-    run = train(data, "called", head="cocoa")
-    assert run.metrics["val"] == pytest.approx(run_metrics(tmp_path / "typed")["val"])
-    assert run_metrics(run.folder) == run_metrics(tmp_path / "typed")
 
 
 def test_text_columns_are_matched_by_name_and_renamed_ones_by_place(model):

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy.special import expit
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -104,6 +103,8 @@ def final_figures(evaluations: dict[str, Evaluation]) -> dict[str, float]:
 
 def read_history(folder: Path) -> pd.DataFrame:
     """Return a row for each epoch, with the last value that it logged under each tag."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
     tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith("result_")]
     by_step = pd.DataFrame({tag: {own.step: own.value for own in events.Scalars(tag)} for tag in tags}).sort_index()

@@ -6,12 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mlx
 from mlx.outputs import write_jsonl
+from mlx.ownership import is_export
 from mlx.training import folders
 from tests import samples
 from tests.cli.test_commands import QUICK, lines, metrics
@@ -90,8 +92,8 @@ def test_predictions_that_a_model_was_trained_on_are_kept(run, cli, write):
     cli("train", "data.train=t.csv", "data.train_labels=tags.csv", *QUICK, "out=second")
     assert "trained on" in cli("predict", "model=second", "data.input=t.csv", "out=tags.csv", status=1).err
     assert "would be replaced" in cli("export", "model=run", f"out={write('mine.onnx', 'mine')}", status=1).err
-    for _ in range(2):
-        cli("export", "model=run", "out=ours.onnx")
+    cli("export", "model=run", "out=ours.onnx")
+    assert is_export(Path("ours.onnx"))  # So it may be replaced.
 
 
 def test_overwrite_keeps_the_old_run_until_the_new_one_is_whole(run, cli, write, tmp_path, monkeypatch):

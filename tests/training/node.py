@@ -1,9 +1,17 @@
-"""Run under torchrun: the command line, reporting its work, and sending itself SIGTERM at step $STOP_AT."""
+"""Run under torchrun: several `mlx train` commands in turn, since starting the processes takes most of a test's time.
 
+Each argument is a JSON list of overrides, or the word "copy", which copies ../first/run to the other process's folder.
+The last process sends itself SIGTERM at step $STOP_AT of the first command. Each writes its results to a file.
+"""
+
+import io
 import json
 import os
+import shutil
 import signal
+import sys
 from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from mlx import Callback
@@ -12,9 +20,9 @@ from mlx.cli import main
 from mlx.datasets.modalities import image
 from mlx.encoders.image_batches import ImageSettings
 from mlx.members.neural.loop import Loop
-from mlx.processes import process_count, process_index
+from mlx.processes import from_all, process_count, process_index
 
-calls = Counter()
+calls, stops = Counter(), {"step": int(os.environ.get("STOP_AT", 0))}
 
 
 class StopInTheLastProcess(Callback):
@@ -28,18 +36,31 @@ def counted(owner, name):
 
     def counting(*arguments):
         calls[name] += 1
-        if name == "step" and calls[name] == int(os.environ.get("STOP_AT", 0)) and os.environ["RANK"] == "1":
+        if calls[name] == stops.get(name) and process_index() == process_count() - 1:
             os.kill(os.getpid(), signal.SIGTERM)
         return original(*arguments)
 
     setattr(owner, name, counting)
 
 
+def result_of(overrides):
+    with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed), suppress(SystemExit):
+        main("train", overrides)
+    result = {"printed": printed.getvalue(), **calls}
+    calls.clear()
+    stops.clear()
+    return result
+
+
 if __name__ == "__main__":
     image.MOST_CHECKED_FIRST = 10
     for owner, name in [(Loop, "step"), (HeldOut, "validation_metrics"), (ImageSettings, "pixels")]:
         counted(owner, name)
-    try:
-        main("train")
-    finally:
-        Path(f"calls{os.environ['RANK']}.json").write_text(json.dumps(calls))
+    results = []
+    for command in sys.argv[1:]:
+        if command != "copy":
+            results.append(result_of(json.loads(command)))
+        elif process_index():
+            shutil.copytree("../first/run", "run", dirs_exist_ok=True)
+        from_all(None)
+    Path(f"results{process_index()}.json").write_text(json.dumps(results))

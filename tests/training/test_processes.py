@@ -1,5 +1,4 @@
 import json
-import shutil
 import socket
 import subprocess
 import sys
@@ -56,23 +55,25 @@ def test_two_processes_make_one_run_with_each_row_counted_once(cli, tmp_path):
         assert metrics(run)[split] == pytest.approx(expected, abs=1e-4)
 
 
-def test_each_process_does_only_its_share(tmp_path, tiny_dino):
+def results(folder, rank):
+    return json.loads((folder / f"results{rank}.json").read_text())
+
+
+def test_each_process_does_only_its_share_of_one_input_or_several(tmp_path, tiny_dino):
     samples.write_table(tmp_path / "t.csv", "image", 40)
-    arguments = [
-        "data.train=t.csv",
-        "trainer.epochs=3",
-        "trainer.folds=1",
-        "trainer.eval_batch_size=4",
-        "trainer.device=cpu",
+    samples.write_table(tmp_path / "mixed.csv", "combined", 90)
+    images = ["data.train=t.csv", "trainer.epochs=3", "trainer.folds=1", "trainer.eval_batch_size=4"]
+    commands = [
+        [*images, *samples.OVERRIDES["image"]],
+        [*images, "data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"],
+        ["data.train=mixed.csv", *samples.OVERRIDES["combined"], "trainer.epochs=15", "trainer.folds=2", "out=mixed"],
     ]
-    for name, encoder in [
-        ("tuned", samples.OVERRIDES["image"]),
-        ("frozen", ["data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"]),
-    ]:
-        samples.python(*TORCHRUN, "-m", "tests.training.node", *arguments, *encoder, f"out={name}", cwd=tmp_path)
-        calls = [json.loads((tmp_path / f"calls{rank}.json").read_text()) for rank in (0, 1)]
-        assert [own["pixels"] for own in calls] == [20, 20]
-        assert [own.get("validation_metrics", 0) for own in calls] == [3, 0]
+    plan = (json.dumps([*command, "trainer.device=cpu"]) for command in commands)
+    samples.python(*TORCHRUN, "-m", "tests.training.node", *plan, cwd=tmp_path)
+    for first, second in list(zip(results(tmp_path, 0), results(tmp_path, 1), strict=True))[:2]:
+        assert (first["pixels"], second["pixels"]) == (20, 20)
+        assert (first["validation_metrics"], second.get("validation_metrics")) == (3, None)
+    assert metrics(tmp_path / "mixed")["val"]["rows"] == 90 and metrics(tmp_path / "mixed")["val"]["map"] > 0.85
 
 
 def on_two_nodes(folders, *arguments, **environment):
@@ -101,9 +102,10 @@ def on_two_nodes(folders, *arguments, **environment):
 def test_resuming_without_a_shared_disk_is_refused_until_the_folder_is_copied(tmp_path):
     folders = [samples.write_table(tmp_path / name / "t.csv").parent for name in ("first", "second")]
     arguments = ["data.train=t.csv", "trainer.epochs=3", "trainer.folds=1", "trainer.device=cpu", "out=run"]
-    assert "Stopped and saved" in on_two_nodes(folders, *arguments, STOP_AT="2")[0]
-    for printed in on_two_nodes(folders, *arguments, "resume=true"):
-        assert "rank 1 do not see the checkpoint" in printed
-    shutil.copytree(folders[0] / "run", folders[1] / "run", dirs_exist_ok=True)
-    printed = on_two_nodes(folders, "resume=true", "out=run")[0]
-    assert "Resuming after step 2" in printed and "Saved" in printed
+    start, again, short = map(json.dumps, [arguments, [*arguments, "resume=true"], ["resume=true", "out=run"]])
+    output = on_two_nodes(folders, start, again, "copy", short, STOP_AT="2")
+    assert all((folder / f"results{rank}.json").exists() for rank, folder in enumerate(folders)), output
+    stopped, refused, resumed = (own["printed"] for own in results(folders[0], 0))
+    assert "Stopped and saved" in stopped
+    assert all("rank 1 do not see the checkpoint" in own for own in (refused, results(folders[1], 1)[1]["printed"]))
+    assert "Resuming after step 2" in resumed and "Saved" in resumed
