@@ -1,11 +1,13 @@
 """Seeded, iteratively stratified splits."""
 
 from collections.abc import Sequence
+from itertools import islice
+from operator import add
 
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.labels import Labels
+from mlx.datasets.labels import Labels, row_cells
 from mlx.errors import require
 
 
@@ -28,20 +30,28 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     totals, by_label = counts.sum(axis=0), counts.tocsc()
 
     random = np.random.default_rng(seed)
-    wanted = np.outer(totals, shares)
-    room = len(labels) * np.asarray(shares) + random.random(len(shares)) / 2  # The noise only breaks ties.
+    # Units are placed one by one, for which Python's lists are several times faster than NumPy's arrays.
+    wanted = np.outer(totals, shares).tolist()
+    room = (len(labels) * np.asarray(shares) + random.random(len(shares)) / 2).tolist()  # The noise only breaks ties.
     tie_weight, slack = 1e-3 / len(labels), 0.1 * min(shares) * len(labels)
-    appeal = tie_weight * room
+    appeal = [tie_weight * own for own in room]
     part_of_unit = np.full(len(sizes), -1)
 
-    def place(units: np.ndarray, need: np.ndarray) -> None:
+    def place(units: np.ndarray, need: list[float]) -> None:
         units = random.permutation(units[part_of_unit[units] < 0])
-        for unit in units[np.argsort(-sizes[units], kind="stable")]:
-            part = part_of_unit[unit] = (need + appeal).argmax()
-            cells = slice(counts.indptr[unit], counts.indptr[unit + 1])
-            wanted[counts.indices[cells], part] -= counts.data[cells]
-            room[part] -= sizes[unit]
+        units, parts = units[np.argsort(-sizes[units], kind="stable")], []
+        if not len(units):
+            return
+        offsets, columns, values = row_cells(counts, units)
+        cells = zip(columns.tolist(), values.tolist(), strict=True)
+        for size, length in zip(sizes[units].tolist(), np.diff(offsets).tolist(), strict=True):
+            merits = list(map(add, need, appeal))
+            parts.append(part := merits.index(max(merits)))
+            for label, count in islice(cells, length):
+                wanted[label][part] -= count
+            room[part] -= size
             appeal[part] = tie_weight * room[part] if room[part] > -slack else -np.inf
+        part_of_unit[units] = parts
 
     for label in np.argsort(totals, kind="stable"):
         place(by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]], wanted[label])
