@@ -25,7 +25,7 @@ from mlx.processes import usable_cores
 from mlx.training import Monitor, Settings, fit
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
-GOAL, EPOCHS_TRIED = 0.95, (3, 4, 6, 8, 12, 16, 24)
+GOAL, EPOCHS_TRIED = 0.95, (4, 6, 8, 12, 16, 24)
 
 
 def now() -> float:
