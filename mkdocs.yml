@@ -13,7 +13,7 @@ nav:
   - index.md
   - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/notebook.md]
   - Data: [data.md, labels.md, inputs.md, labelling.md]
-  - Training: [training.md, python.md, monitoring.md, fine_tuning.md, heads.md, scale.md]
+  - Training: [training.md, best.md, python.md, monitoring.md, fine_tuning.md, heads.md, scale.md]
   - Using a model: [decisions.md, metrics.md, deployment.md]
   - Your own code: [own_modules.md, extending.md, architecture.md]
   - Measurements: [accuracy.md, performance.md]

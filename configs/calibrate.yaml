@@ -6,6 +6,7 @@ defaults:
 
 model: null  # a saved model; its rule is refitted on data.val, or else on its run's held-out scores
 out: null  # the folder for the new model and its metrics; null: runs/<date and time>
+members: null  # [NAME,...], the members of a blend to keep, for a faster model; null: all
 probabilities: false  # refit the probabilities too, as for data that has drifted
 overwrite: false  # replace the results in `out`
 trust: []  # [PATH,...], the classes of your own that the model may import

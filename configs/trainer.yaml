@@ -1,5 +1,6 @@
 trainer:  # null: what suits the encoder and the size of the data
   epochs: null  # the most passes over the training rows
+  minutes: null  # the time that the run may take; training is shortened and members are left out to keep it
   patience: null  # stop early after this many epochs without a better held-out score
   monitor: auto  # the metric that picks the best epoch, or a function's dotted path; auto: the mean of map and lrap
   batch_size: null  # the rows of a batch, over all devices together; null: for fine-tuning, 32 to 128 a device

@@ -48,6 +48,8 @@ def train(
     head: Choice | None = None,
     loss: Choice | None = None,
     decision: Choice | None = None,
+    preset: Choice | None = None,
+    members: Sequence[Choice] | None = None,
     out: str | Path | None = None,
     seed: int = 0,
     callbacks: Iterable[Any] = (),
@@ -76,6 +78,8 @@ def train(
         head: A head's name, class or dict of options, or a torch module. The default is "linear".
         loss: A loss's name or dict of options, a torch loss, or a function of logits and targets.
         decision: A decision rule's name or dict of options. The default is "balanced_f1".
+        preset: "best" trains and blends the members that suit the data, within `minutes=` if that is given.
+        members: The members to train and blend, such as `["neural", "kernel", "cocoa"]`. A dict gives one options.
         out: The run's folder. By default it is a new one under runs/.
         seed: Fixes the folds, the first weights and the order of the rows.
         callbacks: `Callback` objects, or functions that get the `TrainingState` after each epoch.
@@ -111,6 +115,7 @@ def train(
         init, trust = model.folder, [*as_list(trust), *model.architecture.own_code, *model.trust]
     options: dict[str, Any] = {"seed": seed, "init": init, "trust": trust, "resume": resume, "overwrite": overwrite}
     options |= {"callbacks": callbacks, "trackers": trackers, "extra_members": extra_members}
+    options |= {"preset": preset, "members": members}
     with _running(progress):
         with closing(Display(is_demo=reading.get("train") is None)) if progress else nullcontext() as display:
             run = training.train(reading, out, settings=Settings.of(trainer), monitor=display, **options, **choices)

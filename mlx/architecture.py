@@ -91,6 +91,12 @@ class Architecture:
         others = {"head": self.head, "loss": self.loss, "decision": self.decision}
         return {"encoder": self.encoder} | inputs | {name: own for name, own in others.items() if own}
 
+    def with_head(self, head: Component) -> "Architecture":
+        """Return the architecture of a further network on the same encoder, with the default loss."""
+        loss = Component.of("loss", "bce") if getattr(head.cls, "takes_loss", None) else None
+        decision = Component.of("decision", "balanced_f1") if self.decision.build().needs_sets else self.decision
+        return replace(self, head=head, loss=loss, decision=decision)
+
     def build_encoder(self) -> Encoder:
         encoder = self.encoder.build()
         if self.input_encoders:
@@ -105,7 +111,7 @@ class Architecture:
         """The classes and modules of its parts, with which `trust=` would load a model of this architecture."""
         return [part.options["module"] if part.is_wrapper else part.cls for part in self.components.values()]
 
-    def with_built_modules(self, encoder: Encoder, head: Head) -> "Architecture":
+    def with_built_modules(self, encoder: Encoder, head: Head | None) -> "Architecture":
         """Return a copy that holds the user's torch modules as they were built, in place of what made them."""
         by_kind: dict[Any, Any] = {own.kind: own for own in encoder.input_encoders().values()}
 

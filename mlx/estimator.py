@@ -45,6 +45,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         random_state: The seed.
         text, image, features: Which columns of a frame hold what, as for `mlx.train`. If none is given, columns of
             sentences are texts, a column of images is the image, and the others are features.
+        preset, members: "best" to blend the members that suit the data, or those members, as for `mlx.train`.
 
     Example:
         classifier = mlx.MultiLabelClassifier(head="cocoa").fit(X, Y)
@@ -59,6 +60,8 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
     text: Any = None
     image: Any = None
     features: Any = None
+    preset: Any = None
+    members: Any = None
 
     def __init__(
         self,
@@ -82,6 +85,8 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         text: str | list[str] | None = None,
         image: str | None = None,
         features: str | list[str] | None = None,
+        preset: Any = None,
+        members: Any = None,
     ) -> None:
         self.encoder, self.head, self.loss, self.decision = encoder, head, loss, decision
         self.encoder_options, self.head_options = encoder_options, head_options
@@ -89,6 +94,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         self.epochs, self.batch_size, self.lr, self.folds = epochs, batch_size, lr, folds
         self.precision, self.device, self.trainer_options = precision, device, trainer_options
         self.random_state, self.text, self.image, self.features = random_state, text, image, features
+        self.preset, self.members = preset, members
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, and with `deep` also each option that is set, as `head_options__partners`."""
@@ -146,7 +152,8 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         is_seed = isinstance(self.random_state, int | np.integer)
         seed = int(self.random_state if is_seed else check_random_state(self.random_state).randint(2**31))
         with torch.random.fork_rng(devices=[]):
-            model = fit(train, val, Architecture.choose(inputs.kinds, **choices), settings, seed).model
+            architecture = Architecture.choose(inputs.kinds, **choices)
+            model = fit(train, val, architecture, settings, seed, preset=self.preset, members=self.members).model
         self.model_ = replace(model, reading=replace(reading, features=None))
         return self
 

@@ -45,7 +45,7 @@ def _is_metrics(path: Path) -> bool:
 
 def _is_held_out(path: Path) -> bool:
     with path.open("rb") as file:
-        return b'"scored.values"' in file.read(4096)
+        return b'"scored.values"' in file.read(65536)
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -53,6 +53,11 @@ def _is_checkpoint(path: Path) -> bool:
         start = file.read(4096)
     # Beside a run's settings, even a file that is damaged past recognition is that run's.
     return (b"format_version" in start and b"identity" in start) or is_ours(path.with_name("config.yaml"))
+
+
+def _holds_member_checkpoints(path: Path) -> bool:
+    names = (own.name for member in path.iterdir() for own in member.iterdir())
+    return all(name in ("checkpoint.pt", "fitted") or name.startswith(".checkpoint.pt") for name in names)
 
 
 _PER_LABEL = _starts(_BOM + "label,threshold,support,predicted,")
@@ -66,6 +71,8 @@ _RECOGNISERS: dict[str, Callable[[Path], bool]] = {
     "splits.json": _has_keys("ids", "keys", "held_out_in_fold"),
     "held_out.safetensors": _is_held_out,
     "checkpoint.pt": _is_checkpoint,
+    "members.csv": _starts(_BOM + "member,share,map,"),
+    "member_checkpoints": _holds_member_checkpoints,
     "model.json": _MODEL_JSON,
     "model": lambda path: not any(path.iterdir()) or _MODEL_JSON(path / "model.json"),
     "demo": lambda path: not any(path.iterdir()) or (path / "images" / "train_0000.png").exists(),

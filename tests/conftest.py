@@ -58,6 +58,13 @@ def cli(capsys, tmp_path, monkeypatch):
     return cli
 
 
+@pytest.fixture
+def all_are_kept(monkeypatch):
+    """Every member of a preset gets the same share, however little it has learned."""
+    monkeypatch.setattr("mlx.members.weights._LEAST_GAIN", -torch.inf)
+    monkeypatch.setattr("mlx.members.weights._PULL", 1e6)
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     return samples.write_tiny_bert(tmp_path_factory.mktemp("bert"))

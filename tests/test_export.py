@@ -17,7 +17,6 @@ from mlx.export import export, feed
 from tests import samples
 from tests.training.test_loop import trained
 
-HEADS = [name for name in builtin("head") if name != "seq2seq"]
 RULES = {"per_label": "top_k", "cocoa": "example_f1", "glocal": "stacked", "query": "count", "crf": "native"}
 
 
@@ -30,7 +29,7 @@ def assert_agrees(model, inputs, path, arrays=None):
     assert [labels[row].tolist() for row in decisions] == model.predict(inputs)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", sorted(set(builtin("head")) - {"seq2seq"}))  # That one is exported in test_presets.
 def test_each_head_on_raw_numbers(head, tmp_path):
     model = trained(head=head, decision=RULES.get(head, "balanced_f1"), folds=1 + (head == "crf")).model
     numbers = samples.dataset(rows=9, seed=1).inputs.numbers
@@ -83,6 +82,9 @@ def test_a_graph_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_what_cannot_be_exported_is_refused_by_name(cli, tmp_path):
-    trained(head="seq2seq", epochs=1).model.save(tmp_path / "model")
-    assert "head=seq2seq cannot be exported" in cli("export", "model=model", "out=m.onnx", status=1).err
+def test_what_cannot_be_exported_is_refused_by_name(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.heads.linear.Linear.unexportable", "it loops")
+    trained(epochs=1).model.save(tmp_path / "model")
+    assert (
+        "head=linear cannot be exported to ONNX: it loops" in cli("export", "model=model", "out=m.onnx", status=1).err
+    )

@@ -7,3 +7,4 @@ linear: 32  # the number of units without an activation, beside the hidden ones
 dropout: 0.5  # the share of units that is dropped in training
 input_dropout: 0.2  # the share of terms that is dropped in training
 skip_path: true  # blend in the linear member, an SVM
+characters: false  # also count runs of 3 to 5 characters within words, which survive typos and endings

@@ -1,2 +1,5 @@
-# A linear SVM for each label, on sparse inputs. encoder.skip_path=false leaves it out.
+# A linear SVM for each label. Plain training adds it for sparse inputs, unless encoder.skip_path=false.
 _target_: mlx.members.linear.LinearMember
+cost: null  # the SVM's C; null: what suits the encoder
+name_weight: 0.0  # for TF-IDF, how strongly a label's weights are drawn toward the words of its name
+inputs: null  # with several inputs, the names of those to use; null: all

@@ -1,2 +1,2 @@
-# An encoder and a head for each fold, trained by gradient descent. Every run has it.
+# The run's own encoder, head and loss, trained by gradient descent for each fold.
 _target_: mlx.members.neural.NeuralMember

@@ -29,9 +29,11 @@ API = {
     **dict.fromkeys(["mlx.metrics.evaluate", "mlx.metrics.per_label", "mlx.MlxError"], ""),
 }
 GROUPS = {"encoder": "Encoders", "head": "Heads", "loss": "Losses", "decision": "Decision rules"}
+GROUPS |= {"preset": "Presets", "member": "Members"}
 # What neither an annotation nor the default tells.
 ALLOWED = {"top": "a whole number", "unit": "rows or cells", "trainer.optimizer": "a name or an optimiser's class"}
 ALLOWED |= {"trainer.device": "a device's name", "trainer.precision": "auto or fp32 or bf16 or fp16"}
+ALLOWED |= {"members": "a list of names"}
 ALLOWED |= {"metric": "a metric's name", "host": "an address", "trainer.eval_batch_size": "a whole number"}
 NOTE = "<!-- Written by docs/reference/generate.py. Change the docstring or the file in configs/, and run that. -->"
 
@@ -124,11 +126,14 @@ def components() -> Iterator[str]:
     )
     for group, title in GROUPS.items():
         yield f"## {title}"
+        yield "[Naming the members](../best.md#naming-the-members) shows how to set these options." * (
+            group == "member"
+        )
         for name, path in builtin(group).items():
             text = (CONFIGS / group / f"{name}.yaml").read_text(encoding="utf-8")
-            yield f"### {group}={name}"
+            yield f"### {group}={name}" if group != "member" else f"### the {name} member"
             yield "\n".join(re.findall(r"(?m)^# (.*)", text))
-            yield settings_table(settings_in(f"{group}/{name}", f"{group}."), import_class(path))
+            yield settings_table(settings_in(f"{group}/{name}", f"{group}." * (group != "member")), import_class(path))
 
 
 def pages() -> dict[Path, str]:

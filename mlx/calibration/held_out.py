@@ -1,10 +1,12 @@
 """Scores on rows that the model was not trained on, from which calibration and rules are fitted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from mlx.datasets import Labels
@@ -12,6 +14,8 @@ from mlx.metrics import ranking
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranks import Cells, Ranks
 from mlx.metrics.shortlists import Shortlists, listed_truth
+
+_CSR_PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,17 @@ class HeldOut:
 
     def with_scores(self, values: np.ndarray) -> "HeldOut":
         return HeldOut(replace(self.scored, values=values), self.labels)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the scores and the labels as named arrays, for a file."""
+        arrays = {f"scored.{name}": part for name, part in vars(self.scored).items() if part is not None}
+        return arrays | {f"labels.{name}": getattr(self.labels.matrix, name) for name in _CSR_PARTS}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], names: list[str]) -> Self:
+        scored = Scored(**{key.partition(".")[2]: part for key, part in arrays.items() if key.startswith("scored.")})
+        cells = tuple(arrays[f"labels.{name}"] for name in _CSR_PARTS)
+        return cls(scored, Labels(names, sparse.csr_array(cells, shape=(len(scored), len(names)))))
 
     @property
     def scores(self) -> np.ndarray:

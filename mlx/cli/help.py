@@ -29,6 +29,7 @@ _GROUPS = {
     "head": "what turns that vector into a score for each label",
     "loss": "what training minimises",
     "decision": "the rule that turns probabilities into labels",
+    "preset": "several members, chosen for the data and blended",
     "experiment": "a benchmark with its settings",
 }
 # A saved model has fixed these, unless a command trains one of its own.

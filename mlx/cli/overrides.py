@@ -15,12 +15,12 @@ COMPONENTS = ("encoder", "head", "loss", "decision")
 _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
 # Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
 _LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
-_LISTS |= {"trust", "callbacks", "trackers", "encoders", "heads", "losses", "baselines"}
+_LISTS |= {"trust", "callbacks", "trackers", "encoders", "heads", "losses", "baselines", "members"}
 _TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
 _TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
 _TEXTS = re.compile(
-    r"out|model|init|host|(\w+_)?encoder\.name|data\.(?!header$|quoting$|long$|day_first$|hide_labels$|benchmark)\w+"
+    r"out|model|init|host|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|quoting$|long$|day_first$|hide_labels$|benchmark)\w+"
 )
 
 
@@ -57,12 +57,14 @@ def translate(command: str, override: str, sweeping: bool, config_folders: list[
         choices = choices_of("encoder" if for_one_input else key, config_folders)
         for choice in [] if "(" in value else value.split(","):
             advice = "for a file, say data.train=" if key == "data" and "." in choice else nearest(choice, choices)
-            require(choice in choices, f"there is no {key} {choice!r}; {advice}")
+            require(choice in choices or (key, choice) == ("preset", "null"), f"there is no {key} {choice!r}; {advice}")
         return f"+encoder@{key}={value}" if for_one_input else f"{key}={value}"
     # Which options a component has is known only once it is chosen, so they are checked then.
-    is_option = bool(for_one_input) or key.partition(".")[0] in set(COMPONENTS) & set(groups)
+    is_option = bool(for_one_input) or key.partition(".")[0] in {*COMPONENTS, "preset"} & set(groups)
     if not is_option and not key.startswith("data.benchmark."):
         _check_key(command, key, groups)
+    if key == "members" and "{" in value:  # Members with options are written in Hydra's own grammar.
+        return override
     if (key in _LISTS or _TEXTS.fullmatch(key)) and value != "null":
         value = _quoted_value(key, value, sweeping)
     elif value.startswith("{") and value.endswith("}"):

@@ -56,7 +56,7 @@ MOVED_MODULES = {
     "mlx.training.checkpoints": ["mlx.members.neural.checkpoints", "mlx.members.neural.signals"],
     "mlx.training.batching": ["mlx.members.neural.batches"],
     "mlx.training.inheritance": ["mlx.training.warm_start"],
-    "mlx.training.skip_path": ["mlx.members.blend"],
+    "mlx.training.skip_path": ["mlx.members.weights"],
 }
 
 Decorated = TypeVar("Decorated")

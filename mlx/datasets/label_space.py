@@ -1,5 +1,6 @@
 """The labels that a model can give."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,6 +46,10 @@ class LabelSpace(list[str]):
     def strangers(self, names: Sequence[str]) -> list[str]:
         """Return those of `names` that are not labels here."""
         return [name for name, column in zip(names, self.positions(names), strict=True) if column < 0]
+
+    def in_words(self) -> list[str]:
+        """Return each label's name as plain words: "money-fx" as "money fx", and "LateFee" as "Late Fee"."""
+        return [re.sub(r"[-_/.:|]+|(?<=[a-z])(?=[A-Z])", " ", name).strip() for name in self]
 
     def state(self) -> dict[str, Any]:
         return {"names": list(self), "parents": self.parents, "descriptions": self.descriptions}

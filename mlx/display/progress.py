@@ -24,6 +24,7 @@ class Display(Monitor):
         self.bar, self.is_demo = NotebookBar() if console.IN_NOTEBOOK else TerminalBar(), is_demo
         self.figures: dict[str, float] = {}
         self.last_line = 0.0
+        self.members: list[str] = []
 
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
         if self.is_demo:
@@ -33,6 +34,24 @@ class Display(Monitor):
         show_data(splits.named())
         console.say(" ".join(f"{setting}={part.title}" for setting, part in architecture.components.items()), "bold")
         self.folder = folder
+
+    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
+        self.members = members
+        folds = f"{settings.folds} folds" if settings.folds > 1 else "one set of held-out rows"
+        limit = f", within {settings.minutes:g} minutes" if settings.minutes else ""
+        console.say(f"Fitting these members on {folds}{limit}: {listing(members, len(members))}.")
+        self._say_where_to_watch()
+
+    def member_started(self, name: str) -> None:
+        self.figures, self.last_line = {}, time.monotonic()
+        place = f" ({self.members.index(name) + 1} of {len(self.members)})" if name in self.members else ""
+        console.say(f"{name}{place}", "bold")
+
+    def member_finished(self, name: str, metrics: dict[str, float], seconds: float) -> None:
+        console.say(f"Held-out map {figure(metrics['map'])}, in {seconds:.1f} s.")
+
+    def _say_where_to_watch(self) -> None:
+        console.say(f"To watch: tensorboard --logdir {shlex.quote(str(self.folder / 'tensorboard'))}")
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         self.steps_per_epoch, self.epochs = steps_per_epoch, settings.epochs
@@ -47,7 +66,8 @@ class Display(Monitor):
         if settings.input_lrs:
             rates = [*settings.input_lrs.items(), ("the head", settings.lr)]
             console.say(f"Learning rates: {listing(f'{name} {rate:.2g}' for name, rate in rates)}.")
-        console.say(f"To watch: tensorboard --logdir {shlex.quote(str(self.folder / 'tensorboard'))}")
+        if not self.members:
+            self._say_where_to_watch()
         if first_step:
             console.say(f"Resuming after step {first_step:,}.")
 
@@ -73,7 +93,8 @@ class Display(Monitor):
 
     def finished(self, best_epoch: int, epochs: int) -> None:
         console.say(f"Kept the weights of epoch {best_epoch}, out of {epochs}.")
-        if (share := self.figures.get("throughput/share_waiting_for_data")) is not None:
+        share = self.figures.get("throughput/share_waiting_for_data")
+        if share is not None and (not self.members or (share > _LONG_WAIT and self.is_on_gpu)):
             advice = "; more trainer.workers or trainer.cache_gb may help" * (share > _LONG_WAIT and self.is_on_gpu)
             console.say(f"Training spent {share:.0%} of its time waiting for data{advice}.")
 

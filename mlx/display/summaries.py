@@ -13,6 +13,8 @@ from mlx.errors import listing
 from mlx.metrics.meanings import HEADLINE, described
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from mlx.evaluation import Evaluation
     from mlx.model import Model
     from mlx.training import Run
@@ -90,17 +92,31 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
     warn_of_odd_decisions(last, split)
 
 
-def show_model(model: "Model") -> None:
+def show_model(model: "Model", leaderboard: "pd.DataFrame | None" = None) -> None:
     """Print what the model is made of, where there is more to it than one member and one input."""
     if model.importance:
         ranked = sorted(model.importance.items(), key=lambda pair: -pair[1])
         console.table(
             ["input", "held-out map lost when it is shuffled"], ([name, figure(loss)] for name, loss in ranked)
         )
-    if len(model.members) > 1:
+    if leaderboard is not None:
+        show_leaderboard(leaderboard)
+    elif len(model.members) > 1:
         console.say()
         shares = listing(f"{name} {share:.0%}" for name, share in model.members.items())
         console.say(f"The scores blend these members: {shares}.")
+
+
+def show_leaderboard(board: "pd.DataFrame") -> None:
+    header = ["member", "share", "held-out\nmap", "held-out\nlrap", "seconds\nto train", "ms to predict\na row"]
+    fitted = board[board["train_seconds"].notna()]
+    rows = (
+        [name, f"{share:.0%}", figure(precision), figure(ranking), f"{seconds:,.1f}", f"{milliseconds:,.2f}"]
+        for name, share, precision, ranking, seconds, milliseconds, _ in fitted.itertuples()
+    )
+    console.table(header, rows)
+    for note, names in board[board["note"] != ""].groupby("note", sort=False).groups.items():
+        console.say(f"{listing(list(names), 20)}: {note}.", "dim")
 
 
 def show_run(run: "Run", in_python: bool = False) -> None:
@@ -108,7 +124,7 @@ def show_run(run: "Run", in_python: bool = False) -> None:
     from mlx.training.results import REPORT
 
     show_results(run.evaluations)
-    show_model(run.model)
+    show_model(run.model, run.leaderboard)
     console.say()
     saved, trust = run.folder / "model", run.model.trust
     console.say(f"The run had already finished: {run.folder}" if run.was_finished else f"Saved {saved}", "bold")
@@ -121,6 +137,16 @@ def show_run(run: "Run", in_python: bool = False) -> None:
     if not local:
         settings = shlex.join([f"model={saved}", *[f"trust=[{','.join(trust)}]"] * bool(trust)])
         console.say(f"To tag new rows: mlx predict {settings} data.input=FILE out=tags.jsonl")
+    if run.leaderboard is None and not (run.model.shortlists or run.model.calibration.distribution):
+        settings = 'preset="best", and minutes=' if in_python else "preset=best, and trainer.minutes="
+        console.say(f"For a more accurate model, add {settings} to limit its time.")
+    elif run.leaderboard is not None and len(run.model.members) > 1 and not local:
+        kept = ",".join(
+            sorted(run.model.members, key=lambda name: -run.model.members[name])[: len(run.model.members) // 2][:2]
+        )
+        console.say(
+            f"For a faster model, keep some members: mlx calibrate {settings} {shlex.quote(f'members=[{kept}]')}"
+        )
 
 
 def show_comparison(done: "Comparison") -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from mlx.compat import renamed_arguments
-from mlx.datasets import Schema
+from mlx.datasets import Schema, Texts
 from mlx.hardware import to_device
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class Encoding(NamedTuple):
             return Encoding(self.pooled.float())
         return Encoding(self.pooled.float(), self.tokens.float(), self.mask)
 
+    def as_batch(self) -> Batch:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
 
 class Prepared(ABC):
     """Inputs that are ready to be batched: scaled or tokenised beforehand, or decoded as they are asked for.
@@ -79,6 +82,10 @@ class Prepared(ABC):
         """Return the inputs that are plain matrices [rows, columns], each under its prefix in a batch."""
         return {}
 
+    def vectors(self) -> dict[str, Any]:
+        """Like `matrices`, with a frozen encoder's pooled vectors as well."""
+        return self.matrices()
+
     def skipped_rows(self) -> np.ndarray:
         """Return the rows that have had an input skipped so far."""
         return np.flatnonzero([] if self.skipped is None else self.skipped)
@@ -107,6 +114,10 @@ class Bundle(Prepared):
 
     def matrices(self) -> dict[str, Any]:
         found = (with_prefix(part.matrices(), prefix) for prefix, part in self.parts.items())
+        return {prefix: matrix for own in found for prefix, matrix in own.items()}
+
+    def vectors(self) -> dict[str, Any]:
+        found = (with_prefix(part.vectors(), prefix) for prefix, part in self.parts.items())
         return {prefix: matrix for own in found for prefix, matrix in own.items()}
 
     def skipped_rows(self) -> np.ndarray:
@@ -209,6 +220,11 @@ class Encoder(nn.Module, ABC):
         """Return a copy to train on another fold's rows."""
         return copy.deepcopy(self)
 
+    @property
+    def can_be_shared(self) -> bool:
+        """Whether `for_another_fold` still gives untrained weights once this one has trained."""
+        return self.frozen or not any(weight.requires_grad for weight in self.parameters())
+
     def start_training(self) -> None:
         """Add what only training needs, such as adapters. It is called once the starting weights are in place."""
 
@@ -254,11 +270,19 @@ class Encoder(nn.Module, ABC):
         """Return [rows, columns] for a learner that cannot fine-tune: the encoder's output as it is now."""
         return cache.encodings(self, inputs).pooled
 
+    def text_vectors(self, texts: Texts, cache: "EncodingCache") -> dict[str, Any]:
+        """Return what `Prepared.vectors` would hold for these texts, for each input that is a text."""
+        return self.prepare_for_training(texts, cache).vectors() if self.kind == Texts.kind else {}
+
+    def input_prefixes(self) -> dict[str, str]:
+        """With several inputs, return the prefix of each in a batch, by name."""
+        return {}
+
     def linear_inputs(self) -> list[str]:
         """Return the prefixes of the prepared matrices that the linear member may use."""
         return [""]
 
-    def input_encoders(self) -> dict[str, "nn.Module"]:
+    def input_encoders(self) -> dict[str, "Encoder"]:
         """With several inputs, return the encoder of each by name."""
         return {}
 
@@ -270,3 +294,6 @@ class PassThrough(nn.Module):
 
     def forward(self, batch: Batch) -> Encoding:
         return Encoding(**batch)
+
+    def trainable(self) -> Self:
+        return self

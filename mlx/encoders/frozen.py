@@ -47,6 +47,9 @@ class Encodings(Prepared):
     def __len__(self) -> int:
         return len(self.pooled)
 
+    def vectors(self) -> dict[str, Any]:
+        return {"": self.pooled}
+
     def _cells(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.lengths is not None
         steps = np.arange(self.lengths[rows].max())
@@ -92,6 +95,10 @@ class EncodingCache:
         self.device, self.recipe, self.with_tokens = device, recipe, with_tokens
         self.store, self.progress, self.inference = store, progress, inference or Inference()
         self.gigabytes, self.taken_bytes = gigabytes, 0
+
+    def for_names(self) -> "EncodingCache":
+        """Return a cache for a few short texts, which keeps no tokens and reports no progress."""
+        return EncodingCache(self.device, inference=self.inference)
 
     def row_cache(self, rows: int, row_bytes: int, what: str) -> RowCache | None:
         """Return a cache for as many of the rows as the rest of the budget allows, or None if that is none."""

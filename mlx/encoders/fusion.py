@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mlx.components import Component
-from mlx.datasets import Combined, Schema
+from mlx.datasets import Combined, Inputs, Schema, Texts
 from mlx.datasets.modalities import modality
 from mlx.encoders.base import (
     OWN_SHARE,
@@ -55,6 +55,9 @@ class _Input(Prepared):
     def matrices(self) -> dict[str, Any]:
         return self.prepared.matrices()
 
+    def vectors(self) -> dict[str, Any]:
+        return self.matrices() or {key: own * self.present[:, None] for key, own in self.prepared.vectors().items()}
+
     def skipped_rows(self) -> np.ndarray:
         return self.prepared.skipped_rows()
 
@@ -75,11 +78,11 @@ class _Input(Prepared):
 class FusedInputs(Bundle):
     """The prepared inputs of a `Fusion`, under the prefixes "0.", "1." and so on."""
 
-    def shuffled(self, index: int, source_rows: np.ndarray) -> "FusedInputs":
-        """Return these inputs with input number `index` of each row taken from the row that `source_rows` names."""
-        own: Any = copy.copy(self.parts[f"{index}."])
+    def shuffled(self, prefix: str, source_rows: np.ndarray) -> "FusedInputs":
+        """Return these inputs with one of them taken, for each row, from the row that `source_rows` names."""
+        own: Any = copy.copy(self.parts[prefix])
         own.source_rows = source_rows
-        return FusedInputs(self.parts | {f"{index}.": own})
+        return FusedInputs(self.parts | {prefix: own})
 
 
 class Fusion(Encoder):
@@ -139,19 +142,21 @@ class Fusion(Encoder):
                 raise MlxError(f"{name}: {str(error).replace('encoder.', f'{own.encoder_setting}.')}") from error
         return self._assemble(parts)
 
+    def paired(self, inputs: Combined) -> list[tuple[Encoder, Inputs]]:
+        """Return each part with its input. A fusion that was fitted on some of the inputs passes over the others."""
+        return [(part, inputs.parts[name]) for name, part in zip(self.names, self.parts, strict=True)]
+
     def _fused(self, inputs: Combined, prepared: list[Prepared]) -> FusedInputs:
-        triples = enumerate(zip(prepared, inputs.parts.values(), self.parts, strict=True))
+        pairs = enumerate(zip(prepared, self.paired(inputs), strict=True))
         return FusedInputs(
-            {f"{i}.": _Input(ready, own.present, not part.trains_quickly) for i, (ready, own, part) in triples}
+            {f"{i}.": _Input(ready, own.present, not part.trains_quickly) for i, (ready, (part, own)) in pairs}
         )
 
     def prepare(self, inputs: Combined) -> FusedInputs:
-        pairs = zip(self.parts, inputs.parts.values(), strict=True)
-        return self._fused(inputs, [part.prepare(own) for part, own in pairs])
+        return self._fused(inputs, [part.prepare(own) for part, own in self.paired(inputs)])
 
     def prepare_for_training(self, inputs: Combined, cache: EncodingCache) -> FusedInputs:
-        pairs = zip(self.parts, inputs.parts.values(), strict=True)
-        return self._fused(inputs, [part.prepare_for_training(own, cache) for part, own in pairs])
+        return self._fused(inputs, [part.prepare_for_training(own, cache) for part, own in self.paired(inputs)])
 
     def forward(self, batch: Batch) -> Encoding:
         encodings = [self._encode(part, under_prefix(batch, f"{index}.")) for index, part in enumerate(self.parts)]
@@ -190,7 +195,7 @@ class Fusion(Encoder):
             if getattr(part, "frozen", False) and f"{index}.pooled" not in batch:
                 own = under_prefix(batch, f"{index}.")
                 del own[_PRESENT]
-                encoding = {name: value for name, value in part(own)._asdict().items() if value is not None}
+                encoding = part(own).as_batch()
                 batch = {key: value for key, value in batch.items() if key not in with_prefix(own, f"{index}.")}
                 batch |= with_prefix(encoding, f"{index}.")
         return batch
@@ -216,18 +221,29 @@ class Fusion(Encoder):
         return {} if self.joint_units else {"joint_dropout": "encoder.joint_units is 0"}
 
     def fixed_features(self, inputs: Combined, cache: EncodingCache) -> Any:
-        pairs = zip(self.parts, inputs.parts.values(), strict=True)
+        pairs = self.paired(inputs)
         blocks = [sparse.csr_array(part.fixed_features(own, cache)) * own.present[:, None] for part, own in pairs]
         return sparse.hstack(blocks, "csr")
 
     def unseen_values(self, inputs: Combined) -> Iterator[tuple[int, str]]:
-        for part, own in zip(self.parts, inputs.parts.values(), strict=True):
+        for part, own in self.paired(inputs):
             yield from part.unseen_values(own)
+
+    def text_vectors(self, texts: Texts, cache: EncodingCache) -> dict[str, Any]:
+        found = (with_prefix(part.text_vectors(texts, cache), f"{index}.") for index, part in enumerate(self.parts))
+        return {prefix: vectors for own in found for prefix, vectors in own.items()}
+
+    def input_prefixes(self) -> dict[str, str]:
+        return {name: f"{index}." for index, name in enumerate(self.names)}
+
+    @property
+    def can_be_shared(self) -> bool:
+        return all(part.can_be_shared for part in self.parts)
 
     def linear_inputs(self) -> list[str]:
         return [f"{index}.{own}" for index, part in enumerate(self.parts) for own in part.linear_inputs()]
 
-    def input_encoders(self) -> dict[str, nn.Module]:
+    def input_encoders(self) -> dict[str, Encoder]:
         return dict(zip(self.names, self.parts, strict=True))
 
     @property
@@ -276,13 +292,14 @@ class FusionAdapter(OnnxAdapter):
 
     def __init__(self, encoder: Fusion, schema: Schema) -> None:
         super().__init__(encoder, schema)
-        pairs = zip(encoder.parts, schema.parts.values(), strict=True)
-        self.parts: Any = nn.ModuleList(part.onnx_adapter(own) for part, own in pairs)
+        pairs = encoder.input_encoders().items()
+        self.parts: Any = nn.ModuleList(part.onnx_adapter(schema.parts[name]) for name, part in pairs)
         self.names = encoder.names
 
     def feed(self, inputs: Combined) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
-        for name, part, own in zip(self.names, self.parts, inputs.parts.values(), strict=True):
+        for name, part in zip(self.names, self.parts, strict=True):
+            own = inputs.parts[name]
             arrays |= with_prefix(part.feed(own) | {_PRESENT: own.present}, f"{name}.")
         return arrays
 

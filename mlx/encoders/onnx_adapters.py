@@ -99,7 +99,8 @@ class TermAdapter(OnnxAdapter):
         return {"features": F.normalize((counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf)}
 
     def metadata(self) -> dict[str, Any]:
-        return {"terms": self.terms, "token_pattern": self.encoder.constants["token_pattern"]}
+        stated = ["token_pattern", *["character_lengths", "most_word_characters"] * self.encoder.characters]
+        return {"terms": self.terms} | {name: self.encoder.constants[name] for name in stated}
 
     def probes(self) -> Texts:
         return self._texts(self.terms[:2000])

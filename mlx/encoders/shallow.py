@@ -63,6 +63,10 @@ class ShallowEncoder(Encoder):
     def fixed_features(self, inputs: Any, cache: EncodingCache) -> Any:
         return self.prepare(inputs).matrices()[""]
 
+    @property
+    def can_be_shared(self) -> bool:
+        return True
+
     def for_another_fold(self) -> Self:
         other = copy.deepcopy(self)
         other.layer.reset_parameters()  # Fold models that start apart average better.

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 # `\w` leaves out the combining marks within Arabic, Hebrew and Indic words.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
+_ASCII_TOKEN = re.compile(r"\w+|[!?$%]")  # The same on ASCII text, and several times faster.
 _PIECE_LENGTH = 16_384
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}(?=\s|\Z)|.{{1,{_PIECE_LENGTH}}}", re.DOTALL)  # Up to a space, if any.
 
@@ -35,10 +37,21 @@ class Tfidf(ShallowEncoder):
         ngrams: 2 adds pairs of words. Characters of a script without spaces are always paired.
         max_features: The most terms to keep, commonest first.
         skip_path: Also train the linear member, an SVM.
+        characters: Also count the runs of 3 to 5 characters in each word, which survive typos and endings. They have
+            a `max_features` of their own, and together weigh as much as the words do.
     """
 
     kind = "text"
-    constants = {**ShallowEncoder.constants, "token_pattern": TOKEN.pattern}
+    constants = {
+        **ShallowEncoder.constants,
+        "token_pattern": TOKEN.pattern,
+        "character_lengths": [3, 4, 5],
+        "most_word_characters": 30,
+    }
+    characters = False
+    _counted: tuple[dict[int, int], sparse.csr_array] | None = (
+        None  # From `fit`, by each text's hash, until first used.
+    )
 
     def __init__(
         self,
@@ -49,12 +62,16 @@ class Tfidf(ShallowEncoder):
         dropout: float = 0.5,
         input_dropout: float = 0.2,
         skip_path: bool = True,
+        characters: bool = False,
     ) -> None:
         super().__init__(hidden, linear, dropout, input_dropout)
         require(ngrams in (1, 2), "encoder.ngrams must be 1 or 2")
         require(max_features > 0, "encoder.max_features must be positive")
-        self.ngrams, self.max_features = ngrams, max_features
+        self.ngrams, self.max_features, self.characters = ngrams, max_features, characters
         self.skip_path_cost = 1.0 if skip_path else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_counted": None}
 
     def recipe(self, rows: int) -> Recipe:
         return light_recipe(rows, lr=6e-3, patience=3)
@@ -66,33 +83,64 @@ class Tfidf(ShallowEncoder):
         """A long text goes a piece at a time, so that it takes little memory and lets other threads run."""
         last: list[tuple[str, str]] = []
         for piece in [text] if len(text) <= _PIECE_LENGTH else (found[0] for found in _PIECE.finditer(text)):
+            if piece.isascii() and self.ngrams == 1 and self.constants["token_pattern"] == TOKEN.pattern:
+                last = []
+                yield _ASCII_TOKEN.findall(piece.lower())
+                continue
             tokens = re.findall(self.constants["token_pattern"], unicodedata.normalize("NFKC", piece).lower())
             pairs = [(one, two) for one, two in pairwise(last + tokens) if self.ngrams == 2 or (one[0] and two[0])]
             yield ["".join(token) for token in tokens] + [f"{''.join(one)} {''.join(two)}" for one, two in pairs]
             last = tokens[-1:] or last
 
+    def character_terms(self, word: str) -> list[str]:
+        """Return a word's runs of characters. "<" and ">" stand for its ends, and "#" tells the runs from words."""
+        marked = f"<{word[: self.constants['most_word_characters']]}>"
+        lengths = [] if " " in word or len(word) == 1 else self.constants["character_lengths"]
+        return [f"#{marked[start : start + n]}" for n in lengths for start in range(len(marked) - n + 1)]
+
+    def _all_counts(self, texts: Iterable[str]) -> Iterator[tuple[list[str], sparse.csr_array]]:
+        """Yield the texts' words with their counts, [rows, words], and then the same for their runs of characters."""
+        words, counts = _counted(map(self._terms_by_piece, texts))
+        yield words, counts
+        if self.characters:  # Each distinct word is spelled out only once.
+            runs, in_words = _counted([self.character_terms(word)] for word in words)
+            yield runs, counts @ in_words
+
     def fit(self, inputs: Texts) -> Self:
-        in_texts = Counter(term for text in inputs.items for term in dict.fromkeys(self.terms(text)))
-        require(in_texts, "the training texts hold no words")
-        common = in_texts.most_common(self.max_features)
-        common = [(term, count) for term, count in common if count > 1] or common
-        idf = np.log((1 + len(inputs)) / (1 + np.array([count for _, count in common]))) + 1
-        return self.restore({"terms": [term for term, _ in common], "idf": idf.tolist()}, Path())
+        terms: list[str] = []
+        weights, blocks, lengths = [], [], []
+        for found, counts in self._all_counts(inputs.items):
+            require(found or terms, "the training texts hold no words")
+            in_texts = np.bincount(counts.indices, minlength=len(found))
+            common = np.argsort(-in_texts, kind="stable")[: self.max_features]
+            common = common[in_texts[common] > 1] if (in_texts > 1).any() else common
+            idf = np.log((1 + len(inputs)) / (1 + in_texts[common])) + 1
+            lengths.append(np.sqrt(in_texts[common] @ idf**2) or 1.0)
+            terms += [found[index] for index in common]
+            weights.append(idf * (lengths[0] / lengths[-1]))
+            blocks.append(counts[:, common])
+        rows = {hash(text): row for row, text in enumerate(inputs.items)}
+        self._counted = rows, sparse.hstack(blocks, "csr").sorted_indices()
+        return self.restore({"terms": terms, "idf": np.concatenate(weights).tolist()}, Path())
 
     def counts(self, inputs: Texts) -> sparse.csr_array:
         """[rows, terms]."""
-        found = list(map(self._columns_of, inputs.items))
-        offsets = np.cumsum([0, *map(len, found)])
-        cells = (np.ones(offsets[-1]), np.concatenate([np.empty(0, np.int32), *found]), offsets)
-        counts = sparse.csr_array(cells, shape=(len(inputs), len(self.idf)))
-        counts.sum_duplicates()
-        return counts
+        if self._counted is None:
+            return self._fresh_counts(inputs)
+        (row_of, known), self._counted = self._counted, None
+        rows = np.array([row_of.get(hash(text), -1) for text in inputs.items], int)
+        new = np.flatnonzero(rows < 0)
+        rows[new] = known.shape[0] + np.arange(len(new))
+        return sparse.vstack([known, self._fresh_counts(inputs[new])], "csr")[rows]
 
-    def _columns_of(self, text: str) -> np.ndarray:
-        pieces = self._terms_by_piece(text)
-        return np.concatenate(
-            [np.array([self.columns[t] for t in own if t in self.columns], np.int32) for own in pieces]
-        )
+    def _fresh_counts(self, inputs: Texts) -> sparse.csr_array:
+        parts = []
+        for found, counts in self._all_counts(inputs.items):
+            columns = np.array([self.columns.get(term, -1) for term in found], int)
+            kept = np.flatnonzero(columns >= 0)
+            placing = sparse.csr_array((np.ones(len(kept)), (kept, columns[kept])), shape=(len(found), len(self.idf)))
+            parts.append(counts @ placing)
+        return sum(parts[1:], parts[0]).sorted_indices()
 
     def prepare(self, inputs: Texts) -> Matrix:
         counts = self.counts(inputs)
@@ -112,3 +160,17 @@ class Tfidf(ShallowEncoder):
         self.columns = {term: column for column, term in enumerate(state["terms"])}
         self.idf = np.array(state["idf"])
         return self.build_layer(len(self.idf), is_sparse=True)
+
+
+def _counted(rows: Iterable[Iterable[list[str]]]) -> tuple[list[str], sparse.csr_array]:
+    """Return the distinct terms in order of appearance and their counts, [rows, terms]. A row comes in pieces."""
+    column_of: dict[str, int] = defaultdict(count().__next__)
+    columns, offsets = array("i"), [0]
+    for pieces in rows:
+        for terms in pieces:
+            columns.extend(map(column_of.__getitem__, terms))
+        offsets.append(len(columns))
+    cells = (np.ones(len(columns)), np.array(columns, np.int32), offsets)
+    counts = sparse.csr_array(cells, shape=(len(offsets) - 1, len(column_of)))
+    counts.sum_duplicates()
+    return list(column_of), counts

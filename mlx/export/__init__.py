@@ -56,7 +56,12 @@ class _Graph(nn.Module):
         return logits.sigmoid(), self.rule(logits, sets, columns), *([] if columns is None else [columns])
 
     def free_axes(self) -> list[dict[int, str]]:
-        return [own.free_axes(name) for own, names in zip(self.adapters, self.arrays, strict=True) for name in names]
+        """The rows are the same for all encoders, but each has its own number of tokens."""
+        return [
+            {axis: f"{size}_of_{index}" if axis and index else size for axis, size in own.free_axes(name).items()}
+            for index, (own, names) in enumerate(zip(self.adapters, self.arrays, strict=True))
+            for name in names
+        ]
 
 
 def _adapters(model: Model) -> dict[str, OnnxAdapter]:
@@ -95,17 +100,18 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
     parts = " ".join(f"{name}={own.title}" for name, own in model.architecture.components.items() if name != "loss")
     for name, member in model.blend.members.items():
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
-        require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}")
+        advice = "; mlx calibrate members=[...] keeps the others" * (len(model.members) > 1)
+        require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}{advice}")
     size = sum(tensor.nbytes for tensor in model.blend.state_dict().values())
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
-    (_, adapter), *others = _adapters(model).items()
-    sample = adapter.probes() if sample is None else sample
+    sample = model.encoder.onnx_adapter(model.schema).probes() if sample is None else sample
     first_rows = sample[np.arange(2) % len(sample)]
+    model.prediction(first_rows)  # Tracing relies on what a first call sets up.
     graph, example = _Graph(model, first_rows).eval(), feed(model, first_rows)
     outputs = ["probabilities", "decisions", *["label_ids"] * model.shortlists]
-    metadata = {"labels": model.labels, "kind": model.schema.kind, **adapter.metadata()}
-    for prefix, other in others:
-        metadata |= with_prefix(other.metadata(), prefix)
+    metadata = {"labels": model.labels, "kind": model.schema.kind}
+    for prefix, adapter in _adapters(model).items():
+        metadata |= with_prefix(adapter.metadata(), prefix)
     try:
         with _quietly():
             program: Any = torch.onnx.export(

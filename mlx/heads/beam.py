@@ -41,7 +41,7 @@ def beam_search(
         any_order: A set of k labels can be emitted in k! orders, so a sequence counts k! times.
         negligible: A row stops once less probability than this is left in its beams.
     """
-    batch, device = len(state[0]), state[0].device
+    batch, device = state[0].shape[0], state[0].device
     rows = torch.arange(batch, device=device)
     last = torch.full((batch, 1), labels, device=device)
     emitted = torch.zeros(batch, 1, labels, dtype=torch.bool, device=device)
@@ -66,9 +66,9 @@ def beam_search(
         log_prefix, choice = totals[..., :-1].flatten(1).topk(min(beams, totals.shape[1] * labels))
         # Each row stops by itself, so that its result does not depend on the others in its batch.
         mass = mass * (mass > negligible)
-        hopeful = (log_prefix[:, 0] > best_score) | (any_order & (mass[:, 0] > 0))
+        hopeful = (log_prefix[:, 0] > best_score) | ((mass[:, 0] > 0) if any_order else torch.zeros_like(searching))
         searching = searching & (hopeful if beams > 1 else ~better)
-        if not (searching.any() or mass.any()):
+        if not (torch.compiler.is_exporting() or searching.any() or mass.any()):  # A graph takes every step.
             break
         parent, last = (rows[:, None], choice // labels), choice % labels
         state, emitted = tuple(part[parent] for part in state), emitted[parent].scatter(2, last[..., None], True)

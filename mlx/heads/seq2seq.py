@@ -34,7 +34,6 @@ class Seq2Seq(Head):
     """
 
     uses_tokens = True
-    unexportable = "its beam search runs until the data ends it"
     constants = {"negligible_mass": NEGLIGIBLE_MASS}
     by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
     longest: Tensor
@@ -99,7 +98,9 @@ class Seq2Seq(Head):
     @torch.no_grad()
     def search(self, encoding: Encoding) -> Found:
         step = partial(self.step, encoding, self._base(encoding))
-        limits = (self.beams, int(self.longest), not self.ordered, self.constants["negligible_mass"])
+        if not torch.compiler.is_exporting():  # An export cannot read a tensor's value, so it goes by the last search.
+            self.most_steps = int(self.longest)
+        limits = (self.beams, self.most_steps, not self.ordered, self.constants["negligible_mass"])
         found = beam_search(step, self.start(encoding), self.labels, *limits)
         return Found(*(part[:, self.by_frequency.argsort()] for part in found))
 
@@ -174,7 +175,10 @@ class Seq2Seq(Head):
         pooled, tokens, mask = encoding
         attended = pooled[:, None]
         if tokens is not None and mask is not None:
-            attended = F.scaled_dot_product_attention(self.query(hidden), tokens, tokens, mask[:, None])
+            keys = tokens[:, None]  # One attention head, whose axis ONNX requires.
+            attended = F.scaled_dot_product_attention(self.query(hidden)[:, None], keys, keys, mask[:, None, None])[
+                :, 0
+            ]
         return self.output(F.gelu(self.mix(hidden) + self.context(attended))) + F.pad(base, (0, 1))[:, None]
 
     def _log_next(self, logits: Tensor, last: Tensor, barred: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
     if not len(candidates.rows):
         return candidates
     rows, place = np.unique(candidates.rows, return_inverse=True)
-    features = torch.from_numpy(model.embed(dataset.inputs[rows]))
+    inputs = dataset.inputs[rows]
+    features = torch.from_numpy(model.embed(inputs) if model.embeds else model.prediction(inputs).logits)
     directions = F.normalize(features - features.mean(dim=0))
 
     def reach(pick: int) -> np.ndarray:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,6 +18,7 @@ from mlx.encoders.frozen import EncodingCache
 from mlx.hardware import Inference
 from mlx.heads.base import SharedLabels
 from mlx.losses import Targets
+from mlx.members.budget import Allowance, Pace
 from mlx.members.folds import Folds
 from mlx.members.monitor import Monitor
 from mlx.members.scorer import Outputs, Scorer
@@ -50,9 +50,11 @@ class Job:
 
     Attributes:
         fold_of_row: [training rows] the fold that each is held out in, or -1 for a row that every fold model sees.
-        encoder: The run's encoder, with its preprocessing fitted.
+        encoder: The encoder that the member works on, which as a rule is the run's, with its preprocessing fitted.
         checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
         inference: How the fitted model will score, which is also how the held-out rows are to be scored.
+        allowance: The time that the member has.
+        prepared: Where `folds` is kept, for all the jobs that have this encoder.
     """
 
     train: Dataset
@@ -69,11 +71,23 @@ class Job:
     checkpoint_folder: Path | None = None
     resume: bool = False
     inference: Inference = field(default_factory=Inference)
+    allowance: Allowance = field(default_factory=Allowance)
+    prepared: list[Folds] = field(default_factory=list)
 
-    @cached_property
+    @property
     def folds(self) -> Folds:
         """The folds, with the inputs as the run's encoder prepares them. Members that use these share the work."""
-        return self.folds_for(self.encoder)
+        if not self.prepared:
+            self.prepared.append(self.folds_for(self.encoder))
+        return self.prepared[0]
+
+    def pace(self) -> Pace | None:
+        """Return what keeps a training loop within the member's time, if that is limited."""
+        budget, folds = self.allowance.budget, self.settings.folds
+        held_out = int((self.fold_of_row >= 0).sum()) + folds * len(self.val or ())
+        # Scoring a row takes a third of the work of training on it, but may be in fp32 where training is not.
+        cost = 0.4 if self.settings.precision == self.inference.precision else 1.0
+        return Pace(self.allowance, cost * (2 * held_out + folds * budget.later_rows)) if budget.minutes else None
 
     def folds_for(self, encoder: Encoder) -> Folds:
         """Return the same folds, with the inputs prepared by a member's own encoder."""
@@ -91,7 +105,7 @@ class Member(Scorer):
     The constructor takes only options. `fit` or `restore` then builds it; what it learns goes into its `state_dict`.
 
     Attributes:
-        leads: It is fitted first, and the others are blended into it.
+        leads: It is the run's own network, which comes first in a blend.
         decodes: It gives label sets of its own, for `decision=native`.
         is_distribution: Its scores are logits of a softmax over the labels.
         uses_known_labels: Its `complete` draws on a row's known labels.
@@ -106,11 +120,11 @@ class Member(Scorer):
     constants: Mapping[str, Any] = {}
 
     def own_encoder(self) -> Encoder | None:
-        """Return the encoder that prepares its batches, or None if it takes those of the run's encoder."""
+        """Return the encoder that prepares its batches, or None if it takes those of its job's encoder."""
         return None
 
     def is_wanted(self, job: Job) -> bool:
-        """Whether the run's settings and inputs call for this member."""
+        """Whether a run that names no `members=` should fit it, given its settings and inputs."""
         return True
 
     def obstacle(self, job: Job) -> str | None:
@@ -130,7 +144,7 @@ class Member(Scorer):
 
     @abstractmethod
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        """Rebuild it from what `save` returned, ready for its `state_dict`. `encoder` is the run's, restored."""
+        """Rebuild it from what `save` returned, ready for its `state_dict`. `encoder` is its job's, restored."""
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Trained by Adam along with the network, a linear path from the features overfits
 to its regularised optimum it is what wins on rare labels, and it takes a fraction of the network's time.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,65 +16,91 @@ from torch import Tensor
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
 from mlx.encoders import Batch, Encoder
-from mlx.encoders.base import under_prefix
 from mlx.encoders.matrices import product
-from mlx.heads.base import has_many_labels
-from mlx.members import cluster, svm
-from mlx.members.base import Job, Member
-from mlx.processes import from_all
+from mlx.errors import require
+from mlx.members import svm
+from mlx.members.base import Job
+from mlx.members.vectors import VectorMember, name_vectors
+from mlx.processes import shared_out, together
 
 _MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
 _MOST_SEEN_ROWS = 0.05
 
 
-class LinearMember(Member):
+class LinearMember(VectorMember):
     """A squared-hinge SVM for each label and fold. The saved member is the mean of the folds' weights.
 
     With several inputs it takes those that are matrices side by side, each scaled to rows of about unit length.
 
-    Attributes:
-        widths: The number of columns of each input, by its prefix in a batch.
+    Args:
+        cost: The SVM's C; by default the one that suits the encoder.
+        name_weight: For TF-IDF, a label's weights are drawn toward this multiple of its name's vector instead of toward
+            zero. A label with two or three positives then still knows the words of its name.
     """
 
     weight: Tensor  # [columns, labels]
     bias: Tensor  # [labels]
 
+    def __init__(
+        self, cost: float | None = None, name_weight: float = 0.0, inputs: Sequence[str] | None = None
+    ) -> None:
+        super().__init__(inputs)
+        require(cost is None or cost > 0, "a linear member's cost must be positive")
+        self.cost, self.name_weight = cost, name_weight
+
     def is_wanted(self, job: Job) -> bool:
         return bool(job.encoder.skip_path_cost)
 
     def obstacle(self, job: Job) -> str | None:
-        labels, widths = len(job.train.truth.names), [matrix.shape[1] for matrix in self._matrices(job).values()]
-        if job.architecture.loss and job.architecture.loss.build().is_distribution:
-            return f"loss={job.architecture.loss.name} learns distributions, which an SVM cannot"
-        if has_many_labels(labels) or max(len(job.train), sum(widths)) * labels > _MOST_CELLS:
-            return f"{labels:,} labels are too many for {len(job.train):,} rows of {sum(widths):,} features"
+        labels, width = len(job.train.truth.names), sum(block.shape[1] for block in self.blocks(job).values())
+        if max(len(job.train), width) * labels > _MOST_CELLS:
+            return f"{labels:,} labels are too many for {len(job.train):,} rows of {width:,} features"
+        return super().obstacle(job)
+
+    def blocks(self, job: Job) -> dict[str, Any]:
+        blocks, matrices = super().blocks(job), job.folds.inputs.matrices().keys() & job.encoder.linear_inputs()
+        return {prefix: block for prefix, block in blocks.items() if prefix in matrices} or blocks
+
+    def spreads(self, inputs: sparse.csr_array, truth: np.ndarray) -> np.ndarray | None:
+        """Return how freely each weight may move, [columns, labels], or None if all are held back alike."""
         return None
 
-    def _matrices(self, job: Job) -> dict[str, Any]:
-        used = job.encoder.linear_inputs()
-        return {prefix: matrix for prefix, matrix in job.folds.inputs.matrices().items() if prefix in used}
-
     def fit(self, job: Job) -> HeldOut:
-        folds, matrices = job.folds, {prefix: sparse.csr_array(own) for prefix, own in self._matrices(job).items()}
-        job.monitor.working("fitting the linear member", 0, folds.count)
-        lengths = [np.sqrt(own.power(2).sum() / own.shape[0]) if len(matrices) > 1 else 1 for own in matrices.values()]
-        widths = {prefix: own.shape[1] for prefix, own in matrices.items()}
-        scales = np.append(np.repeat(1 / np.maximum(lengths, 1), list(widths.values())), 1).astype(np.float32)[:, None]
-        inputs = sparse.hstack(
-            [own / max(length, 1) for own, length in zip(matrices.values(), lengths, strict=True)], "csr", np.float32
-        )
+        folds, blocks = job.folds, self.blocks(job)
+        job.monitor.working("fitting SVMs", 0, folds.count)
+        matrices = [sparse.csr_array(own) for own in blocks.values()]
+        is_unit = len(blocks) == 1 and all(map(sparse.issparse, blocks.values()))
+        lengths = [1 if is_unit else max(np.sqrt(own.power(2).sum() / own.shape[0]), 1) for own in matrices]
+        widths = {prefix: own.shape[1] for prefix, own in blocks.items()}
+        scales = np.append(np.repeat(np.divide(1, lengths), list(widths.values())), 1).astype(np.float32)[:, None]
+        inputs = sparse.hstack([own / length for own, length in zip(matrices, lengths, strict=True)], "csr", np.float32)
         previous = self._previous_weights(job, widths)
-        centre, cost = None if previous is None else previous / scales, job.encoder.skip_path_cost or 1.0
+        centre = self._name_weights(job, widths) if previous is None else previous / scales
+        cost = self.cost or job.encoder.skip_path_cost or 1.0
 
         def solution(fold: int) -> np.ndarray:
             rows, truth = inputs[folds.training_rows[fold]], folds.training_labels[fold].dense()
-            return np.vstack(svm.solve(rows, truth, cost, centre, folds.training_weights(fold)))
+            found = svm.solve(rows, truth, cost, centre, folds.training_weights(fold), self.spreads(rows, truth))
+            return np.vstack(found)
 
-        solved = list(map(solution, cluster.own_share(np.arange(folds.count))))
-        by_fold = torch.from_numpy(scales * np.stack([own for part in from_all(solved) for own in part]))
+        solved: list[np.ndarray] = []
+        with together():
+            for own in shared_out(solution, range(folds.count)):
+                solved.append(own)
+                job.monitor.working("fitting SVMs", len(solved), folds.count)
+        by_fold = torch.from_numpy(scales * np.stack(solved))
         self.hold(widths, by_fold.mean(dim=0))
         self.register_buffer("by_fold", by_fold, persistent=False)
         return folds.held_out(self.to(job.device))
+
+    def _name_weights(self, job: Job, widths: dict[str, int]) -> np.ndarray:
+        weights, start = svm.untrained(sum(widths.values()), len(job.train.truth.names)), 0
+        names = name_vectors(job) if self.name_weight else {}
+        for prefix, width in widths.items():
+            if sparse.issparse(names.get(prefix)):
+                weights[start : start + width] = self.name_weight * names[prefix].T.toarray()
+            start += width
+        return weights
 
     def hold(self, widths: dict[str, int], weights: Tensor) -> Self:
         self.widths = widths
@@ -86,14 +113,10 @@ class LinearMember(Member):
 
         None if that model has seen these rows: all folds would share what it learned of them.
         """
-        saved = (
-            next((own for own in job.previous.members.values() if type(own) is type(self)), None)
-            if job.previous
-            else None
-        )
+        saved = job.previous and job.previous.members.get("linear")
         if (
             not job.previous
-            or saved is None
+            or type(saved) is not type(self)
             or saved.widths != widths
             or job.previous.seen_rows.mean() > _MOST_SEEN_ROWS
         ):
@@ -107,8 +130,7 @@ class LinearMember(Member):
         weight, bias = self.weight, self.bias
         if fold is not None:
             weight, bias = self.get_buffer("by_fold")[fold, :-1], self.get_buffer("by_fold")[fold, -1]
-        blocks = zip(self.widths, weight.split(list(self.widths.values())), strict=True)
-        return sum((product(under_prefix(batch, prefix), block) for prefix, block in blocks), bias)
+        return sum(map(product, self.block_batches(batch), weight.split(list(self.widths.values()))), bias)
 
     def compact(self) -> None:
         del self.by_fold

@@ -12,11 +12,23 @@ if TYPE_CHECKING:
     from mlx.members.neural.loop import Loop
 
 
+ENCODING = "encoding once"  # The task of running a frozen encoder over the rows.
+
+
 class Monitor:
     """Receives a run's events; the defaults do nothing. The progress bar and TensorBoard are two such receivers."""
 
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
         """`mlx.training.train` has read the data and chosen the components."""
+
+    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
+        """With `preset=` or `members=`: these members will be fitted, in this order."""
+
+    def member_started(self, name: str) -> None:
+        """With `preset=` or `members=`: the events that follow are this member's."""
+
+    def member_finished(self, name: str, metrics: dict[str, float], seconds: float) -> None:
+        """With `preset=` or `members=`: a member has been fitted, with these metrics on the held-out rows."""
 
     def attached(self, loop: "Loop") -> None:
         """The training loop has been built, and will call this monitor."""

@@ -23,6 +23,7 @@ RANGES: list[tuple[list[str], str, Callable[[float], bool]]] = [
     (["checkpoint_minutes", "workers", "cache_gb"], "not be negative", lambda x: x >= 0),
     (["warmup", "averaging", "head_first"], "lie in [0, 1)", lambda x: 0 <= x < 1),
     (["val_size"], "lie between 0 and 1", lambda x: 0 < x < 1),
+    (["minutes"], "be positive and finite", lambda x: 0 < x < math.inf),
     (["layer_decay"], "lie in (0, 1]", lambda x: 0 < x <= 1),
 ]
 
@@ -56,6 +57,7 @@ class Settings:
     layer_decay: float | None = None
     optimizer: Any = "adamw"
     monitor: str | Callable[..., Any] = "auto"
+    minutes: float | None = None
 
     def __post_init__(self) -> None:
         for names, wording, fits in RANGES:

@@ -19,7 +19,7 @@ from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inp
 from mlx.datasets.leaks import without_negatives
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Encoder
-from mlx.errors import require
+from mlx.errors import listing, require
 from mlx.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.members import Blend
 from mlx.members.neural.network import Network
@@ -132,12 +132,12 @@ class Model:
     @property
     def folds(self) -> int:
         """The number of fold models that each member averages."""
-        return self.blend.leader.folds
+        return self.blend.folds
 
     @property
     def trust(self) -> list[str]:
         """What `trust=` must name to load it again: the code of your own that predicting runs."""
-        parts = [*self.architecture.components.values(), *self.blend.recipes.values()]
+        parts = [*self.architecture.components.values(), *self.blend.components()]
         return list(dict.fromkeys(name for part in parts if part.group != "loss" for name in part.trust_needed()))
 
     @property
@@ -146,14 +146,19 @@ class Model:
         return any(member.decodes for member in self.blend.members.values())
 
     @property
+    def embeds(self) -> bool:
+        """Whether one of its members is a network, which `embed` needs."""
+        return bool(self.blend.networks())
+
+    @property
     def shortlists(self) -> bool:
         """Whether it has so many labels that it gives only each row's highest scores."""
         return self.blend.shortlists
 
     def embed(self, inputs: Any) -> np.ndarray:
-        """Return the encoder's vector for each row, [rows, width]."""
-        prepared = self.encoder.prepare(as_inputs(inputs, self.schema, self.reading))
-        return self.network.pooled(prepared, np.arange(len(prepared))).numpy() / self.encoder.output_scale
+        """Return the encoder's vector for each row, [rows, width]. In a blend, it is that of the first network."""
+        require(self.embeds, f"this model has no network to embed rows with; its members are {listing(self.members)}")
+        return self.blend.embeddings(as_inputs(inputs, self.schema, self.reading))
 
     def predict(self, inputs: Any) -> list[list[str]]:
         """Return each row's label names.

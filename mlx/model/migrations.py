@@ -8,11 +8,13 @@ from torch import Tensor
 from mlx.architecture import GROUPS, Architecture
 from mlx.components import Component
 from mlx.datasets import ReadOptions, Schema
+from mlx.errors import listing, require
 from mlx.members import Blend
-from mlx.members.blend import Weight
+from mlx.members.blend import MemberRecipe
 from mlx.members.linear import LinearMember
 from mlx.members.neural import NeuralMember
 from mlx.members.neural.network import Network
+from mlx.members.weights import Weight, Weights
 
 # Format 1 left these numbers in the source. They are its values, and must never change.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -90,12 +92,16 @@ def blend_of(network: Network, skip_path: dict[str, Tensor] | None = None) -> Bl
     if skip_path:
         weights = torch.cat([skip_path["weight"], skip_path["bias"][None]])
         members["linear"] = LinearMember().hold({"": len(weights) - 1}, weights)
-    recipes = {name: Component.of("member", name) for name in members}
-    return Blend(network.encoders[0], members, recipes, _weights(skip_path or {}))
+    recipes = {name: MemberRecipe(Component.of("member", name)) for name in members}
+    return Blend(network.encoders[0], members, recipes, Weights(_weights(skip_path or {})), len(network.heads))
 
 
 def network_of(blend: Blend) -> Network:
     """Return the neural member's network, on which release 0.1 also showed the linear weights as `skip_path`."""
+    others = listing(blend.members)
+    require(
+        "neural" in blend.members, f"this model has no neural member, and so no network of its own; it has {others}"
+    )
     network = blend.members["neural"].network
     vars(network)["skip_path"] = getattr(blend.members, "linear", None)
     return network

@@ -18,9 +18,11 @@ from mlx.calibration import Calibration, Rule
 from mlx.components import Component, Trust, as_list
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.files import existing
+from mlx.encoders import Encoder
 from mlx.errors import MlxError, first_line, require
 from mlx.members import Blend
-from mlx.members.blend import Weight
+from mlx.members.blend import OWN, MemberRecipe, SharedEncoder
+from mlx.members.weights import Weight, Weights
 from mlx.model import migrations
 from mlx.ownership import is_ours
 from mlx.storage import replacing, write_json
@@ -53,24 +55,30 @@ def write_model(model: "Model", folder: Path) -> None:
     require(replaceable, f"{folder}: holds files that are not a model, which saving would delete")
     blend = model.blend
     with replacing(folder) as draft:
-        (draft / "encoder").mkdir(parents=True)
-        write_json(draft / "encoder" / "preprocessing.json", blend.encoder.save(draft / "encoder"))
+        _write_encoder(blend.encoder, draft / "encoder")
+        for name, own in blend.others.items():
+            _write_encoder(own.encoder, draft / "encoder" / name)
         members = {
             name: {
-                "recipe": blend.recipes[name].saved(),
-                **asdict(blend.weights[name]),
+                "recipe": blend.recipes[name].member.saved(),
+                "encoding": blend.recipes[name].encoding,
+                "head": (head := blend.recipes[name].head) and head.saved(),
+                **blend.weights[name].state(),
                 "state": member.save(draft / name),
             }
             for name, member in blend.members.items()
         }
-        weights = {name: value.cpu().contiguous().clone() for name, value in blend.members.state_dict().items()}
+        weights = {name: value.cpu().contiguous().clone() for name, value in blend.saved_weights().items()}
         save_file(weights, draft / "weights.safetensors")
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
             "written_by": f"mlx {mlx.__version__}",
             "architecture": model.architecture.saved(),
+            "encodings": {name: own.architecture.saved() for name, own in blend.others.items()},
             "members": members,
+            "rivalry": blend.weights.rivalry,
+            "folds": blend.folds,
             "schema": model.schema.state(),
             "labels": model.label_space.state(),
             "support": asdict(model.support),
@@ -83,6 +91,16 @@ def write_model(model: "Model", folder: Path) -> None:
         write_json(draft / "model.json", description | {"checksum": _checksum(description)})
         (draft / "weights.safetensors").chmod((draft / "model.json").stat().st_mode)  # Not for its owner alone.
         carry_over(folder, draft)
+
+
+def _write_encoder(encoder: Encoder, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    write_json(folder / "preprocessing.json", encoder.save(folder))
+
+
+def _read_encoder(architecture: Architecture, folder: Path) -> SharedEncoder:
+    state = json.loads((folder / "preprocessing.json").read_bytes())
+    return SharedEncoder(architecture, architecture.build_encoder().restore(state, folder))
 
 
 def carry_over(old: Path, new: Path) -> None:
@@ -130,16 +148,8 @@ def read_model(folder: Path, trust: Trust) -> dict[str, Any]:
 
 def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust: list[type | str]) -> dict[str, Any]:
     architecture, labels = Architecture.from_saved(saved["architecture"], trust), LabelSpace.from_state(saved["labels"])
-    state = json.loads((folder / "encoder" / "preprocessing.json").read_bytes())
-    encoder = architecture.build_encoder().restore(state, folder / "encoder")
-    entries = saved["members"].items()
-    recipes = {name: Component.from_saved("member", entry["recipe"], trust) for name, entry in entries}
-    members = {
-        name: recipes[name].build().restore(entry["state"], folder / name, architecture, encoder)
-        for name, entry in entries
-    }
-    blend = Blend(encoder, members, recipes, {name: Weight(entry["share"], entry["scale"]) for name, entry in entries})
-    blend.members.load_state_dict(weights)
+    blend = _read_blend(folder, saved, architecture, trust)
+    blend.load_weights(weights)
     calibration, rule = (
         Calibration.from_state(saved["calibration"]),
         architecture.decision.build().restore(saved["rule"]),
@@ -155,6 +165,25 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
         "reading": ReadOptions(**saved["reading"]),
         "importance": saved["importance"],
     }
+
+
+def _read_blend(folder: Path, saved: dict[str, Any], architecture: Architecture, trust: list[type | str]) -> Blend:
+    architectures = {name: Architecture.from_saved(own, trust) for name, own in saved.get("encodings", {}).items()}
+    encodings = {name: _read_encoder(own, folder / "encoder" / name) for name, own in architectures.items()}
+    encodings[OWN] = _read_encoder(architecture, folder / "encoder")
+    members, recipes, weights = {}, {}, {}
+    for name, entry in saved["members"].items():
+        head = entry.get("head") and Component.from_saved("head", entry["head"], trust)
+        recipe = MemberRecipe(Component.from_saved("member", entry["recipe"], trust), entry.get("encoding", OWN), head)
+        parts, encoder = encodings[recipe.encoding]
+        members[name] = recipe.member.build().restore(
+            entry["state"], folder / name, recipe.architecture(parts), encoder
+        )
+        recipes[name], weights[name] = recipe, Weight.from_state(entry)
+    folds = saved.get("folds") or members["neural"].folds
+    return Blend(
+        encodings.pop(OWN).encoder, members, recipes, Weights(weights, saved.get("rivalry", 0.0)), folds, encodings
+    )
 
 
 def _check_sizes(labels: int, calibration: Calibration, rule: Rule, support: dict[str, Any]) -> None:

@@ -26,6 +26,7 @@ class TrainingState:
     """What a callback is given: the run as it stands, and the means to log and to stop.
 
     Attributes:
+        member: The network that is training. It is "neural", unless `preset=` or `members=` adds others.
         step: The optimiser steps taken so far.
         epoch: The epoch that is under way or has just ended, counted from 1.
         metrics: The latest figure under each TensorBoard tag, such as "loss/total", "val/loss" and "val/map".
@@ -38,8 +39,8 @@ class TrainingState:
         is_main_process: Under `torchrun`, callbacks run in every process, and this is true in the first.
     """
 
-    def __init__(self, loop: "Loop", folder: Path) -> None:
-        self.step, self.epoch = loop.progress.step, loop.epochs_begun
+    def __init__(self, loop: "Loop", folder: Path, member: str = "neural") -> None:
+        self.member, self.step, self.epoch = member, loop.progress.step, loop.epochs_begun
         self.metrics: dict[str, float] = {}
         self.is_best, self.settings, self.folder = False, loop.settings, folder
         self.network: torch.nn.Module = loop.network
@@ -95,10 +96,13 @@ class Callbacks(Monitor):
                 self.hooks[name].append(hook)
 
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.member = folder, "neural"
+
+    def member_started(self, name: str) -> None:
+        self.member = name
 
     def attached(self, loop: "Loop") -> None:
-        self.loop, self.state = loop, TrainingState(loop, self.folder)
+        self.loop, self.state = loop, TrainingState(loop, self.folder, self.member)
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         self._call("on_train_begin")

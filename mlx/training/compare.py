@@ -25,8 +25,9 @@ from mlx.model import load
 from mlx.storage import write_csv, write_json
 from mlx.training import folders, records
 from mlx.training.baselines import BASELINES, run_baseline
+from mlx.training.encodings import encoding_cache
 from mlx.training.entries import Candidates, folder_name, named_entries
-from mlx.training.fit import encoding_cache, fit
+from mlx.training.fit import fit
 from mlx.training.results import evaluate_run, write_run_results
 
 log = logging.getLogger(__name__)

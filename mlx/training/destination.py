@@ -27,9 +27,8 @@ def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, 
     if folder.exists() and is_main_process():
         with folders.exclusive(folder):
             pass
-    folders.refuse_clashes(
-        folder, ["config.yaml", FILE_NAME, "model", *folders.RECORDS, *folders.RESULTS, *["demo"] * (not has_data)]
-    )
+    written = ["config.yaml", FILE_NAME, folders.MEMBER_CHECKPOINTS, "model", *folders.RECORDS, *folders.RESULTS]
+    folders.refuse_clashes(folder, written + ["demo"] * (not has_data))
     if resume and (resumed_folder(folder) / FILE_NAME).exists():
         return resumed_folder(folder)
     folders.refuse_finished(folder, overwrite)

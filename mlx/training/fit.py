@@ -8,27 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule
-from mlx.components import Choice, Component, builtin
+from mlx.components import Choice
 from mlx.datasets import Dataset, schema_of
 from mlx.encoders import Encoder
-from mlx.encoders.frozen import EncodingCache, Encodings
+from mlx.encoders.frozen import Encodings
 from mlx.errors import listing, require
-from mlx.hardware import Inference, fastest_precision, pick_device
+from mlx.hardware import Inference, pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Blend, Job, cluster
-from mlx.members.blend import fit_weights
+from mlx.members.budget import Allowance, Budget
 from mlx.members.folds import assign_folds
-from mlx.members.monitor import Monitor
+from mlx.members.monitor import ENCODING, Monitor
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
+from mlx.members.weights import calibrated_weights, greedy_weights
 from mlx.model import Model, Support
-from mlx.processes import from_all, together
+from mlx.processes import from_all, from_main, together
+from mlx.training.encodings import encoding_cache, preprocessing_rows
 from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
+from mlx.training.leaderboard import leaderboard
+from mlx.training.lineup import Lineup, named_recipes
+from mlx.training.member_checkpoints import MemberCheckpoints
+from mlx.training.members import MemberFitting
+from mlx.training.presets import Best, Sizes, chosen_preset
 from mlx.training.resuming import resumed_architecture, resumed_settings
 from mlx.training.warm_start import WarmStart
 
@@ -43,6 +51,7 @@ class Fitted:
         held_out: The training rows that have a fold, then the validation rows.
         fold_of_row: [training rows] the fold that each was held out in, or -1.
         by_member: Each fitted member's own scores of the same rows, also if it earned no share of the blend.
+        leaderboard: With `preset=` or `members=`, how each member did and what it cost.
     """
 
     model: Model
@@ -50,6 +59,7 @@ class Fitted:
     fold_of_row: np.ndarray
     settings: ResolvedSettings
     by_member: dict[str, HeldOut] = field(default_factory=dict)
+    leaderboard: pd.DataFrame | None = None
 
 
 def fit(
@@ -66,6 +76,9 @@ def fit(
     *,
     extra_members: Sequence[Choice] = (),
     typed: Collection[str] = (),
+    preset: Choice | None = None,
+    members: Sequence[Choice] | None = None,
+    budget: Budget | None = None,
 ) -> Fitted:
     """Train the members on shared folds, blend them, calibrate the blend and fit the decision rule.
 
@@ -75,17 +88,22 @@ def fit(
         start: A trained model to fine-tune, whose preprocessing is kept. The data must have its columns.
         extra_members: Members of your own, to fit after the built-in ones.
         typed: The settings that the user gave by name. One that has no effect is reported even at its default.
+        preset, members: "best" to choose the members by the data, or the members themselves; see `mlx.train`.
+        budget: The time for the whole run, if it began before this call. By default it is `settings.minutes` from now.
     """
     architecture = architecture or (start and start.model.architecture) or Architecture.choose(train.inputs.kinds)
     settings, monitor = settings or Settings(), monitor or Monitor()
+    budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
+    _check_members(architecture, members, start)
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
+    sizes = _sizes(chooser, members, train, val, architecture, settings, budget, stopped) if chooser else None
     torch.manual_seed(seed)
 
     encoder = architecture.build_encoder()
-    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped)
+    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped, sizes)
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
     if architecture.head.is_wrapper:  # It should fail now, and not after a frozen encoder has run.
         with torch.random.fork_rng(devices=[]):
@@ -105,39 +123,51 @@ def fit(
         seed=seed,
         device=device,
         monitor=monitor,
-        cache=encoding_cache(architecture, encoding, device, encodings, partial(monitor.working, "encoding once")),
+        cache=encoding_cache(architecture, encoding, device, encodings, partial(monitor.working, ENCODING)),
         previous=start.previous(train) if start else None,
         checkpoint_folder=checkpoint_folder,
         resume=resume,
         inference=Inference("fp32" if settings.precision == "auto" else settings.precision, chosen.eval_batch_size),
+        allowance=Allowance(budget),
     )
-    warn_of_idle_settings(job, settings, typed)
-    recipes, members, by_member = _fit_members(job, extra_members)
-    _warn_of_skipped_rows(job)
-    blend, held_out = _fit_blend(job, recipes, members, by_member)
+    lineup = chooser.lineup(job, sizes, members, extra_members) if chooser and sizes else Lineup.plain(extra_members)
+    warn_of_idle_settings(job, settings, typed, lineup)
+    return _finish(job, _fit_members(job, settings, lineup, sizes))
+
+
+def _fit_members(job: Job, given: Settings, lineup: Lineup, sizes: Sizes | None) -> MemberFitting:
+    folder = job.checkpoint_folder
+    checkpoints = MemberCheckpoints(folder, job, lineup, sizes) if folder and sizes else None
+    if sizes:
+        job.monitor.lined_up(list(lineup.recipes), job.settings)
+    fitting = MemberFitting(job, given, lineup, checkpoints)
+    fitting.run()
+    for own in fitting.encodings.jobs.values():
+        _warn_of_skipped_rows(own)
+    return fitting
+
+
+def _finish(job: Job, fitting: MemberFitting) -> Fitted:
+    """Blend the fitted members, calibrate the blend, and fit the rule."""
+    by_member = {name: own.held_out for name, own in sorted(fitting.fitted.items(), key=lambda own: own[0] != "neural")}
+    if is_plain := fitting.lineup.is_plain:
+        weights = greedy_weights(by_member)
+        for name in by_member.keys() - weights.keys():
+            log.info(f"the {name} member is left out: no share of it improves the held-out scores")
+    else:
+        weights = from_main(partial(calibrated_weights, by_member, kept=["neural"]))
+    blend, held_out = fitting.blend(weights).eval(), weights.blended(by_member)
     calibration = Calibration.fit(held_out, blend.leader.is_distribution)
     rule = _fit_rule(job, blend, calibration, held_out)
 
-    importance = input_importance(job, blend)
-    for member in members.values():
-        member.compact()
-    architecture = architecture.with_built_modules(encoder, blend.leader.network.heads[0])
-    model = Model(
-        architecture, schema_of(train), blend.eval(), calibration, rule, Support.of(train.truth), importance=importance
-    )
-    return Fitted(model, held_out, fold_of_row, job.settings, by_member)
-
-
-def encoding_cache(architecture: Architecture, settings: Settings, device: torch.device, *rest: Any) -> EncodingCache:
-    """Return a cache for an architecture's frozen encoders. `rest` is the cache's `store` and `progress`."""
-    precision = fastest_precision(device) if settings.precision == "auto" else settings.precision
-    options: dict[str, Any] = {
-        "inference": Inference(precision, settings.eval_batch_size),
-        "gigabytes": settings.cache_gb,
-    }
-    encoders = [own for own in architecture.components.values() if own.group == "encoder"]
-    recipe = [(own.name, own.identity(), own.constants) for own in encoders]
-    return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest, **options)
+    board = None if is_plain else leaderboard(fitting, blend, calibration.applied(held_out))
+    importance = input_importance(fitting.encodings.jobs, blend)
+    for own in fitting.fitted.values():
+        own.member.compact()
+    head = blend.leader.network.heads[0] if "neural" in weights else None
+    architecture, support = job.architecture.with_built_modules(job.encoder, head), Support.of(job.train.truth)
+    model = Model(architecture, schema_of(job.train), blend, calibration, rule, support, importance=importance)
+    return Fitted(model, held_out, job.fold_of_row, job.settings, by_member, board)
 
 
 def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed: int) -> None:
@@ -158,6 +188,36 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
     rule.check_listing(has_many_labels(len(labels.names)))
 
 
+def _check_members(architecture: Architecture, members: Sequence[Choice] | None, start: WarmStart | None) -> None:
+    if members and "neural" not in named_recipes(members):
+        needs = {
+            f"decision={architecture.decision.name}": architecture.decision.build().needs_sets,
+            "init=": start,
+            f"head={architecture.head.title}": architecture.head.name != "linear",
+            f"loss={architecture.loss and architecture.loss.title}": architecture.loss
+            and architecture.loss.name != "bce",
+        }
+        setting = next((name for name, is_given in needs.items() if is_given), None)
+        require(not setting, f"{setting} is for the neural member, which members= leaves out")
+
+
+def _sizes(
+    preset: Best,
+    members: Sequence[Choice] | None,
+    train: Dataset,
+    val: Dataset | None,
+    architecture: Architecture,
+    settings: Settings,
+    budget: Budget,
+    stopped: StoppedRun | None,
+) -> Sizes:
+    if stopped and stopped.sizes:
+        return Sizes(**stopped.sizes)
+    recipes = named_recipes(members) if members else None
+    named = recipes and {*recipes, *(own.encoding for own in recipes.values())}
+    return from_all(preset.sizes(train, val, architecture, settings, budget.later_rows, named))[0]
+
+
 def _make_folds(
     train: Dataset,
     val: Dataset | None,
@@ -166,12 +226,14 @@ def _make_folds(
     seed: int,
     start: WarmStart | None,
     stopped: StoppedRun | None,
+    sizes: Sizes | None,
 ) -> tuple[int, np.ndarray]:
     """The number of fold models, and the fold that each training row is held out in."""
     units = len(train) if train.groups is None else len(set(train.groups))
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
     usual = start.model.folds if start and start.model.encoder.trains_quickly else 5
-    count = settings.folds or (min(usual, units) if encoder.trains_quickly and not is_large else 1)
+    wanted = (sizes and sizes.folds) or (usual if (sizes or encoder.trains_quickly) and not is_large else 1)
+    count = settings.folds or min(wanted, units)
     stored = stopped.fold_of_row if stopped and stopped.identity["trainer.folds"] == count else None
     if stored is not None and len(stored) == len(train):  # An image that was replaced since could shift them all.
         return count, stored
@@ -184,47 +246,19 @@ def _make_folds(
 def _fit_preprocessing(
     encoder: Encoder, train: Dataset, fold_of_row: np.ndarray, count: int, start: WarmStart | None
 ) -> Encoder:
-    """Preprocessing never sees a hold-out. Fold models share one, which sees their inputs but no labels."""
     if start:
         start.restore(encoder)
     else:
-        encoder.fit(train.inputs if count > 1 else train.inputs[np.flatnonzero(fold_of_row < 0)])
+        encoder.fit(preprocessing_rows(train, fold_of_row, count))
     return encoder
 
 
-def _fit_members(job: Job, extra: Sequence[Choice]) -> tuple[dict[str, Component], dict[str, Any], dict[str, HeldOut]]:
-    """The recipe, the fitted member and its held-out scores, by name, for each member that the job calls for."""
-    members: dict[str, Any] = {}
-    recipes, held_out = {}, {}
-    choices = [Component.of("member", choice) for choice in [*builtin("member"), *extra]]
-    for recipe in sorted(choices, key=lambda recipe: not getattr(recipe.cls, "leads", False)):
-        name, member = recipe.name.rpartition(".")[2], recipe.build()
-        require(name not in members, f"two members are called {name!r}")
-        if not member.is_wanted(job):
-            continue
-        many = members and has_many_labels(len(job.train.truth.names))
-        if obstacle := "scores cannot be blended for this many labels" if many else member.obstacle(job):
-            log.info(f"the {name} member is left out: {obstacle}")
-            continue
-        recipes[name], members[name], held_out[name] = recipe, member, member.fit(job)
-    return recipes, members, held_out
-
-
 def _warn_of_skipped_rows(job: Job) -> None:
-    for dataset, inputs in [(job.train, job.folds.inputs), (job.val, job.folds.val_inputs)]:
+    for dataset, inputs in [(job.train, job.folds.inputs), (job.val, job.folds.val_inputs)] if job.prepared else []:
         if dataset and inputs and len(rows := np.unique(np.concatenate(from_all(inputs.skipped_rows())))):
             log.warning(
                 f"{dataset.source}: skipped the unreadable inputs of {len(rows):,} rows: {listing(dataset.ids[rows])}"
             )
-
-
-def _fit_blend(
-    job: Job, recipes: dict[str, Component], members: dict[str, Any], by_member: dict[str, HeldOut]
-) -> tuple[Blend, HeldOut]:
-    weights, held_out = fit_weights(by_member)
-    for name in members.keys() - weights.keys():
-        log.info(f"the {name} member is left out: no share of it improves the held-out scores")
-    return Blend(job.encoder, members, recipes, weights).infer_with(job.inference), held_out
 
 
 def _fit_rule(job: Job, blend: Blend, calibration: Calibration, held_out: HeldOut) -> Rule:

@@ -14,8 +14,9 @@ from mlx.model.saving import carry_over
 from mlx.ownership import is_ours, refuse_foreign
 from mlx.storage import naming_failures, remove, swap_in
 
-RESULTS = ("metrics.json", "per_label_val.csv", "per_label_test.csv", "report.html")
+RESULTS = ("metrics.json", "per_label_val.csv", "per_label_test.csv", "report.html", "members.csv")
 RECORDS = ("held_out.safetensors", "splits.json")
+MEMBER_CHECKPOINTS = "member_checkpoints"
 EVENTS_SUFFIX = ".mlx"
 _LOCK = ".mlx.lock"
 
@@ -85,11 +86,11 @@ def publish(draft: Path, folder: Path, stale: tuple[str, ...]) -> None:
 def _replace_events(new: Path, target: Path) -> None:
     """Only our own event files go. Those of release 0.1 have no mark, and are known by the settings beside them."""
     unmarked = target.glob("events.out.tfevents.*") if is_ours(target.with_name("config.yaml")) else []
-    for file in list(target.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")) or list(unmarked):
+    for file in list(target.rglob(f"events.out.tfevents.*{EVENTS_SUFFIX}")) or list(unmarked):
         file.unlink()
-    target.mkdir(exist_ok=True)
-    for file in new.iterdir():
-        file.replace(target / file.name)
+    for file in [own for own in new.rglob("*") if own.is_file()]:  # A further network has a folder of its own.
+        (place := target / file.relative_to(new)).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(place)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -12,11 +13,15 @@ from mlx.encoders.pixels import ImageEncoder
 from mlx.members import Job
 from mlx.members.optimisers import SCHEDULES
 from mlx.members.settings import Settings
+from mlx.training.lineup import FINE_TUNED, Lineup
 
 log = logging.getLogger(__name__)
 
+_OF_ALL_MEMBERS = {"folds", "val_size", "precision", "device", "eval_batch_size", "minutes"}
+_OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_MEMBERS]
 
-def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> None:
+
+def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lineup: Lineup) -> None:
     """A setting counts as given if it is among the `typed` ones, or differs from its default."""
     components = job.architecture.components
     encoders: list[Any] = list(job.encoder.input_encoders().values()) or [job.encoder]
@@ -38,6 +43,10 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str]) -> 
         trainer["cache_gb"] = "no image is decoded twice"
     if all(own.frozen for own in encoders):
         trainer["compile"] = "a frozen encoder does not run in training"
+    if FINE_TUNED in lineup.encodings:
+        trainer = {}
+    if not any(name == "neural" or own.head for name, own in lineup.recipes.items()):
+        trainer = dict.fromkeys(_OF_NETWORKS, "none of the members is a network")
     if job.settings.schedule not in SCHEDULES:
         trainer["warmup"] = "trainer.schedule is a function, which sets every step's rate"
     if job.val is not None or job.settings.folds > 1:

@@ -20,12 +20,14 @@ class Run:
         model: The trained and calibrated `Model`.
         evaluations: The `Evaluation` of "val", and of "test" if there were test rows.
         was_finished: `resume` found the run complete, so nothing was written.
+        leaderboard: With `preset=` or `members=`, a frame with each member's share, held-out scores and times.
     """
 
     folder: Path
     model: Model
     evaluations: dict[str, Evaluation]
     was_finished: bool = False
+    leaderboard: pd.DataFrame | None = None
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
@@ -49,4 +51,5 @@ class Run:
 
     def _repr_html_(self) -> str:
         parts = " ".join(f"{setting}={own.title}" for setting, own in self.model.architecture.components.items())
-        return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{summary_html(self.evaluations)}"
+        members = "" if self.leaderboard is None else self.leaderboard.to_html(na_rep="", float_format="{:.3f}".format)
+        return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{summary_html(self.evaluations)}{members}"

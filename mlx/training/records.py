@@ -1,7 +1,8 @@
 """What a run keeps beside its model: which rows went where, and the held-out scores."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
-from scipy import sparse
 
-from mlx.calibration import HeldOut, Scored
-from mlx.datasets import Labels, Splits
+from mlx.calibration import HeldOut
+from mlx.datasets import Splits
 from mlx.datasets.dataset import row_keys
 from mlx.errors import MlxError, first_line, require
 from mlx.storage import replacing, write_json
@@ -21,13 +21,15 @@ if TYPE_CHECKING:
     from mlx.training.fit import Fitted
 
 SCORES, SPLITS = "held_out.safetensors", "splits.json"
+_MEMBER = "scores_of."
 
 
 @dataclass(frozen=True)
 class Record:
     """Raw held-out scores, with the id and key of each of their rows, and the fold of each training row.
 
-    `fold_of_key` also has the training rows of the models that this one started from.
+    `fold_of_key` also has the training rows of the models that this one started from. `by_member` has each
+    member's own scores, if the model is a blend.
     """
 
     held_out: HeldOut
@@ -35,6 +37,7 @@ class Record:
     keys: list[str]
     fold_of_row: np.ndarray
     fold_of_key: dict[str, int]
+    by_member: dict[str, HeldOut] = field(default_factory=dict)
 
 
 def write(folder: Path, fitted: "Fitted", splits: Splits, inherited: dict[str, int] | None = None) -> None:
@@ -42,9 +45,13 @@ def write(folder: Path, fitted: "Fitted", splits: Splits, inherited: dict[str, i
     keys = {name: row_keys(dataset) for name, dataset in splits.named().items() if name != "test"}
     folds = {"held_out_in_fold": fitted.fold_of_row.tolist(), "inherited": inherited or {}}
     write_json(folder / SPLITS, {"ids": ids, "keys": keys, **folds})
-    matrix = fitted.held_out.labels.matrix
-    arrays = {f"scored.{name}": part for name, part in vars(fitted.held_out.scored).items() if part is not None}
-    arrays |= {f"labels.{name}": getattr(matrix, name) for name in ("data", "indices", "indptr")}
+    write_scores(folder, fitted.held_out, {name: fitted.by_member[name] for name in fitted.model.members})
+
+
+def write_scores(folder: Path, held_out: HeldOut, by_member: Mapping[str, HeldOut]) -> None:
+    arrays = held_out.arrays()
+    if len(by_member) > 1:
+        arrays |= {f"{_MEMBER}{name}": own.scores for name, own in by_member.items()}
     with replacing(folder / SCORES) as draft:
         save_file({name: np.ascontiguousarray(part) for name, part in arrays.items()}, draft)
 
@@ -53,9 +60,7 @@ def read(folder: Path, names: list[str]) -> Record:
     require((folder / SCORES).exists(), f"{folder}: has no {SCORES}, which a run keeps beside its model folder")
     try:
         arrays, rows = load_file(folder / SCORES), json.loads((folder / SPLITS).read_bytes())
-        scored = Scored(**{key.partition(".")[2]: part for key, part in arrays.items() if key.startswith("scored.")})
-        cells = tuple(arrays[f"labels.{name}"] for name in ("data", "indices", "indptr"))
-        labels = Labels(names, sparse.csr_array(cells, shape=(len(scored), len(names))))
+        held_out = HeldOut.from_arrays(arrays, names)
         folds = np.array(rows["held_out_in_fold"])
         fold_of_key = rows["inherited"] | dict(zip(rows["keys"]["train"], folds.tolist(), strict=True))
         ids, keys = (
@@ -63,4 +68,7 @@ def read(folder: Path, names: list[str]) -> Record:
         )
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
-    return Record(HeldOut(scored, labels), ids, keys, folds, fold_of_key)
+    members = {key.removeprefix(_MEMBER): own for key, own in arrays.items() if key.startswith(_MEMBER)}
+    return Record(
+        held_out, ids, keys, folds, fold_of_key, {name: held_out.with_scores(members[name]) for name in members}
+    )

@@ -59,6 +59,9 @@ def held_out_rows(fitted: Fitted, splits: Splits) -> Dataset:
 def write_run_results(
     folder: Path, model: Model, evaluations: dict[str, Evaluation], fitted: Fitted, splits: Splits
 ) -> None:
+    if fitted.leaderboard is not None:
+        board = fitted.leaderboard.reset_index()
+        write_csv(folder / "members.csv", [list(board), *(list(map(_plain, row)) for row in board.to_numpy())])
     last = splits.test or held_out_rows(fitted, splits)
     write_results(folder, model, evaluations, last.ids.tolist(), last.inputs)
 

@@ -13,9 +13,10 @@ from mlx.components import Choice, Trust, as_list
 from mlx.datasets.demo import ROWS, write_demo
 from mlx.datasets.leaks import warn_of_copies_after_training
 from mlx.datasets.sources import Sources, described, plain_settings
-from mlx.errors import require
+from mlx.errors import listing, require
 from mlx.hardware import pick_device
 from mlx.members import cluster
+from mlx.members.budget import Budget
 from mlx.members.monitor import Monitor, Monitors
 from mlx.members.neural.checkpoints import Interrupted, StoppedRun
 from mlx.members.settings import Settings
@@ -27,6 +28,7 @@ from mlx.training.callbacks import Callbacks
 from mlx.training.destination import check_same_results, working_folder
 from mlx.training.fit import fit
 from mlx.training.outcome import Run
+from mlx.training.presets import chosen_preset
 from mlx.training.results import evaluate_run, held_out_rows, write_run_results
 from mlx.training.warm_start import WarmStart
 
@@ -48,6 +50,8 @@ def train(
     callbacks: Iterable[Any] = (),
     trackers: Iterable[str] = (),
     extra_members: Sequence[Choice] = (),
+    preset: Choice | None = None,
+    members: Sequence[Choice] | None = None,
     **choices: Choice | None,
 ) -> Run:
     """Read the data, fit a model, and write the run's folder.
@@ -68,7 +72,8 @@ def train(
 
     settings, data = settings or Settings(), plain_settings(data)
     require(isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
-    seed = int(seed)
+    seed, budget = int(seed), Budget(settings.minutes)
+    chosen_preset(preset, members)  # A typo should not have to wait for the data to be read.
     own_callbacks, own_trackers = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]
@@ -107,6 +112,8 @@ def train(
         monitor.planned(splits, architecture, work)
         try:
             options: dict[str, Any] = {"start": start, "extra_members": extra_members, "typed": typed}
+            options |= {"preset": preset, "members": members}
+            options["budget"] = replace(budget, later_rows=len(splits.test or ()))
             fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, work, resume, **options)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
@@ -122,8 +129,8 @@ def train(
             recorder.conclude(model, evaluations, held_out_rows(fitted, splits))
             write_run_results(work, model, evaluations, fitted, splits)
         if writes and work != folder:
-            folders.publish(work, folder, folders.RESULTS)
-    return Run(folder, model, evaluations, was_finished)
+            folders.publish(work, folder, (*folders.RESULTS, folders.MEMBER_CHECKPOINTS))
+    return Run(folder, model, evaluations, was_finished, fitted.leaderboard)
 
 
 def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any]) -> WarmStart:
@@ -131,6 +138,12 @@ def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, An
     run_folder = model_folder(init).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
     model = load(init, "cpu", trust)
+    advice = f"it has only {listing(model.members)}"
+    require("neural" in model.members, f"init={init}: has no neural member to go on training; {advice}")
+    if others := [name for name, own in model.blend.recipes.items() if name != "neural" and not own.is_plain]:
+        log.info(
+            f"these members of the init model are not carried over, but preset=best trains them anew: {listing(others)}"
+        )
     labels = model.reading.labels
     if not data.get("labels") and isinstance(labels, list) and not all("*" in name for name in labels):
         log.info("the label columns are those of the init model; to add one, name them all with data.labels=")

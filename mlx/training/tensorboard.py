@@ -3,6 +3,7 @@
 import base64
 import io
 import textwrap
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +31,23 @@ _HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lr
 class TensorBoard(Monitor):
     def __init__(self, folder: Path) -> None:
         self.folder, self.step = folder, 0
+        self.purged: int | None = None
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         # What a killed run logged after its last checkpoint is about to be logged again.
-        purged = first_step + 1 if first_step else None
+        self.step, self.purged = first_step, first_step + 1 if first_step else None
+        self.writer.flush()
+
+    @cached_property
+    def writer(self) -> SummaryWriter:
         with naming_failures(self.folder):
-            self.writer = SummaryWriter(self.folder, purge_step=purged, flush_secs=10, filename_suffix=EVENTS_SUFFIX)
-        self.step = first_step
+            return SummaryWriter(self.folder, purge_step=self.purged, flush_secs=10, filename_suffix=EVENTS_SUFFIX)
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
         self.step = step
         with naming_failures(self.folder):
             for tag, value in figures.items():
                 self.writer.add_scalar(tag, value, step)
-
-    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
-        self.measured(step, validation_figures(epoch, metrics))
 
     def conclude(self, model: Model, config: dict[str, Any], evaluations: dict[str, Evaluation]) -> None:
         """Add the PR curves of the commonest labels, the head's pictures, and the settings with the final metrics."""

@@ -12,7 +12,7 @@ from mlx.errors import first_line, nearest, require, require_extra
 from mlx.members import cluster
 from mlx.members.monitor import Monitor
 from mlx.own_modules import blaming
-from mlx.training.tensorboard import flattened, validation_figures
+from mlx.training.tensorboard import flattened
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +65,6 @@ class Tracker(Monitor):
             renamed = {re.sub(r"[^\w./ -]", "_", tag.replace("@", "_at_")): float(own) for tag, own in figures.items()}
             with self._forgiving():
                 self.service.log(renamed, step=step)
-
-    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
-        self.measured(step, validation_figures(epoch, metrics))
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:

@@ -8,13 +8,12 @@ import torch
 import mlx
 from mlx import metrics
 from mlx.architecture import Architecture
-from mlx.calibration import HeldOut, Scored
 from mlx.components import builtin
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.encoders.matrices import densified
 from mlx.encoders.tfidf import Tfidf
 from mlx.export import export, feed
-from mlx.members import Member, blend, linear
+from mlx.members import Member, linear, weights
 from mlx.training import Settings, fit
 from tests import samples
 
@@ -46,12 +45,14 @@ class Centroids(Member):
         return self
 
 
-NAMES = [*builtin("member"), "Centroids"]
+BUILT_IN = ["neural", *sorted(set(builtin("member")) - {"neural", "head"}), "per_label", "ngrams"]
+FEW_TREES = {"trees": {"_target_": "trees", "trees": 12, "depth": 8}}
 
 
 def fitted_with_all(train, val=None, **settings):
     architecture = Architecture.choose("text", {"dropout": 0, "input_dropout": 0})
-    return fit(train, val, architecture, Settings(device="cpu", **settings), extra_members=[Centroids])
+    members = [FEW_TREES.get(name, name) for name in BUILT_IN]
+    return fit(train, val, architecture, Settings(device="cpu", **settings), members=members, extra_members=[Centroids])
 
 
 @pytest.fixture(scope="module")
@@ -63,26 +64,27 @@ def noise():
 
 
 @pytest.mark.parametrize("folds", [1, 3])
-def test_no_members_held_out_scores_leak(noise, folds, monkeypatch):
-    monkeypatch.setattr(blend, "SHARES", (0.5,))
+def test_no_members_held_out_scores_leak(noise, folds, all_are_kept):
     fitted = fitted_with_all(noise, folds=folds, val_size=0.5, epochs=12, patience=12, lr=0.03)
-    assert list(fitted.by_member) == ["neural", *sorted(set(builtin("member")) - {"neural"}), "Centroids"]
+    assert list(fitted.by_member) == [*BUILT_IN, "Centroids"]
     for held_out in [*fitted.by_member.values(), fitted.held_out]:
         assert metrics.evaluate(held_out.truth, held_out.scores)["macro_auc"] == pytest.approx(0.5, abs=0.09)
     # A leak would show, since the model does know its training rows.
     seen = noise[np.flatnonzero(fitted.fold_of_row != 0)]
-    assert metrics.evaluate(seen.truth.dense(), fitted.model.predict_proba(seen.inputs))["macro_auc"] > 0.9
+    for name in fitted.model.members.keys() - {"names", "per_label"}:  # The second stops early, on noise.
+        alone = fitted.model.blend.alone(name)
+        scores = alone.score_rows(alone.prepare(seen.inputs), np.arange(len(seen))).values
+        assert metrics.evaluate(seen.truth.dense(), scores)["macro_auc"] > 0.75, name
 
 
-def test_every_member_is_saved_loaded_and_exported_as_it_scored(tmp_path, monkeypatch):
-    monkeypatch.setattr(blend, "SHARES", (0.5,))
+def test_every_member_is_saved_loaded_and_exported_as_it_scored(tmp_path, all_are_kept):
     val = samples.dataset("text", 30, seed=1)
     fitted = fitted_with_all(samples.dataset("text"), val, folds=2, epochs=2)
     fitted.model.save(tmp_path / "model")
     with pytest.raises(mlx.MlxError, match="trust="):
         mlx.load(tmp_path / "model")
     model = mlx.load(tmp_path / "model", "cpu", trust=[Centroids])
-    assert sorted(model.members) == sorted(NAMES)
+    assert list(model.members) == [*BUILT_IN, "Centroids"]
     assert sum(model.members.values()) == pytest.approx(1)
     np.testing.assert_allclose(next(model.raw_chunks(val.inputs)).values, fitted.held_out.scores[-30:], atol=1e-4)
     export(model, tmp_path / "m.onnx")
@@ -90,23 +92,9 @@ def test_every_member_is_saved_loaded_and_exported_as_it_scored(tmp_path, monkey
     np.testing.assert_allclose(found, model.predict_proba(val.inputs), atol=1e-4)
 
 
-def test_the_blend_takes_a_better_member_and_leaves_out_a_harmful_one():
-    random, labels = np.random.default_rng(0), Labels.from_matrix(samples.NAMES, samples.truth(500))
-
-    def member(signal, size=1):
-        return HeldOut(Scored(size * random.normal(signal * labels.dense()).astype(np.float32)), labels)
-
-    members = {"first": member(0.5), "better": member(2, size=100), "harmful": member(-3)}
-    weights, blended = blend.fit_weights(members)
-    assert list(weights) == ["first", "better"]
-    assert (weights["better"].share, weights["better"].scale) == (0.75, pytest.approx(0.0075, rel=0.1))
-    expected = sum(weight.share * weight.scale * members[name].scores for name, weight in weights.items())
-    np.testing.assert_allclose(blended.scores, expected, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("module", "name", "value", "reason"),
-    [(linear, "_MOST_CELLS", 10, "3 labels are too many"), (blend, "SHARES", (0.0,), "no share of it")],
+    [(linear, "_MOST_CELLS", 10, "3 labels are too many"), (weights, "SHARES", (0.0,), "no share of it")],
 )
 def test_a_member_that_is_left_out_says_so(module, name, value, reason, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(module, name, value)

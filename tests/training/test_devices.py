@@ -71,6 +71,26 @@ def test_a_model_trained_on_a_device_predicts_the_same_on_the_cpu(
     )
 
 
+@pytest.mark.parametrize(("device", "precision"), MODES)
+def test_a_blend_trained_on_a_device_predicts_the_same_on_the_cpu(device, precision, tiny_bert, tmp_path):
+    data, settings = samples.dataset("text", 60), Settings(epochs=1, folds=2, device=device, precision=precision)
+    members = [
+        "ngrams_keywords",
+        {"_target_": "trees", "trees": 4},
+        "frozen_kernel",
+        "frozen_names",
+        "frozen",
+        "fine_tuned",
+    ]
+    options = {"preset": {"text_model": str(tiny_bert)}, "members": members, "checkpoint_folder": tmp_path}
+    fitted = fit(data, settings=settings, **options)
+    fitted.model.save(tmp_path / "model")
+    assert len(fitted.by_member) == len(members)
+    np.testing.assert_allclose(
+        mlx.load(tmp_path, "cpu").predict_proba(data.inputs), fitted.model.predict_proba(data.inputs), atol=0.05
+    )
+
+
 @contextmanager
 def refusing_host_syncs(device):
     """The meta device has no values, so there whatever needs one raises by itself."""

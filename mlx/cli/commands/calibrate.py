@@ -8,7 +8,9 @@ from mlx.training.reuse import recalibrate
 
 def run(config: Config) -> None:
     model, sources = open_model(config)
-    options = {key: config[key] for key in ("decision", "out", "probabilities", "overwrite")}
+    options = {key: config[key] for key in ("decision", "out", "probabilities", "overwrite", "members")}
     done = recalibrate(model, run_folder(config), sources, **options)
     summaries.show_results(done.evaluations)
+    if config["members"]:
+        summaries.show_model(done.model)
     console.say(f"Saved {done.folder / 'model'}", "bold")

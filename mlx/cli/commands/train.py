@@ -22,8 +22,8 @@ def run(config: Config) -> float:
     choices: Config = {
         name: _typed_part(config, name) if config["init"] else config[name] for name in components_in(config)
     }
-    keys = ("out", "seed", "init", "trust", "resume", "overwrite", "overrides", "callbacks", "trackers")
-    options = {key: config[key] for key in keys}
+    keys = ("out", "seed", "init", "trust", "resume", "overwrite", "overrides", "callbacks", "trackers", "members")
+    options: Config = {key: config[key] for key in keys} | {"preset": config.get("preset")}
     try:
         with closing(Display(is_demo=not config["data"]["train"])) as display:
             done = train(config["data"], settings=settings, monitor=display, **options, **choices)

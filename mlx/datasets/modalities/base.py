@@ -85,6 +85,14 @@ class Inputs(ABC):
         """The kind of each input that a row has."""
         return [self.kind]
 
+    def each_input(self) -> dict[str, "Inputs"]:
+        """Return each input that a row has, by name."""
+        return {self.kind: self}
+
+    def of_kinds(self, kinds: Collection[str]) -> Self:
+        """With several inputs, return only those of these kinds."""
+        return self
+
     def repeats_by_chance(self) -> bool:
         """Whether equal rows are to be expected among independent ones, and so are no copies of each other."""
         return False

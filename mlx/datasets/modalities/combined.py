@@ -52,6 +52,12 @@ class Combined(Inputs):
     def kinds(self) -> list[str]:
         return [part.kind for part in self.parts.values()]
 
+    def each_input(self) -> dict[str, Inputs]:
+        return self.parts
+
+    def of_kinds(self, kinds: Collection[str]) -> Self:
+        return replace(self, parts={name: part for name, part in self.parts.items() if part.kind in kinds})
+
     def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
         return [found for part in self.parts.values() for found in part.giveaways(labels)]
 

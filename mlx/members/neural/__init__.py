@@ -1,15 +1,15 @@
 """The neural member: an encoder and a head for each fold, trained side by side by one loop."""
 
 import copy
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
 from mlx.encoders import Batch, Encoder
+from mlx.encoders.base import PassThrough
 from mlx.heads import Head
 from mlx.losses import Targets
 from mlx.members.base import Job, Member
@@ -38,12 +38,17 @@ class NeuralMember(Member):
     def batch_rows(self) -> int:
         return self.network.batch_rows
 
+    def fold_encoders(self, encoder: Encoder, folds: int) -> list[nn.Module]:
+        """Return the encoder of each fold. A frozen one serves them all."""
+        return [encoder, *(encoder.for_another_fold() for _ in range(0 if encoder.frozen else folds - 1))]
+
     def fit(self, job: Job) -> HeldOut:
         from mlx.members.neural.training import check_memory, train  # Predicting should not wait for Accelerate.
 
         check_memory(job)
-        encoders = [job.encoder, *_fold_encoders(job.encoder, job.settings.folds)]
-        self.hold(_network(job.architecture, encoders, len(job.train.truth.names), job.settings.folds).to(job.device))
+        encoders = self.fold_encoders(job.encoder, job.settings.folds)
+        sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds)
+        self.hold(_network(job.architecture, encoders, *sizes).to(job.device))
         train(self.network.infer_with(job.inference), job)
         # Scored anew, in the precision in which the model will score.
         return job.folds.held_out(self.network.trainable(), self.decodes)
@@ -65,16 +70,27 @@ class NeuralMember(Member):
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
         # Copied again, since folds that shared their weights for LoRA have been saved with weights of their own.
-        encoders = [encoder, *map(copy.deepcopy, _fold_encoders(encoder, state["folds"]))]
-        network = _network(architecture, encoders, state["labels"], state["folds"])
+        encoders = [
+            own if own is encoder else copy.deepcopy(own) for own in self.fold_encoders(encoder, state["folds"])
+        ]
+        network = _network(architecture, encoders, encoder.width, state["labels"], state["folds"])
         network.shortlist = state["shortlist"]
         return self.hold(network)
 
 
-def _fold_encoders(encoder: Encoder, folds: int) -> Iterator[Encoder]:
-    """The encoders of the folds after the first. A frozen one serves them all."""
-    return (encoder.for_another_fold() for _ in range(0 if encoder.frozen else folds - 1))
+class HeadMember(NeuralMember):
+    """A further network, on an encoder that it shares. It trains copies of that, and holds none of its frozen parts."""
+
+    leads = False
+
+    def hold(self, network: Network) -> Self:
+        super().hold(network)
+        self.decodes = False  # The label sets of `decision=native` are those of the run's own head.
+        return self
+
+    def fold_encoders(self, encoder: Encoder, folds: int) -> list[nn.Module]:
+        return [PassThrough()] if encoder.frozen else [encoder.for_another_fold() for _ in range(folds)]
 
 
-def _network(architecture: Architecture, encoders: list[Encoder], labels: int, folds: int) -> Network:
-    return Network(encoders, [architecture.build_head(encoders[0].width, labels) for _ in range(folds)])
+def _network(architecture: Architecture, encoders: list[nn.Module], width: int, labels: int, folds: int) -> Network:
+    return Network(encoders, [architecture.build_head(width, labels) for _ in range(folds)])

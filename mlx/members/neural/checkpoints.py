@@ -18,7 +18,8 @@ FORMAT_VERSION = 2  # Laid out as version 1, whose runs read their data and chos
 FILE_NAME = "checkpoint.pt"
 _WORK_PER_WRITE = 30  # An epoch's checkpoint waits until this many times the last write's duration has passed.
 _WRITE_BYTES_PER_SECOND = 5e8  # Until a write has been timed.
-_ONCE_WITHOUT_CHOICE = {"trainer.optimizer": "adamw", "trainer.monitor": "auto"}  # In version 1.
+# What a checkpoint means that lacks these: the first two in version 1, and the last for a plain run.
+_ONCE_WITHOUT_CHOICE = {"trainer.optimizer": "adamw", "trainer.monitor": "auto", "members": None}
 
 
 class Interrupted(Exception):
@@ -78,11 +79,13 @@ class StoppedRun:
     Attributes:
         identity: Its data, components and settings, as `Checkpoints` takes them.
         fold_of_row: Its folds. Release 0.1 did not store them.
+        sizes: What its preset decided, if it had one.
     """
 
     version: int
     identity: dict[str, Any]
     fold_of_row: np.ndarray | None
+    sizes: dict[str, Any] | None = None
 
     @classmethod
     def in_folder(cls, folder: Path | None) -> Self | None:
@@ -90,7 +93,8 @@ class StoppedRun:
             return None
         state = _load(folder / FILE_NAME, lazily=True)
         folds = state.get("fold_of_row")
-        return cls(state["format_version"], state["identity"], None if folds is None else folds.numpy().astype(int))
+        folds = None if folds is None else folds.numpy().astype(int)
+        return cls(state["format_version"], state["identity"], folds, state.get("sizes"))
 
     @property
     def is_from_release_0_1(self) -> bool:

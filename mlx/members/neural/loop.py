@@ -1,5 +1,6 @@
 """The one training loop. The fold models go through it side by side, and stop together."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from mlx.encoders import Encoder
 from mlx.errors import MlxError, require
 from mlx.losses import Loss
 from mlx.members import cluster
+from mlx.members.budget import Pace
 from mlx.members.folds import Folds
 from mlx.members.monitor import Monitor
 from mlx.members.neural.batches import BatchSource, LoadedBatches, Step
@@ -28,6 +30,8 @@ from mlx.members.neural.saving import Progress, Saver
 from mlx.members.neural.validation import Validation
 from mlx.members.settings import ResolvedSettings
 from mlx.processes import from_main, results_of_all
+
+log = logging.getLogger(__name__)
 
 STEPS_BETWEEN_READINGS = 25  # Reading a loss makes the host wait for a GPU, so it is not done at every step.
 MOST_BAD_STEPS = 20
@@ -40,6 +44,7 @@ class Loop:
     Args:
         sources: One batch source for each fold. By default they load the inputs that `folds` has prepared.
         decision: The run's rule, for a `trainer.monitor` that depends on one.
+        pace: Keeps the loop within `trainer.minutes`.
     """
 
     adamw = renamed_attribute("torch_optimiser")
@@ -55,9 +60,10 @@ class Loop:
         checkpoints: Checkpoints | None = None,
         sources: Sequence[BatchSource] = (),
         decision: Choice = "balanced_f1",
+        pace: Pace | None = None,
     ) -> None:
         self.network, self.folds, self.settings = network, folds, settings
-        self.accelerator, self.monitor, self.checkpoints = accelerator, monitor, checkpoints
+        self.accelerator, self.monitor, self.checkpoints, self.pace = accelerator, monitor, checkpoints, pace
         self.torch_optimiser = build_optimiser(network, settings)
         self.parameters = [parameter for group in self.torch_optimiser.param_groups for parameter in group["params"]]
         self.parallel, self.optimiser = accelerator.prepare(network, self.torch_optimiser)
@@ -163,12 +169,24 @@ class Loop:
         self.torch_optimiser.zero_grad()
         progress.step += 1
         self.monitor.stepped(progress.step)
+        if self.pace:
+            self.keep_pace(self.pace, sum(step.rows for step in batches))
         progress.awaits_validation = progress.stopping or progress.step % self.steps_per_epoch == 0
+
+    def keep_pace(self, pace: Pace, rows: int) -> None:
+        """Where the steps that are left do not fit the time, go through the schedule faster, and stop at its end."""
+        progress = self.progress
+        left = self.settings.epochs * self.steps_per_epoch - progress.step - progress.hurried
+        affordable = pace.steps_that_fit(rows)
+        progress.hurried += max(left / max(affordable, 1) - 1, 0)
+        if progress.hurried and min(left, affordable) < 1:
+            log.info(f"trainer.minutes ends this training after {progress.step / self.steps_per_epoch:.1f} epochs")
+            self.stop()
 
     def follow_schedule(self) -> None:
         """Set the learning rates for this step. While the head trains alone, no gradient goes into the encoder."""
-        settings, step = self.settings, self.progress.step
-        steps = settings.epochs * self.steps_per_epoch
+        steps = self.settings.epochs * self.steps_per_epoch
+        step = min(self.progress.step + int(self.progress.hurried), steps - 1)
         for encoder in self.encoders:
             encoder.start_step(step / steps)
         for group in self.torch_optimiser.param_groups:

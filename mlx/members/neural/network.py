@@ -42,8 +42,10 @@ class Network(Scorer):
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
         encoder = self.encoders[fold % len(self.encoders)]
+        is_encoded = "pooled" in batch and getattr(encoder, "frozen", False)  # By a blend, for all its members.
         with self.inference.autocast(self.device):
-            return encoder(self._with_frozen_run(batch)).float(self.heads[0].uses_tokens)
+            encoding = Encoding(**batch) if is_encoded else encoder(self._with_frozen_run(batch))
+        return encoding.float(self.heads[0].uses_tokens)
 
     def _with_frozen_run(self, batch: Batch) -> Batch:
         with self.inference.autocast(self.device):

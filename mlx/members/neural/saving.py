@@ -29,7 +29,8 @@ class Progress:
     average: Weights | None = None
     finished: bool = False
     awaits_validation: bool = False
-    stopping: bool = False  # A callback has asked for it.
+    stopping: bool = False  # A callback has asked for it, or time is up.
+    hurried: float = 0.0  # The steps of the schedule that were passed over for lack of time.
 
 
 class _Boundary(NamedTuple):

@@ -22,13 +22,12 @@ from mlx.processes import process_count, process_index
 log = logging.getLogger(__name__)
 
 _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live, averaged and best snapshots.
-_FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb")
+_FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb", "minutes")
 
 
 def train(network: Network, job: Job) -> None:
     """Train `network` in place on the job's folds."""
-    saved = job.previous.members["neural"].network if job.previous else None
-    if saved:
+    if saved := _saved_network(job):
         _inherit_encoders(network, saved)
     encoders = [module for module in network.modules() if isinstance(module, Encoder)]
     for encoder in encoders:
@@ -42,11 +41,11 @@ def train(network: Network, job: Job) -> None:
     checkpoints = None
     if job.checkpoint_folder:
         size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
-        checkpoints = Checkpoints(job.checkpoint_folder, _identity(job, saved), job.settings.checkpoint_minutes, size)
+        checkpoints = Checkpoints(job.checkpoint_folder, run_identity(job), job.settings.checkpoint_minutes, size)
     with cluster.own_accelerate_state():
         accelerator = cluster.start(job.device, job.settings.precision)
         shared = (job.settings, job.seed, accelerator, job.monitor, checkpoints)
-        Loop(trained, folds, *shared, decision=job.architecture.decision).run(job.resume)
+        Loop(trained, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(job.resume)
     for encoder in encoders:
         encoder.finish_training()
 
@@ -103,8 +102,13 @@ def weights_digest(network: Network) -> str:
     return digest.hexdigest()
 
 
-def _identity(job: Job, saved: Network | None) -> dict[str, Any]:
-    """What a resumed run must have in common with the one that was stopped."""
+def _saved_network(job: Job) -> Network | None:
+    return job.previous.members["neural"].network if job.previous else None
+
+
+def run_identity(job: Job) -> dict[str, Any]:
+    """Return what a resumed run must have in common with the one that was stopped."""
+    saved = _saved_network(job)
     identity: dict[str, Any] = {"seed": job.seed, "the number of processes": process_count()}
     by_content = bool(job.resume and (stopped := StoppedRun.in_folder(job.checkpoint_folder)) and stopped.version == 1)
     for name, dataset in {"the training data": job.train, "the validation data": job.val}.items():

@@ -1,0 +1,113 @@
+"""Keeping a run within `trainer.minutes`. Only the first process reads the clock, so that all decide alike."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from mlx.errors import MlxError
+from mlx.members.monitor import ENCODING, Monitor
+from mlx.processes import from_main
+
+_STEPS_TO_TIME = 3  # After the first, which warms up.
+_SECONDS_TO_TIME = 1.0
+_MARGIN, _SECONDS_TO_SAVE = 0.04, 2.0
+
+
+class OutOfTime(MlxError):
+    """A member would not be finished in the time that is left."""
+
+    def __init__(self, reason: str = "it would not finish within trainer.minutes") -> None:
+        super().__init__(reason)
+
+
+@dataclass
+class Budget:
+    """The time that a run has.
+
+    Attributes:
+        later_rows: The rows that the finished model will have to score within that time, which are the test rows.
+        reserved: The seconds set aside for that, and for calibrating.
+    """
+
+    minutes: float | None = None
+    later_rows: int = 0
+    started: float = field(default_factory=time.monotonic)
+    reserved: float = 0.0
+
+    def seconds_left(self) -> float:
+        if self.minutes is None:
+            return math.inf
+        end = self.started + 60 * self.minutes * (1 - _MARGIN) - _SECONDS_TO_SAVE - self.reserved
+        return from_main(lambda: end - time.monotonic())
+
+    def reserve(self, seconds: float) -> None:
+        self.reserved = seconds
+
+    def spend(self, seconds: float) -> None:
+        """Count time that was taken before the run was resumed."""
+        self.started -= seconds
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """One member's part of a budget.
+
+    Attributes:
+        spared: The seconds of the budget that it must leave to later members.
+        may_give_up: There is, or can still be, a model without it.
+    """
+
+    budget: Budget = field(default_factory=Budget)
+    spared: float = 0.0
+    may_give_up: bool = False
+
+
+class Pace:
+    """Times a training loop.
+
+    Args:
+        closing_rows: The scoring that follows the last step, as the number of rows that would take as long to train on.
+    """
+
+    def __init__(self, allowance: Allowance, closing_rows: float) -> None:
+        self.allowance, self.closing_rows = allowance, closing_rows
+        self.first: float | None = None
+        self.steps = self.rows = 0
+
+    def steps_that_fit(self, rows: int) -> float:
+        """Note a step over `rows` rows, and return how many more there is time for, validations included."""
+        left = self.allowance.budget.seconds_left()
+        if self.first is None:
+            self.first = left
+        else:
+            self.steps, self.rows = self.steps + 1, self.rows + rows
+        seconds, left = max(self.first - left, 1e-9), left - self.allowance.spared
+        if self.steps < _STEPS_TO_TIME and left > 0:
+            return math.inf
+        closing = self.closing_rows * seconds / max(self.rows, 1)
+        if self.steps <= _STEPS_TO_TIME and self.allowance.may_give_up and closing > 0.8 * left:
+            raise OutOfTime
+        return (left - closing) * self.steps / seconds
+
+
+class Deadline(Monitor):
+    """Ends a member's long task as soon as its progress shows that it would overrun.
+
+    Args:
+        rows_to_encode: All the rows that a frozen encoder will have to get through.
+    """
+
+    def __init__(self, budget: Budget, rows_to_encode: int) -> None:
+        self.budget, self.rows_to_encode, self.encoded = budget, rows_to_encode, 0
+        self.task, self.first, self.done = ("", 0), (0, 0.0), 0
+
+    def working(self, what: str, done: int, total: int) -> None:
+        left = self.budget.seconds_left()
+        if (what, total) != self.task or done < self.done:
+            self.encoded += self.task[1] * (self.task[0] == ENCODING)
+            self.task, self.first = (what, total), (done, left)
+        self.done, (done_before, left_before) = done, self.first
+        if done < total and done > done_before and left_before - left > _SECONDS_TO_TIME:
+            to_do = (max(total, self.rows_to_encode - self.encoded) if what == ENCODING else total) - done
+            if to_do * (left_before - left) / (done - done_before) > left:
+                raise OutOfTime

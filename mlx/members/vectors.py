@@ -1,0 +1,92 @@
+"""What the members share that learn from a fixed vector for each row: features, TF-IDF or a frozen encoder's output."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mlx.datasets import Labels, Texts
+from mlx.datasets.parsing.table import objects
+from mlx.encoders import Batch
+from mlx.encoders.base import under_prefix
+from mlx.encoders.matrices import densified
+from mlx.errors import nearest, require
+from mlx.members.base import Job, Member
+from mlx.processes import together
+
+
+class VectorMember(Member):
+    """A member whose inputs are blocks of columns, one for each input of the model.
+
+    Args:
+        inputs: With several inputs, the names of those to use; by default all that have a fixed vector.
+
+    Attributes:
+        widths: The number of columns of each block, by its prefix in a batch.
+    """
+
+    widths: dict[str, int]
+    inputs: Sequence[str] | None = None
+
+    def __init__(self, inputs: Sequence[str] | None = None) -> None:
+        super().__init__()
+        self.inputs = inputs
+
+    def blocks(self, job: Job) -> dict[str, Any]:
+        """Return the training rows' blocks, [rows, columns] each and dense or sparse, by prefix."""
+        prefixes = job.encoder.input_prefixes()
+        for name in self.inputs or ():
+            require(name in prefixes, f"there is no input {name!r} for it; {nearest(name, prefixes)}")
+        wanted = tuple(prefixes[name] for name in self.inputs) if self.inputs else ""
+        return {prefix: block for prefix, block in job.folds.inputs.vectors().items() if prefix.startswith(wanted)}
+
+    def obstacle(self, job: Job) -> str | None:
+        return None if self.blocks(job) else "it needs features, TF-IDF or a frozen encoder"
+
+    def block_batches(self, batch: Batch) -> list[Batch]:
+        """Return each block's part of a batch, as `Matrix` would give it."""
+        parts = [under_prefix(batch, prefix) for prefix in self.widths]
+        return [{"features": _pooled(own)} if "pooled" in own else own for own in parts]
+
+    def dense_blocks(self, batch: Batch) -> list[Tensor]:
+        """Return each block's part of a batch, [batch, columns]."""
+        return list(map(densified, self.block_batches(batch), self.widths.values()))
+
+
+def _pooled(batch: Batch) -> Tensor:
+    return batch["pooled"].float() * batch["present"][:, None] if "present" in batch else batch["pooled"].float()
+
+
+def name_vectors(job: Job) -> dict[str, Any]:
+    """Return [labels, columns] for each block of text: the labels' names, encoded as if they were rows."""
+    names = (name if any(map(str.isalpha, name)) else "" for name in job.train.truth.space.in_words())
+    with together():
+        return job.encoder.text_vectors(Texts(objects(names)), job.cache.for_names())
+
+
+def centred_targets(labels: Labels) -> np.ndarray:
+    """Return [rows, labels] float32, each less its label's mean. An unknown cell is 0, and so pulls neither way."""
+    return np.nan_to_num(labels.dense() - labels.priors()).astype(np.float32)
+
+
+def row_weights(job: Job) -> np.ndarray:
+    """Return [training rows] float32, with a mean of 1."""
+    weights = np.ones(len(job.train)) if job.train.weights is None else job.train.weights
+    return (weights / weights.mean()).astype(np.float32)
+
+
+def share_logits(shares: Tensor, least: float) -> Tensor:
+    """Return the log-odds of shares. `least` is added to both sides, which keeps those of 0 and 1 finite."""
+    return (shares.clamp(0, 1) + least).log() - (1 - shares.clamp(0, 1) + least).log()
+
+
+def empty_buffers(member: Member, shapes: dict[str, Any]) -> None:
+    """Give a member the buffers that `buffer_shapes` described, for its weights to be loaded into."""
+    for name, (kind, shape) in shapes.items():
+        member.register_buffer(name, torch.empty(shape, dtype=getattr(torch, kind)))
+
+
+def buffer_shapes(member: Member) -> dict[str, Any]:
+    return {name: [str(own.dtype).removeprefix("torch."), list(own.shape)] for name, own in member.state_dict().items()}

@@ -1,0 +1,158 @@
+"""How much each member counts in a blend, fitted on the members' held-out scores."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mlx.calibration import Calibration, HeldOut
+
+SHARES = (0.5, 0.75, 0.25, 0.9, 0.0)  # Of equally good ones, the first wins.
+# In the units of the summed cross-entropy, so the pull toward equal weights fades as the rows grow.
+_PULL = 100.0
+_RIVALRIES = (0.0, 0.15, 0.3)
+_LEAST_SHARE = 0.03
+_LEAST_GAIN = 0.05  # Of the best member's gain over guessing each label's frequency.
+_MOST_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A member's `share` of the blend, and what first brings its scores to the scale of the others'.
+
+    Attributes:
+        scale: Multiplies the scores.
+        calibration: Turns them into log-odds, label by label.
+    """
+
+    share: float = 1.0
+    scale: float = 1.0
+    calibration: Calibration | None = None
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return self.share * self.scale * (self.calibration(scores) if self.calibration else scores)
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"calibration": self.calibration and self.calibration.state()}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        calibration = state.get("calibration")
+        return cls(state["share"], state["scale"], calibration and Calibration.from_state(calibration))
+
+
+class Weights(dict[str, Weight]):
+    """Each member's `Weight` by name, with the leading member first.
+
+    Attributes:
+        rivalry: Each label's log-odds lose this multiple of the log of the other labels' summed probabilities. Where
+            rows have about the same number of labels, evidence for one is evidence against the rest.
+    """
+
+    def __init__(self, by_member: Mapping[str, Weight], rivalry: float = 0.0) -> None:
+        super().__init__(by_member)
+        self.rivalry = rivalry
+
+    def combine(self, scores: list[Tensor]) -> Tensor:
+        """Return the blend of the members' scores, each [rows, labels]."""
+        if list(self.values()) == [Weight()]:
+            return scores[0]
+        first, *rest = (weight(own) for weight, own in zip(self.values(), scores, strict=True))
+        logits = sum(rest, first)
+        if not self.rivalry:
+            return logits
+        others = logits.sigmoid().sum(dim=1, keepdim=True) - logits.sigmoid()
+        return logits - self.rivalry * (others + 0.01).log()
+
+    def blended(self, held_out: Mapping[str, HeldOut]) -> HeldOut:
+        """Return the blend's held-out scores, with the first member's label sets."""
+        scores = self.combine([torch.from_numpy(held_out[name].scores) for name in self])
+        return held_out[next(iter(self))].with_scores(scores.numpy())
+
+
+def greedy_weights(held_out: Mapping[str, HeldOut]) -> Weights:
+    """Mix each member in turn into those before it, in the share that ranks the held-out rows best.
+
+    This is what plain training does. A member that earns no share is left out.
+    """
+    (first, so_far), *others = held_out.items()
+    weights = {first: Weight()}
+    for name, own in others:
+        scale = float(so_far.scores.std(axis=0).mean() / max(own.scores.std(axis=0).mean(), 1e-6))
+        mixed = {
+            share: so_far.with_scores((1 - share) * so_far.scores + share * scale * own.scores) for share in SHARES
+        }
+        if share := max(SHARES, key=lambda share: mixed[share].validation_metrics()[1]):
+            weights = {key: Weight(old.share * (1 - share), old.scale) for key, old in weights.items()}
+            weights[name], so_far = Weight(share, scale), mixed[share]
+    return Weights(weights)
+
+
+def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = ()) -> Weights:
+    """Average the members' calibrated log-odds, with the shares that minimise the cross-entropy.
+
+    The shares are pulled toward equal ones, since a search on few rows follows their luck. Rare labels count for more
+    than their cells would. A member that knows next to nothing, or earns under 3%, is left out unless it is in `kept`.
+    """
+    if len(held_out) == 1:
+        return Weights(dict.fromkeys(held_out, Weight()))
+    calibrations = {name: Calibration.fit(own) for name, own in held_out.items()}
+    labels = next(iter(held_out.values())).labels
+    rows = np.random.default_rng(0).permutation(len(labels))[: max(_MOST_CELLS // len(labels.names), 100)]
+    truth, positives = torch.from_numpy(labels[rows].dense()), torch.from_numpy(labels.positive_counts).float()
+    emphasis = positives.clamp(min=5).rsqrt()
+    emphasis = emphasis * positives.sum() / (emphasis @ positives).clamp(min=1e-9) * ~truth.isnan()
+    cells = _Cells(truth.nan_to_num(0.0), emphasis)
+    logits = {name: calibrations[name](torch.from_numpy(own.scores[rows])) for name, own in held_out.items()}
+
+    guessing = cells.cost(torch.from_numpy(labels.priors()).logit().float())
+    gains = {name: guessing - cells.cost(own) for name, own in logits.items()}
+    best = max(gains.values())
+    useful = [name for name, gain in gains.items() if gain >= min(_LEAST_GAIN * best, best) or best <= 0]
+    shares = cells.shares({name: logits[name] for name in useful})
+    shares = {name: share for name, share in shares.items() if share >= _LEAST_SHARE or share == max(shares.values())}
+    weights = {
+        name: Weight(shares.get(name, 0.0) / sum(shares.values()), 1.0, calibrations[name])
+        for name in held_out
+        if name in shares or name in kept
+    }
+    sample = {name: held_out[name][rows] for name in weights}
+
+    def cost(candidate: Weights) -> float:
+        blend = candidate.blended(sample)
+        return cells.cost(Calibration.fit(blend)(torch.from_numpy(blend.scores))) + _PULL * candidate.rivalry**2
+
+    return min((Weights(weights, rivalry) for rivalry in _RIVALRIES), key=cost)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Both are [rows, labels]. The `emphasis` of an unknown cell is 0."""
+
+    truth: Tensor
+    emphasis: Tensor
+
+    def cost(self, logits: Tensor) -> float:
+        return float(((F.softplus(logits) - self.truth * logits) * self.emphasis).double().sum())
+
+    def shares(self, logits: dict[str, Tensor]) -> dict[str, float]:
+        """The weights need not add up to 1 while they are fitted: members that know different things reinforce."""
+        from scipy.optimize import minimize
+
+        stacked = torch.stack(list(logits.values()))
+        means = stacked.mean(dim=1, keepdim=True)
+        terms, usual = torch.cat([stacked - means, torch.ones_like(stacked[:1])]), means.mean(dim=0)
+
+        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            blend = torch.tensordot(torch.from_numpy(weights).float(), terms, 1) + usual
+            slopes = torch.tensordot(terms, (blend.sigmoid() - self.truth) * self.emphasis, 2).double().numpy()
+            apart = np.append(weights[:-1] - weights[:-1].mean(), 0)
+            return self.cost(blend) + _PULL * apart @ apart / 2, slopes + _PULL * apart
+
+        equal, bounds = np.append(np.full(len(logits), 1 / len(logits)), 0), [*[(0, None)] * len(logits), (None, None)]
+        found = minimize(objective, equal, jac=True, bounds=bounds, method="L-BFGS-B").x[:-1]
+        return dict(zip(logits, (found / found.sum() if found.any() else equal[:-1]).tolist(), strict=True))

@@ -1,0 +1,72 @@
+"""The pretrained models that a preset chooses among, and about how long each takes on this machine."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from mlx.datasets import Inputs
+from mlx.hardware import fastest_precision
+from mlx.processes import process_count
+
+SIZES = ("tiny", "small", "base")
+_SAMPLED_ROWS = 500
+_ENGLISH = frozenset("the of and to is that it you for this with was are be have not but they from my".split())  # noqa: SIM905
+_LEAST_ENGLISH_SHARE = 0.06  # Of the words. English prose has about 0.2, and other languages under 0.02.
+# Floating-point operations a second that a transformer reaches in training, on the low side.
+_SPEED_OF_A_THREAD, _SPEED_OF_DEVICES = 4.5e10, {"cuda": 1e13, "mps": 1e12}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A choice of encoder, and the floating-point operations that it takes to encode one row."""
+
+    choice: dict[str, Any]
+    operations: float
+
+
+def _sample(inputs: Inputs) -> list[str]:
+    return [inputs.excerpt(row)[:2000] for row in np.unique(np.linspace(0, len(inputs) - 1, _SAMPLED_ROWS).astype(int))]
+
+
+def is_english(texts: list[str]) -> bool:
+    words = re.findall(r"[^\W\d]+", " ".join(texts).lower())
+    is_latin = sum(map(str.isascii, words)) >= 0.9 * len(words)
+    return is_latin and sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
+
+
+def _for_texts(inputs: list[Inputs]) -> list[Backbone]:
+    texts = [_sample(own) for own in inputs]
+    tokens = sum(np.mean([min(len(text.encode(errors="replace")) / 4 + 3, 256) for text in own]) for own in texts)
+    # With the number of weights that each token passes through.
+    english = {"all-MiniLM-L6-v2": 11e6, "all-mpnet-base-v2": 85e6}
+    multilingual = {"paraphrase-multilingual-MiniLM-L12-v2": 22e6, "paraphrase-multilingual-mpnet-base-v2": 85e6}
+    small, base = (
+        Backbone({"_target_": "transformer", "name": f"sentence-transformers/{name}"}, 2 * weights * float(tokens))
+        for name, weights in (english if is_english([text for own in texts for text in own]) else multilingual).items()
+    )
+    return [small, small, base]
+
+
+def _for_images(inputs: list[Inputs]) -> list[Backbone]:
+    models = [("timm", "resnet18.a1_in1k", 3.7e9), ("hf_vision", "facebook/dinov2-small", 12e9)]
+    models += [("hf_vision", "facebook/dinov2-base", 46e9)]
+    return [Backbone({"_target_": target, "name": name}, len(inputs) * work) for target, name, work in models]
+
+
+_LADDERS: dict[str, Callable[[list[Inputs]], list[Backbone]]] = {"text": _for_texts, "image": _for_images}
+
+
+def ladders(inputs: Inputs) -> dict[str, list[Backbone]]:
+    """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models."""
+    kinds = [kind for kind in _LADDERS if kind in inputs.kinds]
+    return {kind: _LADDERS[kind]([own for own in inputs.each_input().values() if own.kind == kind]) for kind in kinds}
+
+
+def operations_per_second(device: torch.device) -> float:
+    """Return a nominal speed. A measured one would vary, and the same command would then train other members."""
+    of_cpu = _SPEED_OF_A_THREAD * torch.get_num_threads() ** 0.9 * (2 if fastest_precision(device) == "bf16" else 1)
+    return _SPEED_OF_DEVICES.get(device.type, of_cpu) * process_count()

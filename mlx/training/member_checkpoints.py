@@ -1,0 +1,85 @@
+"""What a run with `preset=` or `members=` keeps in order to resume: its plan, and each member once it is fitted."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mlx.calibration import HeldOut
+from mlx.members import Job, Member
+from mlx.members.neural.checkpoints import FILE_NAME, Checkpoints
+from mlx.members.neural.training import run_identity
+from mlx.processes import from_all, is_main_process
+from mlx.storage import remove
+from mlx.training.folders import MEMBER_CHECKPOINTS
+from mlx.training.lineup import Lineup
+from mlx.training.presets import Sizes
+
+
+@dataclass(frozen=True)
+class FittedMember:
+    """A member with its raw held-out scores, the seconds that it took to fit, and those that it takes for one row."""
+
+    member: Member
+    held_out: HeldOut
+    seconds: float
+    seconds_a_row: float
+
+
+class MemberCheckpoints:
+    """The run's own checkpoint holds the plan. Each member has a folder for its loop's, and one for its result.
+
+    Attributes:
+        loaded: For each encoding, which of its architectures could be loaded.
+        left_out: Once all members have had their turn, the reason for each that is not there. Until then None.
+    """
+
+    def __init__(self, folder: Path, job: Job, lineup: Lineup, sizes: Sizes) -> None:
+        self.folder, self.identity = folder / MEMBER_CHECKPOINTS, run_identity(job) | lineup.identity()
+        self.plan = {"sizes": asdict(sizes), "fold_of_row": torch.from_numpy(job.fold_of_row).short()}
+        self.checkpoint = self._checkpoint(folder)
+        stored = (self.checkpoint.read() if job.resume else None) or {}
+        self.loaded: dict[str, int] = stored.get("loaded", {})
+        self.left_out: dict[str, str] | None = stored.get("left_out")
+        from_all(None)  # All have read it before it is written again.
+        if not stored and is_main_process():
+            remove(self.folder)
+        self.write()
+
+    def _checkpoint(self, folder: Path) -> Checkpoints:
+        return Checkpoints(folder, self.identity, minutes=0, size=0)
+
+    def write(self) -> None:
+        self.checkpoint.write(self.plan | {"loaded": self.loaded, "left_out": self.left_out})
+
+    def has(self, name: str) -> bool:
+        return from_all((self.folder / name / "fitted" / FILE_NAME).exists())[0]
+
+    def keep(self, name: str, fitted: FittedMember) -> None:
+        if not is_main_process():
+            return
+        folder, member = self.folder / name / "fitted", fitted.member
+        weights = member.state_dict()
+        state: dict[str, Any] = {
+            "state": member.save(folder / "files"),
+            "weights": weights,
+            "by_fold": {key: own for key, own in member.named_buffers(recurse=False) if key not in weights},
+            "held_out": {key: torch.tensor(own) for key, own in fitted.held_out.arrays().items()},
+            "times": [fitted.seconds, fitted.seconds_a_row],
+        }
+        self._checkpoint(folder).write(state)
+        remove(self.folder / name / FILE_NAME)
+
+    def restore(self, name: str, member: Member, job: Job) -> FittedMember:
+        folder = self.folder / name / "fitted"
+        state = self._checkpoint(folder).read()
+        assert state
+        member = member.restore(state["state"], folder / "files", job.architecture, job.encoder)
+        member.load_state_dict(state["weights"])
+        for key, own in state["by_fold"].items():
+            member.register_buffer(key, own, persistent=False)
+        held_out = HeldOut.from_arrays(
+            {key: own.numpy() for key, own in state["held_out"].items()}, job.train.truth.space
+        )
+        return FittedMember(member.to(job.device), held_out, *state["times"])

@@ -1,0 +1,249 @@
+"""`preset=best`: choosing members and backbones from the data, the hardware and the time allowed."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlx.architecture import Architecture
+from mlx.components import Choice, Component, as_list
+from mlx.datasets import Dataset, Features, Texts
+from mlx.datasets.modalities import modality
+from mlx.errors import require
+from mlx.hardware import pick_device
+from mlx.members import Job
+from mlx.members.settings import Settings
+from mlx.training import backbones
+from mlx.training.lineup import FINE_TUNED, FROZEN, NGRAMS, Lineup, named_recipes
+
+USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
+_FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and thresholds follow their luck.
+_SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
+_FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
+_MOST_NGRAM_WEIGHTS = 6_000_000
+_MOST_ROWS_FOR_EXTRAS = 20_000
+# Options of the run's encoder that describe the data, and so hold for a preset's backbones too.
+_INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a preset decides by the hardware and the time. A resumed run keeps these.
+
+    Attributes:
+        frozen, fine_tuned: The size of each one's backbones, or None if there is no time for it.
+        folds: The number of folds for all members, or None for the usual one.
+        epochs: The most epochs of fine-tuning.
+    """
+
+    frozen: str | None = None
+    fine_tuned: str | None = None
+    folds: int | None = None
+    epochs: int | None = None
+
+
+class Best:
+    """The members that suit the data, cheapest first. docs/best.md says which and why.
+
+    Args:
+        text_model, image_model: The pretrained model to use, frozen and fine-tuned, in place of the preset's choice.
+    """
+
+    def __init__(self, text_model: str | None = None, image_model: str | None = None) -> None:
+        self.models = {kind: name for kind, name in {"text": text_model, "image": image_model}.items() if name}
+
+    def sizes(
+        self,
+        train: Dataset,
+        val: Dataset | None,
+        architecture: Architecture,
+        settings: Settings,
+        later_rows: int,
+        named: Collection[str] | None,
+    ) -> Sizes:
+        """Size the backbones, and choose the folds.
+
+        Args:
+            later_rows: The test rows, which have to be scored within the time as well.
+            named: The members and encodings that `members=` names, if it is given.
+        """
+        for kind in self.models:
+            require(kind in train.inputs.kinds, f"preset.{kind}_model is set, but the data has no {kind}")
+        ladders, speed = backbones.ladders(train.inputs), backbones.operations_per_second(pick_device(settings.device))
+        # A model of the user's is taken to be a small one.
+        costs = {
+            size: sum(own[1 if kind in self.models else index].operations for kind, own in ladders.items()) / speed
+            for index, size in enumerate(backbones.SIZES)
+        }
+        seconds = 0.85 * 60 * (settings.minutes or USUAL_MINUTES)
+        rows, val_rows = len(train), len(val or ())
+
+        def largest(row_passes: float, seconds: float) -> str | None:
+            shares = {size: _SHARE_FOR_BASE if size == "base" else 1 for size in costs}
+            fitting = [size for size, cost in costs.items() if cost * row_passes <= shares[size] * seconds]
+            return fitting[-1] if ladders and fitting else None
+
+        all_rows = rows + val_rows + later_rows
+        frozen = largest(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
+        seconds -= costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
+        is_slow = not architecture.build_encoder().trains_quickly
+        needs_folds = _has_few_rows(train, val, settings)
+        folds = settings.folds or (3 if needs_folds else 1)
+        if (is_slow and _is_users_choice(architecture)) if named is None else FINE_TUNED not in named:
+            keeps_slow = is_slow and (named is None or "neural" in named)
+            return Sizes(frozen, None, folds if keeps_slow else None)
+        # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
+        epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
+        closing, wanted = folds * (val_rows + later_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
+        fewest = min(max(2, _FEWEST_ROWS_SEEN / rows), wanted)
+        size = largest(fewest * epoch + closing, seconds) or ("tiny" if named and ladders else None)
+        if not size:
+            return Sizes(frozen)
+        size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
+        return Sizes(frozen, size, folds, max(1, math.ceil((seconds / costs[size] - closing) / epoch)))
+
+    def lineup(self, job: Job, sizes: Sizes, members: Sequence[Choice] | None, extra: Sequence[Choice]) -> Lineup:
+        """Return the `members`, or if none are named, those that suit the job."""
+        recipes = named_recipes([*(self._members(job, sizes) if members is None else members), *extra])
+        wanted = {recipe.encoding for recipe in recipes.values()}
+        encodings = {
+            name: self._architectures(job, name, sizes) for name in (NGRAMS, FROZEN, FINE_TUNED) if name in wanted
+        }
+        for name, found in encodings.items():
+            require(found, f"members: {name} needs {'texts' if name == NGRAMS else 'texts or images'} among the inputs")
+        passed_over = {}
+        if members is None and backbones.ladders(job.train.inputs):
+            reason = f"it would take over {job.settings.minutes or USUAL_MINUTES:g} minutes here; see trainer.minutes"
+            lacking = [FROZEN] * (not sizes.frozen) + [FINE_TUNED] * (
+                not sizes.fine_tuned and job.encoder.trains_quickly
+            )
+            passed_over = dict.fromkeys(lacking, reason)
+        return Lineup(recipes, encodings, sizes.epochs, passed_over, falls_back=members is None)
+
+    def _members(self, job: Job, sizes: Sizes) -> Iterator[Choice]:
+        inputs, labels = job.train.inputs.each_input(), len(job.train.truth.names)
+        has_text, is_small = Texts.kind in job.train.inputs.kinds, len(job.train) <= _MOST_ROWS_FOR_EXTRAS
+        tables = [name for name, own in inputs.items() if own.kind == Features.kind]
+        on_tables = {"inputs": tables} if len(inputs) > 1 else {}
+        is_quick, is_sparse = job.encoder.trains_quickly, bool(job.encoder.skip_path_cost)
+        if is_quick:
+            yield from ["neural", *["linear"] * is_sparse]
+        if has_text:
+            yield from [NGRAMS, f"{NGRAMS}_keywords"]
+        if is_quick and tables:
+            yield from ["keywords"] * (is_sparse and not has_text) + ["kernel"]
+            if not is_sparse:
+                yield {"_target_": "kernel", "name": "plain_kernel", "ramps": 0}
+                yield "neighbours"
+            fewer = {"trees": 100, "depth": 32} if is_sparse else {}  # On sparse features, they grow slowly.
+            yield from [{"_target_": "trees", **on_tables, **fewer}] * (labels <= 100)
+        if is_quick and is_small and job.encoder.can_be_shared and (tables or not sizes.frozen):
+            yield from (head for head in _suggested_heads(job, is_sparse) if head != job.architecture.head.name)
+        if sizes.frozen:
+            yield from self._frozen_members(job, is_small or not sizes.fine_tuned)
+            yield from [{"_target_": f"{FROZEN}_trees", **on_tables}] * (
+                not is_quick and bool(tables) and labels <= 100
+            )
+        if sizes.fine_tuned:
+            yield {"_target_": f"{FINE_TUNED}_{'linear' if has_text else 'instance'}", "name": FINE_TUNED}
+        elif not is_quick and (_is_users_choice(job.architecture) or not sizes.frozen):
+            yield "neural"
+
+    def _frozen_members(self, job: Job, with_networks: bool) -> Iterator[Choice]:
+        inputs, labels = job.train.inputs.each_input(), job.train.truth
+        has_text = Texts.kind in job.train.inputs.kinds
+        yield from [f"{FROZEN}_kernel", *[f"{FROZEN}_names"] * has_text]
+        for number, (name, own) in enumerate(inputs.items() if len(inputs) > 1 else (), start=1):
+            if own.kind != Features.kind:
+                title = f"{FROZEN}_kernel_{name if re.fullmatch(r'[a-zA-Z]+', name) else number}"
+                yield {"_target_": f"{FROZEN}_kernel", "name": title, "inputs": [name]}
+        if with_networks:
+            yield FROZEN
+            yield from [f"{FROZEN}_glocal"] * _lacks_many_labels(job)
+            yield from [f"{FROZEN}_seq2seq"] * (set(job.train.inputs.kinds) == {Texts.kind} and len(labels.names) <= 50)
+
+    def _architectures(self, job: Job, encoding: str, sizes: Sizes) -> list[Architecture]:
+        """One for the chosen size, and then one for each smaller backbone."""
+        inputs = job.train.inputs
+        if encoding == NGRAMS:
+            terms = int(np.clip(_MOST_NGRAM_WEIGHTS / len(job.train.truth.names), 2_000, 50_000))
+            ngrams = {Texts.kind: {"_target_": "tfidf", "characters": True, "max_features": terms}}
+            return [_architecture(job, ngrams)] if Texts.kind in inputs.kinds else []
+        ladders, choices = backbones.ladders(inputs), []
+        largest = backbones.SIZES.index((sizes.frozen if encoding == FROZEN else sizes.fine_tuned) or "tiny")
+        for size in range(largest, -1, -1) if ladders else ():
+            by_kind = {
+                kind: ({"name": self.models[kind]} if kind in self.models else own[size].choice)
+                | {"frozen": encoding == FROZEN}
+                | _inherited_options(job.architecture, kind)
+                for kind, own in ladders.items()
+            }
+            choices += [by_kind] * (by_kind not in choices)
+        return [_architecture(job, own) for own in choices]
+
+
+def chosen_preset(preset: Choice | None, members: Any) -> tuple[Best | None, list[Choice] | None]:
+    """Check `preset=` and `members=`. Return the preset, or None for a plain run, and any members that are named."""
+    named = ([members] if isinstance(members, Mapping) else as_list(members)) or None
+    require(named or members is None, "members is empty; name at least one, or leave it out")
+    named_recipes(named or [])
+    if not preset and not named:
+        return None, None
+    options = dict(preset) if isinstance(preset, Mapping) else {"_target_": preset or "best"}
+    require(options.get("_target_") or named, f"preset.{next(iter(options))} needs preset=best, or members=")
+    return Component.of("preset", {"_target_": "best"} | options).build(), named
+
+
+def _architecture(job: Job, by_kind: dict[str, Any]) -> Architecture:
+    """These encoders, beside the default one for any features. Other inputs are left out."""
+    kinds = job.train.inputs.kinds
+    used = [kind for kind in kinds if kind in by_kind or kind == Features.kind]
+    choices = {modality(kind).encoder_setting: dict(own) for kind, own in by_kind.items()}
+    chosen = Architecture.choose(used * min(len(kinds), 2), **choices)  # Even one input of several needs the fusion.
+    return replace(chosen, decision=job.architecture.with_head(chosen.head).decision)
+
+
+def _encoders(architecture: Architecture) -> dict[str, Component]:
+    return architecture.input_encoders or {architecture.encoder.cls.kind: architecture.encoder}  # type: ignore[attr-defined]
+
+
+def _inherited_options(architecture: Architecture, kind: str) -> dict[str, Any]:
+    own = _encoders(architecture)[kind]
+    defaults = {} if own.is_wrapper else Component.of("encoder", own.cls).plain_options()
+    changed = [name for name in _INHERITED_OPTIONS if name in defaults and own.plain_options()[name] != defaults[name]]
+    return {name: own.options[name] for name in changed if name != "image_size" or not _is_users_choice(architecture)}
+
+
+def _is_users_choice(architecture: Architecture) -> bool:
+    """Whether an encoder is another one than mlx picks for its kind of input."""
+    usual = {kind: Component.of("encoder", modality(kind).default_encoder({})) for kind in _encoders(architecture)}
+    return any(
+        own.cls is not usual[kind].cls or own.options.get("name") != usual[kind].options.get("name")
+        for kind, own in _encoders(architecture).items()
+    )
+
+
+def _has_few_rows(train: Dataset, val: Dataset | None, settings: Settings) -> bool:
+    """Whether one set of held-out rows would be too few to blend and calibrate on."""
+    positives = val.truth.positive_counts if val else settings.val_size * train.truth.positive_counts
+    fewest = _FEWEST_HELD_OUT_POSITIVES / (2 if val else 1)  # A validation file takes no rows from training.
+    return bool(np.median(positives) < fewest) and len(train) <= _MOST_ROWS_FOR_EXTRAS
+
+
+def _lacks_many_labels(job: Job) -> bool:
+    labels = job.train.truth
+    return labels.unknown.nnz > 0.05 * len(labels) * len(labels.names) and 3 <= len(labels.names) <= 1000
+
+
+def _suggested_heads(job: Job, is_sparse: bool) -> list[str]:
+    labels = len(job.train.truth.names)
+    is_imbalanced = np.median(job.train.truth.priors()) < 0.1
+    suits = {
+        "glocal": _lacks_many_labels(job),
+        "cocoa": is_sparse and is_imbalanced and 3 <= labels <= 64,
+        "per_label": not is_sparse and labels <= 32,
+    }
+    return [head for head, is_suggested in suits.items() if is_suggested]
