@@ -1,6 +1,7 @@
 """The tables of docs/accuracy.md for preset=best, each beside the default in the same run."""
 
 import argparse
+import tempfile
 import time
 from functools import cache, partial
 
@@ -8,12 +9,14 @@ import numpy as np
 from accuracy import METRICS, TABLES
 from common import Figures, arguments, load, repeated, short, table
 
+from mlx import metrics
 from mlx.datasets import Splits
 from mlx.evaluation import evaluate, score
 from mlx.members.budget import Budget
 from mlx.training import Settings, fit
 
 UNSEEN_TABLES = ["cal500", "corel5k", "foodtruck", "langlog"]  # No setting of the preset was chosen on these.
+MINILM, _TRIAL_STEPS = "sentence-transformers/all-MiniLM-L6-v2", 15
 data = cache(load)
 
 
@@ -67,11 +70,56 @@ def few_rows(root: str | None, rows: int) -> Splits:
     return Splits(whole.train[np.random.default_rng(0).permutation(len(whole.train))[:rows]], None, whole.test)
 
 
+def setfit(splits: Splits, seconds: float, seed: int) -> Figures:
+    """SetFit on MiniLM with its defaults. Its fine-tuning alone may take all of `seconds`."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    assert splits.test
+    truth = splits.train.truth.dense().astype(int)
+    rows = Dataset.from_dict({"text": list(splits.train.inputs.items), "label": truth.tolist()})
+
+    def trainer(steps: int) -> Trainer:
+        model = SetFitModel.from_pretrained(MINILM, multi_target_strategy="one-vs-rest", device="cpu")
+        quiet = {
+            "output_dir": tempfile.mkdtemp(),
+            "report_to": "none",
+            "save_strategy": "no",
+            "show_progress_bar": False,
+        }
+        return Trainer(model, TrainingArguments(max_steps=steps, seed=seed, **quiet), rows)
+
+    trial, started = trainer(_TRIAL_STEPS), time.perf_counter()
+    trial.train_embeddings(list(rows["text"])[:100], truth[:100].tolist())
+    whole = trainer(int(_TRIAL_STEPS * seconds / (time.perf_counter() - started)))
+    started = time.perf_counter()
+    whole.train()
+    scores = whole.model.predict_proba(list(splits.test.inputs.items), as_numpy=True)
+    return metrics.evaluate(splits.test.truth.dense(), scores, scores > 0.5) | {
+        "seconds": time.perf_counter() - started
+    }
+
+
 def few_texts(options: argparse.Namespace) -> None:
-    side_by_side(options, {f"goemotions {rows}": few_rows(options.root, rows) for rows in (200, 1000, 4000)}, minutes=3)
+    sets = {f"goemotions {rows}": few_rows(options.root, rows) for rows in (200, 1000, 4000)}
+    side_by_side(options, sets, minutes=3)
+    rows = []
+    for name, splits in sets.items():
+        ours = repeated(options, f"best {name} preset", partial(measure, splits, "best", 3))
+        peer = repeated(options, f"best {name} setfit", partial(setfit, splits, ours["seconds"].mean()))
+        rows.append([name, " / ".join(short(peer[key].mean()) for key in METRICS), f"{peer['seconds'].mean():.0f}"])
+    table("SetFit", ["set", " / ".join(METRICS), "seconds"], rows)
 
 
-PARTS = {part.__name__: part for part in (tables, unseen_tables, few_texts)}
+def reuters(options: argparse.Namespace) -> None:
+    side_by_side(options, {"reuters21578": data("reuters21578", options.root)}, minutes=12)
+
+
+def goemotions(options: argparse.Namespace) -> None:
+    side_by_side(options, {"goemotions": data("goemotions", options.root)}, minutes=55)
+
+
+PARTS = {part.__name__: part for part in (tables, unseen_tables, few_texts, reuters, goemotions)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -98,7 +98,7 @@ class Best:
         # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
         epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
         closing, wanted = folds * (val_rows + later_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
-        fewest = min(max(2, _FEWEST_ROWS_SEEN / rows), wanted)
+        fewest = min(max(1 if rows > _MOST_ROWS_FOR_EXTRAS else 2, _FEWEST_ROWS_SEEN / rows), wanted)
         size = largest(fewest * epoch + closing, seconds) or ("tiny" if named and ladders else None)
         if not size:
             return Sizes(frozen)
