@@ -1,5 +1,6 @@
 """The kernel member: ridge regression on the similarity of a row to the training rows."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
@@ -36,10 +37,11 @@ class KernelMember(DistanceMember):
     def fit(self, job: Job) -> HeldOut:
         folds, blocks = job.folds, self.blocks(job)
         trained, search = self.fit_embedding(job, blocks)
+        before = job.allowance.budget.seconds_left()
         sharpness, penalty = _best_settings(search, job)
         self.gain *= sharpness**0.5
         most = min(self.exact_rows, MOST_STORED_CELLS // len(self.gain))
-        is_exact = len(trained) <= most
+        is_exact = len(trained) <= most and _has_time(job, before, len(trained) / len(search.distances))
         kept = trained if is_exact else trained[: min(most, _NYSTROM_LANDMARKS)]
         self.register_buffer("landmarks", self.embedded_rows(blocks, kept))
         targets, weights = torch.from_numpy(centred_targets(folds.labels)), torch.from_numpy(row_weights(job))
@@ -70,6 +72,12 @@ class KernelMember(DistanceMember):
 
     def compact(self) -> None:
         del self.by_fold
+
+
+def _has_time(job: Job, before_search: float, size: float) -> bool:
+    """Whether an exact solution fits the time limit, for `size` times the rows of the search. It cannot be stopped."""
+    left = job.allowance.budget.seconds_left()
+    return math.isinf(left) or (before_search - left) / (len(_SHARPNESSES) * len(_PENALTIES)) * size**3 < left
 
 
 def _best_settings(search: Search, job: Job) -> tuple[float, float]:

@@ -16,6 +16,8 @@ from mlx.errors import nearest, require
 from mlx.members.base import Job, Member
 from mlx.processes import together
 
+_LEAST_WEIGHT = 1e-6  # Ridge regression divides by it.
+
 
 class VectorMember(Member):
     """A member whose inputs are blocks of columns, one for each input of the model.
@@ -74,12 +76,13 @@ def centred_targets(labels: Labels) -> np.ndarray:
 def row_weights(job: Job) -> np.ndarray:
     """Return [training rows] float32, with a mean of 1."""
     weights = np.ones(len(job.train)) if job.train.weights is None else job.train.weights
-    return (weights / weights.mean()).astype(np.float32)
+    return (weights / weights.mean()).clip(min=_LEAST_WEIGHT).astype(np.float32)
 
 
 def share_logits(shares: Tensor, least: float) -> Tensor:
     """Return the log-odds of shares. `least` is added to both sides, which keeps those of 0 and 1 finite."""
-    return (shares.clamp(0, 1) + least).log() - (1 - shares.clamp(0, 1) + least).log()
+    shares = shares.clamp(0, 1)
+    return (shares + least).log() - (1 - shares + least).log()
 
 
 def empty_buffers(member: Member, shapes: dict[str, Any]) -> None:

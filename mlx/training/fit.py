@@ -33,10 +33,10 @@ from mlx.training.encodings import encoding_cache, preprocessing_rows
 from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
-from mlx.training.lineup import Lineup, named_recipes
+from mlx.training.lineup import Lineup, named_recipes, setting_for_neural
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
-from mlx.training.presets import Best, Sizes, chosen_preset
+from mlx.training.presets import Sizes, chosen_preset
 from mlx.training.resuming import resumed_architecture, resumed_settings
 from mlx.training.warm_start import WarmStart
 
@@ -95,11 +95,18 @@ def fit(
     settings, monitor = settings or Settings(), monitor or Monitor()
     budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
-    _check_members(architecture, members, start)
+    for_neural = setting_for_neural(architecture, start is not None)
+    has_neural = not members or "neural" in named_recipes(members)
+    require(has_neural or not for_neural, f"{for_neural} is for the neural member, which members= leaves out")
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
-    sizes = _sizes(chooser, members, train, val, architecture, settings, budget, stopped) if chooser else None
+    sizes = Sizes(**stopped.sizes) if chooser and stopped and stopped.sizes else None
+    if chooser and not sizes:
+        named = members and {name for key, own in named_recipes(members).items() for name in (key, own.encoding)}
+        arguments = (train, val, architecture, settings, budget.later_rows, named or None, bool(for_neural))
+        sizes = from_all(chooser.sizes(*arguments))[0]
+    architecture = chooser.own_architecture(architecture, sizes) if chooser and sizes else architecture
     torch.manual_seed(seed)
 
     encoder = architecture.build_encoder()
@@ -131,6 +138,7 @@ def fit(
         allowance=Allowance(budget),
     )
     lineup = chooser.lineup(job, sizes, members, extra_members) if chooser and sizes else Lineup.plain(extra_members)
+    lineup = replace(lineup, needs_neural=bool(for_neural))
     warn_of_idle_settings(job, settings, typed, lineup)
     return _finish(job, _fit_members(job, settings, lineup, sizes))
 
@@ -188,36 +196,6 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
     rule.check_listing(has_many_labels(len(labels.names)))
 
 
-def _check_members(architecture: Architecture, members: Sequence[Choice] | None, start: WarmStart | None) -> None:
-    if members and "neural" not in named_recipes(members):
-        needs = {
-            f"decision={architecture.decision.name}": architecture.decision.build().needs_sets,
-            "init=": start,
-            f"head={architecture.head.title}": architecture.head.name != "linear",
-            f"loss={architecture.loss and architecture.loss.title}": architecture.loss
-            and architecture.loss.name != "bce",
-        }
-        setting = next((name for name, is_given in needs.items() if is_given), None)
-        require(not setting, f"{setting} is for the neural member, which members= leaves out")
-
-
-def _sizes(
-    preset: Best,
-    members: Sequence[Choice] | None,
-    train: Dataset,
-    val: Dataset | None,
-    architecture: Architecture,
-    settings: Settings,
-    budget: Budget,
-    stopped: StoppedRun | None,
-) -> Sizes:
-    if stopped and stopped.sizes:
-        return Sizes(**stopped.sizes)
-    recipes = named_recipes(members) if members else None
-    named = recipes and {*recipes, *(own.encoding for own in recipes.values())}
-    return from_all(preset.sizes(train, val, architecture, settings, budget.later_rows, named))[0]
-
-
 def _make_folds(
     train: Dataset,
     val: Dataset | None,
@@ -233,7 +211,7 @@ def _make_folds(
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
     usual = start.model.folds if start and start.model.encoder.trains_quickly else 5
     wanted = (sizes and sizes.folds) or (usual if (sizes or encoder.trains_quickly) and not is_large else 1)
-    count = settings.folds or min(wanted, units)
+    count = settings.folds or min(start.model.folds if start and sizes else wanted, units)
     stored = stopped.fold_of_row if stopped and stopped.identity["trainer.folds"] == count else None
     if stored is not None and len(stored) == len(train):  # An image that was replaced since could shift them all.
         return count, stored

@@ -11,9 +11,11 @@ from mlx.components import Component
 from mlx.datasets.modalities import modality
 from mlx.encoders.pixels import ImageEncoder
 from mlx.members import Job
+from mlx.members.blend import OWN
 from mlx.members.optimisers import SCHEDULES
 from mlx.members.settings import Settings
-from mlx.training.lineup import FINE_TUNED, Lineup
+from mlx.training.lineup import FINE_TUNED, FROZEN, Lineup
+from mlx.training.presets import INHERITED_OPTIONS
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,14 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lin
             else "every row is held out in one of the folds; trainer.folds=1 uses it"
         )
     idle |= {f"trainer.{name}": (getattr(given, name) != getattr(Settings, name), why) for name, why in trainer.items()}
+    if "neural" not in lineup.recipes:
+        idle["head"] = False, "the neural member is not among the members"
+    if not lineup.falls_back and all(own.encoding != OWN for own in lineup.recipes.values()):
+        of_encoders = [name for name in typed if "encoder" in name.partition(".")[0]]
+        unused = [name for name in of_encoders if name.rpartition(".")[2] not in INHERITED_OPTIONS]
+        idle |= dict.fromkeys(unused, (True, "none of the members works on the run's own encoder"))
+    if not lineup.encodings.keys() & {FROZEN, FINE_TUNED}:
+        idle |= dict.fromkeys(["preset.text_model", "preset.image_model"], (False, "no member uses a pretrained model"))
     for name, (is_changed, reason) in idle.items():
         if is_changed or name in typed:
             log.warning(f"{name} has no effect, since {reason}")

@@ -29,6 +29,7 @@ class Lineup:
         most_epochs: The epochs that a fine-tuned encoding has time for.
         passed_over: Members that the preset would have liked, each with the reason that it is not tried.
         falls_back: If no member can be fitted, the run's own network is.
+        needs_neural: A setting is for the neural member, so it is never given up.
         is_plain: Neither `preset=` nor `members=` was given.
     """
 
@@ -37,6 +38,7 @@ class Lineup:
     most_epochs: int | None = None
     passed_over: dict[str, str] = field(default_factory=dict)
     falls_back: bool = False
+    needs_neural: bool = False
     is_plain: bool = False
 
     @classmethod
@@ -47,7 +49,24 @@ class Lineup:
         """Return what a resumed run must have in common with the one that was stopped."""
         parts = {name: filter(None, [own.member, own.head]) for name, own in self.recipes.items()}
         options = {f"the {name} member": ascii([(own.name, own.identity()) for own in parts[name]]) for name in parts}
+        for encoding, (architecture, *_) in self.encodings.items():
+            encoders = [own for own in architecture.components.values() if own.group == "encoder"]
+            options[f"the {encoding} encoder"] = ascii([(own.name, own.identity()) for own in encoders])
         return {"members": listing(self.recipes, len(self.recipes)), **options}
+
+
+def setting_for_neural(architecture: Architecture, is_warm_start: bool) -> str | None:
+    """Return a setting that only the neural member can honour, if the run has one."""
+    head, loss = architecture.head, architecture.loss
+    is_usual_head = head.name in ("linear", "instance") and head.options == Component.of("head", head.name).options
+    needs = {
+        f"decision={architecture.decision.name}": architecture.decision.build().needs_sets,
+        "init=": is_warm_start,
+        f"head={head.title}": not is_usual_head,
+        f"loss={loss and loss.title}": loss
+        and (loss.name, loss.options) != ("bce", Component.of("loss", "bce").options),
+    }
+    return next((name for name, is_given in needs.items() if is_given), None)
 
 
 def named_recipes(choices: Sequence[Choice]) -> dict[str, MemberRecipe]:

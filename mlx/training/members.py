@@ -84,21 +84,22 @@ class MemberFitting:
             self.budget.spend(self.fitted[name].seconds)
         elif checkpoints and checkpoints.left_out is not None:
             self.left_out[name] = checkpoints.left_out[name]
-        elif reason := self._attempt(name, member, self._allowance(later)):
+        elif reason := self._attempt(name, member, self._allowance(name, later)):
             self.left_out[name] = reason
             log.log(
                 logging.INFO if self.lineup.is_plain else logging.WARNING, f"the {name} member is left out: {reason}"
             )
         self._reserve_time()
 
-    def _allowance(self, later: list[str]) -> Allowance:
+    def _allowance(self, name: str, later: list[str]) -> Allowance:
         if self.lineup.is_plain:
-            later = [name for name in later if self.recipes[name].member.build().is_wanted(self.job)]
-        is_slow = [self.recipes[name].encoding == FINE_TUNED or name == "neural" for name in later]
+            later = [own for own in later if self.recipes[own].member.build().is_wanted(self.job)]
+        is_slow = [self.recipes[own].encoding == FINE_TUNED or own == "neural" for own in later]
         share = _SHARE_BEFORE_FINE_TUNING if any(is_slow) else _SHARE_BEFORE_OTHERS if later else 1
         spared = (1 - share) * max(self.budget.seconds_left(), 0) if self.budget.minutes else 0
         has_a_network_to_come = any(is_slow) or (self.lineup.falls_back and "neural" not in self.recipes)
-        return Allowance(self.budget, spared, bool(self.fitted) or has_a_network_to_come)
+        is_needed = name == "neural" and self.lineup.needs_neural
+        return Allowance(self.budget, spared, not is_needed and (bool(self.fitted) or has_a_network_to_come))
 
     def _attempt(self, name: str, member: Member, allowance: Allowance) -> str | None:
         """Fit one member, or return why it is left out. The run's own network must not fail, as in a plain run."""
@@ -107,12 +108,12 @@ class MemberFitting:
                 self._fit(name, member, allowance)
         except (MlxError, MemoryError, RuntimeError) as error:
             lacks_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)
+            is_its_own = isinstance(error, MlxError | torch.linalg.LinAlgError)
             # Several processes cannot agree to go on once one of them has run out.
             is_excused = isinstance(error, _Obstacle | OutOfTime) or (
-                not self.lineup.is_plain
-                and (process_count() == 1 if lacks_memory else isinstance(error, MlxError) and name != "neural")
+                not self.lineup.is_plain and (process_count() == 1 if lacks_memory else is_its_own and name != "neural")
             )
-            if not is_excused or isinstance(error, UnreadableInput):
+            if not is_excused or isinstance(error, UnreadableInput) or (name == "neural" and self.lineup.needs_neural):
                 raise
             reason = "it ran out of memory; try a lower trainer.batch_size" if lacks_memory else first_line(error)
         else:

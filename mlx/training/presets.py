@@ -10,10 +10,11 @@ import numpy as np
 
 from mlx.architecture import Architecture
 from mlx.components import Choice, Component, as_list
-from mlx.datasets import Dataset, Features, Texts
+from mlx.datasets import Dataset, Features, Images, Texts
 from mlx.datasets.modalities import modality
 from mlx.errors import require
 from mlx.hardware import pick_device
+from mlx.heads.base import has_many_labels
 from mlx.members import Job
 from mlx.members.settings import Settings
 from mlx.training import backbones
@@ -26,7 +27,7 @@ _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps doe
 _MOST_NGRAM_WEIGHTS = 6_000_000
 _MOST_ROWS_FOR_EXTRAS = 20_000
 # Options of the run's encoder that describe the data, and so hold for a preset's backbones too.
-_INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length")
+INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length")
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,14 @@ class Sizes:
         frozen, fine_tuned: The size of each one's backbones, or None if there is no time for it.
         folds: The number of folds for all members, or None for the usual one.
         epochs: The most epochs of fine-tuning.
+        own_network: The run's own encoder is slow to train, and is trained nevertheless.
     """
 
     frozen: str | None = None
     fine_tuned: str | None = None
     folds: int | None = None
     epochs: int | None = None
+    own_network: bool = False
 
 
 class Best:
@@ -63,12 +66,14 @@ class Best:
         settings: Settings,
         later_rows: int,
         named: Collection[str] | None,
+        needs_neural: bool = False,
     ) -> Sizes:
         """Size the backbones, and choose the folds.
 
         Args:
             later_rows: The test rows, which have to be scored within the time as well.
             named: The members and encodings that `members=` names, if it is given.
+            needs_neural: A setting is for the neural member.
         """
         for kind in self.models:
             require(kind in train.inputs.kinds, f"preset.{kind}_model is set, but the data has no {kind}")
@@ -92,9 +97,13 @@ class Best:
         is_slow = not architecture.build_encoder().trains_quickly
         needs_folds = _has_few_rows(train, val, settings)
         folds = settings.folds or (3 if needs_folds else 1)
-        if (is_slow and _is_users_choice(architecture)) if named is None else FINE_TUNED not in named:
-            keeps_slow = is_slow and (named is None or "neural" in named)
-            return Sizes(frozen, None, folds if keeps_slow else None)
+        is_alone = has_many_labels(len(train.truth.names)) or (
+            architecture.loss and architecture.loss.build().is_distribution
+        )
+        is_wanted = needs_neural or is_alone or _is_users_choice(architecture)
+        own_network = is_slow and bool(is_wanted if named is None else "neural" in named)
+        if is_alone or (own_network if named is None else FINE_TUNED not in named):
+            return Sizes(frozen, None, folds if own_network else None, own_network=own_network)
         # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
         epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
         closing, wanted = folds * (val_rows + later_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
@@ -103,7 +112,17 @@ class Best:
         if not size:
             return Sizes(frozen)
         size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
-        return Sizes(frozen, size, folds, max(1, math.ceil((seconds / costs[size] - closing) / epoch)))
+        return Sizes(frozen, size, folds, max(1, math.ceil((seconds / costs[size] - closing) / epoch)), own_network)
+
+    def own_architecture(self, architecture: Architecture, sizes: Sizes) -> Architecture:
+        """Return the architecture with `image_model` in place of a default one, which would be fetched in vain."""
+        if sizes.own_network or Images.kind not in self.models or _is_users_choice(architecture):
+            return architecture
+        options = {"name": self.models[Images.kind]} | _inherited_options(architecture, Images.kind)
+        encoder = Architecture.choose(Images.kind, options).encoder
+        if architecture.input_encoders:
+            return replace(architecture, input_encoders=architecture.input_encoders | {Images.kind: encoder})
+        return replace(architecture, encoder=encoder)
 
     def lineup(self, job: Job, sizes: Sizes, members: Sequence[Choice] | None, extra: Sequence[Choice]) -> Lineup:
         """Return the `members`, or if none are named, those that suit the job."""
@@ -149,7 +168,7 @@ class Best:
             )
         if sizes.fine_tuned:
             yield {"_target_": f"{FINE_TUNED}_{'linear' if has_text else 'instance'}", "name": FINE_TUNED}
-        elif not is_quick and (_is_users_choice(job.architecture) or not sizes.frozen):
+        elif not is_quick and (sizes.own_network or not sizes.frozen):
             yield "neural"
 
     def _frozen_members(self, job: Job, with_networks: bool) -> Iterator[Choice]:
@@ -178,7 +197,7 @@ class Best:
             by_kind = {
                 kind: ({"name": self.models[kind]} if kind in self.models else own[size].choice)
                 | {"frozen": encoding == FROZEN}
-                | _inherited_options(job.architecture, kind)
+                | _inherited_options(job.architecture, kind, self.models.get(kind))
                 for kind, own in ladders.items()
             }
             choices += [by_kind] * (by_kind not in choices)
@@ -210,19 +229,24 @@ def _encoders(architecture: Architecture) -> dict[str, Component]:
     return architecture.input_encoders or {architecture.encoder.cls.kind: architecture.encoder}  # type: ignore[attr-defined]
 
 
-def _inherited_options(architecture: Architecture, kind: str) -> dict[str, Any]:
+def _inherited_options(architecture: Architecture, kind: str, model: str | None = None) -> dict[str, Any]:
     own = _encoders(architecture)[kind]
     defaults = {} if own.is_wrapper else Component.of("encoder", own.cls).plain_options()
-    changed = [name for name in _INHERITED_OPTIONS if name in defaults and own.plain_options()[name] != defaults[name]]
-    return {name: own.options[name] for name in changed if name != "image_size" or not _is_users_choice(architecture)}
+    changed = [name for name in INHERITED_OPTIONS if name in defaults and own.plain_options()[name] != defaults[name]]
+    suits_size = not _is_users_choice(architecture) or (model and own.options.get("name") == model)
+    return {name: own.options[name] for name in changed if name != "image_size" or suits_size}
 
 
 def _is_users_choice(architecture: Architecture) -> bool:
-    """Whether an encoder is another one than mlx picks for its kind of input."""
-    usual = {kind: Component.of("encoder", modality(kind).default_encoder({})) for kind in _encoders(architecture)}
+    """Whether an encoder differs from the default for its kind of input, in more than what describes the data."""
+
+    def identity(own: Component) -> Any:
+        return own.cls, {name: value for name, value in own.plain_options().items() if name not in INHERITED_OPTIONS}
+
     return any(
-        own.cls is not usual[kind].cls or own.options.get("name") != usual[kind].options.get("name")
+        identity(own) != identity(Component.of("encoder", modality(kind).default_encoder({})))
         for kind, own in _encoders(architecture).items()
+        if own.is_wrapper or not own.build().trains_quickly or kind == Images.kind
     )
 
 

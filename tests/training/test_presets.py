@@ -20,7 +20,9 @@ from mlx.members.neural.loop import Loop
 from mlx.members.trees import TreeMember
 from mlx.serving import create_app
 from mlx.training import Settings, backbones, fit
+from mlx.training.lineup import setting_for_neural
 from mlx.training.presets import Best, Sizes
+from mlx.training.warm_start import WarmStart
 from tests import samples
 from tests.cli.test_commands import lines, metrics
 from tests.training.test_processes import TORCHRUN
@@ -44,8 +46,7 @@ def test_a_blend_of_several_inputs_works_with_every_command(cli, tmp_path, tiny_
     samples.write_table(tmp_path / "t.csv", "combined", 90)
     samples.write_table(tmp_path / "new.csv", "combined", 20, seed=1)
     models = ["preset=best", f"preset.text_model={tiny_bert}", f"preset.image_model={tiny_dino}"]
-    inputs = ["data.text=[title,body]", "data.image=photo", "data.features=*", "image_encoder=timm"]
-    inputs += ["image_encoder.pretrained=false", "image_encoder.image_size=16"]
+    inputs = ["data.text=[title,body]", "data.image=photo", "data.features=*", "image_encoder.image_size=16"]
     printed = cli("train", "data.train=t.csv", *inputs, *models, *QUICK, "out=run").out
     model = mlx.load("run")
     assert {"ngrams", "frozen_trees", "frozen_names", "frozen_kernel_photo", "fine_tuned"} <= set(model.members)
@@ -101,6 +102,27 @@ def test_the_presets_network_is_that_of_a_plain_run_which_mentions_the_preset(cl
     assert not list((tmp_path / "best/tensorboard").glob("*/*"))
 
 
+@pytest.mark.parametrize("choice", [{"head": "cocoa"}, {"loss": "asl"}, {"encoder": {"pretrained": False}}])
+def test_a_choice_for_the_neural_member_keeps_it_in_the_preset(choice):
+    data, architecture = samples.dataset("image", 20), Architecture.choose("image", **choice)
+    needs_neural = bool(setting_for_neural(architecture, False))
+    sizes = Best().sizes(data, None, architecture, Settings(), 0, None, needs_neural)
+    assert sizes.own_network and not sizes.fine_tuned
+
+
+def test_a_warm_start_keeps_its_folds_and_its_network_however_short_the_time():
+    start = WarmStart(fit(samples.dataset(), settings=Settings(epochs=1, folds=1)).model)
+    model = fit(
+        samples.dataset(seed=1), settings=Settings(minutes=1e-4), start=start, members=["kernel", "neural"]
+    ).model
+    assert (model.folds, list(model.members)) == (1, ["neural"])
+
+
+def test_settings_that_no_named_member_uses_are_named(cli, texts):
+    notes = cli(*texts, "members=[ngrams]", "encoder.max_features=50", "out=run").err
+    assert "encoder.max_features has no effect" in notes and "preset.text_model has no effect" in notes
+
+
 def test_glocal_is_tried_where_labels_are_missing():
     data = samples.dataset()
     hidden = Dataset("partial", data.ids, data.inputs, data.labels.hide(0.3, 0))
@@ -118,8 +140,8 @@ def test_keeping_some_members_gives_the_model_that_training_them_alone_does(cli,
     np.testing.assert_allclose(mlx.load("kept").predict_proba(rows), mlx.load("two").predict_proba(rows), atol=1e-5)
     cli("calibrate", "model=kept", "decision=micro_f1", "out=again")
     assert metrics(tmp_path / "again")["val"]["brier"] == pytest.approx(metrics(tmp_path / "two")["val"]["brier"])
-    cli("calibrate", "model=kept", "members=kernel", "data.val=v.csv", "out=one")
-    assert mlx.load("one").members == {"kernel": 1}
+    cli("calibrate", "model=again", "members=kernel", "data.val=v.csv", "out=one")
+    assert (mlx.load("one").members, mlx.load("one").architecture.decision.name) == ({"kernel": 1}, "micro_f1")
     cli("suggest", "model=one", "data.input=v.csv", "count=2", "out=questions.csv")
     assert "did you mean 'trees'" in cli("calibrate", "model=all", "members=[tree]", "out=no", status=1).err
     assert "has no neural member" in cli("train", "data.train=t.csv", "init=one", "out=no", status=1).err
@@ -182,6 +204,10 @@ def test_resuming_keeps_the_finished_members_and_gives_the_same_model(cli, texts
         for _ in range(2):  # Each further network is stopped once as well.
             cli("train", "resume=true", "out=run", status=128 + signal.SIGTERM)
         assert "members was" in cli("train", "resume=true", "out=run", "members=[kernel]", status=1).err
+        assert (
+            "frozen encoder has changed"
+            in cli("train", "resume=true", "out=run", "preset.text_model=./b", status=1).err
+        )
         cli("train", "resume=true", "out=run")
         patch.setattr(Loop, "step", None)
         assert "already finished" in cli("train", "resume=true", "out=run").out
