@@ -46,6 +46,12 @@ def load(name: str, root: str | None) -> Splits:
     return Sources.of(data).splits()
 
 
+def read(root: str, **data: Any) -> Splits:
+    """The splits of these `data.*` settings, with their files under `root`."""
+    files = {key: str(Path(root, own)) for key, own in data.items() if key in ("train", "val", "test")}
+    return Sources.of(data | files).splits()
+
+
 def model_name(name: str, root: str | None) -> str:
     """A hub name, or for a machine without a network its copy in the folder `models` of --root."""
     return str(folder) if root and (folder := Path(root, "models", name)).is_dir() else name

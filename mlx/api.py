@@ -75,7 +75,8 @@ def train(
         labels: The column with each row's labels, or a list of 0/1 columns. By default it is "labels".
         encoder: An encoder's name, a pretrained model such as "facebook/dinov2-small", or a torch module.
             A dict gives options, with the choice under "_target_".
-        head: A head's name, class or dict of options, or a torch module. The default is "linear".
+        head: A head's name, class or dict of options, or a torch module. The default is "linear", or
+            "instance" for bags, series and windows.
         loss: A loss's name or dict of options, a torch loss, or a function of logits and targets.
         decision: A decision rule's name or dict of options. The default is "balanced_f1".
         preset: "best" trains and blends the members that suit the data, within `minutes=` if that is given.

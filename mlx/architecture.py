@@ -7,9 +7,10 @@ from typing import Any
 
 from mlx.calibration import Rule
 from mlx.components import Choice, Component, builtin, is_plain_torch, plain
-from mlx.datasets import Combined
+from mlx.datasets import Bags, Combined
 from mlx.datasets.modalities import modalities, modality
 from mlx.encoders import Encoder
+from mlx.encoders.bag import BagEncoder
 from mlx.errors import listing, nearest, require
 from mlx.heads import Head
 from mlx.losses import Loss
@@ -25,6 +26,7 @@ class Architecture:
     Attributes:
         input_encoders: With several inputs, the encoder for each kind of them; `encoder` is then their fusion.
         input_lrs: The learning rate for a kind's encoders, where the user gave one. It is not saved.
+        of_bags: The rows are bags, and `encoder` is that of an instance.
     """
 
     encoder: Component
@@ -33,6 +35,7 @@ class Architecture:
     decision: Component
     input_encoders: dict[str, Component] = field(default_factory=dict)
     input_lrs: dict[str, float] = field(default_factory=dict)
+    of_bags: bool = False
 
     def __post_init__(self) -> None:
         head: Any = self.head.cls
@@ -56,7 +59,7 @@ class Architecture:
         cls,
         kind: str | Sequence[str],
         encoder: Choice | None = None,
-        head: Choice = "linear",
+        head: Choice | None = None,
         loss: Choice | None = None,
         decision: Choice = "balanced_f1",
         **input_encoders: Choice | None,
@@ -67,19 +70,22 @@ class Architecture:
             kind: The kind of input, or with several inputs the kind of each, as in `Inputs.kinds`.
             encoder, head, loss, decision: A name, a class, a torch module, or a mapping of options with one of these
                 under `_target_`. An encoder or loss that is None, or options without a `_target_`, gets the default.
+                The default head is "instance" for bags, series and windows, and otherwise "linear".
                 An encoder's name may also be that of a pretrained model on the hub, or its folder.
             input_encoders: `text_encoder`, `image_encoder` and `feature_encoder`, which also take the option `lr`.
         """
         kinds = [kind] if isinstance(kind, str) else list(kind)
         require(Combined.kind not in kinds, "with several inputs, give the kind of each, as `inputs.kinds` lists them")
-        chosen_head = Component.of("head", head)
+        is_windowed = any(encoder_options(own).get("windows", 1) != 1 for own in [encoder, *input_encoders.values()])
+        chosen_head = Component.of("head", head or ("instance" if is_windowed else modality(kinds[0]).default_head))
+        of_bags, kinds = Bags.kind in kinds, [own for own in kinds if own != Bags.kind]
         loss = _as_choice(loss)
         if isinstance(loss, dict) and (loss or getattr(chosen_head.cls, "takes_loss", None)):
             loss = {"_target_": "bce"} | loss
         rest = (chosen_head, Component.of("loss", loss) if loss else None, Component.of("decision", decision))
         given = encoder_choices(kinds, encoder, input_encoders)
         if len(kinds) == 1:
-            return cls(_encoder(kinds[0], given[kinds[0]], "encoder"), *rest)
+            return cls(_encoder(kinds[0], given[kinds[0]], "encoder"), *rest, of_bags=of_bags)
         rates = {kind: own.pop("lr") for kind, own in given.items() if isinstance(own, dict) and "lr" in own}
         encoders = {kind: _encoder(kind, choice, modality(kind).encoder_setting) for kind, choice in given.items()}
         return cls(encoders.pop(Combined.kind), *rest, encoders, rates)
@@ -101,7 +107,7 @@ class Architecture:
         encoder = self.encoder.build()
         if self.input_encoders:
             encoder.choices, encoder.learning_rates = self.input_encoders, self.input_lrs
-        return encoder
+        return BagEncoder(encoder) if self.of_bags else encoder
 
     def build_head(self, width: int, labels: int) -> Head:
         return self.head.build(width, labels, *([self.loss.build()] if self.loss else []))
@@ -121,14 +127,15 @@ class Architecture:
 
         inputs = {kind: holding(own, by_kind[kind]) for kind, own in self.input_encoders.items()}
         return replace(
-            self, encoder=holding(self.encoder, encoder), head=holding(self.head, head), input_encoders=inputs
+            self, encoder=holding(self.encoder, encoder.unwrapped), head=holding(self.head, head), input_encoders=inputs
         )
 
     def saved(self) -> dict[str, Any]:
         main = {group: (component := getattr(self, group)) and component.saved() for group in GROUPS}
         if self.loss and self.loss.cls is AbsentLoss:
             main["loss"] = self.loss.options["saved"]
-        return main | {"input_encoders": {kind: own.saved() for kind, own in self.input_encoders.items()}}
+        inputs = {kind: own.saved() for kind, own in self.input_encoders.items()}
+        return main | {"input_encoders": inputs, "of_bags": self.of_bags}
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any], trust: Iterable[type | str]) -> "Architecture":
@@ -138,6 +145,7 @@ class Architecture:
             main["loss"] = Component("loss", AbsentLoss, {"saved": loss})
         else:
             main["loss"] = loss and Component.from_saved("loss", loss, trust)
+        main["of_bags"] = saved.get("of_bags", False)
         inputs = saved.get("input_encoders", {}).items()
         return cls(**main, input_encoders={kind: Component.from_saved("encoder", own, trust) for kind, own in inputs})
 

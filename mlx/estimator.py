@@ -208,7 +208,7 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
             validate_data(self, X, skip_check_array=True)
         if isinstance(X, pd.DataFrame | Table) or frames.is_data_set(X):
             return as_inputs(X, schema, reading)
-        is_list = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim in (1, 4))
+        is_list = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim in (1, 3, 4))
         if is_list or frames.is_instance(X, "datasets", "Column") or isinstance(X, torch.Tensor):
             X = as_rows(X, "X")
             if (len(X) and isinstance(X[0], dict)) or item_kind(X[:100], schema):

@@ -124,6 +124,13 @@ def is_completion(path: Path) -> bool:
     )
 
 
+def is_explanation(path: Path) -> bool:
+    """Whether a file is what `mlx explain` writes."""
+    if path.suffix.lower() == ".html":
+        return _starts(r".*?<title>mlx explanations: ")(path)
+    return _json_lines_have(path, {"id", "labels", "explanations"})
+
+
 def is_export(path: Path) -> bool:
     """Whether a file is what `mlx export` writes, by the outputs and the metadata that it has."""
     content = path.read_bytes()

@@ -76,6 +76,11 @@ def tiny_dino(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_wav2vec(tmp_path_factory):
+    return samples.write_tiny_wav2vec(tmp_path_factory.mktemp("wav2vec"))
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     folder = samples.ROOT.parent / "shared" / "data"
     if not folder.is_dir():

@@ -22,6 +22,8 @@ OVERRIDES = {
     "features": [],
     "text": ["data.text=text"],
     "image": ["data.image=image", "encoder=cnn", "encoder.image_size=8"],
+    "bag": ["data.bag=id"],
+    "series": ["data.series=series", "encoder.channels=8"],
     "combined": [
         "data.text=[title,body]",
         "data.image=photo",
@@ -42,10 +44,28 @@ def raw_inputs(kind, labels, seed=0):
         return mixed_frame(labels, seed)
     if kind == "features":
         return np.hstack([3 * labels, np.zeros((len(labels), 2))]) + random.normal(size=(len(labels), 5))
+    if kind == "bag":
+        return [bag(row, random) for row in labels]
+    if kind == "series":
+        return [series(row, random) for row in labels]
     if kind == "text":
         words = ([*np.array(NAMES)[row > 0], *random.choice(FILLERS, random.integers(1, 9))] for row in labels)
         return [" ".join(random.permutation(row)) for row in words]
     return [Image.fromarray((150 * row + random.integers(0, 100, (12, 16, 3))).astype(np.uint8)) for row in labels]
+
+
+def bag(row, random):
+    """One instance for each label, in the labels' order, and then up to three of noise."""
+    signs = np.vstack([4 * np.eye(3, 5)[row > 0], np.zeros((random.integers(1, 4), 5))])
+    return (signs + 0.5 * random.normal(size=signs.shape)).round(3)
+
+
+def series(row, random):
+    """A channel for each label, which has a bump at steps 8 to 15 if the label holds. One value is missing."""
+    values = 0.3 * random.normal(size=(3, random.integers(24, 32)))
+    values[:, 8:16] += 2 * row[:, None]
+    values[0, 20] = np.nan
+    return values.round(3)
 
 
 def mixed_frame(labels, seed=0):
@@ -74,23 +94,23 @@ def dataset(kind="features", rows=120, seed=0):
 
 
 def write_table(path, kind="features", rows=120, seed=0):
-    """A CSV file with the columns id, labels, and x0..., text, image or those of `mixed_frame`."""
+    """A CSV file with the columns id, labels, and x0..., text, image, series or those of `mixed_frame`."""
     labels = truth(rows, seed)
     inputs = raw_inputs(kind, labels, seed)
     path.parent.mkdir(parents=True, exist_ok=True)
-    frame = (
-        pd.DataFrame(inputs).add_prefix("x")
-        if kind == "features"
-        else inputs
-        if kind == "combined"
-        else pd.DataFrame({kind: pd.Series(inputs, dtype=object)})
-    )
+    if kind in ("features", "bag"):
+        frame = pd.DataFrame(np.vstack(inputs)).add_prefix("x")
+    elif kind == "series":
+        frame = pd.DataFrame({kind: [json.dumps(own.tolist()).replace("NaN", "null") for own in inputs]})
+    else:
+        frame = inputs if kind == "combined" else pd.DataFrame({kind: pd.Series(inputs, dtype=object)})
     for column in {"image", "photo"} & set(frame):
         for row, image in frame[column].dropna().items():
             image.save(path.parent / f"{path.stem}{row}.png")
             frame.loc[row, column] = f"{path.stem}{row}.png"
-    frame.insert(0, "id", [f"{row:03}" for row in range(rows)])
-    frame["labels"] = ["|".join(np.array(NAMES)[row > 0]) for row in labels]
+    row_of_line = np.repeat(np.arange(rows), list(map(len, inputs)) if kind == "bag" else 1)
+    frame.insert(0, "id", [f"{row:03}" for row in row_of_line])
+    frame["labels"] = ["|".join(np.array(NAMES)[row > 0]) for row in labels[row_of_line]]
     frame.to_csv(path, index=False)
     return path
 
@@ -126,6 +146,18 @@ def write_tiny_vision(folder, family="Dinov2"):
         "resample": 2,
     }
     (Path(folder) / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder
+
+
+def write_tiny_wav2vec(folder):
+    import torch
+    from transformers import Wav2Vec2Config, Wav2Vec2FeatureExtractor, Wav2Vec2Model
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    convolutions = {"conv_dim": [8, 8], "conv_stride": [10, 8], "conv_kernel": [10, 8], "num_conv_pos_embeddings": 16}
+    torch.manual_seed(0)
+    Wav2Vec2Model(Wav2Vec2Config(**sizes, **convolutions)).save_pretrained(folder)
+    Wav2Vec2FeatureExtractor().save_pretrained(folder)
     return folder
 
 

@@ -63,7 +63,7 @@ def test_the_manuals_commands_run(cli, tmp_path):
     # What downloads data or weights, and the server, which runs until it is stopped.
     left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoders?=.*transformer|out=runs/big|trackers=|^serve")
     pages = ["training", "data", "labels", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
-    pages += ["monitoring"]
+    pages += ["monitoring", "explain"]
     ran = set()
     for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
         for command in commands(page):

@@ -41,7 +41,9 @@ def request_rows(path, kind):
         return base64.b64encode((path.parent / cell).read_bytes()).decode() if is_image else cell
 
     rows = json.loads(pd.read_csv(path).drop(columns=["id", "labels"]).map(sent).to_json(orient="records"))
-    return [row.get(kind, row) for row in rows]
+    if kind == "bag":
+        return [[rows[line] for line in own] for own in pd.read_csv(path).groupby("id").indices.values()]
+    return [json.loads(row[kind]) if kind == "series" else row.get(kind, row) for row in rows]
 
 
 @every_modality
@@ -61,6 +63,14 @@ def test_every_command(kind, cli, tmp_path, monkeypatch):
     expected = [pytest.approx(line["scores"], abs=1e-5) for line in lines(tmp_path / "tags.jsonl")]
     assert [line["scores"] for line in served["predictions"]] == expected
     assert "agrees with PyTorch on 20" in cli("export", "model=run", "data.input=new.csv", "out=m.onnx").out
+
+    cli("explain", "model=run", "data.input=new.csv", "out=why.jsonl", "labels=[red]", "rows=4")
+    cli("explain", "model=run", "data.input=new.csv", "out=why.html", "rows=2")
+    reasons = [line["explanations"]["red"] for line in lines(tmp_path / "why.jsonl")]
+    assert [own["probability"] for own in reasons] == pytest.approx(
+        [line["scores"]["red"] for line in lines(tmp_path / "tags.jsonl")[:4]], abs=1e-5
+    )
+    assert all(own["parts"] for own in reasons) and 'class="explanation"' in (tmp_path / "why.html").read_text()
 
     assert "of 80 rows" in cli("audit", "model=run", "data.train=t.csv", "out=doubts.csv").out
     cli("suggest", "model=run", "data.input=new.csv", "count=3", "out=asked.csv")

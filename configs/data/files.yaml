@@ -9,11 +9,15 @@ val_labels: null  # the same for the validation rows
 test_labels: null  # the same for the test rows
 answers: null  # [FILE,...] from mlx suggest or mlx audit, with the answers filled in
 pool: null  # [FILE,...] that the answered rows were picked from; those rows join training
-root: null  # the folder of the images, or of a named benchmark
+root: null  # the folder of the images or series, or of a named benchmark
 
-# Columns. Any of text, image and features can be given together; without text or image, the table is features.
+# Columns. Any of text, image, series and features can be given together; without them, the table is features.
 text: null  # the column of text, or [COL,...]
 image: null  # the column of image paths, or in Parquet of embedded files
+series: null  # the column of time series, as files or nested lists; or one FILE.npy or .npz of rows x channels x steps
+bag: null  # lines that share this column's value are one bag of instances; or a column that holds a list of instances
+time: null  # with data.bag, the column of times, which makes each bag a time series
+rate: null  # the steps a second of series whose files do not state it
 features: null  # [COL,...], or '*' for every column that has no other role
 id: null  # the column of row ids; null: one called id, else the image's path, else the row's number from 0
 labels: null  # the column of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels

@@ -20,7 +20,7 @@ from mlx.members.settings import RANGES, Settings
 API = {
     **dict.fromkeys(["mlx.train", "mlx.evaluate", "mlx.compare", "mlx.audit", "mlx.export", "mlx.load"], ""),
     "mlx.Run": "metrics summary history",
-    "mlx.Model": "predict predict_proba predict_frame lines embed save labels members trust",
+    "mlx.Model": "predict predict_proba predict_frame explain lines embed save labels members trust",
     "mlx.evaluation.Evaluation": "by_label",
     "mlx.training.compare.Comparison": "leaderboard",
     "mlx.Callback": "on_train_begin on_step_end on_epoch_end on_train_end",
@@ -33,7 +33,7 @@ GROUPS |= {"preset": "Presets", "member": "Members"}
 # What neither an annotation nor the default tells.
 ALLOWED = {"top": "a whole number", "unit": "rows or cells", "trainer.optimizer": "a name or an optimiser's class"}
 ALLOWED |= {"trainer.device": "a device's name", "trainer.precision": "auto or fp32 or bf16 or fp16"}
-ALLOWED |= {"members": "a list of names"}
+ALLOWED |= {"members": "a list of names", "labels": "a list of names", "rows": "a whole number"}
 ALLOWED |= {"metric": "a metric's name", "host": "an address", "trainer.eval_batch_size": "a whole number"}
 NOTE = "<!-- Written by docs/reference/generate.py. Change the docstring or the file in configs/, and run that. -->"
 

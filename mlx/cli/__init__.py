@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "train, calibrate and save a model",
     "evaluate": "measure a saved model on labelled data",
     "predict": "tag new rows with a saved model",
+    "explain": "show what in each row gave it its labels",
     "calibrate": "refit a saved model's decision rule, without retraining",
     "compare": "rank encoders, heads, losses and scikit-learn baselines on one data set",
     "complete": "fill in the unknown labels of partly labelled rows",

@@ -14,6 +14,7 @@ EXAMPLES = {
     "train": "data.train=tickets.csv data.text=body data.labels=tags out=runs/tickets",
     "evaluate": "model=runs/tickets data.test=december.csv out=runs/december",
     "predict": "model=runs/tickets data.input=new.csv out=tags.csv",
+    "explain": "model=runs/tickets data.input=new.csv out=why.html",
     "calibrate": "model=runs/tickets decision=precision decision.target=0.9 out=runs/precise",
     "compare": "data.train=tickets.csv data.text=body data.labels=tags 'heads=[linear,cocoa]' out=runs/compare",
     "complete": "model=runs/tickets data.input=partial.csv out=completed.csv",

@@ -16,6 +16,7 @@ IDLE_DATA_SETTINGS = {
     "evaluate": ["train", "train_labels", "input", *_OF_TRAINING],
     "calibrate": _OF_TRAINING,
     "predict": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
+    "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "complete": [*_SPLITS, *_OF_TRAINING],
     "suggest": [*_SPLITS, "pool", "hide_labels", "group"],

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mlx.datasets.bag_tables import gathered_rows, lines_of
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
@@ -78,6 +79,12 @@ def with_implied_settings(table: Table, request: Request) -> tuple[Table, Reques
 
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:
     """Read a table as the request says. Paths start from `folder`; rows without an id count from `first_row`."""
+    if lines := lines_of(table, request, first_row):
+        return gathered_rows(_row_for_each_line(lines.table, folder, lines.request, first_row), lines, request)
+    return _row_for_each_line(table, folder, request, first_row)
+
+
+def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: int) -> Dataset:
     table, request = with_implied_settings(table, request)
     readers = input_requests(request)
     claimed = {name: reader.claimed_columns(table, own) for name, (reader, own) in readers.items()}

@@ -27,7 +27,7 @@ def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Datase
     """Return the data set with the table's labels. A row that the table lacks is unknown."""
     table, request = with_implied_settings(table, request)
     options, columns = request.options, table.columns
-    candidates = [options.id or "id", *item_columns(options), "id"]
+    candidates = [options.id or options.bag or "id", *item_columns(options), "id"]
     id_column = next(filter(None, map(columns.get, candidates)), None) or (None if options.id else columns.names[0])
     id_column = id_column or columns.find(options.id or "id", "data.id, on which the labels are joined")
     labels, used = read_labels(table, _with_label_columns(table, id_column, request), {id_column})

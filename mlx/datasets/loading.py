@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from mlx.compat import moved_names
+from mlx.datasets.bag_tables import needs_whole_table, refuse_split_bags
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.from_table import dataset_from_table, input_requests, with_implied_settings
 from mlx.datasets.label_files import with_labels_from
 from mlx.datasets.leaks import warn_of_leaks
+from mlx.datasets.modalities.series import array_file
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import format_of, mat, read_files, read_whole
@@ -96,6 +98,7 @@ def _split_of_row(table: Table, request: Request) -> np.ndarray | None:
     cells = as_text(table.frame[column]).str.strip()
     splits = cells.str.lower().map(_SPLIT_WORDS)
     table.refuse(cells, splits.isna(), f"is not a split; write one of {listing(_SPLIT_WORDS, 12)}")
+    refuse_split_bags(table, splits.to_numpy(object), request)
     return splits.to_numpy(object)
 
 
@@ -112,7 +115,7 @@ def _own_split(table: Table, request: Request) -> Table:
 def stream(path: Paths, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
     """Read inputs to predict on, a few thousand rows at a time where the format is a table."""
     request = Request(options, "input", schema)
-    return (_conformed(part, request) for part in read_files(expand(path), request, whole=False))
+    return (_conformed(part, request) for part in read_files(expand(path), request, needs_whole_table(request)))
 
 
 def _conformed(dataset: Dataset, request: Request) -> Dataset:
@@ -144,7 +147,7 @@ def readable_rows(dataset: Dataset, unreadable: Any, in_training: bool = False) 
     inputs = dataset.inputs.checked(ReadOptions(unreadable=unreadable), in_training=in_training)
     if inputs is dataset.inputs:
         return dataset
-    roles = dataset.roles | (inputs.column_roles("") if dataset.roles and len(inputs.kinds) > 1 else {})
+    roles = dataset.roles | (inputs.column_roles("") if dataset.roles and len(inputs.each_input()) > 1 else {})
     return replace(dataset, inputs=inputs, roles=roles)[np.flatnonzero(inputs.present)]
 
 
@@ -190,6 +193,11 @@ def read_splits(
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
     """
     label_files, paths = label_files or {}, _files(train)
+    advice = "put all the rows in one table with a data.split column, or give each row's series as a file"
+    require(
+        not (array_file(options) and (val or test)),
+        f"data.series={options.series} can go with one table only; {advice}",
+    )
     may_skip_later = options.infers_types  # Not so in a run of release 0.1, which left such rows out beforehand.
     inputs_schema, labels_elsewhere = inherited and replace(inherited, labels=[]), bool(label_files.get("train"))
     request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=may_skip_later)

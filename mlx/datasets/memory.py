@@ -16,6 +16,7 @@ from mlx.datasets import frames
 from mlx.datasets.from_table import dataset_from_table
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, ItemInputs, modality
+from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.features import Features, as_array
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import ReadOptions, Request, Schema
@@ -163,8 +164,11 @@ def _is_label_list(row: Any) -> bool:
 
 def item_kind(items: Any, schema: Schema | None) -> str | None:
     """Return the modality if each item is one whole input, such as a text; None for the rows of a table."""
-    if len(items) and isinstance(items[0], dict):
-        return None
+    if len(items) and isinstance(items[0], dict):  # A series may give its channels by name.
+        names = set(schema.channels if schema else ())
+        return (
+            schema.kind if schema and names & set(items[0]) and not all(map(np.isscalar, items[0].values())) else None
+        )
     if schema:
-        return schema.kind if issubclass(modality(schema.kind), ItemInputs) else None
+        return schema.kind if issubclass(modality(schema.kind), ItemInputs | Bags) else None
     return frames.item_kind(items)

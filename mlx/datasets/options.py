@@ -47,6 +47,10 @@ class ReadOptions:
     infers_types: bool = True
     # For each modality of the user's own, the column or columns that `data.<kind>` names.
     own_inputs: dict[str, str | list[str]] = field(default_factory=dict)
+    bag: str | None = None
+    series: str | None = None
+    time: str | None = None
+    rate: float | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the newer options."""
@@ -70,13 +74,15 @@ class Schema:
     """What the training data looked like, which new data is held to.
 
     Attributes:
-        kind: The modality: "features", "text", "image", or "combined" for several inputs.
+        kind: The modality: "features", "text", "image", "series", "bag", or "combined" for several inputs.
         columns: The feature columns, in the training file's order. For several inputs, the columns of all of them.
         categorical: The columns that hold categories.
         lists: The columns that hold lists of names, each with the separator that splits a cell of text.
         parts: For several inputs, the schema of each by its name.
         spellings: How each numeric column that is not plain spells its values. None for a model of release 0.1,
             which works that out from each file.
+        instances: For bags, the schema of an instance. For series from a long table, that of a line.
+        channels, rate: For series, the channels' names, and the steps a second or a unit of time if that is known.
     """
 
     kind: str
@@ -86,6 +92,9 @@ class Schema:
     lists: dict[str, str] = field(default_factory=dict)
     parts: dict[str, "Schema"] = field(default_factory=dict)
     spellings: dict[str, Spelling] | None = None
+    instances: "Schema | None" = None
+    channels: tuple[str, ...] = ()
+    rate: float | None = None
 
     @property
     def numeric(self) -> list[str]:
@@ -109,11 +118,14 @@ class Schema:
         spellings = (
             None if self.spellings is None else {name: asdict(spelling) for name, spelling in self.spellings.items()}
         )
+        own["instances"] = self.instances and self.instances.state()
         return own | {"parts": {name: part.state() for name, part in self.parts.items()}, "spellings": spellings}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], labels: list[str]) -> Self:
         state = state | {"parts": {name: cls.from_state(part, []) for name, part in state.get("parts", {}).items()}}
+        state["instances"] = state.get("instances") and cls.from_state(state["instances"], [])
+        state["channels"] = tuple(state.get("channels", ()))
         if isinstance(columns := state["columns"], dict):
             state["columns"] = NumberedNames(range(columns["start"], columns["stop"]))
         for name, own in (state.get("spellings") or {}).items():

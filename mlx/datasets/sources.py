@@ -12,7 +12,9 @@ from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
-from mlx.datasets.modalities import item_columns, modalities
+from mlx.datasets.modalities import item_columns, modalities, modality
+from mlx.datasets.modalities.bag import Bags
+from mlx.datasets.modalities.series import Series, array_file
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
@@ -23,11 +25,12 @@ from mlx.errors import MlxError, listing, require
 log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
-_COLUMNS = ("text", "image", "features", "labels", "id", "group", "split", "categorical", "lists", "ignore")
+_OF_INPUTS = ("text", "image", "features", "series", "bag", "time")
+_COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "split", "categorical", "lists", "ignore")
 # What describes one file and not the data, or is held by the schema. It could make a later file be misread: a stale
 # `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
-_NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types"]
+_NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types", "rate"]
 
 
 @dataclass(frozen=True)
@@ -105,11 +108,13 @@ class Sources:
             else [key for key, own in vars(options).items() if own != getattr(default, key)]
         )
         kinds = [part.kind for part in schema.parts.values()] or [schema.kind]
+        kinds += [Bags.kind, schema.instances.kind] if schema.instances else [Bags.kind] * (schema.kind == Series.kind)
         idle = {
             key: f"the data has no {kind} input"
             for kind, own in modalities().items()
             if kind not in kinds
             for key in own.own_settings
+            if not any(key in modality(used).own_settings for used in kinds)
         }
         if has_model:
             idle |= dict.fromkeys(["features", "categorical", "lists"], "the model's columns are fixed")
@@ -138,6 +143,8 @@ class Sources:
         kept = {name: value for name, value in vars(self.options).items() if name not in _NOT_KEPT_WITH_MODEL}
         if isinstance(kept["labels"], str) and Path(kept["labels"]).suffix.lower() == ".xml":
             kept["labels"] = None
+        if array_file(self.options):  # It holds the training rows, which a new table must not be paired with.
+            kept["series"] = None
         return ReadOptions(**kept, label_names=read_label_names(self.options))
 
     def as_in_release_0_1(self) -> "Sources":

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Schema, Texts
+from mlx.datasets.modalities.base import Part
 from mlx.hardware import to_device
 
 if TYPE_CHECKING:
@@ -59,11 +60,13 @@ class Prepared(ABC):
 
     Attributes:
         lengths: [rows], where rows differ in length, so that like can be batched with like.
+        instances: [rows], where a row takes the memory of several, as a bag does. It bounds the batches for scoring.
         reads_files: `batch` decodes files, so it is worth worker processes, and may raise `UnreadableInput`.
         skipped: [rows] bool, where unreadable inputs are skipped: those that `batch` has met, and served as blanks.
     """
 
     lengths: np.ndarray | None = None
+    instances: np.ndarray | None = None
     reads_files: bool = False
     skipped: np.ndarray | None = None
 
@@ -93,7 +96,16 @@ class Prepared(ABC):
     def like_lengths(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
         """Cut `rows` into batches of at most `size`, of like length. Each batch holds positions within `rows`."""
         order = np.arange(len(rows)) if self.lengths is None else np.argsort(self.lengths[rows], kind="stable")
-        return [order[start : start + size] for start in range(0, len(rows), size)]
+        if self.instances is None:
+            return [order[start : start + size] for start in range(0, len(rows), size)]
+        starts: list[int] = []
+        total = 0
+        for position, count in enumerate(self.instances[rows[order]].tolist()):
+            if total and total + count > size:
+                starts.append(position)
+                total = 0
+            total += count
+        return np.split(order, starts) if len(rows) else []
 
 
 class Bundle(Prepared):
@@ -103,6 +115,8 @@ class Bundle(Prepared):
         self.parts = parts
         lengths = [part.lengths for part in parts.values() if part.lengths is not None]
         self.lengths = np.sum(lengths, axis=0) if lengths else None
+        instances = [part.instances for part in parts.values() if part.instances is not None]
+        self.instances = np.max(instances, axis=0) if instances else None
         self.reads_files = any(part.reads_files for part in parts.values())
 
     def __len__(self) -> int:
@@ -180,6 +194,7 @@ class Encoder(nn.Module, ABC):
         constants: Numbers that shape its output, which are saved with the model; see `Component`.
         scoring_rows: The batch size outside training, on a small device.
         output_scale: What its pooled vector has been multiplied by, to suit the heads' learning rates.
+        unexportable: Why it cannot be written as ONNX, if so.
     """
 
     kind: ClassVar[str]
@@ -189,6 +204,7 @@ class Encoder(nn.Module, ABC):
     skip_path_cost: float | None = None
     constants: Mapping[str, Any] = {}
     output_scale: float = 1.0
+    unexportable: ClassVar[str | None] = None
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:
@@ -245,6 +261,19 @@ class Encoder(nn.Module, ABC):
     def idle_options(self) -> dict[str, str]:
         """Return the options that have no effect given the others, each with the reason."""
         return {}
+
+    @property
+    def unwrapped(self) -> "Encoder":
+        """The encoder that `encoder=` chose: this one, or the one that it applies to each instance of a bag."""
+        return self
+
+    def token_parts(self, inputs: Any, count: int) -> list[Part | None] | None:
+        """Return the part of one row that each of its `count` tokens stands for, or None if that is not known."""
+        return None
+
+    def column_parts(self, inputs: Any) -> dict[int, Part] | None:
+        """Return the part of one row that each column of its `Matrix` stands for, or None if that is not known."""
+        return None
 
     def onnx_adapter(self, schema: Schema) -> "OnnxAdapter":
         """Return what describes and builds the inputs of an exported model."""

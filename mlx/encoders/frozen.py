@@ -141,9 +141,10 @@ class EncodingCache:
             return Encoding._make(None if part is None else part.cpu() for part in encoding)
 
         def with_progress() -> Iterator[tuple[np.ndarray, Encoding]]:
-            for index, encoding in enumerate(shared_out(encoded, batches)):
-                self.progress(min((index + 1) * size, len(prepared)), len(prepared))
-                yield batches[index], encoding
+            done = 0
+            for rows, encoding in zip(batches, shared_out(encoded, batches), strict=True):
+                self.progress(done := done + len(rows), len(prepared))
+                yield rows, encoding
 
         encodings = Encodings(prepared, with_progress(), encoder.width)
         if prepared.skipped is not None:

@@ -48,6 +48,7 @@ class _Input(Prepared):
     ) -> None:
         self.prepared, self.present, self.skips_missing = prepared, present, skips_missing
         self.source_rows, self.lengths, self.reads_files = source_rows, prepared.lengths, prepared.reads_files
+        self.instances = prepared.instances
 
     def __len__(self) -> int:
         return len(self.prepared)
@@ -307,7 +308,7 @@ class FusionAdapter(OnnxAdapter):
         owner, _, array = name.rpartition(".")
         index = self.names.index(owner)
         axes = {0: "batch"} if array == _PRESENT else self.parts[index].free_axes(array)
-        return {axis: f"{size}_{index}" if axis else size for axis, size in axes.items()}
+        return {axis: f"{size}_{index}" if size != "batch" else size for axis, size in axes.items()}
 
     def forward(self, batch: Batch) -> Batch:
         fused: Batch = {}

@@ -14,6 +14,7 @@ from mlx.datasets import Features, Images, Inputs, Schema, Texts
 from mlx.datasets.parsing.feature_columns import NameLists
 from mlx.datasets.parsing.table import objects
 from mlx.encoders.base import Batch
+from mlx.encoders.instances import PLACES
 from mlx.encoders.scaling import Scaler
 from mlx.errors import MlxError
 
@@ -75,10 +76,14 @@ class PixelAdapter(OnnxAdapter):
 
 class TokenAdapter(OnnxAdapter):
     def free_axes(self, name: str) -> dict[int, str]:
-        return {0: "batch", 1: "length"}
+        if name == PLACES:
+            return {0: "batch", 1: "most_windows"}
+        return {0: "batch" if self.encoder.windows == 1 else "windows", 1: "length"}
 
     def metadata(self) -> dict[str, Any]:
-        return {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
+        windows = {"windows": self.encoder.windows, "window_overlap": self.encoder.constants["window_overlap"]}
+        stated = {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
+        return stated | (windows if self.encoder.windows > 1 else {})
 
     def probes(self) -> Texts:
         return self._texts(sorted(self.encoder.tokenizer.get_vocab()))

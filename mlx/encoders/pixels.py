@@ -15,6 +15,8 @@ from torch.nn import functional as F
 from mlx.compat import renamed_attribute
 from mlx.components import import_class
 from mlx.datasets import Images, Schema
+from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.image import grid_cells
 from mlx.encoders.augmentation import Augmentations, augmented
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.bands import Bands, widen_first_convolution
@@ -147,6 +149,11 @@ class ImageEncoder(BackboneEncoder):
     def idle_options(self) -> dict[str, str]:
         reason = "a frozen encoder sees each image only once"
         return super().idle_options() | dict.fromkeys(["augment", "transform", "start_scale"] * self.frozen, reason)
+
+    def token_parts(self, inputs: Images, count: int) -> list[Part | None] | None:
+        """The last tokens are a square grid of patches. Any before them, such as a class token, have no place."""
+        side = math.isqrt(count)
+        return [*[None] * (count - side**2), *grid_cells(side)] if side > 2 else None
 
     def onnx_adapter(self, schema: Schema) -> PixelAdapter:
         return PixelAdapter(self, schema)

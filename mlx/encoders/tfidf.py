@@ -13,6 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from mlx.datasets import Schema, Texts
+from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.text_parts import words
 from mlx.encoders.base import Recipe, light_recipe
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.onnx_adapters import TermAdapter
@@ -149,6 +151,12 @@ class Tfidf(ShallowEncoder):
 
     def linear_inputs(self) -> list[str]:
         return [""] if self.skip_path_cost else []
+
+    def column_parts(self, inputs: Texts) -> dict[int, Part] | None:
+        if self.characters or self.ngrams > 1:  # A column is then no single word.
+            return None
+        terms = {unicodedata.normalize("NFKC", word): part for word, part in words(inputs.items[0]).items()}
+        return {self.columns[term]: part for term, part in terms.items() if term in self.columns}
 
     def onnx_adapter(self, schema: Schema) -> TermAdapter:
         return TermAdapter(self, schema)

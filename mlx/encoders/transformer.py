@@ -14,11 +14,15 @@ from torch import nn
 
 from mlx.compat import renamed_arguments
 from mlx.datasets import Schema, Texts
+from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.text_parts import passage, words_at
+from mlx.datasets.parsing.table import objects
 from mlx.datasets.spill import Spill
 from mlx.encoders import hugging_face
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
 from mlx.encoders.cpu_dropout import QuickAttention, QuickDropout
+from mlx.encoders.instances import PLACES, Instances, encode_instances
 from mlx.encoders.onnx_adapters import TokenAdapter
 from mlx.encoders.sentences import Embedding, Stated
 from mlx.errors import require
@@ -27,7 +31,8 @@ from mlx.processes import shared_out
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_LENGTH = 256
+_DEFAULT_LENGTH, _WINDOW_LENGTH = 256, 128
+_TEXTS_MEASURED = 200
 _PAD_TO_MULTIPLE = 4  # Kernels are tuned for each shape that they meet, so shapes should be few.
 _TEXTS_AT_ONCE = 4096
 
@@ -59,6 +64,11 @@ class Tokens(Prepared):
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
 
 
+def _whole(text: str) -> str:
+    """JSON can hold half a surrogate pair, which a tokenizer refuses."""
+    return text.encode(errors="replace").decode()
+
+
 _QuickDropout = QuickDropout  # Its name in the pickles of release 0.1.
 
 
@@ -73,15 +83,19 @@ class Transformer(BackboneEncoder):
         train_embeddings: Also fine-tune the token embeddings, which are half of a small model's weights.
         prompt: Goes before every text; by default a sentence-transformers model's own for classification.
         lora, checkpointing: See `BackboneEncoder`.
+        windows: Encode up to this many overlapping windows of a text, of 128 tokens unless `max_length` is given. Each
+            window's vector is then one token of the encoding.
     """
 
     kind = "text"
     constants: Mapping[str, Any] = {
         "characters_per_token": 100,  # Only so much of a text is tokenised; a tokenizer would take all of it.
         "normalised_length": 8.0,  # On vectors of length 1, a head would need many times the steps.
+        "window_overlap": 0.125,
         "quick_cpu_steps": True,  # They draw other random numbers for dropout.
     }
     told_of_cuts = False
+    windows = 1
 
     def __init__(
         self,
@@ -93,10 +107,12 @@ class Transformer(BackboneEncoder):
         prompt: str | None = None,
         lora: int = 0,
         checkpointing: bool = False,
+        windows: int = 1,
     ) -> None:
         super().__init__()
         require(max_length is None or max_length > 2, "encoder.max_length must be at least 3")
-        self.name, self.max_length, self.prompt = name, max_length, prompt
+        require(windows > 0, "encoder.windows must be at least 1")
+        self.name, self.max_length, self.prompt, self.windows = name, max_length, prompt, windows
         self.pooling, self.train_embeddings = pooling, train_embeddings
         self.train_with(frozen, lora, checkpointing)
 
@@ -119,7 +135,7 @@ class Transformer(BackboneEncoder):
         require(
             (self.max_length or 0) <= limit, f"encoder.max_length is past the {limit} tokens that {self.name} takes"
         )
-        return self.max_length or min(limit, _DEFAULT_LENGTH)
+        return self.max_length or min(limit, _DEFAULT_LENGTH if self.windows == 1 else _WINDOW_LENGTH)
 
     def _load(self, source: str, pretrained: bool) -> None:
         import transformers
@@ -185,27 +201,74 @@ class Transformer(BackboneEncoder):
         super().start_training()
         self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
 
-    def prepare(self, inputs: Texts) -> Tokens:
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Return where in a text each of the windows lies that are encoded."""
+        require(self.tokenizer.is_fast, f"encoder.windows needs a fast tokenizer, which {self.name} lacks")
+        room = max(1, self.length - len(self.tokenizer(self.embedding.prompt)["input_ids"]))
+        start = text[: self.windows * self.length * self.constants["characters_per_token"]]
+        found = self.tokenizer(_whole(start), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        offsets, stride = found["offset_mapping"], max(1, round(room * (1 - self.constants["window_overlap"])))
+        firsts = range(0, max(len(offsets) - room + stride, 1), stride)[: self.windows]
+        return [(offsets[own][0], offsets[own : own + room][-1][1]) for own in firsts] if offsets else [(0, 0)]
+
+    def prepare(self, inputs: Texts) -> Prepared:
+        if self.windows == 1:
+            tokens = self._tokens(inputs)
+            self._tell_of_cuts(inputs, np.flatnonzero(tokens.lengths == self.length))
+            return tokens
+        spans = list(shared_out(lambda row: self.spans(inputs.items[row]), range(len(inputs))))
+        passages = (text[start:end] for text, own in zip(inputs.items, spans, strict=True) for start, end in own)
+        sizes = np.array(list(map(len, spans)), int)
+        self._tell_of_cuts(inputs, np.flatnonzero(sizes == self.windows))
+        return Instances(self._tokens(Texts(objects(passages))), sizes)
+
+    def _tell_of_cuts(self, inputs: Texts, full: np.ndarray) -> None:
+        """Say once how much is lost, by a sample of the texts that fill all the room."""
+        if self.told_of_cuts or not len(full) or not self.tokenizer.is_fast:
+            return
+        sample = [inputs.items[row].rstrip() for row in full[:: -(-len(full) // _TEXTS_MEASURED)]]
+        lost = np.array([len(text) - self.spans(text)[-1][1] for text in sample])
+        if lost.any():
+            self.told_of_cuts = True
+            share = lost.mean() * len(full) / sum(map(len, inputs.items))
+            limit = (
+                f"encoder.max_length={self.length} tokens" if self.windows == 1 else f"encoder.windows={self.windows}"
+            )
+            advice = "encoder.windows=N reads on" if self.windows == 1 else "more windows read on"
+            cut = f"{len(full):,} of {len(inputs):,} texts reach {limit} and are cut there"
+            log.info(f"{cut}, which loses {share:.0%} of all the text; {advice}")
+
+    def _tokens(self, inputs: Texts) -> Tokens:
         pad_id, spill = self.tokenizer.pad_token_id or 0, Spill()
         characters = self.length * self.constants["characters_per_token"]
         kept = slice(-characters, None) if self.tokenizer.truncation_side == "left" else slice(characters)
 
         def tokenised(start: int) -> pa.Array:
             texts = (self.embedding.prompt + text[kept] for text in inputs.items[start : start + _TEXTS_AT_ONCE])
-            whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair.
+            whole = list(map(_whole, texts))
             ids = self.tokenizer(whole, truncation=True, max_length=self.length, return_attention_mask=False)
             return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
 
         chunks = map(spill.kept, shared_out(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
-        tokens = Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
-        if not self.told_of_cuts and (cut := int((tokens.lengths == self.length).sum())):
-            self.told_of_cuts = True
-            log.info(
-                f"{cut:,} of {len(tokens):,} texts reach encoder.max_length={self.length} tokens and are cut there"
-            )
-        return tokens
+        return Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
 
     def forward(self, batch: Batch) -> Encoding:
+        if PLACES in batch:
+            return encode_instances(lambda own: self._encode(own).pooled, batch, self.scoring_rows)
+        return self._encode(batch)
+
+    def token_parts(self, inputs: Texts, count: int) -> list[Part | None] | None:
+        text, prompt = inputs.items[0], self.embedding.prompt
+        if not self.tokenizer.is_fast:
+            return None
+        if self.windows > 1:
+            return [passage(text, *span) for span in self.spans(text)]
+        start = _whole(prompt + text[: self.length * self.constants["characters_per_token"]])
+        found = self.tokenizer(start, truncation=True, max_length=self.length, return_offsets_mapping=True)
+        ends = [end - len(prompt) for _, end in found["offset_mapping"]]
+        return words_at(text, [end - 1 for end in ends])
+
+    def _encode(self, batch: Batch) -> Encoding:
         is_quick = self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
         if is_quick:  # There, padding costs more than further shapes do.
             longest = int(batch["attention_mask"].sum(dim=1).max())
@@ -220,10 +283,9 @@ class Transformer(BackboneEncoder):
             return light_recipe(rows, lr=5e-3)
         # Wider models need smaller steps: 1.5e-4 at width 384, 5e-5 at 768, 3e-5 at 1024.
         ratio = 0.25 if self.lora else 0.075 * min(1, 384 / self.width) ** 1.6
-        epochs = int(np.clip(30_000 / rows, 3, 20))
-        return Recipe(
-            epochs, **fine_tuning_batch(rows), lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio
-        )
+        epochs = int(np.clip(30_000 / rows / self.windows, 3, 20))
+        batch: dict[str, Any] = fine_tuning_batch(rows) if self.windows == 1 else {"batch_size": 8}
+        return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
 
     def idle_options(self) -> dict[str, str]:
         return super().idle_options() | ({"train_embeddings": "the encoder is frozen"} if self.frozen else {})

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from mlx.components import Trust
 from mlx.datasets import Inputs, as_inputs
+from mlx.encoders import Encoder
 from mlx.encoders.base import with_prefix
 from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.errors import MlxError, first_line, require, require_extra
@@ -58,7 +59,10 @@ class _Graph(nn.Module):
     def free_axes(self) -> list[dict[int, str]]:
         """The rows are the same for all encoders, but each has its own number of tokens."""
         return [
-            {axis: f"{size}_of_{index}" if axis and index else size for axis, size in own.free_axes(name).items()}
+            {
+                axis: f"{size}_of_{index}" if size != "batch" and index else size
+                for axis, size in own.free_axes(name).items()
+            }
             for index, (own, names) in enumerate(zip(self.adapters, self.arrays, strict=True))
             for name in names
         ]
@@ -102,6 +106,8 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
         advice = "; mlx calibrate members=[...] keeps the others" * (len(model.members) > 1)
         require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}{advice}")
+    for encoder in (own for own in model.blend.modules() if isinstance(own, Encoder) and own.unexportable):
+        raise MlxError(f"{parts} cannot be exported to ONNX: {encoder.unexportable}")
     size = sum(tensor.nbytes for tensor in model.blend.state_dict().values())
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
     sample = model.encoder.onnx_adapter(model.schema).probes() if sample is None else sample
@@ -140,7 +146,8 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
     """On a batch of one row, and on batches of other sizes than the one that was traced."""
     import onnxruntime
 
-    largest, batches = 0.0, [sample[:1], *(sample[start : start + 37] for start in range(0, len(sample), 37))]
+    parts = model.blend.prepare(sample).like_lengths(np.arange(len(sample)), 37)
+    largest, batches = 0.0, [sample[:1], *(sample[rows] for rows in parts)]
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         answers = [session.run(None, feed(model, rows)) for rows in batches]

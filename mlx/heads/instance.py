@@ -46,6 +46,11 @@ class Instance(LogitHead):
         """[batch, instances, width] -> [batch, instances, labels]."""
         return F.linear(tokens, self.instance_weight)
 
+    def instance_logits(self, encoding: Encoding) -> Tensor:
+        """Return the logits that each instance would get as a row of its own, [batch, instances, labels]."""
+        assert encoding.tokens is not None
+        return F.linear(encoding.tokens, self.weight + self.instance_weight, self.bias)
+
     def forward(self, encoding: Encoding) -> Tensor:
         pooled, tokens, mask = encoding
         logits = F.linear(pooled, self.weight, self.bias)

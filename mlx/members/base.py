@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
-from mlx.datasets import Dataset, LabelSpace
+from mlx.datasets import Dataset, Inputs, LabelSpace
+from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
 from mlx.hardware import Inference
@@ -99,6 +100,14 @@ class Job:
         return replace(folds, weights=self.train.weights)
 
 
+class Evidence(NamedTuple):
+    """The parts of one row, and a score [parts, labels] for each. `method` says how they were found."""
+
+    method: str
+    parts: list[Part]
+    scores: np.ndarray
+
+
 class Member(Scorer):
     """One way from inputs to scores, as a model for each fold. All members of a run get the same folds.
 
@@ -156,6 +165,10 @@ class Member(Scorer):
     def complete(self, batch: Batch, targets: Targets) -> Tensor:
         """Return scores that may also draw on each row's known labels."""
         return self(batch)
+
+    def evidence(self, batch: Batch, encoder: Encoder, inputs: Inputs) -> Evidence | None:
+        """Return what it can tell by itself of why one row gets its scores, if anything. `batch` is of `inputs`."""
+        return None
 
     def compact(self) -> None:
         """Free what only scoring by fold needs. It is called when the run has no more use for that."""

@@ -15,6 +15,7 @@ from mlx.encoders import Batch, Encoder, Prepared
 from mlx.encoders.base import Bundle, on_device, under_prefix
 from mlx.hardware import batch_multiple
 from mlx.losses import Targets
+from mlx.members.base import Evidence
 from mlx.members.neural import NeuralMember
 from mlx.members.scorer import Outputs, Scorer
 from mlx.members.weights import Weight, Weights
@@ -80,8 +81,8 @@ class Blend(Scorer):
         used = {recipe.encoding for recipe in self.recipes.values()}
         self.others = {name: own for name, own in (others or {}).items() if name in used}
         held = set(self.members.modules())
-        parts = (part for own in self._shared_encoders().values() for part in own.modules())
-        self.frozen = nn.ModuleList(own for own in parts if isinstance(own, Encoder) and own.frozen and own not in held)
+        parts = (part for own in self._shared_encoders().values() for part in own.input_encoders().values() or [own])
+        self.frozen = nn.ModuleList(own for own in parts if own.frozen and own not in held)
         self.shortlist = self.leader.shortlist
         self.to(self.leader.device)
 
@@ -161,6 +162,16 @@ class Blend(Scorer):
             ((member, batch),) = first._batches(on_device(prepared.batch(rows), self.device))
             vectors[rows] = member.network.encode(batch, 0).pooled.cpu().numpy()
         return vectors / encoder.output_scale
+
+    @torch.no_grad()
+    def evidence(self, inputs: Inputs) -> Evidence | None:
+        """Return why one row gets its scores, if a member that has at least half of the weight can tell."""
+        name = max(self.weights, key=lambda own: self.weights[own].share)
+        if self.weights[name].share < 0.5:
+            return None
+        alone = self.alone(name)
+        ((member, batch),) = alone._batches(on_device(alone.prepare(inputs).batch(np.zeros(1, int)), self.device))
+        return member.evidence(batch, *alone.encoders().values(), inputs)
 
     def saved_weights(self) -> dict[str, Tensor]:
         """Return each member's tensors under its name, and those of the frozen encoders that none of them holds."""

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
+from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.matrices import product
 from mlx.errors import require
 from mlx.members import svm
-from mlx.members.base import Job
+from mlx.members.base import Evidence, Job
 from mlx.members.vectors import VectorMember, name_vectors
 from mlx.processes import shared_out, together
 
@@ -131,6 +132,12 @@ class LinearMember(VectorMember):
         if fold is not None:
             weight, bias = self.get_buffer("by_fold")[fold, :-1], self.get_buffer("by_fold")[fold, -1]
         return sum(map(product, self.block_batches(batch), weight.split(list(self.widths.values()))), bias)
+
+    def evidence(self, batch: Batch, encoder: Encoder, inputs: Inputs) -> Evidence | None:
+        if (parts := encoder.column_parts(inputs)) is None:
+            return None
+        scores = (self.dense_blocks(batch)[0].T * self.weight)[list(parts)]
+        return Evidence("linear weights", list(parts.values()), scores.cpu().numpy())
 
     def compact(self) -> None:
         del self.by_fold

@@ -11,6 +11,7 @@ from mlx.datasets import Labels, Texts
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Batch
 from mlx.encoders.base import under_prefix
+from mlx.encoders.instances import PLACES, gathered
 from mlx.encoders.matrices import densified
 from mlx.errors import nearest, require
 from mlx.members.base import Job, Member
@@ -50,15 +51,19 @@ class VectorMember(Member):
     def block_batches(self, batch: Batch) -> list[Batch]:
         """Return each block's part of a batch, as `Matrix` would give it."""
         parts = [under_prefix(batch, prefix) for prefix in self.widths]
-        return [{"features": _pooled(own)} if "pooled" in own else own for own in parts]
+        return list(map(_as_matrix, parts, self.widths.values()))
 
     def dense_blocks(self, batch: Batch) -> list[Tensor]:
         """Return each block's part of a batch, [batch, columns]."""
         return list(map(densified, self.block_batches(batch), self.widths.values()))
 
 
-def _pooled(batch: Batch) -> Tensor:
-    return batch["pooled"].float() * batch["present"][:, None] if "present" in batch else batch["pooled"].float()
+def _as_matrix(batch: Batch, width: int) -> Batch:
+    if PLACES in batch:
+        return {"features": gathered(densified(batch, width), batch[PLACES]).pooled}
+    if "pooled" not in batch:
+        return batch
+    return {"features": batch["pooled"].float() * (batch["present"][:, None] if "present" in batch else 1)}
 
 
 def name_vectors(job: Job) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from scipy import sparse
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.compat import renamed_arguments
-from mlx.components import Choice, Component, Trust
+from mlx.components import Choice, Component, Trust, as_list
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.leaks import without_negatives
 from mlx.datasets.parsing.table import objects
@@ -23,7 +23,7 @@ from mlx.errors import listing, require
 from mlx.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.members import Blend
 from mlx.members.neural.network import Network
-from mlx.model import migrations
+from mlx.model import explaining, migrations
 from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
 
 __all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "load", "model_folder"]
@@ -192,6 +192,27 @@ class Model:
         rows = zip(prediction.labels, prediction.chosen, strict=True)
         frame["labels"] = objects(names[np.sort(labels[chosen])].tolist() for labels, chosen in rows)
         return frame
+
+    def explain(self, inputs: Any, labels: Sequence[str] | None = None, top: int = 5) -> list[dict[str, Any]]:
+        """Return why each row gets its labels: the words, patches, stretches, instances or columns that speak for each.
+
+        Args:
+            inputs: As for `predict`.
+            labels: The labels to explain. By default they are those that the row gets, or else its likeliest one.
+            top: The most parts to give for a label.
+
+        Returns:
+            For each row its `labels`, and under `explanations` each label's `probability`, `method` and `parts`.
+
+        Example:
+            (row,) = model.explain(["I was charged twice"])
+            row["explanations"]["billing"]["parts"][0]  # {"text": "charged", "spans": [[6, 13]], "score": 1.9}
+        """
+        require(type(top) is int and top > 0, f"top must be a whole number of at least 1, not {top!r}")
+        given = as_inputs(inputs, self.schema, self.reading)
+        columns = None if labels is None else explaining.label_columns(self, as_list(labels))
+        lines = (explaining.explain_row(self, given[row : row + 1], columns) for row in range(len(given)))
+        return [explaining.shortened_line(line, top) for line in lines]
 
     def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
         """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones."""

@@ -1,12 +1,9 @@
 """report.html: where a model is right and wrong, as one file that needs no network."""
 
-import math
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from mlx.datasets import Inputs
@@ -14,8 +11,9 @@ from mlx.evaluation import FITTED_MARK, Evaluation
 from mlx.metrics.meanings import MEANINGS
 from mlx.metrics.sets import share
 from mlx.model import Model
+from mlx.report.explanations import for_report
 from mlx.report.findings import THRESHOLDS, Findings
-from mlx.storage import replacing
+from mlx.report.templates import write_page
 
 MOST_LABELS = 5_000
 LABELS_WITH_CURVES = 200
@@ -32,15 +30,20 @@ def write_report(
     drawn = curves["labels"][order[:LABELS_WITH_CURVES]]
     cells, probabilities, truths, _ = evaluation.reliability.sums
 
+    outcomes = {row: list(map(list, findings.outcomes(row))) for row in findings.worst_rows().tolist()}
+    mistaken = {row: [label for label, _ in [*wrong, *missed]] for row, (missed, wrong, _) in outcomes.items()}
+    explained = {} if inputs is None else for_report(model, inputs, mistaken)
+
     def mistake(row: int) -> dict[str, Any]:
         missed, wrong, right = (
-            [(labels[label], probability) for label, probability in found] for found in findings.outcomes(row)
+            [(labels[label], probability) for label, probability in found] for found in outcomes[row]
         )
-        shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right}
+        shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right, "explained": explained.get(row)}
         return shown if inputs is None else shown | inputs.preview(row)
 
-    page = _environment().get_template("page.html")
-    content = page.render(
+    write_page(
+        path,
+        "page.html",
         split=split,
         parts={setting: part.title for setting, part in model.architecture.components.items()},
         members=model.members,
@@ -56,16 +59,6 @@ def write_report(
         label_curves={"thresholds": THRESHOLDS.round(3).tolist(), "f1": drawn.round(3).tolist()},
         reliability=np.column_stack([share(probabilities, cells), share(truths, cells), cells])[cells > 0],
         confusions=[(labels[one], labels[other], rows, misses) for one, other, rows, misses in findings.confusions()],
-        mistakes=[mistake(row) for row in findings.worst_rows()],
+        mistakes=[mistake(row) for row in outcomes],
         names_in_a_row=_NAMES_IN_A_ROW,
     )
-    with replacing(path) as draft:
-        draft.write_text(content, encoding="utf-8", errors="replace")
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["figure"] = lambda value, form=".3f": "–" if math.isnan(value) else format(value, form)
-    return environment

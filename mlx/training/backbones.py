@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlx.datasets import Inputs
+from mlx.datasets import Bags, Inputs, Texts
 from mlx.hardware import fastest_precision
 from mlx.processes import process_count
 
 SIZES = ("tiny", "small", "base")
 _SAMPLED_ROWS = 500
 _ENGLISH = frozenset("the of and to is that it you for this with was are be have not but they from my".split())  # noqa: SIM905
+_TOKENS_KEPT, _WINDOW_TOKENS, _WINDOW_STRIDE = 256, 128, 110
 _LEAST_ENGLISH_SHARE = 0.06  # Of the words. English prose has about 0.2, and other languages under 0.02.
 # Floating-point operations a second that a transformer reaches in training, on the low side.
 _SPEED_OF_A_THREAD, _SPEED_OF_DEVICES = 4.5e10, {"cuda": 1e13, "mps": 1e12}
@@ -29,7 +30,7 @@ class Backbone:
 
 
 def _sample(inputs: Inputs) -> list[str]:
-    return [inputs.excerpt(row)[:2000] for row in np.unique(np.linspace(0, len(inputs) - 1, _SAMPLED_ROWS).astype(int))]
+    return [inputs.excerpt(row) for row in np.unique(np.linspace(0, len(inputs) - 1, _SAMPLED_ROWS).astype(int))]
 
 
 def is_english(texts: list[str]) -> bool:
@@ -38,32 +39,51 @@ def is_english(texts: list[str]) -> bool:
     return is_latin and sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
 
 
-def _for_texts(inputs: list[Inputs]) -> list[Backbone]:
-    texts = [_sample(own) for own in inputs]
-    tokens = sum(np.mean([min(len(text.encode(errors="replace")) / 4 + 3, 256) for text in own]) for own in texts)
+def _token_counts(inputs: Inputs) -> np.ndarray:
+    """About how many tokens each text of a sample has."""
+    return np.array([len(text.encode(errors="replace")) / 4 + 3 for text in _sample(inputs)])
+
+
+def window_counts(inputs: Inputs) -> list[int]:
+    """Return the values of `encoder.windows` worth having, largest first: just 1, unless most texts would be cut."""
+    texts = [own for own in inputs.each_input().values() if own.kind == Texts.kind and Bags.kind not in inputs.kinds]
+    long = [counts for counts in map(_token_counts, texts) if np.median(counts) > _TOKENS_KEPT]
+    most = max((int(np.ceil(np.log2(counts.max() / _WINDOW_STRIDE))) for counts in long), default=0)
+    return [2**power for power in range(min(most, 9), 1, -1)] + [1]
+
+
+def _for_texts(inputs: list[Inputs], windows: int) -> list[Backbone]:
+    texts = [[text[:2000] for text in _sample(own)] for own in inputs]
+    kept, overlap = (_TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
+    tokens = overlap * sum(_token_counts(own).clip(max=kept).mean() for own in inputs)
+    choice = {"_target_": "transformer"} | ({"windows": windows} if windows > 1 else {})
     # With the number of weights that each token passes through.
     english = {"all-MiniLM-L6-v2": 11e6, "all-mpnet-base-v2": 85e6}
     multilingual = {"paraphrase-multilingual-MiniLM-L12-v2": 22e6, "paraphrase-multilingual-mpnet-base-v2": 85e6}
     small, base = (
-        Backbone({"_target_": "transformer", "name": f"sentence-transformers/{name}"}, 2 * weights * float(tokens))
+        Backbone(choice | {"name": f"sentence-transformers/{name}"}, 2 * weights * float(tokens))
         for name, weights in (english if is_english([text for own in texts for text in own]) else multilingual).items()
     )
     return [small, small, base]
 
 
-def _for_images(inputs: list[Inputs]) -> list[Backbone]:
+def _for_images(inputs: list[Inputs], windows: int) -> list[Backbone]:
     models = [("timm", "resnet18.a1_in1k", 3.7e9), ("hf_vision", "facebook/dinov2-small", 12e9)]
     models += [("hf_vision", "facebook/dinov2-base", 46e9)]
     return [Backbone({"_target_": target, "name": name}, len(inputs) * work) for target, name, work in models]
 
 
-_LADDERS: dict[str, Callable[[list[Inputs]], list[Backbone]]] = {"text": _for_texts, "image": _for_images}
+_LADDERS: dict[str, Callable[[list[Inputs], int], list[Backbone]]] = {"text": _for_texts, "image": _for_images}
 
 
-def ladders(inputs: Inputs) -> dict[str, list[Backbone]]:
+def ladders(inputs: Inputs, windows: int = 1) -> dict[str, list[Backbone]]:
     """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models."""
-    kinds = [kind for kind in _LADDERS if kind in inputs.kinds]
-    return {kind: _LADDERS[kind]([own for own in inputs.each_input().values() if own.kind == kind]) for kind in kinds}
+    found = {}
+    for kind in (kind for kind in _LADDERS if kind in inputs.kinds):
+        parts = [own for own in inputs.each_input().values() if own.kind == kind]
+        a_row = len(parts[0]) / len(inputs)  # A bag has several.
+        found[kind] = [Backbone(own.choice, a_row * own.operations) for own in _LADDERS[kind](parts, windows)]
+    return found
 
 
 def operations_per_second(device: torch.device) -> float:

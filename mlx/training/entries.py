@@ -7,6 +7,7 @@ from typing import Any
 
 from mlx.architecture import Architecture, encoder_options
 from mlx.components import as_list, plain
+from mlx.datasets.modalities import modality
 from mlx.errors import listing, require
 
 Candidates = Sequence[Any] | Mapping[str, Any]  # What `encoder=`, `head=` or `loss=` takes; in a dict, under a name.
@@ -17,12 +18,13 @@ def named_entries(
 ) -> dict[str, Architecture]:
     """Return every encoder with every head, and then each loss with the first of those that takes a loss."""
     heads_by_name, entries, chosen = _named(heads, "heads"), {}, {}
+    usual = modality(kinds[0]).default_head
     for title, encoder in _encoders(kinds, _named(encoders, "encoders"), shared).items():
-        for name, head in (heads_by_name or ({"linear": "linear"} if title else {})).items():
+        for name, head in (heads_by_name or ({usual: usual} if title else {})).items():
             entry = title if title and len(heads_by_name) < 2 else "+".join(filter(None, [title, name]))
             chosen[entry] = shared | {"encoder": encoder, "head": head}
             entries[entry] = Architecture.choose(kinds, **chosen[entry])
-    host = next((name for name, architecture in entries.items() if architecture.loss), "linear")
+    host = next((name for name, architecture in entries.items() if architecture.loss), usual)
     for name, loss in _named(losses, "losses").items():
         if loss != "bce" or host not in entries:
             entries[f"{host}+{name}"] = Architecture.choose(kinds, **chosen.get(host, shared), loss=loss)

@@ -26,7 +26,7 @@ _OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_
 def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lineup: Lineup) -> None:
     """A setting counts as given if it is among the `typed` ones, or differs from its default."""
     components = job.architecture.components
-    encoders: list[Any] = list(job.encoder.input_encoders().values()) or [job.encoder]
+    encoders: list[Any] = list(job.encoder.input_encoders().values()) or [job.encoder.unwrapped]
     built: dict[str, Any] = {modality(own.kind).encoder_setting: own for own in encoders if len(encoders) > 1}
     built["encoder"] = job.encoder
     with torch.device("meta"):

@@ -27,7 +27,7 @@ _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps doe
 _MOST_NGRAM_WEIGHTS = 6_000_000
 _MOST_ROWS_FOR_EXTRAS = 20_000
 # Options of the run's encoder that describe the data, and so hold for a preset's backbones too.
-INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length")
+INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length", "windows")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Sizes:
         folds: The number of folds for all members, or None for the usual one.
         epochs: The most epochs of fine-tuning.
         own_network: The run's own encoder is slow to train, and is trained nevertheless.
+        windows: The most windows of a text that the pretrained models read.
     """
 
     frozen: str | None = None
@@ -46,6 +47,7 @@ class Sizes:
     folds: int | None = None
     epochs: int | None = None
     own_network: bool = False
+    windows: int = 1
 
 
 class Best:
@@ -77,21 +79,24 @@ class Best:
         """
         for kind in self.models:
             require(kind in train.inputs.kinds, f"preset.{kind}_model is set, but the data has no {kind}")
-        ladders, speed = backbones.ladders(train.inputs), backbones.operations_per_second(pick_device(settings.device))
-        # A model of the user's is taken to be a small one.
-        costs = {
-            size: sum(own[1 if kind in self.models else index].operations for kind, own in ladders.items()) / speed
-            for index, size in enumerate(backbones.SIZES)
-        }
         seconds = 0.85 * 60 * (settings.minutes or USUAL_MINUTES)
         rows, val_rows = len(train), len(val or ())
+        all_rows, speed = rows + val_rows + later_rows, backbones.operations_per_second(pick_device(settings.device))
+        for windows in backbones.window_counts(train.inputs):
+            ladders = backbones.ladders(train.inputs, windows)
+            # A model of the user's is taken to be a small one.
+            costs = {
+                size: sum(own[1 if kind in self.models else index].operations for kind, own in ladders.items()) / speed
+                for index, size in enumerate(backbones.SIZES)
+            }
+            if costs["tiny"] * all_rows <= 0.8 * seconds:
+                break
 
         def largest(row_passes: float, seconds: float) -> str | None:
             shares = {size: _SHARE_FOR_BASE if size == "base" else 1 for size in costs}
             fitting = [size for size, cost in costs.items() if cost * row_passes <= shares[size] * seconds]
             return fitting[-1] if ladders and fitting else None
 
-        all_rows = rows + val_rows + later_rows
         frozen = largest(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
         seconds -= costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
         is_slow = not architecture.build_encoder().trains_quickly
@@ -103,16 +108,17 @@ class Best:
         is_wanted = needs_neural or is_alone or _is_users_choice(architecture)
         own_network = is_slow and bool(is_wanted if named is None else "neural" in named)
         if is_alone or (own_network if named is None else FINE_TUNED not in named):
-            return Sizes(frozen, None, folds if own_network else None, own_network=own_network)
+            return Sizes(frozen, None, folds if own_network else None, None, own_network, windows)
         # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
         epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
         closing, wanted = folds * (val_rows + later_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
         fewest = min(max(1 if rows > _MOST_ROWS_FOR_EXTRAS else 2, _FEWEST_ROWS_SEEN / rows), wanted)
         size = largest(fewest * epoch + closing, seconds) or ("tiny" if named and ladders else None)
         if not size:
-            return Sizes(frozen)
+            return Sizes(frozen, windows=windows)
         size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
-        return Sizes(frozen, size, folds, max(1, math.ceil((seconds / costs[size] - closing) / epoch)), own_network)
+        epochs = max(1, math.ceil((seconds / costs[size] - closing) / epoch))
+        return Sizes(frozen, size, folds, epochs, own_network, windows)
 
     def own_architecture(self, architecture: Architecture, sizes: Sizes) -> Architecture:
         """Return the architecture with `image_model` in place of a default one, which would be fetched in vain."""
@@ -167,7 +173,8 @@ class Best:
                 not is_quick and bool(tables) and labels <= 100
             )
         if sizes.fine_tuned:
-            yield {"_target_": f"{FINE_TUNED}_{'linear' if has_text else 'instance'}", "name": FINE_TUNED}
+            is_one_text = has_text and sizes.windows == 1 and not job.architecture.of_bags
+            yield {"_target_": f"{FINE_TUNED}_{'linear' if is_one_text else 'instance'}", "name": FINE_TUNED}
         elif not is_quick and (sizes.own_network or not sizes.frozen):
             yield "neural"
 
@@ -191,17 +198,22 @@ class Best:
             terms = int(np.clip(_MOST_NGRAM_WEIGHTS / len(job.train.truth.names), 2_000, 50_000))
             ngrams = {Texts.kind: {"_target_": "tfidf", "characters": True, "max_features": terms}}
             return [_architecture(job, ngrams)] if Texts.kind in inputs.kinds else []
-        ladders, choices = backbones.ladders(inputs), []
+        ladders, choices = backbones.ladders(inputs, sizes.windows), []
         largest = backbones.SIZES.index((sizes.frozen if encoding == FROZEN else sizes.fine_tuned) or "tiny")
         for size in range(largest, -1, -1) if ladders else ():
             by_kind = {
-                kind: ({"name": self.models[kind]} if kind in self.models else own[size].choice)
+                kind: self._choice(kind, own[size].choice)
                 | {"frozen": encoding == FROZEN}
                 | _inherited_options(job.architecture, kind, self.models.get(kind))
                 for kind, own in ladders.items()
             }
             choices += [by_kind] * (by_kind not in choices)
         return [_architecture(job, own) for own in choices]
+
+    def _choice(self, kind: str, own: dict[str, Any]) -> dict[str, Any]:
+        if kind not in self.models:
+            return own
+        return {name: value for name, value in own.items() if name != "_target_"} | {"name": self.models[kind]}
 
 
 def chosen_preset(preset: Choice | None, members: Any) -> tuple[Best | None, list[Choice] | None]:
@@ -221,7 +233,8 @@ def _architecture(job: Job, by_kind: dict[str, Any]) -> Architecture:
     kinds = job.train.inputs.kinds
     used = [kind for kind in kinds if kind in by_kind or kind == Features.kind]
     choices = {modality(kind).encoder_setting: dict(own) for kind, own in by_kind.items()}
-    chosen = Architecture.choose(used * min(len(kinds), 2), **choices)  # Even one input of several needs the fusion.
+    # Even one input of several needs the fusion.
+    chosen = Architecture.choose(kinds if job.architecture.of_bags else used * min(len(kinds), 2), **choices)
     return replace(chosen, decision=job.architecture.with_head(chosen.head).decision)
 
 

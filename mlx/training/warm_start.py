@@ -34,6 +34,7 @@ _FREE_ENCODER_OPTIONS = {
     "start_scale",
     "lora",
     "checkpointing",
+    "crop",
 }
 
 
@@ -98,7 +99,7 @@ class WarmStart:
         """Return the arguments of `Architecture.choose`: the model's components, changed as `given` says."""
         saved, kinds = self.model.architecture, [part.kind for part in self.model.schema.parts.values()]
         by_setting = {setting: choice for setting, choice in given.items() if setting not in GROUPS}
-        encoders = encoder_choices(kinds or [self.model.schema.kind], given.get("encoder"), by_setting)
+        encoders = encoder_choices(kinds or [self.model.encoder.unwrapped.kind], given.get("encoder"), by_setting)
         chosen: dict[str, Any] = {}
         for kind, choice in encoders.items():
             setting, old = (

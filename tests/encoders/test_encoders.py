@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -39,14 +40,16 @@ def encoded(encoder, inputs, rows=ROWS):
         ("torchvision", {"name": "mobilenet_v3_small"}),
     ],
 )
-def test_contract(name, options, tiny_bert, tiny_dino, tmp_path):
-    offline = {"transformer": {"name": str(tiny_bert)}, "hf_vision": {"name": str(tiny_dino)}}.get(name, {})
+def test_contract(name, options, tiny_bert, tiny_dino, tiny_wav2vec, tmp_path):
+    local = {"transformer": tiny_bert, "hf_vision": tiny_dino, "hf_audio": tiny_wav2vec}
+    offline = {"name": str(local[name])} if name in local else {}
     if name in ("timm", "torchvision"):
         offline = {"pretrained": False, "image_size": 32}
     encoder = build(name, **offline | options)
     if name == "fusion":
         encoder.choices = fused = {"image": Component.of("encoder", "cnn")}
     inputs = samples.dataset(encoder.kind, 12).inputs
+    inputs = replace(inputs, rate=100.0) if name == "hf_audio" else inputs
     pooled, tokens, mask = encoded(encoder.fit(inputs), inputs)
     assert pooled.shape == (6, encoder.width)
     assert tokens is None or tokens.shape == (*mask.shape, encoder.width)

@@ -1,4 +1,4 @@
-"""Run under torchrun: trains every head without dropout, and saves the first gradient and the outcome."""
+"""Run under torchrun: trains every head, and bags, without dropout, and saves the first gradient and the outcome."""
 
 import os
 import sys
@@ -15,8 +15,9 @@ def outcomes():
     found, backward = {}, Loop.backward
     data = samples.dataset(rows=61)
     data = samples.Dataset("odd", data.ids, data.inputs, data.labels.hide(0.3, 0))
-    for head in builtin("head"):
+    for head in [*builtin("head"), "bag"]:
         gradients = []
+        train, val = (samples.dataset("bag", 61), None) if head == "bag" else (data, samples.dataset(rows=15, seed=1))
 
         def spy(self, *arguments, gradients=gradients):
             loss = backward(self, *arguments)
@@ -26,10 +27,10 @@ def outcomes():
         Loop.backward = spy
         try:
             fitted = trained(
-                data,
-                samples.dataset(rows=15, seed=1),
+                train,
+                val,
                 PLAIN,
-                head,
+                "instance" if head == "bag" else head,
                 epochs=1,
                 folds=2,
                 batch_size=7,

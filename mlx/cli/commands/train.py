@@ -8,7 +8,7 @@ from typing import Any
 
 from mlx.cli.launch import Config
 from mlx.cli.overrides import components_in, key_of
-from mlx.components import Component
+from mlx.components import Component, builtin_config
 from mlx.display import console, summaries
 from mlx.display.progress import Display
 from mlx.members.neural.checkpoints import Interrupted
@@ -22,6 +22,9 @@ def run(config: Config) -> float:
     choices: Config = {
         name: _typed_part(config, name) if config["init"] else config[name] for name in components_in(config)
     }
+    is_head_chosen = any(key_of(own).partition(".")[0] == "head" for own in config["overrides"])
+    if not is_head_chosen and config["head"] == builtin_config("head/linear"):
+        del choices["head"]  # The default follows the data.
     keys = ("out", "seed", "init", "trust", "resume", "overwrite", "overrides", "callbacks", "trackers", "members")
     options: Config = {key: config[key] for key in keys} | {"preset": config.get("preset")}
     try:

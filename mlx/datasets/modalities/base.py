@@ -25,6 +25,23 @@ class RequestRow(NamedTuple):
     example: Any
 
 
+Part = dict[str, Any]  # A piece of one row as JSON data, such as a word or a column. docs/explain.md has their keys.
+
+
+class Probes(NamedTuple):
+    """Changed copies of one row, whose scores tell how much each of its parts matters.
+
+    Attributes:
+        variants: Each lacks some parts, or with `are_alone` holds nothing else.
+        spread: [parts, variants], each part's weight on the variants. By default variant i is that of part i.
+    """
+
+    parts: list[Part]
+    variants: "Inputs"
+    spread: np.ndarray | None = None
+    are_alone: bool = False
+
+
 class Inputs(ABC):
     """The inputs of some rows. Each subclass is a modality, and holds all that depends on the kind of input.
 
@@ -32,6 +49,7 @@ class Inputs(ABC):
         kind: The modality's name. `data.<kind>=` names its columns.
         encoder_setting: The override that chooses its encoder in a model with several inputs; `<kind>_encoder`.
         own_settings: The `data.*` settings that have no effect without an input of this kind.
+        default_head: The head of a run that names none.
         cross_fit_options: Encoder options under which five fold models are affordable, for `mlx audit`.
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
         is_line_of_text: A .txt file without a header holds one input a line.
@@ -41,6 +59,7 @@ class Inputs(ABC):
     kind: ClassVar[str]
     encoder_setting: ClassVar[str]
     own_settings: ClassVar[tuple[str, ...]] = ()
+    default_head: ClassVar[str] = "linear"
     cross_fit_options: ClassVar[dict[str, Any]] = {}
     file_suffixes: ClassVar[Collection[str]] = ()
     is_line_of_text: ClassVar[bool] = False
@@ -167,6 +186,14 @@ class Inputs(ABC):
     def preview(self, row: int) -> dict[str, str]:
         """Return what the report shows of a row: a "text", an "image" as a data URL, or both."""
         return {"text": shortened(self.excerpt(row), 400)}
+
+    def probes(self, row: int) -> Probes | None:
+        """Return the variants of a row that explain it under any model, or None if this modality has none."""
+        return None
+
+    def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
+        """Return what a page shows of a row with these scored parts: a list of views, as explanation.html takes."""
+        return []
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         """Return what this input, called `name`, uses its columns as."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
-from mlx.datasets.modalities.base import Inputs, RequestRow, shortened
+from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns
 from mlx.errors import MlxError, listing, require
@@ -97,6 +98,27 @@ class Combined(Inputs):
         shown = {name: part.preview(row) for name, part in self.parts.items()}
         lines = [f"{name}: {shortened(own['text'], 240)}" for name, own in shown.items() if own.get("text")]
         return {key: value for own in shown.values() for key, value in own.items()} | {"text": "\n".join(lines)}
+
+    def probes(self, row: int) -> Probes | None:
+        """Those of each input in turn, beside the others as they are."""
+        from scipy.linalg import block_diag
+
+        one = self[row : row + 1]
+        found = {name: own for name, part in one.parts.items() if (own := part.probes(0)) and own.parts}
+        variants = [
+            replace(one, parts=one[np.zeros(len(own.variants), int)].parts | {name: own.variants})
+            for name, own in found.items()
+        ]
+        parts = [{"input": name} | part for name, own in found.items() for part in own.parts]
+        spreads = [np.eye(len(own.parts)) if own.spread is None else own.spread for own in found.values()]
+        return Probes(parts, reduce(type(self).joined, variants), block_diag(*spreads)) if found else None
+
+    def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
+        return [
+            {"title": name} | view
+            for name, own in self.parts.items()
+            for view in own.highlighted(row, [part for part in parts if part["input"] == name])
+        ]
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         roles: dict[str, list[str]] = {}

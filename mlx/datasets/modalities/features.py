@@ -14,7 +14,7 @@ from mlx.datasets.giveaways import find_giveaways
 from mlx.datasets.label_space import name_key
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits, TooLarge
-from mlx.datasets.modalities.base import Inputs, RequestRow
+from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
 from mlx.datasets.parsing.spelling import Spelling
@@ -27,6 +27,7 @@ _FEATURES_SHOWN = 12
 _LONGEST_CELL = 100_000
 _ROWS_SAMPLED = 10_000
 _MOST_COLUMNS_TO_REPEAT = 64
+_MOST_PROBED_COLUMNS, _COLUMNS_MARKED = 4096, 5
 _PURPOSE = "a feature of the model"
 
 
@@ -210,6 +211,31 @@ class Features(Inputs):
         cells = [f"{name}: {words}" for name, words in self._words(row).items() if words]
         cells += [f"{self.names[column]}: {value:.6g}" for column, value in shown if not np.isnan(value)]
         return ", ".join(cells[:_FEATURES_SHOWN] + ["…"] * (len(cells) > _FEATURES_SHOWN))
+
+    def probes(self, row: int) -> Probes:
+        """Each column in turn is made a gap, or in a sparse table each value that is not zero is made zero."""
+        one = self[row : row + 1]
+        cells = sparse.csr_array(one.numbers)
+        is_sparse = len(self.names) >= _MOST_COLUMNS_TO_REPEAT and cells.nnz < len(self.names) / 4
+        columns = (cells.indices if is_sparse else np.arange(len(self.names)))[:_MOST_PROBED_COLUMNS]
+        values = cells[:, columns].toarray()[0]
+        columns, values = columns[~np.isnan(values)], values[~np.isnan(values)]
+        words = {name: own for name, own in one._words(0).items() if own}
+        variants = one[np.zeros(len(columns) + len(words), int)]
+        changes = (-values if is_sparse else np.full_like(values, np.nan), (np.arange(len(columns)), columns))
+        numbers = sparse.csr_array(variants.numbers) + sparse.csr_array(changes, shape=variants.numbers.shape)
+        for place, name in enumerate(words, start=len(columns)):
+            if name in self.categories:
+                variants.categories[name][place] = ""
+            else:
+                variants.lists[name].cells[place] = ()
+        shown = [(self.names[column], float(f"{value:.6g}")) for column, value in zip(columns, values, strict=True)]
+        parts = [{"column": name, "value": value} for name, value in [*shown, *words.items()]]
+        return Probes(parts, replace(variants, numbers=numbers))
+
+    def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
+        shown = parts[:_COLUMNS_MARKED]
+        return [{"items": [own | {"text": shortened(f"{own['column']} = {own['value']}", 120)} for own in shown]}]
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         spellings = self.spellings or {}

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,8 +17,18 @@ from PIL import Image
 
 from mlx.datasets.files import existing
 from mlx.datasets.limits import Limits, TooLarge
-from mlx.datasets.modalities.base import ItemInputs, RequestRow
-from mlx.datasets.modalities.image_decoding import ImageItem, as_tiff, described, pixel_count, thumbnail, viewable
+from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
+from mlx.datasets.modalities.image_decoding import (
+    ImageItem,
+    as_tiff,
+    decode,
+    described,
+    is_deep,
+    pixel_count,
+    raw_bands,
+    thumbnail,
+    viewable,
+)
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
@@ -30,6 +41,7 @@ log = logging.getLogger(__name__)
 
 MOST_CHECKED_FIRST = 2_000  # A larger set is checked as it is read.
 _CHECKED_AT_ONCE = 256
+_CELLS, _PROBED_SIDE = 8, 256
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,27 @@ class Images(ItemInputs):
         except UnreadableInput as error:
             return {"text": str(error)}
 
+    def probes(self, row: int) -> Probes | None:
+        """Each block of two by two cells in turn takes the image's median colour (Zeiler and Fergus, ECCV 2014)."""
+        if (item := self.items[row]) is None:
+            return None
+        pixels = raw_bands(item) if is_deep(item) else np.asarray(decode(item, _PROBED_SIDE))
+        pixels = pixels[:: (step := max(1, min(pixels.shape[:2]) // (2 * _PROBED_SIDE))), ::step]
+        down, across = (np.linspace(0, side, _CELLS + 1).round().astype(int) for side in pixels.shape[:2])
+        variants, covered, usual = [], [], np.nanmedian(pixels, axis=(0, 1))
+        # Blocks also hang over the edges, so that every cell lies in four and none is favoured.
+        spans = [(max(end - 2, 0), min(end, _CELLS)) for end in range(1, _CELLS + 2)]
+        for (top, bottom), (left, right) in product(spans, spans):
+            variant, cells = pixels.copy(), np.zeros((_CELLS, _CELLS))
+            variant[down[top] : down[bottom], across[left] : across[right]] = usual
+            cells[top:bottom, left:right] = 1 / 4
+            variants.append(variant if is_deep(item) else Image.fromarray(variant))
+            covered.append(cells.ravel())
+        return Probes(grid_cells(_CELLS), type(self)(objects(variants)), np.transpose(covered))
+
+    def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
+        return [] if self.items[row] is None else [self.preview(row) | {"boxes": parts}]
+
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:
         return RequestRow(str, "Image files in base64.", "iVBORw0KGgo...")
@@ -177,6 +210,12 @@ class Images(ItemInputs):
                 if (megapixels := megapixels + pixel_count(items[place]) / 1e6) > limits.megapixels:
                     raise TooLarge(f"{place}: takes the request past the limit of {limits.megapixels:g} megapixels")
         return cls(objects(map(items.get, rows)))
+
+
+def grid_cells(side: int) -> list[Part]:
+    """Return the cells of a square grid, row by row, each with its left, top, right and bottom as shares."""
+    corners = ((left, top, left + 1, top + 1) for top, left in np.ndindex(side, side))
+    return [{"box": [round(edge / side, 4) for edge in own]} for own in corners]
 
 
 def _content(item: ImageItem | None) -> bytes:

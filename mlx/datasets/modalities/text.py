@@ -12,13 +12,16 @@ import pyarrow as pa
 
 from mlx.datasets.files import open_text
 from mlx.datasets.limits import Limits
-from mlx.datasets.modalities.base import ItemInputs, RequestRow
+from mlx.datasets.modalities import text_parts
+from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
 from mlx.errors import require
 
 log = logging.getLogger(__name__)
+
+_PARTS_MARKED = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Texts(ItemInputs):
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
-        return "transformer" if {"name", "frozen", "max_length"} & set(options) else "tfidf"
+        return "transformer" if {"name", "frozen", "max_length", "windows"} & set(options) else "tfidf"
 
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
@@ -84,6 +87,13 @@ class Texts(ItemInputs):
     def read_value(cls, value: Any, place: str) -> str:
         require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
         return cell_text(value).replace("\r\n", "\n")
+
+    def probes(self, row: int) -> Probes:
+        parts = text_parts.pieces(text := self.items[row])
+        return Probes(parts, type(self)(objects(text_parts.without(text, part) for part in parts)))
+
+    def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
+        return [{"segments": text_parts.segments(self.items[row], parts[:_PARTS_MARKED])}]
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:

@@ -108,6 +108,7 @@ class Table:
         defaults: The `data.*` settings that the format itself implies.
         row_numbers: [rows] each row's number from 0 in its source, where rows were left out; or a frame's index.
         folders: [rows] the folder of each row's file, where there are several files.
+        positions, source_rows: Where rows were left out: each row's position in the whole table, and its length.
     """
 
     source: str
@@ -118,6 +119,8 @@ class Table:
     defaults: dict[str, Any] = field(default_factory=dict)
     row_numbers: np.ndarray | None = None
     folders: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    source_rows: int | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str, has_header: bool = True) -> "Table":
@@ -139,7 +142,9 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         folders = None if self.folders is None else self.folders[rows]
-        return replace(self, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders)
+        positions = np.arange(len(self.frame)) if self.positions is None else self.positions
+        taken = replace(self, positions=positions[rows], source_rows=self.source_rows or len(self.frame))
+        return replace(taken, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders)
 
     def refuse(self, column: pd.Series, bad: Any, reason: str) -> None:
         """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""

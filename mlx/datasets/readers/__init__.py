@@ -54,7 +54,7 @@ FORMAT_SETTINGS = {
     **{name: {*_TABLES, "json"} for name in ("decimal", "day_first", "lists", "label_separator", "blank")},
     **{name: {*_TABLES, "json", "arff"} for name in ("id", "labels", "text", "features", "categorical", "ignore")},
     **{name: {*_TABLES, "json", "arff", "mat"} for name in ("minus_one", "zero")},
-    "image": {*_TABLES, "json"},
+    **{name: {*_TABLES, "json"} for name in ("image", "series", "bag", "time")},
 }
 _JSON_SAMPLE = 1 << 20
 

@@ -13,6 +13,7 @@ from mlx.datasets.files import parse_xml
 from mlx.datasets.from_table import input_requests
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
+from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.modalities.text import Texts
@@ -20,7 +21,7 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.feature_columns import ID_NAME
 from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
 from mlx.datasets.parsing.table import Columns, cell_text, objects
-from mlx.datasets.readers.arff_syntax import Arff, Attribute, parse
+from mlx.datasets.readers.arff_syntax import Arff, Attribute, instances, parse
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,7 @@ def read(path: Path, request: Request) -> Dataset:
     repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
     require(not repeated, f"{path}: declares the attribute {listing(repeated)} more than once")
     columns, position = Columns(str(path), names), {name: index for index, name in enumerate(names)}
-    for cell in np.flatnonzero(np.abs(arff.cells.data) > np.finfo(np.float32).max)[:1]:
-        line = arff.lines[np.searchsorted(arff.cells.indptr, cell, side="right") - 1]
-        raise MlxError(f"{path}, line {line}: attribute {names[arff.cells.indices[cell]]!r} is infinite or too large")
+    _refuse_infinite(path, arff)
 
     def words(name: str, purpose: str) -> np.ndarray:
         return _words(arff, position[columns.find(name, purpose)])
@@ -48,12 +47,30 @@ def read(path: Path, request: Request) -> Dataset:
         if options.group and (request.role == "train" or columns.get(options.group))
         else None
     )
+    if bags := [attribute.name for attribute in arff.attributes if attribute.kind == "relational"]:
+        require(len(bags) == 1, f"{path}: has several relational attributes, {listing(bags)}, but a row is one bag")
+        others = [name for name in names if name not in {*bags, *label_names, id_name, options.group}]
+        if others and not id_name and others[0] == names[0]:  # By Weka's convention, the first attribute is the id.
+            ids = words(others.pop(0), "the bag's id")
+        if others and request.labelled:
+            log.warning(f"{path}: left out these attributes, which lie outside the bag: {listing(others)}")
+        inner, row_of_instance = instances(path, arff, position[bags[0]])
+        _refuse_infinite(path, inner)
+        features = _features(inner, list(range(len(inner.attributes))), options.categorical or [])
+        return Dataset(str(path), ids, Bags.of(features, row_of_instance), labels, groups)
     texts = columns.find_all(options.named("text"), "data.text")
     parts: dict[str, Inputs] = {name: Texts(words(name, "data.text")) for name in texts}
-    if Features in {reader for reader, _ in input_requests(request).values()}:
+    if {Features, Bags} & {reader for reader, _ in input_requests(request).values()}:
         parts[Features.kind] = _chosen_features(path, arff, columns, [*label_names, *texts], request)
     require(parts, f"{path}: an ARFF file holds features or texts; name a text attribute with data.text=")
     return Dataset(str(path), ids, Combined.of(parts), labels, groups)
+
+
+def _refuse_infinite(path: Path, arff: Arff) -> None:
+    for cell in np.flatnonzero(np.abs(arff.cells.data) > np.finfo(np.float32).max)[:1]:
+        line = arff.lines[np.searchsorted(arff.cells.indptr, cell, side="right") - 1]
+        name = arff.attributes[arff.cells.indices[cell]].name
+        raise MlxError(f"{path}, line {line}: attribute {name!r} is infinite or too large")
 
 
 def _chosen_features(path: Path, arff: Arff, columns: Columns, used: list[str], request: Request) -> Features:

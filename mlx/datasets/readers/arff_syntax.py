@@ -32,17 +32,21 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 @dataclass
 class Attribute:
-    """`kind` is "numeric", "nominal" or "string". The last two are stored as indices into `values`."""
+    """`kind` is "numeric", "nominal", "string" or "relational". All but the first are stored as indices into `values`.
+
+    A relational value is a text with a line for each instance of a bag, whose attributes are `inner`.
+    """
 
     name: str
     kind: str
     values: dict[str, int] = field(default_factory=dict)
+    inner: list["Attribute"] = field(default_factory=list)
 
     def encode(self, token: str) -> float:
         if token == "?":
             return math.nan
         word = _unquoted(token)
-        if self.kind == "string":
+        if self.kind in ("string", "relational"):
             return self.values.setdefault(word, len(self.values))
         try:
             return float(word) if self.kind == "numeric" else self.values[word]
@@ -63,7 +67,7 @@ class Arff:
 
 def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
-    relation, in_data, weighted = "", False, 0
+    relation, in_data, weighted, declared = "", False, 0, attributes
     values, columns, row_ends, lines = array("d"), array("i"), array("q", [0]), array("q")
     sparse_cell = lru_cache(1 << 16)(partial(_sparse_cell, attributes))  # Most files repeat items such as "12 1".
     for number, line in _statements(path, encoding):
@@ -81,8 +85,13 @@ def parse(path: Path, encoding: str) -> Arff:
                 relation = _unquoted(line[len("@relation") :].strip())
             elif line.lower() == "@data":
                 in_data = True
+            elif line.lower().startswith("@end"):
+                declared = attributes
             else:
-                attributes.append(_attribute(line))
+                declared.append(attribute := _attribute(line))
+                if attribute.kind == "relational":
+                    require(declared is attributes, f"attribute {attribute.name!r} is a bag within a bag")
+                    declared = attribute.inner
         except MlxError as error:
             raise MlxError(f"{path}, line {number}: {error}") from None
     require(in_data and attributes, f"{path}: is not ARFF: it needs @attribute lines and then @data")
@@ -90,6 +99,26 @@ def parse(path: Path, encoding: str) -> Arff:
         log.warning(f"{path}: {weighted:,} rows have an instance weight, which is not used; every row counts once")
     cells = sparse.csr_array((np.asarray(values), columns, row_ends), shape=(len(lines), len(attributes)))
     return Arff(relation, attributes, cells, np.asarray(lines))
+
+
+def instances(path: Path, arff: Arff, position: int) -> tuple[Arff, np.ndarray]:
+    """Return the instances of a relational attribute as a relation of their own, and the row that each belongs to."""
+    attribute, codes = arff.attributes[position], np.nan_to_num(arff.cells[:, [position]].toarray()[:, 0]).astype(int)
+    bags, sparse_cell = list(attribute.values), partial(_sparse_cell, attribute.inner)
+    found, rows = [], []
+    for row, code in enumerate(codes):
+        lines = list(filter(None, map(str.strip, bags[code].splitlines())))
+        require(lines, f"{path}, line {arff.lines[row]}: attribute {attribute.name!r} is an empty bag")
+        for number, line in enumerate(lines, start=1):
+            try:
+                found.append([cell for cell in _row(line, attribute.inner, sparse_cell) if cell[1]])
+            except MlxError as error:
+                raise MlxError(f"{path}, line {arff.lines[row]}, instance {number}: {error}") from None
+        rows += [row] * len(lines)
+    columns, values = np.array([cell for own in found for cell in own]).reshape(-1, 2).T
+    cells = (values, columns.astype(int), np.cumsum([0, *map(len, found)]))
+    matrix = sparse.csr_array(cells, shape=(len(found), len(attribute.inner)))
+    return Arff(arff.relation, attribute.inner, matrix, arff.lines[rows]), np.array(rows, int)
 
 
 def _statements(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -121,6 +150,8 @@ def _attribute(line: str) -> Attribute:
         return Attribute(name, "nominal", {word: index for index, word in enumerate(words)})
     if kind.startswith(("string", "date")):
         return Attribute(name, "string", {"": 0})
+    if kind == "relational":
+        return Attribute(name, kind, {"": 0})
     require(kind.startswith(("numeric", "real", "integer")), f"attribute {name!r} has the unsupported type {kind!r}")
     return Attribute(name, "numeric")
 

@@ -9,6 +9,8 @@ from scipy import io, sparse
 
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_bytes
+from mlx.datasets.modalities import Inputs
+from mlx.datasets.modalities.bag import EMPTY, Bags
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_columns import indicator_labels
@@ -18,6 +20,7 @@ from mlx.errors import MlxError, first_line, listing, require
 log = logging.getLogger(__name__)
 
 _VARIABLES = [("data", "target"), ("features", "labels"), ("x", "y"), ("data", "labels"), ("data", "label")]
+_VARIABLES += [("bags", labels) for labels in ("y", "target", "targets", "labels")]
 
 
 def has_test_split(path: Path) -> bool:
@@ -30,12 +33,13 @@ def read(path: Path, request: Request) -> Dataset:
     if pair is None and not request.labelled:
         pair = next(((name, "") for name, _ in _VARIABLES if name in variables), None)
     if pair is None:
-        expected = "train_data and train_target, data and target, features and labels, or X and Y"
+        expected = "train_data and train_target, data and target, features and labels, X and Y, or bags and targets"
         raise MlxError(f"{path}: expected the variables {expected}; it has {listing(variables)}")
     if request.role != "train" and "test" in pair[0]:
         log.info(f"{path}: using its test split")
     source = f"{path} ({pair[0]})"
-    features, labels = Features.from_matrix(variables[pair[0]], source), None
+    given, labels = variables[pair[0]], None
+    features: Inputs = _bags(given, source) if given.dtype == object else Features.from_matrix(given, source)
     if request.labelled:
         targets = variables[pair[1]]
         numeric = targets.ndim == 2 and targets.dtype.kind in "biuf"
@@ -57,7 +61,26 @@ def _load(path: Path) -> dict[str, Any]:
             raise MlxError(f"{path}: is a version 7.3 MAT file; save it again with save(..., '-v7')") from None
         except (ValueError, TypeError, IndexError, io.matlab.MatReadError) as error:
             raise MlxError(f"{path}: is not a MAT file: {first_line(error)}") from error
-    return {name.lower(): value for name, value in variables.items() if not name.startswith("__")}
+    # Of `Y` and `y`, a matrix goes before a cell array, which has the labels of each bag's instances.
+    kept = sorted(
+        (name for name in variables if not name.startswith("__")), key=lambda name: variables[name].dtype != object
+    )
+    return {name.lower(): variables[name] for name in kept}
+
+
+def _bags(cells: np.ndarray, source: str) -> Bags:
+    """A cell array with a matrix [instances, features] for each bag."""
+    require(cells.size and cells.size in cells.shape, f"{source}: must be one row or column of cells, a bag in each")
+    bags = list(cells.ravel())
+    for row, bag in enumerate(bags, start=1):
+        require(bag.shape[0], f"{source}, cell {row}: {EMPTY}")
+        is_fit = bag.ndim == 2 and bag.dtype.kind in "biuf" and bag.shape[1] == bags[0].shape[1]
+        require(
+            is_fit,
+            f"{source}, cell {row}: is not a matrix of numbers with {bags[0].shape[-1]} columns, as the first is",
+        )
+    matrix = sparse.vstack(list(map(sparse.csr_array, bags))) if any(map(sparse.issparse, bags)) else np.vstack(bags)
+    return Bags(Features.from_matrix(matrix, f"{source}, all instances"), np.array([bag.shape[0] for bag in bags]))
 
 
 def _pair(variables: dict[str, Any], split: str) -> tuple[str, str] | None:

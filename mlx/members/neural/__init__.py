@@ -4,15 +4,18 @@ import copy
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from torch import Tensor, nn
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
+from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import PassThrough
 from mlx.heads import Head
+from mlx.heads.instance import Instance
 from mlx.losses import Targets
-from mlx.members.base import Job, Member
+from mlx.members.base import Evidence, Job, Member
 from mlx.members.neural.network import Network, fold_mean
 from mlx.members.scorer import Outputs
 
@@ -61,6 +64,20 @@ class NeuralMember(Member):
 
     def complete(self, batch: Batch, targets: Targets) -> Tensor:
         return fold_mean([head.complete(encoding, targets) for head, encoding in self.network.encodings(batch)])
+
+    def evidence(self, batch: Batch, encoder: Encoder, inputs: Inputs) -> Evidence | None:
+        if not isinstance(self.network.heads[0], Instance):
+            return None
+        encodings = list(self.network.encodings(batch))
+        if (mask := encodings[0][1].mask) is None or not (parts := encoder.token_parts(inputs, int(mask.sum()))):
+            return None
+        scores = fold_mean([head.instance_logits(encoding) for head, encoding in encodings])[mask].cpu().numpy()
+        best: dict[int, tuple[Any, np.ndarray]] = {}  # The tokens of one word are one part, with their highest score.
+        for part, own in zip(parts, scores, strict=True):
+            if part is not None:
+                best[id(part)] = part, np.maximum(own, best.get(id(part), (part, own))[1])
+        found = np.array([own for _, own in best.values()]).reshape(len(best), scores.shape[1])
+        return Evidence("instance scores", [part for part, _ in best.values()], found)
 
     def pictures(self) -> dict[str, Tensor]:
         return self.network.heads[0].pictures()

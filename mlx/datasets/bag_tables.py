@@ -1,0 +1,207 @@
+"""Tables in which several lines make one row: the instances of a bag, or the steps of a series."""
+
+import logging
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.labels import Labels
+from mlx.datasets.modalities import Inputs, item_columns
+from mlx.datasets.modalities.bag import EMPTY, Bags
+from mlx.datasets.modalities.features import Features
+from mlx.datasets.modalities.series import Series, array_file
+from mlx.datasets.modalities.series_files import Recording, as_times, on_grid, usual_rate
+from mlx.datasets.options import Request, Schema
+from mlx.datasets.parsing.table import Table, as_text, is_null, objects, read_ids, whole_number
+from mlx.errors import MlxError, listing, require
+
+log = logging.getLogger(__name__)
+
+
+class Lines(NamedTuple):
+    """A table with a line for each instance or step.
+
+    Attributes:
+        request: Reads each line as a row of its own.
+        row_of_line: [lines] the bag that each belongs to, numbered in order of appearance.
+        ids: [bags].
+        roles: The columns that make the bags, by their role.
+    """
+
+    table: Table
+    request: Request
+    row_of_line: np.ndarray
+    ids: np.ndarray
+    roles: dict[str, list[str]]
+
+
+def needs_whole_table(request: Request) -> bool:
+    """Whether a part of a table cannot be read by itself, since rows span lines or go with an array."""
+    return bool(request.options.bag or array_file(request.options))
+
+
+def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
+    """Return the table's lines if its rows are bags or long series, and None if each line is a row."""
+    options, schema = request.options, request.schema
+    is_for_bags = schema is not None and schema.kind == Bags.kind
+    if schema and not is_for_bags and not (schema.kind == Series.kind and _is_long_series(table, request)):
+        return None
+    key = table.columns.get(options.bag) if options.bag else None
+    listed = key if key and _holds(table.frame[key], _is_list) else None if key else _list_column(table, request)
+    if not listed and not (options.bag or is_for_bags):
+        require(not options.time or options.series, "data.time needs data.bag, the column that tells the series apart")
+        return None
+    require(not (options.long or options.label_value), "data.long cannot be used with bags, whose lines are instances")
+    require(
+        not options.series or schema, "data.series gives each row a whole series, so data.bag cannot be used with it"
+    )
+    if listed:
+        require(
+            not options.time, f"{table.source}: column {listed!r} holds lists; for series, say data.series={listed}"
+        )
+        table, row_of_line, ids = _exploded(table, listed, request, first_row)
+        roles = {}
+    else:
+        key = table.columns.find(options.bag or "bag", "data.bag, which says the bag of each line")
+        row_of_line, ids = _bags_by_value(table, key)
+        roles = {"bag": [key]} | ({"time": [table.columns.find(options.time, "data.time")]} if options.time else {})
+    ignore = [*(options.ignore or []), *(name for names in roles.values() for name in names)]
+    inner = schema and (schema.instances or Schema(Features.kind, [], list(schema.channels), spellings={}))
+    line_options = replace(options, bag=None, time=None, series=None, ignore=ignore)
+    of_lines = replace(request, options=line_options, schema=inner and schema and replace(inner, labels=schema.labels))
+    return Lines(table, of_lines, row_of_line, ids, roles)
+
+
+def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
+    """Return one row for each bag of a data set that has one for each line."""
+    table, row_of_line = lines.table, lines.row_of_line
+    firsts = np.unique(row_of_line, return_index=True)[1]
+    kinds = dataset.inputs.kinds
+    require(len(kinds) == 1, f"{table.source}: a bag's instances must be one kind of input, not {listing(kinds)}")
+    inputs = _series(dataset.inputs, lines, request) if "time" in lines.roles else Bags.of(dataset.inputs, row_of_line)
+    if dataset.groups is not None:
+        differs, column = (
+            dataset.groups != dataset.groups[firsts][row_of_line],
+            table.columns.get(request.options.group or ""),
+        )
+        table.refuse(table.frame[column], differs, "is another group than an earlier line of the same bag has")
+    taken = {name for names in lines.roles.values() for name in names}
+    roles = dataset.roles and dataset.roles | lines.roles | {
+        "ignored": [n for n in dataset.roles["ignored"] if n not in taken]
+    }
+    roles = roles and roles | {role: own for role, own in inputs.column_roles("").items() if role not in roles}
+    labels = None if dataset.labels is None else _bag_labels(dataset.labels, row_of_line, table.source)
+    return Dataset(
+        dataset.source, lines.ids, inputs, labels, None if dataset.groups is None else dataset.groups[firsts], roles
+    )
+
+
+def refuse_split_bags(table: Table, splits: np.ndarray, request: Request) -> None:
+    """`splits` is each line's; a bag that had lines in two would be tested on what it was trained on."""
+    key = table.columns.get(request.options.bag or "")
+    if key and not _holds(table.frame[key], _is_list):
+        row_of_line = _bags_by_value(table, key)[0]
+        differs = splits != splits[np.unique(row_of_line, return_index=True)[1]][row_of_line]
+        table.refuse(table.frame[key], differs, "is a bag with an earlier line in another split; see data.split")
+
+
+def _is_long_series(table: Table, request: Request) -> bool:
+    options = request.options
+    is_named = request.needs("bag") or (not request.needs("series") and table.columns.get(options.bag or ""))
+    return bool(options.bag and options.time and is_named)
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
+
+
+def _holds(column: pd.Series, fits: Any) -> bool:
+    """Judged by the first cell that has something in it."""
+    cells = column if column.dtype == object else ()
+    return bool(
+        fits(next((cell for cell in cells if not is_null(cell) and not (_is_list(cell) and not len(cell))), None))
+    )
+
+
+def _list_column(table: Table, request: Request) -> str | None:
+    """The column whose cells are lists of texts or images, or else lists of feature rows."""
+    options, schema = request.options, request.schema
+    inner = schema and schema.instances
+    named = [table.columns.get(name) for name in item_columns(replace(options, series=None))]
+    named = named or [table.columns.get(inner.kind)] if inner and inner.kind != Features.kind else named
+    if named or options.series:
+        # An image may itself be an array of numbers.
+        holds_items = lambda cell: _is_list(cell) and getattr(cell, "dtype", np.dtype(object)).kind in "OU"  # noqa: E731
+        return next((name for name in named if name and _holds(table.frame[name], holds_items)), None)
+    unused = {
+        name
+        for own in [*options.named("labels"), "labels", *options.named("ignore")]
+        for name in table.columns.matching(own)
+    }
+    features = [
+        name for own in options.named("features") for name in table.columns.matching(own)
+    ] or table.columns.names
+    objects_in = set(table.frame.select_dtypes(object, "str")) - unused
+    is_matrix = lambda cell: _is_list(cell) and _is_list(cell[0]) and np.ndim(cell[0]) == 1  # noqa: E731
+    return next((name for name in features if name in objects_in and _holds(table.frame[name], is_matrix)), None)
+
+
+def _exploded(table: Table, name: str, request: Request, first_row: int) -> tuple[Table, np.ndarray, np.ndarray]:
+    """A line for each item of the column's lists. The other cells are repeated."""
+    cells = table.frame[name]
+    table.refuse(cells, [is_null(cell) or (_is_list(cell) and not len(cell)) for cell in cells], EMPTY)
+    table.refuse(cells, [not _is_list(cell) for cell in cells], "is not a list of instances, as the others are")
+    id_column = table.columns.get(request.options.id or "id")
+    ids = read_ids(table, id_column) if id_column else table.numbered(first_row)
+    row_of_line = np.repeat(np.arange(len(cells)), list(map(len, cells)))
+    lines = table.take(row_of_line)
+    instances = pd.Series(objects(own for cell in cells for own in cell), lines.frame.index, object)
+    return replace(lines, frame=lines.frame.assign(**{name: instances})), row_of_line, ids
+
+
+def _bags_by_value(table: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
+    cells = as_text(table.frame[key]).str.strip().str.normalize("NFC").map(whole_number)
+    table.refuse(cells, cells == "", "is blank, but data.bag needs a bag for every line")
+    row_of_line = pd.factorize(cells)[0]
+    return row_of_line, read_ids(table, key)[np.unique(row_of_line, return_index=True)[1]]
+
+
+def _bag_labels(lines: Labels, row_of_line: np.ndarray, source: str) -> Labels:
+    """A bag has the largest value that one of its lines has. A label is unknown only if it is so on every line."""
+    cells, sizes, shape = (
+        sparse.coo_array(lines.matrix),
+        np.bincount(row_of_line),
+        (row_of_line.max() + 1, len(lines.names)),
+    )
+    keys = row_of_line[cells.row].astype(np.int64) * shape[1] + cells.col
+    found = pd.Series(cells.data).groupby(keys).agg(["max", "size"])
+    rows, columns = np.divmod(found.index.to_numpy(np.int64), shape[1])
+    is_on_all, largest = found["size"].to_numpy() == sizes[rows], found["max"].to_numpy(np.float32)
+    if differing := len(set(rows[~is_on_all & (largest > 0)])):
+        log.info(
+            f"{source}: the lines of {differing:,} bags differ in their labels; a bag gets all that its lines have"
+        )
+    kept = is_on_all | (largest > 0)
+    return replace(lines, matrix=sparse.csr_array((largest[kept], (rows[kept], columns[kept])), shape=shape))
+
+
+def _series(steps: Inputs, lines: Lines, request: Request) -> Series:
+    table, (column,), schema = lines.table, lines.roles["time"], steps.schema([])
+    if words := [*schema.categorical, *schema.lists] if steps.kind == Features.kind else [steps.kind]:
+        advice = "leave them out with data.ignore=[...]"
+        raise MlxError(f"{table.source}: a series has numbers for channels, but not so {listing(words)}; {advice}")
+    numbers: Any = steps.numbers  # type: ignore[attr-defined]
+    times = as_times(table.frame[column], lambda position: table.place(position, column))
+    members = np.split(np.argsort(lines.row_of_line, kind="stable"), np.cumsum(np.bincount(lines.row_of_line))[:-1])
+    rate = request.options.rate or usual_rate([times[own] for own in members])
+    grid = (request.schema and request.schema.rate) or rate or 1.0
+    places = [f"{table.source}, series {name!r}" for name in lines.ids.tolist()]
+    recordings = [
+        Recording(on_grid(numbers[own].T, times[own], grid, place), tuple(schema.numeric), rate)
+        for own, place in zip(members, places, strict=True)
+    ]
+    return replace(Series.of(recordings, places, request), lines=schema)

@@ -1,0 +1,161 @@
+"""Reading time series from arrays and from files. A series is [channels, steps], with NaN for a missing value."""
+
+import io
+import struct
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mlx.datasets.files import existing, open_bytes, open_text, uncompressed_name
+from mlx.datasets.options import ReadOptions
+from mlx.errors import MlxError, first_line, listing, require
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+SUFFIXES = (".npy", ".wav", ".csv", ".tsv")
+_MOST_CHANNELS_OF_FEW_STEPS = 256
+
+
+class Recording(NamedTuple):
+    """One series, with the names of its channels and its steps a second where its file states them."""
+
+    values: np.ndarray
+    channels: tuple[str, ...] = ()
+    rate: float | None = None
+
+
+def as_recording(value: Any, place: str) -> Recording:
+    """Take nested lists or an array, the channels by name in a dict or a data frame, or the bytes of a WAV file."""
+    if isinstance(value, bytes):
+        return _wav(value, place)
+    names: tuple[str, ...] = ()
+    if isinstance(value, dict | pd.DataFrame):
+        names, value = tuple(map(str, value)), [value[name] for name in value]
+    try:
+        is_nested = getattr(value, "dtype", None) == object  # noqa: E721
+        with np.errstate(over="ignore"):
+            values = np.atleast_2d(np.asarray(list(value) if is_nested else value, np.float32))
+    except (ValueError, TypeError, OverflowError):
+        raise MlxError(f"{place}: is not a series, which is a list of equally long channels of numbers") from None
+    require(values.ndim == 2, f"{place}: has the shape {values.shape}, but a series is channels x steps")
+    require(values.size and not np.isnan(values).all(), f"{place}: is an empty series")
+    require(not np.isinf(values).any(), f"{place}: has a value that is infinite or too large")
+    is_turned = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
+    require(not is_turned, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first")
+    return Recording(values, names)
+
+
+def read_recording(path: Path, options: ReadOptions) -> Recording:
+    suffix = uncompressed_name(path).suffix.lower()
+    require(suffix in SUFFIXES, f"{path}: is not a series; the known files are {listing(SUFFIXES)}")
+    if suffix == ".npy":
+        return as_recording(np.array(_load(path)), str(path))
+    if suffix == ".wav":
+        with open_bytes(path) as file:
+            return _wav(file.read(), str(path))
+    return _table(path, options)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """Return [rows, channels, steps] from an .npy file, or from the one array of an .npz file that can be that."""
+    found = _load(existing(path))
+    if isinstance(found, dict):
+        fitting = [name for name, own in found.items() if own.ndim == 3] or [n for n in found if found[n].ndim == 2]
+        shapes = listing(f"{name} {own.shape}" for name, own in found.items())
+        require(len(fitting) == 1, f"{path}: must hold just one array of rows x channels x steps, but has {shapes}")
+        found = found[fitting[0]]
+    is_fit = found.ndim in (2, 3) and found.dtype.kind in "biuf"
+    require(is_fit, f"{path}: holds {found.dtype} of shape {found.shape}, not numbers as rows x channels x steps")
+    return found if found.ndim == 3 else found[:, None]
+
+
+def _load(path: Path) -> Any:
+    try:
+        found = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(found, np.ndarray):
+            return found
+        with found:
+            return dict(found)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise MlxError(f"{path}: is not a NumPy file of numbers: {first_line(error)[:120]}") from error
+
+
+def _wav(content: bytes, place: str) -> Recording:
+    from scipy.io import wavfile
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", wavfile.WavFileWarning)
+            warnings.filterwarnings("ignore", "Chunk .* not understood")  # Such as an editor's notes.
+            rate, samples = wavfile.read(io.BytesIO(content))
+    except (ValueError, EOFError, struct.error, UnboundLocalError, ZeroDivisionError, wavfile.WavFileWarning) as error:
+        raise MlxError(f"{place}: is not a whole WAV file: {first_line(error)}") from error
+    if samples.dtype.kind in "iu":  # From -1 to 1, whatever the depth.
+        half = 2.0 ** (8 * samples.itemsize - 1)
+        samples = samples / half - (samples.dtype.kind == "u")
+    return as_recording(samples.T, place)._replace(rate=float(rate))
+
+
+def _table(path: Path, options: ReadOptions) -> Recording:
+    """A column for each channel under a header, and a line for each step. `data.time` may name a column of times."""
+    try:
+        with open_text(path, options.encoding) as file:
+            text = file.read().rstrip(",; \t\r\n")
+        separator = max(",;\t", key=text.partition("\n")[0].count)
+        # A blank line within the file is a step whose values are all missing.
+        blanks: dict[str, Any] = {"skip_blank_lines": False, "skipinitialspace": True}
+        frame = pd.read_csv(io.StringIO(text), sep=separator, dtype=str, index_col=False, **blanks)
+    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        raise MlxError(f"{path}: is not a table of steps: {first_line(error)}") from error
+    frame = frame.loc[:, ~frame.columns.str.startswith("Unnamed: ") | frame.notna().any()]  # After a last separator.
+    frame.columns = frame.columns.str.strip()
+    has_header = pd.to_numeric(frame.columns, errors="coerce").isna().any() or list(frame) == _numbered(frame)
+    require(has_header, f"{path}, line 1: holds numbers, but must name the channels")
+    require(not options.time or options.time in frame, f"{path}: has no column {options.time!r} (data.time)")
+    times = frame.pop(options.time) if options.time else None
+    numbers = frame.apply(pd.to_numeric, errors="coerce")
+    for line, column in np.argwhere((numbers.isna() & frame.notna()).to_numpy())[:1]:
+        cell = frame.iloc[line, column][:80]
+        advice = "write a point for decimals, and name any times with data.time="
+        raise MlxError(f"{path}, line {line + 2}, column {frame.columns[column]!r}: {cell!r} is not a number; {advice}")
+    found = as_recording(numbers, str(path))
+    if times is None:
+        return found
+    seconds = as_times(times, lambda line: f"{path}, line {line + 2}, column {options.time!r}")
+    rate = usual_rate([seconds])
+    return Recording(on_grid(found.values, seconds, rate or 1.0, str(path)), found.channels, rate)
+
+
+def _numbered(frame: pd.DataFrame) -> list[str]:
+    return [str(number) for number in range(frame.shape[1])]
+
+
+def as_times(cells: pd.Series, place: Any) -> np.ndarray:
+    """Return numbers as they are, and ISO dates as seconds. `place` names the cell at a position."""
+    times = pd.to_numeric(cells, errors="coerce") if cells.dtype.kind != "M" else pd.Series(np.nan, cells.index)
+    if times.isna().all():
+        dates = pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
+        times = (dates - dates.min()).dt.total_seconds()
+    for position in np.flatnonzero(~np.isfinite(times.to_numpy(float)))[:1]:
+        cell = str(cells.iloc[position])[:80]
+        raise MlxError(f"{place(position)}: {cell!r} is not a time; write numbers, or dates as 2024-01-31 13:45:00")
+    return times.to_numpy(float)
+
+
+def usual_rate(times: list[np.ndarray]) -> float | None:
+    """Return the steps a unit of time, by the median gap within the series, or None if none has two steps."""
+    gaps = np.concatenate([np.diff(np.unique(own)) for own in times])
+    return float(f"{1 / np.quantile(gaps, 0.5, method='lower'):.6g}") if len(gaps) else None
+
+
+def on_grid(values: np.ndarray, times: np.ndarray, rate: float, place: str) -> np.ndarray:
+    """Put [channels, lines] at the nearest steps. A step without a line is missing, and one with several their mean."""
+    require(len(np.unique(times)) == len(times), f"{place}: has two lines for the same time")
+    steps = np.round((times - times.min()) * rate).astype(np.int64)
+    most = 100 * len(times) + 10_000
+    require(steps.max() < most, f"{place}: its times span {steps.max():,} steps, for {len(times):,} lines; check them")
+    means = pd.DataFrame(values.T).groupby(steps).mean().reindex(range(steps.max() + 1))
+    return means.to_numpy(np.float32).T
