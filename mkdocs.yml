@@ -12,7 +12,7 @@ validation:
 nav:
   - index.md
   - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/notebook.md]
-  - Data: [data.md, labels.md, inputs.md, instances.md, labelling.md]
+  - Data: [data.md, labels.md, structure.md, inputs.md, instances.md, labelling.md]
   - Training: [training.md, best.md, python.md, monitoring.md, fine_tuning.md, heads.md, scale.md]
   - Using a model: [decisions.md, metrics.md, explain.md, deployment.md]
   - Your own code: [own_modules.md, extending.md, architecture.md]

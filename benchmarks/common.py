@@ -48,7 +48,9 @@ def load(name: str, root: str | None) -> Splits:
 
 def read(root: str, **data: Any) -> Splits:
     """The splits of these `data.*` settings, with their files under `root`."""
-    files = {key: str(Path(root, own)) for key, own in data.items() if key in ("train", "val", "test")}
+    files = {
+        key: str(Path(root, own)) for key, own in data.items() if key in ("train", "test", "val") and type(own) is str
+    }
     return Sources.of(data | files).splits()
 
 

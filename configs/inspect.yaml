@@ -3,4 +3,5 @@ defaults:
   - data: files
   - _self_
 
-top: 20  # how many labels and pairs to list
+top: 20  # how many labels, pairs and rules to list
+out: null  # FILE.json, to write the implications without an exception as a hierarchy

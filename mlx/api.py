@@ -55,6 +55,7 @@ def train(
     callbacks: Iterable[Any] = (),
     trackers: Iterable[str] = (),
     init: Model | Run | str | Path | None = None,
+    keep_labels: bool = False,
     trust: Trust = (),
     extra_members: Sequence[Choice] = (),
     resume: bool = False,
@@ -86,6 +87,7 @@ def train(
         callbacks: `Callback` objects, or functions that get the `TrainingState` after each epoch.
         trackers: Any of "mlflow" and "wandb". TensorBoard is always written.
         init: A saved model to go on training from.
+        keep_labels: Keep all of `init`'s labels as good as they were. Those that `data` lacks are unknown there.
         trust: Your own classes that `init` uses; see `mlx.load`.
         extra_members: `Member` classes of your own, to blend with the built-in ones.
         resume: Go on with the stopped run in `out`. Give the same arguments as at its start.
@@ -116,7 +118,7 @@ def train(
         init, trust = model.folder, [*as_list(trust), *model.architecture.own_code, *model.trust]
     options: dict[str, Any] = {"seed": seed, "init": init, "trust": trust, "resume": resume, "overwrite": overwrite}
     options |= {"callbacks": callbacks, "trackers": trackers, "extra_members": extra_members}
-    options |= {"preset": preset, "members": members}
+    options |= {"preset": preset, "members": members, "keep_labels": keep_labels}
     with _running(progress):
         with closing(Display(is_demo=reading.get("train") is None)) if progress else nullcontext() as display:
             run = training.train(reading, out, settings=Settings.of(trainer), monitor=display, **options, **choices)

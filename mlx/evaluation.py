@@ -1,19 +1,24 @@
 """A model's figures on labelled rows."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import expit
 
 from mlx import metrics
 from mlx.calibration import HeldOut, Scored
+from mlx.calibration.review import Review
 from mlx.datasets import Dataset
 from mlx.datasets.leaks import without_negatives
 from mlx.errors import listing, require
 from mlx.metrics.distributions import distribution_metrics
+from mlx.metrics.goals import Goal
+from mlx.metrics.levels import level_metrics
 from mlx.metrics.meanings import HEADLINE, described
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
@@ -37,6 +42,7 @@ class Evaluation:
         per_label: The columns of `by_label`, each [labels].
         calibrated: The prediction's log-odds, with the truth.
         measured_share: The share of the labels that the figures cover. One that has no negative is left out.
+        goals: What the decision rule was asked to reach, and what it did.
     """
 
     metrics: dict[str, Any]
@@ -45,6 +51,7 @@ class Evaluation:
     prediction: Prediction
     reliability: Reliability
     measured_share: float = 1.0
+    goals: tuple[Goal, ...] = ()
 
     @property
     def by_label(self) -> pd.DataFrame:
@@ -86,12 +93,13 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
     """Compute the metrics from raw scores. `fitted_here` marks rows that its calibration or rule has seen.
 
     A label that has no negative, in training or here, is left out: always saying yes would earn it an F1 of 1.
+    So is one that had no known cell in training, and has no positive here.
     """
     unmeasured = np.intersect1d(model.support.without_negatives, without_negatives(scored.labels)).astype(int)
+    unseen = np.intersect1d(model.support.unseen, np.flatnonzero(scored.labels.positive_counts == 0))
+    unmeasured = np.union1d(unmeasured, np.union1d(unseen, _unlisted(model, scored))).astype(int)
     if 0 < len(unmeasured) < len(model.labels):
-        matrix = scored.labels.matrix.copy()
-        matrix.data[np.isin(matrix.indices, unmeasured)] = np.nan
-        scored = HeldOut(scored.scored, replace(scored.labels, matrix=matrix))
+        scored = HeldOut(scored.scored, scored.labels.unknown_in(unmeasured))
     share = (1 - len(unmeasured) / len(model.labels)) or 1.0
     truth, prediction = scored.truth, model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
@@ -117,7 +125,46 @@ def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evalua
     table = metrics.label_table(cells, prediction.chosen)
     for name in ("f1", "precision", "recall", "ap"):
         table[name][unmeasured] = np.nan
-    return Evaluation(figures, per_label | table, calibrated, prediction, after, share)
+    if model.support.unseen:
+        table["trained"] = ~np.isin(np.arange(len(weights)), model.support.unseen)
+    if hierarchy := model.rule.hierarchy:
+        figures |= level_metrics(cells.counts(0, prediction.chosen), table["ap"], hierarchy.levels)
+        table["level"] = hierarchy.levels
+    if prediction.review is not None:
+        figures["automated_rows"] = float(1 - prediction.review.any(axis=1).mean())
+    goals = tuple(_goals(model, calibrated, prediction))
+    figures |= {name: value for goal in goals for name, value in goal.metrics().items()}
+    return Evaluation(figures, per_label | table, calibrated, prediction, after, share, goals)
+
+
+def _unlisted(model: Model, scored: HeldOut) -> np.ndarray:
+    """The labels that training did not list, such as kept ones, and of which these rows say nothing either."""
+    return np.intersect1d(
+        model.label_space.positions(model.label_space.unlisted), np.flatnonzero(scored.labels.known_counts == 0)
+    )
+
+
+def _goals(model: Model, calibrated: HeldOut, prediction: Prediction) -> Iterator[Goal]:
+    """A label that goes to review counts as found."""
+    found = prediction.chosen if prediction.review is None else prediction.chosen | prediction.review
+    for measure, asked in model.rule.goals(model.labels).items():
+        if measure == "miss_rate":
+            yield Goal.of_misses(asked, calibrated.cells.counts(1, found))
+        else:
+            counts = calibrated.cells.counts(0, prediction.chosen if measure == "precision" else found)
+            yield Goal.of_labels(measure, asked, counts, model.labels)
+
+
+def review_curve(model: Model, evaluation: Evaluation) -> list[tuple[float, float, float]]:
+    """For `decision=review`, return for each of several asked precisions the one reached, and the automated rows."""
+    curve, scored = [], evaluation.calibrated.scored
+    logits, columns = (None if own is None else torch.from_numpy(own) for own in (scored.values, scored.columns))
+    for asked, rule in model.rule.alternatives().items() if isinstance(model.rule, Review) else ():
+        assert logits is not None
+        counts = evaluation.calibrated.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
+        automated = 1 - rule.undecided(logits, chosen, columns).any(dim=1).float().mean().item()
+        curve.append((asked, counts.hits.sum() / (counts.predicted.sum() or np.nan), automated))
+    return curve
 
 
 def warn_of_odd_decisions(evaluation: Evaluation, split: str) -> None:

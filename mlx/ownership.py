@@ -103,8 +103,12 @@ def refuse_foreign(path: Path, recognise: Callable[[Path], bool] | None = None) 
 def is_predictions(path: Path) -> bool:
     """Whether a file is what `mlx predict` writes."""
     if path.suffix.lower() != ".csv":
-        return _json_lines_have(path, {"id", "labels", "scores"})
+        return _json_lines_have(path, {"id", "labels", "scores"}) or _json_lines_have(
+            path, {"id", "labels", "review", "scores"}
+        )
     header, *rows = _csv_start(path)
+    if header[2:3] == ["review"] and not any(cell[:1].isdecimal() for row in rows for cell in row[2:3]):
+        header, *rows = (row[:2] + row[3:] for row in (header, *rows))
     are_probabilities = all(
         not cell or (0 <= float(cell) <= 1 and not cell.isdecimal()) for row in rows for cell in row[2:]
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mlx.calibration.review import Review
 from mlx.datasets.sources import Sources
 from mlx.errors import require
 from mlx.model import Model
@@ -35,15 +36,15 @@ def predict_file(model: Model, sources: Sources, out: str | Path, top: int | Non
             yield line
 
     if is_csv(path):
-        write_csv(path, _table(counted(), model.labels))
+        write_csv(path, _table(counted(), model.labels, ["labels", *["review"] * isinstance(model.rule, Review)]))
     else:
         write_jsonl(path, counted())
     return count
 
 
-def _table(lines: Iterable[dict[str, Any]], labels: list[str]) -> Iterator[list[Any]]:
-    """The id, the labels, and a column of probabilities for each label."""
+def _table(lines: Iterable[dict[str, Any]], labels: list[str], lists: list[str]) -> Iterator[list[Any]]:
+    """The id, the `lists` of names, and a column of probabilities for each label."""
     cell = label_joiner(labels)
-    yield ["id", "labels", *(f"{name} (score)" if name.lower() in ("id", "labels") else name for name in labels)]
+    yield ["id", *lists, *(f"{name} (score)" if name.lower() in ("id", *lists) else name for name in labels)]
     for line in lines:
-        yield [line["id"], cell(line["labels"]), *map(line["scores"].get, labels)]
+        yield [line["id"], *(cell(line[own]) for own in lists), *map(line["scores"].get, labels)]

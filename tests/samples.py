@@ -135,7 +135,8 @@ def write_tiny_vision(folder, family="Dinov2"):
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
     vision = sizes | {"image_size": 16, "patch_size": 4}
     configs = {"ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}}
-    configs |= dict.fromkeys(["CLIP", "Siglip"], {"vision_config": vision, "text_config": sizes | {"vocab_size": 9}})  # noqa: RUF024
+    text = sizes | {"vocab_size": 14, "eos_token_id": 3}
+    configs |= {name: {"vision_config": vision, "text_config": text} for name in ("CLIP", "Siglip")}
     model = getattr(transformers, family + ("ForImageClassification" if family in ("ViT", "ResNet") else "Model"))
     torch.manual_seed(0)
     model(getattr(transformers, f"{family}Config")(**configs.get(family, vision))).save_pretrained(folder)

@@ -52,6 +52,8 @@ def write_the_manuals_files(folder):
     texts.drop(columns="labels").to_csv(folder / "texts.csv", index=False)
     table = pd.read_csv(folder / "train.csv", keep_default_na=False)
     table.assign(fold=["train", "val", "test"] * (len(table) // 3)).to_csv(folder / "all.csv", index=False)
+    (folder / "taxonomy.yaml").write_text("colour: [red, green]\nfraud:")
+    (folder / "descriptions.yaml").write_text("red: like a red boat")
     (folder / "shards").mkdir()
     for part in range(2):
         table[part::4].to_csv(folder / f"{2023 + part}.csv", index=False)
@@ -63,7 +65,7 @@ def test_the_manuals_commands_run(cli, tmp_path):
     # What downloads data or weights, and the server, which runs until it is stopped.
     left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoders?=.*transformer|out=runs/big|trackers=|^serve")
     pages = ["training", "data", "labels", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
-    pages += ["monitoring", "explain"]
+    pages += ["monitoring", "explain", "structure"]
     ran = set()
     for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
         for command in commands(page):

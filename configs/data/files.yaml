@@ -27,6 +27,8 @@ lists: null  # [COL,...] to read as lists of names, even if they do not look it
 ignore: null  # [COL,...] to leave out
 
 # Labels.
+hierarchy: null  # a table of parent and child, a nested JSON or YAML file, or the separator in names like grain/wheat
+descriptions: null  # a text for each label, as JSON, YAML or a table of label and description
 label_names: null  # a file with one name a line, for integer ids from 0, for vectors, or to keep names whole
 label_separator: null  # what stands between two names in a cell; null: whichever of , ; | the column uses
 long: null  # true: the table has a line for each item and label

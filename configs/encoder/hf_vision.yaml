@@ -9,5 +9,5 @@ bands: null  # [N,...], the bands of a many-band image to use, counted from 1; n
 start_scale: 1.0  # training starts at this share of image_size, and rises to the whole
 lora: 0  # the rank of LoRA adapters, which then train instead of the weights; 0: none
 checkpointing: false  # recompute activations in the backward pass, to save memory
-pooling: both  # the model's own pooled vector (mostly the class token), the mean patch, or the mean of both
+pooling: auto  # own, mean or both; auto: own for a model with a text side, such as CLIP, and otherwise both
 grid: 8  # a head that reads patches gets at most this many a side

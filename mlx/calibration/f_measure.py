@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from mlx.calibration.cuts import Candidates, above_all, midpoint
 from mlx.calibration.held_out import HeldOut
-from mlx.calibration.rule import CutRule
+from mlx.calibration.rule import BROUGHT, CutRule
 from mlx.errors import require
 from mlx.metrics.sets import Counts, share
 
@@ -42,17 +42,19 @@ class BalancedF1(CutRule):
             order = np.argsort(-scores)
             scores, positive = scores[order], truth[order] > 0
             # Entry k is for predicting the k highest.
-            own_hits = np.append(
-                0, np.cumsum(self.smoothing * expit(scores.astype(float)) + (1 - self.smoothing) * positive)
-            )
+            is_brought = scores == BROUGHT
+            likely = np.where(is_brought, positive, expit(scores.astype(float)))
+            own_hits = np.append(0, np.cumsum(self.smoothing * likely + (1 - self.smoothing) * positive))
             unlisted = positives[label] - positive.sum()
             own_cells = np.arange(len(own_hits)) + own_hits[-1] + unlisted
             merit = self.macro_weight * share(own_hits, own_cells) / visited + (hits + own_hits) / (cells + own_cells)
             merit[1:-1][scores[:-1] == scores[1:]] = -1
+            merit[: is_brought.sum()] = -1
             best = np.argmax(merit >= merit.max() - 1e-12)
             cuts[label] = midpoint(scores[best - 1], scores.take(best, mode="clip")) if best else above_all(scores[0])
             hits, cells = hits + own_hits[best], cells + own_cells[best]
-        return cuts
+        is_measured = held_out.labels.known_counts > 0
+        return np.where(is_measured, cuts, np.median(cuts[is_measured]))
 
 
 class F1(CutRule):

@@ -31,6 +31,8 @@ def for_each_label(given: PerLabel, names: list[str], option: str, default: floa
 class Fixed(CutRule):
     """Predicts a label where its calibrated probability reaches `threshold`."""
 
+    fits_cuts = False
+
     def __init__(self, threshold: PerLabel = 0.5, at_least_one: bool = False) -> None:
         super().__init__(at_least_one)
         self.threshold = threshold

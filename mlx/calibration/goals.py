@@ -1,9 +1,10 @@
 """Cuts for a stated goal: costs, a precision, a recall, or a guaranteed miss rate."""
 
 import logging
-from abc import abstractmethod
+from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from mlx.calibration.cuts import Candidates
 from mlx.calibration.given import PerLabel, for_each_label
@@ -31,6 +32,7 @@ class Cost(CutRule):
     ) -> None:
         super().__init__(at_least_one)
         self.costs, self.search = {"false_positive": false_positive, "false_negative": false_negative}, search
+        self.fits_cuts = search
 
     def check(self, names: list[str]) -> None:
         for option, given in self.costs.items():
@@ -46,33 +48,59 @@ class Cost(CutRule):
         ]
 
 
+def assured_rate(hits: np.ndarray, trials: np.ndarray, confidence: float | None) -> np.ndarray:
+    """Return hits / trials or, with a `confidence`, the rate that as many new trials would reach with that chance.
+
+    It is the lower bound of Clopper and Pearson (Biometrika 1934) for half the counts, since the new trials vary too.
+    """
+    if confidence is None:
+        return share(hits, trials)
+    return np.where(hits > 0, betaincinv(np.maximum(hits, 1) / 2, (trials - hits) / 2 + 1, 1 - confidence), 0)
+
+
+def never_predicted(cuts: np.ndarray, held_out: HeldOut) -> list[str]:
+    """Return their names. A label that `keep_labels` carries over is left out, since it keeps its threshold."""
+    space = held_out.labels.space
+    kept = set(space.unlisted) - space.descriptions.keys()
+    return [space[label] for label in np.flatnonzero(cuts >= NEVER) if space[label] not in kept]
+
+
 class _Target(CutRule):
-    """Reaches a target on the held-out rows. New rows will scatter around it, widely for a rare label."""
+    """Reaches a target on the held-out rows. New rows will scatter around it, widely for a rare label.
+
+    Args:
+        confidence: Leave a margin, so that the target holds on new rows with about this chance.
+    """
 
     measure: str
+    confidence: float | None = None
 
-    def __init__(self, target: PerLabel = 0.9, at_least_one: bool = False) -> None:
+    def __init__(self, target: PerLabel = 0.9, at_least_one: bool = False, confidence: float | None = None) -> None:
         super().__init__(at_least_one)
-        self.target = target
+        require(confidence is None or 0 < confidence < 1, "decision.confidence must lie between 0 and 1")
+        self.target, self.confidence = target, confidence
 
-    def check(self, names: list[str]) -> None:
-        targets = for_each_label(self.target, names, "target", 0.9)
-        require(((targets > 0) & (targets <= 1)).all(), "decision.target must lie in (0, 1]")
+    def check(self, names: list[str], option: str = "target") -> None:
+        targets = for_each_label(self.target, names, option, 0.9)
+        require(((targets > 0) & (targets <= 1)).all(), f"decision.{option} must lie in (0, 1]")
 
-    @abstractmethod
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rate that must reach the target, and the one to make the most of."""
+    def goals(self, names: list[str]) -> dict[str, np.ndarray]:
+        return {self.measure: for_each_label(self.target, names, "target", 0.9)}
 
-    def cuts(self, held_out: HeldOut) -> np.ndarray:
-        names, found = held_out.labels.names, Candidates.of(held_out.by_label())
-        bound, free = self.rates(share(found.hits, found.predicted), share(found.hits, found.positives[found.label]))
-        reached = bound >= for_each_label(self.target, names, "target", 0.9)[found.label] - 1e-12
-        best = found.best(np.where(reached, free, -1))
-        if missed := [names[label] for label in np.flatnonzero(~reached[best])]:
+    def best_cuts(self, found: Candidates, names: list[str], trials: np.ndarray, merit: np.ndarray) -> np.ndarray:
+        """Of the cuts whose hits over `trials` reach the target, each label's with the most merit; or else `NEVER`."""
+        targets = self.goals(names)[self.measure][found.label]
+        reached = assured_rate(found.hits, trials, self.confidence) >= targets - 1e-12
+        best = found.best(np.where(reached, merit, -1))
+        return np.where(reached[best], found.cut[best], NEVER)
+
+    def learn(self, held_out: HeldOut) -> dict[str, Any]:
+        cuts = self.constrained_cuts(held_out)
+        if missed := never_predicted(cuts, held_out):
             log.warning(
                 f"these labels cannot reach the target {self.measure}, and are never predicted: {listing(missed, 50)}"
             )
-        return np.where(reached[best], found.cut[best], NEVER)
+        return {"cuts": cuts}
 
 
 class Precision(_Target):
@@ -80,17 +108,25 @@ class Precision(_Target):
 
     measure = "precision"
 
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return precision, recall
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        found = Candidates.of(held_out.by_label())
+        return self.best_cuts(found, held_out.labels.names, found.predicted, found.hits)
 
 
 class Recall(_Target):
-    """For each label, the most precision at a recall of `target` or more."""
+    """For each label, the most precision at a recall of `target` or more.
+
+    A label with too few positives for the `confidence` is cut below all of them.
+    """
 
     measure = "recall"
 
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return recall, precision
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        found = Candidates.of(held_out.by_label())
+        positives, precision = found.positives[found.label], share(found.hits, found.predicted)
+        cuts = self.best_cuts(found, held_out.labels.names, positives, precision)
+        is_too_rare = (cuts >= NEVER) & (found.positives > 0) & (self.confidence is not None)
+        return np.where(is_too_rare, found.cut[found.starts[1:] - 1], cuts)
 
 
 class Conformal(CutRule):
@@ -106,6 +142,9 @@ class Conformal(CutRule):
         super().__init__(at_least_one)
         require(0 < alpha < 1, "decision.alpha must lie between 0 and 1")
         self.alpha = alpha
+
+    def goals(self, names: list[str]) -> dict[str, np.ndarray]:
+        return {"miss_rate": np.array(self.alpha)}
 
     def cuts(self, held_out: HeldOut) -> np.ndarray:
         positive, rows = held_out.truth > 0, int((~np.isnan(held_out.truth)).any(axis=1).sum())

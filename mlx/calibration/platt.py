@@ -1,6 +1,6 @@
 """From a head's scores to probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from torch.nn import functional as F
 
 from mlx.calibration.held_out import HeldOut, Scored
 from mlx.datasets import Labels
+from mlx.datasets.hierarchy import Hierarchy
+from mlx.metrics.ranking import average_precision
 
 # How far a label's map is expected to stray from the shared one, as standard deviations of a Gaussian prior.
 SLOPE_SPREAD = 0.15  # As a share of the shared slope.
@@ -17,6 +19,7 @@ OFFSET_SPREAD = 0.3  # In log-odds.
 # How far frequency and spread may move the shared slope, as shares of it. One odd rare label must not set the trend.
 _SLOPE_TREND_SPREADS = (0.05, 0.5)
 _LEAST_SLOPE = 0.02  # In log-odds for one standard deviation of the scores. It keeps every map rising.
+_LIFTS = (0.5, 0.0, 1.0)
 _SHARED_CELLS = 1_000_000
 
 
@@ -28,11 +31,18 @@ class Calibration:
     each label's map has a prior centred on one map that all labels share, so a rare label stays close to that.
     The shared map also sees the label's frequency, which heads that rebalance have forgotten, and the mean and spread
     of its scores: a rare label's scores barely move, so they need a steeper map.
+    A label without a known cell gets the shared map of a typical label.
+
+    Attributes:
+        hierarchy: No child's log-odds then exceed a parent's.
+        lift: How that is brought about: from 0, which caps the children, to 1, which raises the parents.
     """
 
     slope: np.ndarray
     offset: np.ndarray
     distribution: bool = False
+    hierarchy: Hierarchy | None = None
+    lift: float = 0.0
 
     @classmethod
     def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
@@ -56,16 +66,19 @@ class Calibration:
         spread = (scores - means).std(correction=0).item() or 1.0
         scores = (scores - means) / spread
         frequency = torch.from_numpy(held_out.labels.priors()).logit().float()
+        is_measured = torch.from_numpy(held_out.labels.known_counts > 0)
+        frequency = frequency.where(is_measured, frequency[is_measured].median())
         frequency -= frequency.mean()
+        height = means.where(is_measured, means[is_measured].median())
         one, own_spread = torch.ones_like(means), scores.std(dim=0, correction=0)
         for_slope = torch.stack([one, frequency, 1 / own_spread.clamp(min=0.1) - 1], dim=1)
-        for_offset = torch.stack([one, (means - means.mean()) / spread, frequency, own_spread - 1], dim=1)
+        for_offset = torch.stack([one, (height - height.mean()) / spread, frequency, own_spread - 1], dim=1)
 
         rows = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))
         rows = rows[: max(_SHARED_CELLS // scores.shape[1], 100)]
         terms = torch.cat([scores[rows, :, None] * for_slope, for_offset.expand(len(rows), -1, -1)], dim=2)
         # Lacking evidence, the scores are taken for the log-odds that most heads mean them to be.
-        as_they_are = torch.tensor([[spread, 0.0, 0.0, means.mean(), spread, 0.0, 0.0]])
+        as_they_are = torch.tensor([[spread, 0.0, 0.0, height.mean(), spread, 0.0, 0.0]])
         cells = (terms.flatten(0, 1)[None], truth[rows].view(1, -1), known[rows].view(1, -1))
         firmness = torch.full_like(as_they_are, 0.1)
         firmness[0, 1:3] = (torch.tensor(_SLOPE_TREND_SPREADS) * spread) ** -2
@@ -86,10 +99,33 @@ class Calibration:
         """Scores -> log-odds, both as in `Scored`."""
         slope, offset = (torch.as_tensor(own, device=scores.device) for own in (self.slope, self.offset))
         logits = scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
+        logits = self._consistent(logits, self.hierarchy) if self.hierarchy else logits
         if not self.distribution:
             return logits
         log_shares = logits.log_softmax(dim=1)
         return log_shares - (1 - log_shares.exp()).clamp(min=1e-7).log()
+
+    def _consistent(self, logits: Tensor, hierarchy: Hierarchy) -> Tensor:
+        capped = raised = logits
+        for parents in hierarchy.steps:
+            places = torch.as_tensor(parents, device=logits.device).expand(logits.shape[0], -1)
+            capped = capped.minimum(capped.gather(1, places)) if self.lift < 1 else capped
+            raised = raised.scatter_reduce(1, places, raised, "amax") if self.lift else raised
+        return (1 - self.lift) * capped + self.lift * raised
+
+    def within(self, hierarchy: Hierarchy | None, held_out: HeldOut) -> Self:
+        """Return it for a hierarchy, with the `lift` that ranks all the held-out cells best."""
+
+        def merit(own: Calibration) -> float:
+            return float(average_precision(own.applied(held_out).cells.pooled())[0])
+
+        return max((replace(self, hierarchy=hierarchy, lift=lift) for lift in _LIFTS), key=merit) if hierarchy else self
+
+    def with_maps(self, columns: np.ndarray, slope: Any, offset: Any) -> Self:
+        """Return a copy in which these labels have the given slopes and offsets."""
+        copy = replace(self, slope=self.slope.copy(), offset=self.offset.copy())
+        copy.slope[columns], copy.offset[columns] = slope, offset
+        return copy
 
     def applied(self, held_out: HeldOut) -> HeldOut:
         columns = held_out.scored.columns
@@ -97,11 +133,17 @@ class Calibration:
         return held_out.with_scores(logits.numpy())
 
     def state(self) -> dict[str, Any]:
-        return {"slope": self.slope.tolist(), "offset": self.offset.tolist(), "distribution": self.distribution}
+        state = {"slope": self.slope.tolist(), "offset": self.offset.tolist(), "distribution": self.distribution}
+        if self.hierarchy:
+            state["hierarchy"] = [self.hierarchy.parents.tolist(), self.hierarchy.levels.tolist()]
+            state["lift"] = self.lift
+        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(np.array(state["slope"], np.float32), np.array(state["offset"], np.float32), state["distribution"])
+        slope, offset = (np.array(state[name], np.float32) for name in ("slope", "offset"))
+        hierarchy = Hierarchy(*map(np.array, state["hierarchy"])) if "hierarchy" in state else None
+        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0))
 
 
 def _logistic(terms: Tensor, truth: Tensor, known: Tensor, centre: Tensor, precision: Tensor) -> Tensor:

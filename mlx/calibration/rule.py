@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.calibration.cuts import above_all
 from mlx.calibration.held_out import HeldOut
+from mlx.datasets.hierarchy import Hierarchy
 from mlx.errors import require
 
 NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
+BROUGHT = 1e6  # While cuts are fitted, the score of a cell that one of its descendants brings along.
 
 
 class Rule(ABC):
@@ -24,14 +27,18 @@ class Rule(ABC):
         learned: All that `fit` found, as float32 arrays, which are saved with the model.
         needs_sets: It takes the sets that the head decodes.
         needs_all_scores: It cannot be fitted on shortlists of each row's highest scores.
+        fits_cuts: Its thresholds depend on the held-out labels.
         fits_on_training_rows: It is fitted on the model's scores for its own training rows.
         constants: Numbers that shape its decisions, which are saved with the model; see `Component`.
+        hierarchy: A chosen label then brings its ancestors.
     """
 
     needs_sets: ClassVar[bool] = False
     needs_all_scores: ClassVar[bool] = False
+    fits_cuts: bool = True
     fits_on_training_rows: bool = False
     constants: Mapping[str, Any] = {}
+    hierarchy: Hierarchy | None = None
 
     def __init__(self, at_least_one: bool = False) -> None:
         self.at_least_one = at_least_one
@@ -43,6 +50,14 @@ class Rule(ABC):
     def check_listing(self, shortlists: bool) -> None:
         reason = "needs every score of a row, which are not kept for this many labels; try balanced_f1 or top_k"
         require(not (shortlists and self.needs_all_scores), f"this decision rule {reason}")
+
+    def within(self, hierarchy: Hierarchy | None) -> Self:
+        self.hierarchy = hierarchy
+        return self
+
+    def goals(self, names: list[str]) -> dict[str, np.ndarray]:
+        """Return what it was asked to reach: "precision" or "recall" as [labels], or "miss_rate" as one number."""
+        return {}
 
     def fit(self, held_out: HeldOut) -> Self:
         """Learn from calibrated log-odds."""
@@ -65,7 +80,22 @@ class Rule(ABC):
         chosen = self.decide(logits, sets) if columns is None else self.decide_listed(logits, sets, columns)
         if self.at_least_one:
             chosen = chosen | (~chosen.any(dim=1, keepdim=True) & (logits == logits.amax(dim=1, keepdim=True)))
+        return self.with_ancestors(chosen)
+
+    def with_ancestors(self, chosen: Tensor) -> Tensor:
+        for parents in self.hierarchy.steps if self.hierarchy else ():
+            places = torch.as_tensor(parents, device=chosen.device).expand(chosen.shape[0], -1)
+            chosen = chosen.float().scatter_add(1, places, chosen.float()) > 0
         return chosen
+
+    def undecided(self, logits: Tensor, chosen: Tensor, columns: Tensor | None = None) -> Tensor | None:
+        """Return the cells that a person should look at, shaped like `chosen`, if the rule leaves any to one."""
+        return None
+
+    def keep(self, earlier: "Rule", columns: np.ndarray) -> None:
+        """Take over the thresholds that an earlier rule has for these labels, if both have thresholds."""
+        for name in {"cuts", "floors", "curve"} & self.learned.keys() & earlier.learned.keys():
+            self.learned[name][..., columns] = earlier.learned[name][..., columns]
 
     @property
     def thresholds(self) -> np.ndarray | None:
@@ -88,7 +118,21 @@ class CutRule(Rule):
         """[labels] log-odds."""
 
     def learn(self, held_out: HeldOut) -> dict[str, Any]:
-        return {"cuts": self.cuts(held_out)}
+        return {"cuts": self.constrained_cuts(held_out)}
+
+    def constrained_cuts(self, held_out: HeldOut) -> np.ndarray:
+        """Return `cuts`. In a hierarchy, a parent's is fitted knowing the rows that its descendants bring anyway."""
+        cuts, scores, brought = self.cuts(held_out), held_out.scores, None
+        if not self.hierarchy or not (self.hierarchy.implied(scores >= cuts) & (scores < cuts)).any():
+            return cuts
+        for _ in range(self.hierarchy.levels.max() - 1):  # Each round settles one more level, from the leaves up.
+            before, brought = brought, self.hierarchy.implied(scores >= cuts)
+            if before is not None and np.array_equal(before, brought):
+                break
+            cuts = self.cuts(held_out.with_scores(np.where(brought, np.float32(BROUGHT), scores)))
+            highest_other = above_all(np.where(brought, -np.inf, scores).max(axis=0))
+            cuts = np.where((cuts > BROUGHT / 4) & (cuts < NEVER), highest_other, cuts)
+        return cuts
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
         return logits >= torch.as_tensor(self.learned["cuts"], device=logits.device)

@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 _SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
 _OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
-_OF_TRAINING = ["answers", "pool", "hide_labels", "group"]
+_OF_TRAINING = ["answers", "pool", "hide_labels", "group", "hierarchy", "descriptions"]
 IDLE_DATA_SETTINGS = {
     "train": ["input"],
     "compare": ["input"],
@@ -19,7 +19,7 @@ IDLE_DATA_SETTINGS = {
     "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "complete": [*_SPLITS, *_OF_TRAINING],
-    "suggest": [*_SPLITS, "pool", "hide_labels", "group"],
+    "suggest": [*_SPLITS, "pool", "hide_labels", "group", "hierarchy", "descriptions"],
 }
 
 

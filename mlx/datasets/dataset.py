@@ -103,6 +103,8 @@ def fingerprint(dataset: Dataset, always_by_content: bool = False) -> str:
     by_ids = dataset.inputs.is_read_lazily and not always_by_content
     digest = hashlib.sha256(ascii(dataset.ids.tolist()).encode() if by_ids else b"|".join(dataset.digests))
     digest.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
+    space = dataset.truth.space
+    digest.update(ascii([space.parents, space.descriptions]).encode() if space.parents or space.descriptions else b"")
     for part in (matrix.indptr, matrix.indices, matrix.data, *([] if dataset.weights is None else [dataset.weights])):
         digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
     return digest.hexdigest()

@@ -22,6 +22,7 @@ class LabelSpace(list[str]):
     Attributes:
         parents: The parents of each label that has any.
         descriptions: The text that describes a label, for those that have one.
+        unlisted: Those that the training file did not list, and that were unknown there. So they are in any such file.
     """
 
     def __init__(
@@ -29,10 +30,11 @@ class LabelSpace(list[str]):
         names: Iterable[str] = (),
         parents: Mapping[str, Sequence[str]] | None = None,
         descriptions: Mapping[str, str] | None = None,
+        unlisted: Iterable[str] = (),
     ) -> None:
         super().__init__(names)
         self.parents = {name: list(own) for name, own in (parents or {}).items()}
-        self.descriptions = dict(descriptions or {})
+        self.descriptions, self.unlisted = dict(descriptions or {}), list(unlisted)
 
     @classmethod
     def of(cls, names: Iterable[str]) -> Self:
@@ -47,12 +49,29 @@ class LabelSpace(list[str]):
         """Return those of `names` that are not labels here."""
         return [name for name, column in zip(names, self.positions(names), strict=True) if column < 0]
 
+    def leaves(self) -> list[str]:
+        """Return the labels that are no label's parent."""
+        inner = {parent for own in self.parents.values() for parent in own}
+        return [name for name in self if name not in inner]
+
     def in_words(self) -> list[str]:
         """Return each label's name as plain words: "money-fx" as "money fx", and "LateFee" as "Late Fee"."""
         return [re.sub(r"[-_/.:|]+|(?<=[a-z])(?=[A-Z])", " ", name).strip() for name in self]
 
+    def texts(self) -> list[str]:
+        """Return each label's name in words, followed by any description. A name without a letter is left out."""
+        names = (name if any(map(str.isalpha, name)) else "" for name in self.in_words())
+        return [
+            ": ".join(filter(None, [own, self.descriptions.get(name)])) for name, own in zip(self, names, strict=True)
+        ]
+
     def state(self) -> dict[str, Any]:
-        return {"names": list(self), "parents": self.parents, "descriptions": self.descriptions}
+        return {
+            "names": list(self),
+            "parents": self.parents,
+            "descriptions": self.descriptions,
+            "unlisted": self.unlisted,
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:

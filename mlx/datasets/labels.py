@@ -109,10 +109,16 @@ class Labels:
 
     def without(self, rows: np.ndarray) -> "Labels":
         """Return these labels with every cell of `rows` unknown."""
-        if not len(rows):
+        return self._with_unknown(rows, np.arange(len(self.names)))
+
+    def unknown_in(self, columns: np.ndarray) -> "Labels":
+        """Return these labels with every cell of `columns` unknown."""
+        return self._with_unknown(np.arange(len(self)), columns)
+
+    def _with_unknown(self, rows: np.ndarray, columns: np.ndarray) -> "Labels":
+        if not len(rows) or not len(columns):
             return self
-        count = len(self.names)
-        cells = (np.repeat(rows, count), np.tile(np.arange(count), len(rows)))
+        cells = (np.repeat(rows, len(columns)), np.tile(columns, len(rows)))
         unknown = sparse.csr_array((np.full(len(cells[0]), np.nan, np.float32), cells), self.matrix.shape)
         return replace(self, matrix=self.matrix + unknown)
 

@@ -14,13 +14,16 @@ from mlx.compat import moved_names
 from mlx.datasets.bag_tables import needs_whole_table, refuse_split_bags
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.from_table import dataset_from_table, input_requests, with_implied_settings
+from mlx.datasets.hierarchy import conformed_labels
 from mlx.datasets.label_files import with_labels_from
+from mlx.datasets.label_space import LabelSpace
 from mlx.datasets.leaks import warn_of_leaks
 from mlx.datasets.modalities.series import array_file
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import format_of, mat, read_files, read_whole
 from mlx.datasets.shards import Paths, expand
+from mlx.datasets.structure import structured
 from mlx.errors import MlxError, listing, require
 
 __getattr__ = moved_names(__name__)
@@ -134,9 +137,9 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
                 f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}",
             )
             log.warning(f"{source}: has labels that the training data lacks, left out of all metrics: {listing(extra)}")
-        if not labels.listed and (absent := labels.space.strangers(schema.labels)):
+        if not labels.listed and (absent := labels.space.strangers(schema.label_space.leaves())):
             log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
-        labels = labels.aligned(schema.labels)
+        labels = conformed_labels(labels, schema.labels, source)
     return readable_rows(
         replace(dataset, inputs=inputs, labels=labels), request.options.unreadable, request.in_training
     )
@@ -185,12 +188,14 @@ def read_splits(
     options: ReadOptions,
     inherited: Schema | None = None,
     label_files: Mapping[str, Source | None] | None = None,
+    keep_labels: bool = False,
 ) -> Splits:
     """Read a run's files, and warn of whatever in them would flatter its figures.
 
     Args:
         inherited: A model's schema, to which the inputs are held. The labels are still the training file's own.
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
+        keep_labels: The `inherited` labels all stay. Those that the training file lacks are unknown there.
     """
     label_files, paths = label_files or {}, _files(train)
     advice = "put all the rows in one table with a data.split column, or give each row's series as a file"
@@ -203,6 +208,8 @@ def read_splits(
     request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=may_skip_later)
     content, folder = _content(train, request)
     training = _dataset(content, folder, request, label_files.get("train"))
+    earlier = inherited.label_space if inherited else LabelSpace()
+    training = replace(training, labels=structured(training.truth, training.source, options, earlier, keep_labels))
     schema, others = schema_of(training), {}
     if not test and paths and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
         test = paths[0]

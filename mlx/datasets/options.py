@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from mlx.datasets.label_space import LabelSpace
 from mlx.datasets.parsing.spelling import Spelling
-from mlx.datasets.parsing.table import NumberedNames
+from mlx.datasets.parsing.table import NumberedNames, Table
 
 Meaning = Literal["positive", "negative", "unknown"]
 
@@ -51,6 +51,8 @@ class ReadOptions:
     series: str | None = None
     time: str | None = None
     rate: float | None = None
+    hierarchy: str | dict | list | Table | None = None
+    descriptions: str | dict | Table | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the newer options."""

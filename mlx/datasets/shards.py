@@ -11,7 +11,7 @@ import pandas as pd
 
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import existing, uncompressed_name, visible_files
-from mlx.datasets.label_space import name_key
+from mlx.datasets.label_space import LabelSpace, name_key
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import modalities
 from mlx.datasets.parsing.table import Table, objects
@@ -97,7 +97,8 @@ def joined_datasets(parts: list[Dataset]) -> Dataset:
         names: dict[str, str] = {}
         for name in (name for part in parts for name in part.truth.names):
             names.setdefault(name_key(name), name)
-        labels = Labels.joined([part.truth.aligned(list(names.values())) for part in parts])
+        parents = {name: own for part in parts for name, own in part.truth.space.parents.items()}
+        labels = Labels.joined([part.truth.aligned(LabelSpace(names.values(), parents)) for part in parts])
     starts = np.cumsum([0, *map(len, parts)])
     ids = objects(
         own for part, start in zip(parts, starts, strict=False) for own in renumbered(part, start).ids.tolist()

@@ -7,11 +7,14 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from mlx.components import checked_options
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
+from mlx.datasets.hierarchy import with_denials
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
@@ -20,6 +23,7 @@ from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, format_of
 from mlx.datasets.shards import expand
+from mlx.datasets.structure import structure_files
 from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
@@ -31,6 +35,7 @@ _COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "split", "categorical", "lists
 # `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
 _NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types", "rate"]
+_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions"]
 
 
 @dataclass(frozen=True)
@@ -84,17 +89,20 @@ class Sources:
         self._warn_of_idle_settings(schema, has_model=True)
         return stream(self.path("input"), self.options, schema)
 
-    def splits(self, seed: int = 0, inherited: Schema | None = None) -> Splits:
+    def splits(self, seed: int = 0, inherited: Schema | None = None, keep_labels: bool = False) -> Splits:
         """Read the training, validation and test rows. With `inherited`, their inputs are held to that schema."""
         require(self.answers or not self.pools, "data.pool is set, but data.answers is not")
         labels = {role: self.paths.get(f"{role}_labels") for role in ("train", "val", "test")}
-        splits = read_splits(self.path("train"), self.paths["val"], self.paths["test"], self.options, inherited, labels)
+        files = (self.path("train"), self.paths["val"], self.paths["test"])
+        splits = read_splits(*files, self.options, inherited, labels, keep_labels)
         schema = schema_of(splits.train)
         self._warn_of_idle_settings(schema, has_model=inherited is not None)
         if self.answers:
             answers = read_answers(self.answers, schema.labels)
             role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
+            before = splits.train.truth
             splits = with_answers(splits, [read(pool, self.options, role, schema) for pool in self.pools], answers)
+            splits = replace(splits, train=replace(splits.train, labels=with_denials(before, splits.train.truth)))
         if not self.hide_labels:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))
@@ -136,6 +144,7 @@ class Sources:
     def protected_files(self) -> list[Path]:
         """Return the files that no output may replace."""
         named = self.paths | {"answers": self.answers, "pool": self.pools, "label_names": self.options.label_names}
+        named |= {"hierarchy": self.options.hierarchy, "descriptions": self.options.descriptions}
         return named_files(named) + self.also_protected
 
     def for_model(self) -> ReadOptions:
@@ -155,9 +164,8 @@ class Sources:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
-    return {
-        key: as_table(own, key) if key in _ROLES and _holds_rows(own) else _plain(own, key) for key, own in data.items()
-    }
+    is_table = {key: _holds_rows(own) if key in _ROLES else isinstance(own, pd.DataFrame) for key, own in data.items()}
+    return {key: as_table(own, key) if is_table[key] else _plain(own, key) for key, own in data.items()}
 
 
 def _holds_rows(source: Any) -> bool:
@@ -183,7 +191,7 @@ def described(data: Mapping[str, Any]) -> dict[str, Any]:
 def named_files(data: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.*` settings name, as far as they exist."""
     settings = [*_ROLES, "answers", "pool", *["label_names"] * isinstance(data.get("label_names"), str)]
-    return [path for key in settings if data.get(key) for path in _found(data[key])]
+    return [path for key in settings if data.get(key) for path in _found(data[key])] + structure_files(data)
 
 
 def _found(paths: Any) -> list[Path]:

@@ -36,8 +36,11 @@ def show_data(datasets: dict[str, Dataset]) -> None:
     columns = [_described(found) for found in statistics.values()]
     console.table(["", *datasets], ([name, *(column[name] for column in columns)] for name in columns[0]))
     console.say()
-    if names := statistics["train"].no_positives:
+    unknown = {train.truth.names[label] for label in np.flatnonzero(train.truth.known_counts == 0)}
+    if names := [name for name in statistics["train"].no_positives if name not in unknown]:
         console.say(f"No positive in train, so these cannot be learned: {listing(names)}")
+    if unknown:
+        console.say(f"Unknown in every row of train: {listing(sorted(unknown))}")
     if names := statistics["train"].few_positives:
         console.say(f"Fewer than {FEW_POSITIVES} positives in train: {listing(names)}")
 
@@ -77,6 +80,24 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
     shown = [name for name in HEADLINE if name in last.metrics]
     rows = [[name, described(name), *(figure(own[name], 4) for own in figures.values())] for name in shown]
     console.table(["metric", "meaning (↓: lower is better)", *figures], rows, text_columns=2)
+    if "level" in table:
+        levels = range(1, table["level"].max() + 1)
+        rows = [
+            [
+                f"{own}",
+                f"{(table['level'] == own).sum():,}",
+                *(figure(last.metrics[f"level_{own}_{name}"]) for name in ("micro_f1", "map")),
+            ]
+            for own in levels
+        ]
+        console.table([f"level ({split})", "labels", "micro_f1", "map"], rows)
+    for goal in last.goals:
+        console.say(goal.sentence(split))
+    if "trained" in table:
+        names = [table["label"][label] for label in np.flatnonzero(~table["trained"])]
+        console.say(
+            f"These had no training row, so their probabilities and thresholds are unmeasured: {listing(names)}"
+        )
     before = (
         f"{name} was {figure(last.metrics[f'{name}_uncalibrated'], 4)}" for name in ("brier", "calibration_error")
     )

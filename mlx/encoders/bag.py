@@ -100,6 +100,16 @@ class BagEncoder(Encoder):
     def text_vectors(self, texts: Texts, cache: EncodingCache) -> dict[str, Any]:
         return self.each.text_vectors(texts, cache)
 
+    @property
+    def has_instances(self) -> bool:
+        return True
+
+    def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
+        return self.each.description_vectors(texts, cache)
+
+    def grow(self, inputs: Bags) -> None:
+        self.each.grow(inputs.instances)
+
     def linear_inputs(self) -> list[str]:
         return self.each.linear_inputs()
 

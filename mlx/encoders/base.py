@@ -267,6 +267,18 @@ class Encoder(nn.Module, ABC):
         """The encoder that `encoder=` chose: this one, or the one that it applies to each instance of a bag."""
         return self
 
+    @property
+    def has_instances(self) -> bool:
+        """Whether each of its tokens is the vector of a whole instance, as if that were a row."""
+        return False
+
+    def description_vectors(self, texts: Texts, cache: "EncodingCache") -> np.ndarray | None:
+        """Return [texts, width], which are like the pooled vectors of rows that the texts describe, if it can tell."""
+        return None
+
+    def grow(self, inputs: Any) -> None:
+        """Add to a restored vocabulary what only these inputs have. Weights for it come after the existing ones."""
+
     def token_parts(self, inputs: Any, count: int) -> list[Part | None] | None:
         """Return the part of one row that each of its `count` tokens stands for, or None if that is not known."""
         return None

@@ -234,6 +234,18 @@ class Fusion(Encoder):
         found = (with_prefix(part.text_vectors(texts, cache), f"{index}.") for index, part in enumerate(self.parts))
         return {prefix: vectors for own in found for prefix, vectors in own.items()}
 
+    def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
+        found = [part.description_vectors(texts, cache) for part in self.parts]
+        blocks = [
+            np.zeros((len(texts), width)) if own is None else own
+            for own, width in zip([*found, None], [*self.widths, self.joint_units], strict=True)
+        ]
+        return None if all(own is None for own in found) else np.hstack(blocks, dtype=np.float32)
+
+    def grow(self, inputs: Combined) -> None:
+        for part, own in self.paired(inputs):
+            part.grow(own)
+
     def input_prefixes(self) -> dict[str, str]:
         return {name: f"{index}." for index, name in enumerate(self.names)}
 

@@ -7,14 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.datasets import Images
+from mlx.datasets import Images, Texts
 from mlx.encoders import hugging_face
 from mlx.encoders.augmentation import Augmentations
+from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.image_batches import ImageSettings, Transform
 from mlx.encoders.pixels import ImageEncoder, as_tokens
 from mlx.errors import require
@@ -31,7 +33,7 @@ class HfVision(ImageEncoder):
     Args:
         name: A name on huggingface.co, or a folder written by `save_pretrained`.
         pooling: The model's "own" pooled output, which for most is the class token; the "mean" patch; or the mean
-            of "both".
+            of "both". "auto" is "own" for a model with a text side, which is what that side is matched to, else "both".
         grid: Patches are averaged down to at most this many a side before a head gets them.
     """
 
@@ -46,7 +48,7 @@ class HfVision(ImageEncoder):
         start_scale: float = 1.0,
         lora: int = 0,
         checkpointing: bool = False,
-        pooling: Literal["own", "mean", "both"] = "both",
+        pooling: Literal["auto", "own", "mean", "both"] = "auto",
         grid: int = 8,
     ) -> None:
         super().__init__(True, frozen, image_size, augment, bands, transform, start_scale, lora, checkpointing)
@@ -64,6 +66,7 @@ class HfVision(ImageEncoder):
             self.image_settings = self._settings(config)
         has_pooler = not any(key.startswith("pooler.") for key in lacking)  # A classifier's files have none.
         self.blueprint = {"config": json.loads(config.to_json_string(use_diff=False)), "has_pooler": has_pooler}
+        self.blueprint["has_text_side"] = hasattr(whole, "text_config")
         self.blueprint["config"].pop("_name_or_path", None)
         self._trim()
         return self.finish_building(inputs)
@@ -95,6 +98,30 @@ class HfVision(ImageEncoder):
     def set_checkpointing(self, is_on: bool) -> None:
         hugging_face.set_checkpointing(self.backbone, is_on)
 
+    @property
+    def chosen_pooling(self) -> str:
+        return self.pooling if self.pooling != "auto" else "own" if self.blueprint.get("has_text_side") else "both"
+
+    @torch.no_grad()
+    def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
+        """The text side's embeddings, taken back through the image side's projection if there is one."""
+        if not self.blueprint.get("has_text_side") or self.chosen_pooling != "own":
+            return None
+        with hugging_face.loading(self.name) as transformers:
+            whole = transformers.AutoModel.from_pretrained(source := model_source(self.name), trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            require(len(tokenizer) > len(tokenizer.all_special_ids), "it has no tokenizer files for the descriptions")
+        length = whole.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to it.
+        batch = tokenizer(
+            list(texts.items), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        )
+        vectors = F.normalize(whole.float().eval().get_text_features(**batch).pooler_output, dim=1)
+        return (vectors @ whole.visual_projection.weight if hasattr(whole, "visual_projection") else vectors).numpy()
+
+    def text_vectors(self, texts: Texts, cache: EncodingCache) -> dict[str, Any]:
+        vectors = self.description_vectors(texts, cache) if self.frozen else None
+        return {} if vectors is None else {"": vectors}
+
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         is_other_size = self.interpolates and images.shape[2] != self.backbone.config.image_size
         output = self.backbone(pixel_values=images, **{"interpolate_pos_encoding": True} if is_other_size else {})
@@ -103,5 +130,5 @@ class HfVision(ImageEncoder):
         side = math.isqrt(tokens.shape[1])  # Class and register tokens come first, and are fewer than a row of patches.
         patches = tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
         mean = patches.mean(dim=(2, 3))
-        pooled = {"own": own, "mean": mean, "both": torch.lerp(own.float(), mean.float(), 0.5)}[self.pooling]
+        pooled = {"own": own, "mean": mean, "both": torch.lerp(own.float(), mean.float(), 0.5)}[self.chosen_pooling]
         return pooled, as_tokens(F.avg_pool2d(patches, math.ceil(side / self.grid), ceil_mode=True))

@@ -125,6 +125,16 @@ class Tfidf(ShallowEncoder):
         self._counted = rows, sparse.hstack(blocks, "csr").sorted_indices()
         return self.restore({"terms": terms, "idf": np.concatenate(weights).tolist()}, Path())
 
+    def grow(self, inputs: Texts) -> None:
+        """A new term counts as being as rare as the rarest known one, since the earlier texts lacked it."""
+        terms = list(self.columns)
+        for found, counts in self._all_counts(inputs.items):
+            in_texts = np.bincount(counts.indices, minlength=len(found))
+            common = np.argsort(-in_texts, kind="stable")[: min(self.max_features, np.count_nonzero(in_texts > 1))]
+            terms += [found[index] for index in common if found[index] not in self.columns]
+        idf = np.pad(self.idf, (0, len(terms) - len(self.idf)), constant_values=self.idf.max())
+        self.restore({"terms": terms, "idf": idf}, Path())
+
     def counts(self, inputs: Texts) -> sparse.csr_array:
         """[rows, terms]."""
         if self._counted is None:

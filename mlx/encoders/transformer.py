@@ -22,6 +22,7 @@ from mlx.encoders import hugging_face
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
 from mlx.encoders.cpu_dropout import QuickAttention, QuickDropout
+from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.instances import PLACES, Instances, encode_instances
 from mlx.encoders.onnx_adapters import TokenAdapter
 from mlx.encoders.sentences import Embedding, Stated
@@ -256,6 +257,13 @@ class Transformer(BackboneEncoder):
         if PLACES in batch:
             return encode_instances(lambda own: self._encode(own).pooled, batch, self.scoring_rows)
         return self._encode(batch)
+
+    @property
+    def has_instances(self) -> bool:
+        return self.windows > 1
+
+    def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray:
+        return np.array(cache.encodings(self, texts).pooled)
 
     def token_parts(self, inputs: Texts, count: int) -> list[Part | None] | None:
         text, prompt = inputs.items[0], self.embedding.prompt

@@ -54,7 +54,9 @@ class _Graph(nn.Module):
             batch |= with_prefix(adapter({name: next(remaining) for name in names}), prefix)
         scores, sets, columns = self.blend.listed(batch, decode=self.rule.needs_sets)
         logits = self.calibration(scores, columns)
-        return logits.sigmoid(), self.rule(logits, sets, columns), *([] if columns is None else [columns])
+        chosen = self.rule(logits, sets, columns)
+        extras = (columns, self.rule.undecided(logits, chosen, columns))
+        return logits.sigmoid(), chosen, *(own for own in extras if own is not None)
 
     def free_axes(self) -> list[dict[int, str]]:
         """The rows are the same for all encoders, but each has its own number of tokens."""
@@ -112,9 +114,9 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
     sample = model.encoder.onnx_adapter(model.schema).probes() if sample is None else sample
     first_rows = sample[np.arange(2) % len(sample)]
-    model.prediction(first_rows)  # Tracing relies on what a first call sets up.
+    reviews = model.prediction(first_rows).review is not None  # Tracing relies on what a first call sets up.
     graph, example = _Graph(model, first_rows).eval(), feed(model, first_rows)
-    outputs = ["probabilities", "decisions", *["label_ids"] * model.shortlists]
+    outputs = ["probabilities", "decisions", *["label_ids"] * model.shortlists, *["review"] * reviews]
     metadata = {"labels": model.labels, "kind": model.schema.kind}
     for prefix, adapter in _adapters(model).items():
         metadata |= with_prefix(adapter.metadata(), prefix)
@@ -155,6 +157,7 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
         raise MlxError(f"onnxruntime fails on it ({first_line(error)})") from error
     for rows, (probabilities, decisions, *listed) in zip(batches, answers, strict=True):
         expected = model.prediction(rows)
+        review = None if expected.review is None else listed.pop()
         require(probabilities.shape == decisions.shape == expected.logits.shape, "its outputs have the wrong shape")
         difference = float(np.abs(probabilities - expected.probabilities).max())
         require(difference <= TOLERANCE, f"its probabilities differ from PyTorch's by {difference:.2g}")
@@ -167,6 +170,11 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
             for nudge in (-TOLERANCE, TOLERANCE):
                 agrees |= decisions == model.rule(logits + nudge, None, columns).numpy()
         require(agrees.all(), f"{(~agrees).sum():,} of its decisions differ from PyTorch's")
+        if review is not None:
+            near = (torch.from_numpy(probabilities).logit(1e-7) + nudge for nudge in (-TOLERANCE, TOLERANCE))
+            others = [model.rule.undecided(own, torch.from_numpy(decisions), columns) for own in near]
+            is_same = np.any([review == np.asarray(own) for own in [expected.review, *others]], axis=0)
+            require(is_same.all(), "it sends other labels to review than PyTorch")
         largest = max(largest, difference)
     return largest
 

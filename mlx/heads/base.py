@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -75,6 +76,13 @@ class Head(nn.Module, ABC):
 
     def setup(self, labels: Labels, encode: Encode) -> None:
         """Look at the training rows once, before training. What prediction needs goes into buffers."""
+
+    def setup_instances(self, sizes: np.ndarray) -> None:
+        """Look at each training row's number of instances, if the rows are bags or texts in windows."""
+
+    def weights_to_describe(self, of_instances: bool) -> Tensor | None:
+        """Return the weight [labels, width] that descriptions may start: that of the pooled vector or of instances."""
+        return None
 
     def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
         """After `setup`, take over a trained head's weights. Called on the CPU, without gradients."""

@@ -78,7 +78,7 @@ class Glocal(Head):
 
     @torch.no_grad()
     def setup(self, labels: Labels, encode: Encode) -> None:
-        groups = _k_means(encode().numpy(), len(self.group_share))
+        groups = k_means(encode().numpy(), len(self.group_share))
         self.group_of_row = torch.from_numpy(groups).long().to(self.u.device)
         self.known_per_row = max(float(labels.known_counts.sum() / len(labels)), 1e-6)
         for group in range(len(self.group_share)):
@@ -181,7 +181,7 @@ class Glocal(Head):
         }
 
 
-def _k_means(features: np.ndarray, groups: int) -> np.ndarray:
+def k_means(features: np.ndarray, groups: int) -> np.ndarray:
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 

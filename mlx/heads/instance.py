@@ -3,6 +3,7 @@
 import logging
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -25,7 +26,8 @@ class Instance(LogitHead):
         w_j . pooled + b_j + log(sum_i exp(r s_ij) / n) / r.
 
     The last term is the log-sum-exp pooling of Pinheiro and Collobert, "From Image-level to Pixel-level Labeling with
-    Convolutional Networks" (CVPR 2015). Departure: the linear score of the pooled vector is added to it.
+    Convolutional Networks" (CVPR 2015). Departures: the linear score of the pooled vector is added to it. And for
+    bags and windows, n is that of a typical training row, since each further instance is one more chance of a label.
 
     Args:
         sharpness: r. Toward 0 the pooling becomes the mean, and as it grows, the maximum.
@@ -34,6 +36,7 @@ class Instance(LogitHead):
     uses_tokens = True
     label_axes: ClassVar = {"weight": (0,), "instance_weight": (0,), "bias": (0,)}
     told_of_no_instances = False
+    usual_size: Tensor
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None, sharpness: float = 1.0) -> None:
         super().__init__(width, labels, loss)
@@ -41,6 +44,13 @@ class Instance(LogitHead):
         self.sharpness, self.floats_per_row = sharpness, _USUAL_INSTANCES * labels
         self.weight = uniform(labels, width, fan_in=width)
         self.instance_weight = nn.Parameter(torch.zeros(labels, width))
+        self.register_buffer("usual_size", torch.zeros(1))  # 0 where each row's own n counts.
+
+    def setup_instances(self, sizes: np.ndarray) -> None:
+        self.usual_size.fill_(float(np.exp(np.log(sizes).mean())))
+
+    def weights_to_describe(self, of_instances: bool) -> Tensor:
+        return self.instance_weight if of_instances else self.weight
 
     def instance_scores(self, tokens: Tensor) -> Tensor:
         """[batch, instances, width] -> [batch, instances, labels]."""
@@ -57,7 +67,8 @@ class Instance(LogitHead):
         if tokens is None or mask is None:
             return logits
         scores = (self.sharpness * self.instance_scores(tokens)).masked_fill(~mask[..., None], -torch.inf)
-        return logits + (scores.logsumexp(dim=1) - mask.sum(dim=1, keepdim=True).to(scores).log()) / self.sharpness
+        size = torch.where(self.usual_size > 0, self.usual_size, mask.sum(dim=1, keepdim=True).to(scores))
+        return logits + (scores.logsumexp(dim=1) - size.log()) / self.sharpness
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
         if encoding.tokens is None and not self.told_of_no_instances:

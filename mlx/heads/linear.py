@@ -33,6 +33,9 @@ class Linear(LogitHead):
         require(samples_well or not self.negatives, "this loss cannot sample negatives; try bce, or head.negatives=0")
         self.weight = uniform(labels, width, fan_in=width)
 
+    def weights_to_describe(self, of_instances: bool) -> Tensor:
+        return self.weight
+
     def forward(self, encoding: Encoding) -> Tensor:
         return F.linear(encoding.pooled, self.weight, self.bias)
 

@@ -11,6 +11,7 @@ import torch
 
 from mlx.calibration import Scored
 from mlx.datasets import Dataset
+from mlx.datasets.hierarchy import conformed_labels
 from mlx.datasets.sources import Sources
 from mlx.encoders.base import on_device
 from mlx.errors import listing, require
@@ -52,7 +53,7 @@ def complete_file(model: Model, sources: Sources, out: str | Path) -> tuple[int,
     """Complete the "input" file into a .jsonl or .csv file. Return the numbers of cells filled in, and of rows."""
     out = output_file(out, sources.protected_files(), recognise=is_completion)
     given = sources.read("input", "partial", model.schema)
-    dataset = replace(given, labels=given.truth.aligned(model.labels))
+    dataset = replace(given, labels=conformed_labels(given.truth, model.label_space, given.source))
     known, others = model.labels, model.label_space.strangers(given.truth.names)
     names = np.array([*model.labels, *others], object)
     if others:

@@ -9,6 +9,7 @@ import numpy as np
 from mlx.datasets import Dataset
 from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import row_keys
+from mlx.datasets.hierarchy import conformed_labels
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.sources import Sources
 from mlx.errors import nearest, require
@@ -32,7 +33,7 @@ def write_suggestions(
     keys = row_keys(pool) if answers else []
     answers = located(answers, keys)
     if pool.labels is not None:
-        labels = pool.labels.aligned(model.labels)
+        labels = conformed_labels(pool.labels, model.label_space, pool.source)
         pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)
     elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
         pool = pool[np.flatnonzero([key not in answered for key in keys])]

@@ -118,6 +118,7 @@ class Member(Scorer):
         decodes: It gives label sets of its own, for `decision=native`.
         is_distribution: Its scores are logits of a softmax over the labels.
         uses_known_labels: Its `complete` draws on a row's known labels.
+        uses_descriptions: As it was fitted, it can score a label by its description alone.
         unexportable: Why it cannot be written as ONNX, if so.
     """
 
@@ -125,12 +126,17 @@ class Member(Scorer):
     decodes: bool = False
     is_distribution: bool = False
     uses_known_labels: bool = False
+    uses_descriptions: bool = False
     unexportable: str | None = None
     constants: Mapping[str, Any] = {}
 
     def own_encoder(self) -> Encoder | None:
         """Return the encoder that prepares its batches, or None if it takes those of its job's encoder."""
         return None
+
+    def own_encoders(self) -> dict[str, Encoder]:
+        """Return `own_encoder`, or several, each under its prefix within the member's batch."""
+        return {"": encoder} if (encoder := self.own_encoder()) else {}
 
     def is_wanted(self, job: Job) -> bool:
         """Whether a run that names no `members=` should fit it, given its settings and inputs."""

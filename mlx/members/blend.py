@@ -12,7 +12,7 @@ from mlx.architecture import Architecture
 from mlx.components import Component
 from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder, Prepared
-from mlx.encoders.base import Bundle, on_device, under_prefix
+from mlx.encoders.base import Bundle, on_device, under_prefix, with_prefix
 from mlx.hardware import batch_multiple
 from mlx.losses import Targets
 from mlx.members.base import Evidence
@@ -40,7 +40,7 @@ class MemberRecipe:
     @property
     def is_plain(self) -> bool:
         """Whether a run without `preset=` or `members=` has such a member."""
-        return self.encoding == OWN and self.member.name in ("neural", "linear")
+        return self.encoding == OWN and self.member.name in ("neural", "linear", "names")
 
     def architecture(self, of_encoding: Architecture) -> Architecture:
         return of_encoding.with_head(self.head) if self.head else of_encoding
@@ -108,27 +108,28 @@ class Blend(Scorer):
     def components(self) -> list[Component]:
         """Return all that the members and the further encodings are built from."""
         of_members = [part for own in self.recipes.values() for part in (own.member, own.head) if part]
+        of_members += [part for member in self.members.values() for part in getattr(member, "components", ())]
         return of_members + [part for own in self.others.values() for part in own.architecture.components.values()]
 
     def _prefix(self, name: str) -> str:
-        owner = name if self.members[name].own_encoder() else self.recipes[name].encoding
+        owner = name if self.members[name].own_encoders() else self.recipes[name].encoding
         return owner and f"{owner}/"
 
     def _shared_encoders(self) -> dict[str, Encoder]:
         encodings = {"": self.encoder} | {f"{name}/": own.encoder for name, own in self.others.items()}
-        used = {self._prefix(name) for name, member in self.members.items() if not member.own_encoder()}
+        used = {self._prefix(name) for name, member in self.members.items() if not member.own_encoders()}
         return {prefix: encoder for prefix, encoder in encodings.items() if prefix in used}
 
     def encoders(self) -> dict[str, Encoder]:
         """Return each encoder that prepares inputs, under its prefix in a batch. The run's has none."""
-        own = {f"{name}/": found for name, member in self.members.items() if (found := member.own_encoder())}
-        return self._shared_encoders() | own
+        own = (with_prefix(member.own_encoders(), f"{name}/") for name, member in self.members.items())
+        return self._shared_encoders() | {prefix: encoder for found in own for prefix, encoder in found.items()}
 
     def prepare(self, inputs: Inputs) -> Prepared:
         return Bundle({prefix: encoder.prepare(inputs) for prefix, encoder in self.encoders().items()})
 
     def _batches(self, batch: Batch) -> Iterator[tuple[Any, Batch]]:
-        batches = {prefix: under_prefix(batch, prefix) for prefix in self.encoders()}
+        batches = {prefix: under_prefix(batch, prefix) for prefix in map(self._prefix, self.members)}
         batches[""] = {key: value for key, value in batch.items() if "/" not in key}
         with self.inference.autocast(self.device):
             for prefix, encoder in self._shared_encoders().items():
@@ -167,7 +168,7 @@ class Blend(Scorer):
     def evidence(self, inputs: Inputs) -> Evidence | None:
         """Return why one row gets its scores, if a member that has at least half of the weight can tell."""
         name = max(self.weights, key=lambda own: self.weights[own].share)
-        if self.weights[name].share < 0.5:
+        if self.weights[name].share < 0.5 or self.weights.sole_labels():
             return None
         alone = self.alone(name)
         ((member, batch),) = alone._batches(on_device(alone.prepare(inputs).batch(np.zeros(1, int)), self.device))

@@ -19,7 +19,9 @@ class KeywordMember(LinearMember):
     feature is scaled by its correlation with the label and not by its log-count ratio, which overrates rare features.
     """
 
-    def __init__(self, cost: float | None = 0.1, name_weight: float = 0.0, inputs: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, cost: float | None = 0.1, name_weight: float | None = None, inputs: Sequence[str] | None = None
+    ) -> None:
         super().__init__(cost, name_weight, inputs)
 
     def spreads(self, inputs: sparse.csr_array, truth: np.ndarray) -> np.ndarray:

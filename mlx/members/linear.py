@@ -26,6 +26,7 @@ from mlx.processes import shared_out, together
 
 _MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
 _MOST_SEEN_ROWS = 0.05
+NAME_WEIGHT = 2.0
 
 
 class LinearMember(VectorMember):
@@ -36,14 +37,15 @@ class LinearMember(VectorMember):
     Args:
         cost: The SVM's C; by default the one that suits the encoder.
         name_weight: For TF-IDF, a label's weights are drawn toward this multiple of its name's vector instead of toward
-            zero. A label with two or three positives then still knows the words of its name.
+            zero. A label with two or three positives then still knows the words of its name. By default it is 2 if
+            the labels have descriptions, and otherwise 0.
     """
 
     weight: Tensor  # [columns, labels]
     bias: Tensor  # [labels]
 
     def __init__(
-        self, cost: float | None = None, name_weight: float = 0.0, inputs: Sequence[str] | None = None
+        self, cost: float | None = None, name_weight: float | None = None, inputs: Sequence[str] | None = None
     ) -> None:
         super().__init__(inputs)
         require(cost is None or cost > 0, "a linear member's cost must be positive")
@@ -96,10 +98,13 @@ class LinearMember(VectorMember):
 
     def _name_weights(self, job: Job, widths: dict[str, int]) -> np.ndarray:
         weights, start = svm.untrained(sum(widths.values()), len(job.train.truth.names)), 0
-        names = name_vectors(job) if self.name_weight else {}
+        weight = (
+            NAME_WEIGHT * bool(job.train.truth.space.descriptions) if self.name_weight is None else self.name_weight
+        )
+        names = name_vectors(job) if weight else {}
         for prefix, width in widths.items():
             if sparse.issparse(names.get(prefix)):
-                weights[start : start + width] = self.name_weight * names[prefix].T.toarray()
+                weights[start : start + width] = weight * names[prefix].T.toarray()
             start += width
         return weights
 

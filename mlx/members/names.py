@@ -1,4 +1,4 @@
-"""Scores from the labels' names alone."""
+"""Scores from the labels' names and descriptions alone."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -13,42 +13,52 @@ from mlx.calibration import HeldOut
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.matrices import product
 from mlx.members.base import Job
-from mlx.members.vectors import VectorMember, name_vectors
+from mlx.members.vectors import VectorMember, label_directions, name_vectors
 
 
 class NameMember(VectorMember):
-    """The similarity of a text's vector to that of each label's name, less its mean similarity to all the names.
+    """The similarity of a text's vector to that of each label's name and description, less its mean to all.
 
-    It learns nothing from the labelled rows, so it helps most where they are few.
+    It learns nothing from the labelled rows, so it helps most where they are few. Of a row's windows or
+    instances, the most similar one counts.
     """
 
     weight: Tensor  # [columns, labels]
 
+    uses_descriptions, takes_best = True, False
+
+    def is_wanted(self, job: Job) -> bool:
+        return bool(job.train.truth.space.descriptions)
+
     def obstacle(self, job: Job) -> str | None:
-        if not any(map(str.isalpha, "".join(job.train.truth.names))):
+        if not any(job.train.truth.space.texts()):
             return "the labels' names are not words"
-        return None if self.blocks(job).keys() & name_vectors(job) else "it needs texts, as TF-IDF or frozen embeddings"
+        is_able = self.blocks(job).keys() & name_vectors(job)
+        return None if is_able else "it needs texts, as TF-IDF or frozen embeddings, or a frozen model such as CLIP"
 
     def fit(self, job: Job) -> HeldOut:
         blocks = self.blocks(job)
         names = {
             prefix: sparse.csr_array(own).toarray() for prefix, own in name_vectors(job).items() if prefix in blocks
         }
-        directions = np.hstack([own / np.linalg.norm(own, axis=1, keepdims=True).clip(1e-9) for own in names.values()])
         self.widths = {prefix: own.shape[1] for prefix, own in names.items()}
-        # What all names have in common tells how much a text is like a name, and not which.
-        common = directions.mean(axis=0) if len(directions) > 1 else 0
-        self.register_buffer("weight", torch.tensor((directions - common).T, dtype=torch.float32))
+        self.takes_best = job.encoder.has_instances and "tokens" in job.folds.inputs.batch(np.zeros(1, int))
+        directions = np.hstack(list(map(label_directions, names.values())))
+        self.register_buffer("weight", torch.tensor(directions.T, dtype=torch.float32))
         return job.folds.held_out(self.to(job.device))
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
+        if self.takes_best:
+            return (
+                (batch["tokens"].float() @ self.weight).masked_fill(~batch["mask"][..., None], -torch.inf).amax(dim=1)
+            )
         first, *others = map(product, self.block_batches(batch), self.weight.split(list(self.widths.values())))
         return sum(others, first)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"widths": self.widths, "labels": self.weight.shape[1]}
+        return {"widths": self.widths, "labels": self.weight.shape[1], "takes_best": self.takes_best}
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        self.widths = state["widths"]
+        self.widths, self.takes_best = state["widths"], state["takes_best"]
         self.register_buffer("weight", torch.empty(sum(self.widths.values()), state["labels"]))
         return self

@@ -67,10 +67,15 @@ def _as_matrix(batch: Batch, width: int) -> Batch:
 
 
 def name_vectors(job: Job) -> dict[str, Any]:
-    """Return [labels, columns] for each block of text: the labels' names, encoded as if they were rows."""
-    names = (name if any(map(str.isalpha, name)) else "" for name in job.train.truth.space.in_words())
+    """Return [labels, columns] for each block of text: the labels' names and descriptions, encoded as if rows."""
     with together():
-        return job.encoder.text_vectors(Texts(objects(names)), job.cache.for_names())
+        return job.encoder.text_vectors(Texts(objects(job.train.truth.space.texts())), job.cache.for_names())
+
+
+def label_directions(vectors: np.ndarray) -> np.ndarray:
+    """[labels, columns] at length 1, less their mean, which tells how much a row is like a label and not like which."""
+    directions = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+    return directions - (directions.mean(axis=0) if len(directions) > 1 else 0)
 
 
 def centred_targets(labels: Labels) -> np.ndarray:

@@ -27,14 +27,19 @@ class Weight:
     Attributes:
         scale: Multiplies the scores.
         calibration: Turns them into log-odds, label by label.
+        sole: The labels whose log-odds come from this member alone.
     """
 
     share: float = 1.0
     scale: float = 1.0
     calibration: Calibration | None = None
+    sole: tuple[int, ...] = ()
 
     def __call__(self, scores: Tensor) -> Tensor:
-        return self.share * self.scale * (self.calibration(scores) if self.calibration else scores)
+        return self.share * self.scale * self.calibrated(scores)
+
+    def calibrated(self, scores: Tensor) -> Tensor:
+        return self.calibration(scores) if self.calibration else scores
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {"calibration": self.calibration and self.calibration.state()}
@@ -42,7 +47,12 @@ class Weight:
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         calibration = state.get("calibration")
-        return cls(state["share"], state["scale"], calibration and Calibration.from_state(calibration))
+        return cls(
+            state["share"],
+            state["scale"],
+            calibration and Calibration.from_state(calibration),
+            tuple(state.get("sole", ())),
+        )
 
 
 class Weights(dict[str, Weight]):
@@ -63,15 +73,28 @@ class Weights(dict[str, Weight]):
             return scores[0]
         first, *rest = (weight(own) for weight, own in zip(self.values(), scores, strict=True))
         logits = sum(rest, first)
-        if not self.rivalry:
-            return logits
-        others = logits.sigmoid().sum(dim=1, keepdim=True) - logits.sigmoid()
-        return logits - self.rivalry * (others + 0.01).log()
+        if self.rivalry:
+            shared = logits.sigmoid() * ~_mask(self.sole_labels(), logits)
+            logits = logits - self.rivalry * (shared.sum(dim=1, keepdim=True) - shared + 0.01).log()
+        for weight, own in zip(self.values(), scores, strict=True):
+            logits = torch.where(_mask(weight.sole, own), weight.calibrated(own), logits) if weight.sole else logits
+        return logits
+
+    def sole_labels(self) -> list[int]:
+        """Return the labels that one member scores alone. They are log-odds already."""
+        return sorted({label for weight in self.values() for label in weight.sole})
+
+    def with_weight(self, name: str, weight: Weight) -> "Weights":
+        return Weights(self | {name: weight}, self.rivalry)
 
     def blended(self, held_out: Mapping[str, HeldOut]) -> HeldOut:
         """Return the blend's held-out scores, with the first member's label sets."""
         scores = self.combine([torch.from_numpy(held_out[name].scores) for name in self])
         return held_out[next(iter(self))].with_scores(scores.numpy())
+
+
+def _mask(columns: Collection[int], scores: Tensor) -> Tensor:
+    return torch.as_tensor(np.isin(np.arange(scores.shape[1]), list(columns)), device=scores.device)
 
 
 def greedy_weights(held_out: Mapping[str, HeldOut]) -> Weights:

@@ -17,6 +17,8 @@ MEANINGS = {
     "example_accuracy": "overlap of given and true labels",
     "subset_accuracy": "rows that are wholly right",
     "hamming_loss": "cells that are wrong",
+    "hierarchical_f1": "F1 of all cells, with ancestors",
+    "automated_rows": "rows that need no review",
     "map": "mean average precision of labels",
     "pooled_ap": "average precision of all cells",
     "macro_auc": "ROC AUC averaged over labels",
@@ -42,9 +44,11 @@ MEANINGS = {
 OF_DISTRIBUTIONS = ("kl", "chebyshev", "clark", "canberra", "cosine", "intersection")
 LOWER_IS_BETTER = {"hamming_loss", "ranking_loss", "coverage", "one_error", "brier", "calibration_error", "loss"}
 LOWER_IS_BETTER |= {"kl", "chebyshev", "clark", "canberra"}
+OF_FINISHED_MODELS = ("hierarchical_f1", "automated_rows")
 # What a run's summary shows.
 HEADLINE = ["macro_f1", "micro_f1", "example_f1", "subset_accuracy", "hamming_loss", "map", "macro_auc", "lrap"]
 HEADLINE += ["ranking_loss", "coverage", "one_error", "p@1", "brier", "calibration_error", *OF_DISTRIBUTIONS]
+HEADLINE += OF_FINISHED_MODELS
 
 
 def depth(name: str) -> int | None:

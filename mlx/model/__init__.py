@@ -32,11 +32,15 @@ _CHUNK_ROWS = 1024
 
 
 class Prediction(NamedTuple):
-    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`."""
+    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`.
+
+    `review` marks the labels that `decision=review` leaves to a person.
+    """
 
     logits: np.ndarray
     chosen: np.ndarray
     columns: np.ndarray | None = None
+    review: np.ndarray | None = None
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -51,6 +55,11 @@ class Prediction(NamedTuple):
             else self.columns
         )
 
+    @property
+    def marks(self) -> dict[str, np.ndarray]:
+        """The masks that a prediction lists by name."""
+        return {"labels": self.chosen} | ({} if self.review is None else {"review": self.review})
+
     def matrix(self, values: np.ndarray, labels: int) -> Any:
         """Values for these entries as [rows, labels]: an array, or a sparse one if only shortlists were kept."""
         if self.columns is None:
@@ -61,15 +70,27 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Support:
-    """The size of the training data, each label's number of positives in it, and the labels that had no negative."""
+    """The size of the training data, each label's number of positives in it, and the labels that had no negative.
+
+    The `unseen` labels had no known cell, and go by their descriptions.
+    """
 
     rows: int
     positives: list[int]
     without_negatives: list[int] = field(default_factory=list)
+    unseen: Sequence[int] = ()
 
     @classmethod
     def of(cls, labels: Labels) -> "Support":
-        return cls(len(labels), labels.positive_counts.tolist(), without_negatives(labels).tolist())
+        unseen = np.flatnonzero((labels.known_counts == 0) & np.isin(labels.names, [*labels.space.descriptions]))
+        return cls(len(labels), labels.positive_counts.tolist(), without_negatives(labels).tolist(), unseen.tolist())
+
+    def with_earlier(self, earlier: "Support", kept: list[int]) -> "Support":
+        """Return it with what an earlier model's training data had of the `kept` labels."""
+        positives = [earlier.positives[label] if label in kept else own for label, own in enumerate(self.positives)]
+        lists = [(self.without_negatives, earlier.without_negatives), (self.unseen, earlier.unseen)]
+        joined = (sorted({*own}.difference(kept) | {*old}.intersection(kept)) for own, old in lists)
+        return Support(max(self.rows, earlier.rows), positives, *joined)
 
 
 @renamed_arguments(network="blend")
@@ -97,6 +118,7 @@ class Model:
     def __post_init__(self) -> None:
         if isinstance(self.blend, Network):
             self.network = self.blend
+        self.rule.within(self.calibration.hierarchy)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migrations.upgraded_pickle(state))
@@ -126,8 +148,10 @@ class Model:
 
     @property
     def members(self) -> dict[str, float]:
-        """Each member's share of the scores, by name."""
-        return {name: weight.share for name, weight in self.blend.weights.items()}
+        """Each member's share of the scores, by name. One that scores some labels alone has their share as well."""
+        weights, labels = self.blend.weights, len(self.schema.labels)
+        shared = 1 - len(weights.sole_labels()) / labels
+        return {name: shared * weight.share + len(weight.sole) / labels for name, weight in weights.items()}
 
     @property
     def folds(self) -> int:
@@ -179,18 +203,20 @@ class Model:
         """Return a frame with a column of probabilities for each label, and `labels` with each row's chosen names.
 
         It has the index of `inputs`, if that is a frame or a series. A label that is itself called "labels" gets the
-        column "labels (score)". Past 10,000 labels the columns are sparse, with each row's highest 100.
+        column "labels (score)". Past 10,000 labels the columns are sparse, with each row's highest 100. With
+        `decision=review` there is also a column `review`.
 
         Example:
             tagged = frame.join(model.predict_frame(frame)["labels"].rename("predicted"))
         """
         prediction, names = self.prediction(inputs), np.array(self.labels, object)
         scores = prediction.matrix(prediction.probabilities, len(names))
-        columns = [f"{name} (score)" if name == "labels" else name for name in names]
+        columns = [f"{name} (score)" if name in prediction.marks else name for name in names]
         build = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(scores) else pd.DataFrame
         frame = build(scores, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, columns)
-        rows = zip(prediction.labels, prediction.chosen, strict=True)
-        frame["labels"] = objects(names[np.sort(labels[chosen])].tolist() for labels, chosen in rows)
+        for title, marks in prediction.marks.items():
+            rows = zip(prediction.labels, marks, strict=True)
+            frame[title] = objects(names[np.sort(labels[marked])].tolist() for labels, marked in rows)
         return frame
 
     def explain(self, inputs: Any, labels: Sequence[str] | None = None, top: int = 5) -> list[dict[str, Any]]:
@@ -215,16 +241,17 @@ class Model:
         return [explaining.shortened_line(line, top) for line in lines]
 
     def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
-        """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones."""
+        """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones.
+
+        With `decision=review`, a line also has `"review": names`.
+        """
         names = np.array(self.schema.labels, object)
         for chunk in self.chunks(inputs):
             highest = torch.from_numpy(chunk.logits).topk(min(top or 0, chunk.logits.shape[1])).indices.numpy()
-            for labels, chosen, probabilities, own in zip(
-                chunk.labels, chunk.chosen, chunk.probabilities, highest, strict=True
-            ):
-                shown = slice(None) if top is None else own
-                scores = dict(zip(names[labels[shown]], probabilities[shown].tolist(), strict=True))
-                yield {"labels": names[np.sort(labels[chosen])].tolist(), "scores": scores}
+            for row, (labels, probabilities) in enumerate(zip(chunk.labels, chunk.probabilities, strict=True)):
+                shown = slice(None) if top is None else highest[row]
+                line = {title: names[np.sort(labels[marks[row]])].tolist() for title, marks in chunk.marks.items()}
+                yield line | {"scores": dict(zip(names[labels[shown]], probabilities[shown].tolist(), strict=True))}
 
     def names(self, chosen: np.ndarray) -> list[str]:
         """Return the names that a [labels] mask marks."""
@@ -253,18 +280,34 @@ class Model:
 
     def decide(self, scored: Scored) -> Prediction:
         """Calibrate raw scores and apply the rule."""
-        logits, chosen = [], []
+        logits, chosen, review = [], [], []
         for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
             own = scored[rows]
             sets, columns = (None if part is None else torch.from_numpy(part) for part in (own.sets, own.columns))
             logits.append(self.calibration(torch.from_numpy(own.values), columns))
             chosen.append(self.rule(logits[-1], sets, columns))
-        return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
+            if (undecided := self.rule.undecided(logits[-1], chosen[-1], columns)) is not None:
+                review.append(undecided)
+        marked = torch.cat(review).numpy() if review else None
+        return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns, marked)
 
     def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
-        """Return this model with another decision rule, fitted on the raw scores in `held_out`."""
+        """Return this model with another decision rule, fitted on the raw scores in `held_out`.
+
+        If the rule stays the same, a label that is unknown in all of them keeps its threshold.
+        """
         architecture = replace(self.architecture, decision=Component.of("decision", decision))
-        rule = architecture.decision.build().fit(self.calibration.applied(held_out))
+        rule = architecture.decision.build().within(self.rule.hierarchy).fit(self.calibration.applied(held_out))
+        unknown = np.flatnonzero(held_out.labels.known_counts == 0)
+        if architecture.decision.saved() == self.architecture.decision.saved():
+            rule.keep(self.rule, unknown)
+        elif rule.fits_cuts and rule.thresholds is not None:
+            kept = np.setdiff1d(np.intersect1d(unknown, self.blend.weights.sole_labels()), self.support.unseen)
+            names = listing([self.labels[label] for label in kept.astype(int)])
+            require(
+                not names,
+                f"decision={architecture.decision.name} needs rows that have these kept labels, as data.val=: {names}",
+            )
         return replace(self, architecture=architecture, rule=rule, folder=None)
 
     def on_cpu(self) -> "Model":

@@ -22,6 +22,7 @@ from mlx.encoders import Encoder
 from mlx.errors import MlxError, first_line, require
 from mlx.members import Blend
 from mlx.members.blend import OWN, MemberRecipe, SharedEncoder
+from mlx.members.kept import KEPT
 from mlx.members.weights import Weight, Weights
 from mlx.model import migrations
 from mlx.ownership import is_ours
@@ -55,30 +56,14 @@ def write_model(model: "Model", folder: Path) -> None:
     require(replaceable, f"{folder}: holds files that are not a model, which saving would delete")
     blend = model.blend
     with replacing(folder) as draft:
-        _write_encoder(blend.encoder, draft / "encoder")
-        for name, own in blend.others.items():
-            _write_encoder(own.encoder, draft / "encoder" / name)
-        members = {
-            name: {
-                "recipe": blend.recipes[name].member.saved(),
-                "encoding": blend.recipes[name].encoding,
-                "head": (head := blend.recipes[name].head) and head.saved(),
-                **blend.weights[name].state(),
-                "state": member.save(draft / name),
-            }
-            for name, member in blend.members.items()
-        }
+        parts = _write_blend(blend, model.architecture, draft)
         weights = {name: value.cpu().contiguous().clone() for name, value in blend.saved_weights().items()}
         save_file(weights, draft / "weights.safetensors")
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
             "written_by": f"mlx {mlx.__version__}",
-            "architecture": model.architecture.saved(),
-            "encodings": {name: own.architecture.saved() for name, own in blend.others.items()},
-            "members": members,
-            "rivalry": blend.weights.rivalry,
-            "folds": blend.folds,
+            **parts,
             "schema": model.schema.state(),
             "labels": model.label_space.state(),
             "support": asdict(model.support),
@@ -91,6 +76,31 @@ def write_model(model: "Model", folder: Path) -> None:
         write_json(draft / "model.json", description | {"checksum": _checksum(description)})
         (draft / "weights.safetensors").chmod((draft / "model.json").stat().st_mode)  # Not for its owner alone.
         carry_over(folder, draft)
+
+
+def _write_blend(blend: Blend, architecture: Architecture, folder: Path) -> dict[str, Any]:
+    """Write all of a blend but its weights, and return its part of model.json."""
+    _write_encoder(blend.encoder, folder / "encoder")
+    for name, own in blend.others.items():
+        _write_encoder(own.encoder, folder / "encoder" / name)
+    members = {
+        name: {
+            "recipe": blend.recipes[name].member.saved(),
+            "encoding": blend.recipes[name].encoding,
+            "head": (head := blend.recipes[name].head) and head.saved(),
+            **blend.weights[name].state(),
+            "state": member.save(folder / name),
+            **(_write_blend(member.blend, member.architecture, folder / name) if name == KEPT else {}),
+        }
+        for name, member in blend.members.items()
+    }
+    return {
+        "architecture": architecture.saved(),
+        "encodings": {name: own.architecture.saved() for name, own in blend.others.items()},
+        "members": members,
+        "rivalry": blend.weights.rivalry,
+        "folds": blend.folds,
+    }
 
 
 def _write_encoder(encoder: Encoder, folder: Path) -> None:
@@ -113,7 +123,7 @@ def carry_over(old: Path, new: Path) -> None:
     for path in sorted(old.rglob("*")):
         name = path.relative_to(old).as_posix()
         if path.is_dir() and not path.is_symlink():
-            if not name.startswith("encoder/") or not any(own.startswith(f"{name}/") for own in ours):
+            if not name.startswith(("encoder/", KEPT)) or not any(own.startswith(f"{name}/") for own in ours):
                 (new / name).mkdir(parents=True, exist_ok=True)
         elif name not in ours:
             require(
@@ -176,9 +186,11 @@ def _read_blend(folder: Path, saved: dict[str, Any], architecture: Architecture,
         head = entry.get("head") and Component.from_saved("head", entry["head"], trust)
         recipe = MemberRecipe(Component.from_saved("member", entry["recipe"], trust), entry.get("encoding", OWN), head)
         parts, encoder = encodings[recipe.encoding]
-        members[name] = recipe.member.build().restore(
-            entry["state"], folder / name, recipe.architecture(parts), encoder
-        )
+        member, parts = recipe.member.build(), recipe.architecture(parts)
+        if name == KEPT:
+            parts = Architecture.from_saved(entry["architecture"], trust)
+            member.blend = _read_blend(folder / name, entry, parts, trust)
+        members[name] = member.restore(entry["state"], folder / name, parts, encoder)
         recipes[name], weights[name] = recipe, Weight.from_state(entry)
     folds = saved.get("folds") or members["neural"].folds
     return Blend(

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from mlx.datasets import Inputs
-from mlx.evaluation import FITTED_MARK, Evaluation
+from mlx.evaluation import FITTED_MARK, Evaluation, review_curve
 from mlx.metrics.meanings import MEANINGS
 from mlx.metrics.sets import share
 from mlx.model import Model
 from mlx.report.explanations import for_report
 from mlx.report.findings import THRESHOLDS, Findings
+from mlx.report.structure import label_structure
 from mlx.report.templates import write_page
 
 MOST_LABELS = 5_000
@@ -61,4 +62,8 @@ def write_report(
         confusions=[(labels[one], labels[other], rows, misses) for one, other, rows, misses in findings.confusions()],
         mistakes=[mistake(row) for row in outcomes],
         names_in_a_row=_NAMES_IN_A_ROW,
+        unseen=[labels[label] for label in model.support.unseen],
+        goals=[goal.sentence(split) for goal in evaluation.goals],
+        review_curve=review_curve(model, evaluation),
+        **label_structure(model.label_space, evaluation),
     )

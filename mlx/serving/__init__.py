@@ -24,6 +24,7 @@ __all__ = ["Limits", "create_app"]
 
 class Line(BaseModel):
     labels: list[str]
+    review: list[str] = Field([], description="Present only with decision=review: the labels for a person to decide.")
     scores: dict[str, float]
     warnings: list[str] = Field([], description="Present only if the row has a value that training never saw.")
 

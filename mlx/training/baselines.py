@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 from mlx import metrics
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.datasets import Splits
+from mlx.datasets.hierarchy import Hierarchy
 
 
 class _Logistic(ClassifierMixin, BaseEstimator):
@@ -81,13 +82,17 @@ def run_baseline(
         scores[fold_of_row == fold] = logits([model], features["train"][fold_of_row == fold])
     parts = [scores[fold_of_row >= 0], *([logits(models, features["val"])] if splits.val else [])]
     held_out = HeldOut(Scored(np.vstack(parts)), held_out.labels)
-    calibration = Calibration.fit(held_out)
-    rule.fit(calibration.applied(held_out))
+    calibration = Calibration.fit(held_out).within(Hierarchy.of(splits.train.truth.space), held_out)
+    rule.within(calibration.hierarchy).fit(calibration.applied(held_out))
     judged = {"val": held_out[-len(splits.val) :] if splits.val else held_out}
     if splits.test:
         judged["test"] = HeldOut(Scored(logits(models, features["test"])), splits.test.truth)
     calibrated = {split: calibration.applied(found) for split, found in judged.items()}
-    return {
-        split: metrics.evaluate(found.truth, found.scores, rule(torch.from_numpy(found.scores)))
-        for split, found in calibrated.items()
-    }
+
+    def figures(found: HeldOut) -> dict[str, float]:
+        """As for mlx's own models, a label that has only a description counts only on rows that have it."""
+        measured = (splits.train.truth.known_counts > 0) | (found.labels.positive_counts > 0)
+        chosen = rule(torch.from_numpy(found.scores)).numpy()
+        return metrics.evaluate(*(own[:, measured] for own in (found.truth, found.scores, chosen)))
+
+    return {split: figures(found) for split, found in calibrated.items()}

@@ -13,7 +13,7 @@ import torch
 
 from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule
-from mlx.components import Choice
+from mlx.components import Choice, Component
 from mlx.datasets import Dataset, schema_of
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import Encodings
@@ -21,12 +21,14 @@ from mlx.errors import listing, require
 from mlx.hardware import Inference, pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Blend, Job, cluster
+from mlx.members.blend import MemberRecipe
 from mlx.members.budget import Allowance, Budget
 from mlx.members.folds import assign_folds
+from mlx.members.kept import KEPT
 from mlx.members.monitor import ENCODING, Monitor
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
-from mlx.members.weights import calibrated_weights, greedy_weights
+from mlx.members.weights import Weight, calibrated_weights, greedy_weights
 from mlx.model import Model, Support
 from mlx.processes import from_all, from_main, together
 from mlx.training.encodings import encoding_cache, preprocessing_rows
@@ -38,6 +40,7 @@ from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Sizes, chosen_preset
 from mlx.training.resuming import resumed_architecture, resumed_settings
+from mlx.training.sole_labels import kept_member, labels_to_keep, with_structure, with_unseen_labels
 from mlx.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
@@ -95,6 +98,8 @@ def fit(
     settings, monitor = settings or Settings(), monitor or Monitor()
     budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
+    if start and start.keeps_labels:
+        start.check_keeping(architecture)
     for_neural = setting_for_neural(architecture, start is not None)
     has_neural = not members or "neural" in named_recipes(members)
     require(has_neural or not for_neural, f"{for_neural} is for the neural member, which members= leaves out")
@@ -112,13 +117,16 @@ def fit(
     encoder = architecture.build_encoder()
     count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped, sizes)
     encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
+    is_from_release_0_1 = bool(stopped and stopped.is_from_release_0_1)
+    if start and start.model.label_space.strangers(train.truth.names) and not is_from_release_0_1:
+        encoder.grow(preprocessing_rows(train, fold_of_row, count))
     if architecture.head.is_wrapper:  # It should fail now, and not after a frozen encoder has run.
         with torch.random.fork_rng(devices=[]):
             architecture.build_head(encoder.width, len(train.truth.names))
     chosen = replace(settings, folds=count).resolved(encoder.recipe(len(train)), device)
     chosen = resumed_settings(chosen, settings, stopped) if stopped else chosen
     # A frozen encoder takes the fastest precision, even where the heads that follow it train in fp32.
-    precision = chosen.precision if stopped and stopped.is_from_release_0_1 else settings.precision
+    precision = chosen.precision if is_from_release_0_1 else settings.precision
     encoding = replace(settings, precision=precision, eval_batch_size=chosen.eval_batch_size)
     job = Job(
         train=train,
@@ -140,7 +148,9 @@ def fit(
     lineup = chooser.lineup(job, sizes, members, extra_members) if chooser and sizes else Lineup.plain(extra_members)
     lineup = replace(lineup, needs_neural=bool(for_neural))
     warn_of_idle_settings(job, settings, typed, lineup)
-    return _finish(job, _fit_members(job, settings, lineup, sizes))
+    return _finish(
+        job, _fit_members(job, settings, lineup, sizes), start.model if start and start.keeps_labels else None
+    )
 
 
 def _fit_members(job: Job, given: Settings, lineup: Lineup, sizes: Sizes | None) -> MemberFitting:
@@ -155,25 +165,40 @@ def _fit_members(job: Job, given: Settings, lineup: Lineup, sizes: Sizes | None)
     return fitting
 
 
-def _finish(job: Job, fitting: MemberFitting) -> Fitted:
-    """Blend the fitted members, calibrate the blend, and fit the rule."""
+def _finish(job: Job, fitting: MemberFitting, earlier: Model | None) -> Fitted:
+    """Blend the fitted members, calibrate the blend, and fit the rule. The labels of an `earlier` model are kept."""
     by_member = {name: own.held_out for name, own in sorted(fitting.fitted.items(), key=lambda own: own[0] != "neural")}
-    if is_plain := fitting.lineup.is_plain:
-        weights = greedy_weights(by_member)
-        for name in by_member.keys() - weights.keys():
-            log.info(f"the {name} member is left out: no share of it improves the held-out scores")
-    else:
-        weights = from_main(partial(calibrated_weights, by_member, kept=["neural"]))
-    blend, held_out = fitting.blend(weights).eval(), weights.blended(by_member)
-    calibration = Calibration.fit(held_out, blend.leader.is_distribution)
-    rule = _fit_rule(job, blend, calibration, held_out)
+    is_plain, members = fitting.lineup.is_plain, {name: own.member for name, own in fitting.fitted.items()}
+    weights = (
+        greedy_weights(by_member) if is_plain else from_main(partial(calibrated_weights, by_member, kept=["neural"]))
+    )
+    calibration = Calibration.fit(weights.blended(by_member), members[next(iter(weights))].is_distribution)
+    weights = with_unseen_labels(weights, members, by_member, job, len(earlier.labels) if earlier else 0)
+    for name in by_member.keys() - weights.keys() if is_plain else ():
+        log.info(f"the {name} member is left out: no share of it improves the held-out scores")
+    blend, kept = fitting.blend(weights).eval(), np.empty(0, int)
+    importance = input_importance(fitting.encodings.jobs, blend)
+    if earlier:
+        its_scores = (member := kept_member(earlier, job)).fit(job)
+        if len(kept := labels_to_keep(earlier, its_scores, weights.blended(by_member))):
+            by_member[KEPT], weights = its_scores, weights.with_weight(KEPT, Weight(0.0, sole=tuple(kept.tolist())))
+            parts = (
+                {**blend.members, KEPT: member},
+                blend.recipes | {KEPT: MemberRecipe(Component.of("member", KEPT))},
+            )
+            blend = Blend(blend.encoder, *parts, weights, blend.folds, blend.others).infer_with(job.inference).eval()
+    held_out = weights.blended(by_member)
+    calibration = with_structure(calibration, job.train.truth, weights, held_out)
+    rule, support = _fit_rule(job, blend, calibration, held_out), Support.of(job.train.truth)
+    if earlier:
+        rule.keep(earlier.rule, kept)
+        support = support.with_earlier(earlier.support, kept.tolist())
 
     board = None if is_plain else leaderboard(fitting, blend, calibration.applied(held_out))
-    importance = input_importance(fitting.encodings.jobs, blend)
     for own in fitting.fitted.values():
         own.member.compact()
     head = blend.leader.network.heads[0] if "neural" in weights else None
-    architecture, support = job.architecture.with_built_modules(job.encoder, head), Support.of(job.train.truth)
+    architecture = job.architecture.with_built_modules(job.encoder, head)
     model = Model(architecture, schema_of(job.train), blend, calibration, rule, support, importance=importance)
     return Fitted(model, held_out, job.fold_of_row, job.settings, by_member, board)
 
@@ -191,7 +216,11 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
     )
     require(0 <= seed < 2**32, f"seed must lie between 0 and {2**32 - 1}")
     if architecture.loss:
-        architecture.loss.build().check(labels)
+        (loss := architecture.loss.build()).check(labels)
+        is_shares = loss.is_distribution and labels.space.parents
+        require(
+            not is_shares, f"loss={architecture.loss.name} learns shares that add up to 1, which a hierarchy rules out"
+        )
     rule.check(labels.names)
     rule.check_listing(has_many_labels(len(labels.names)))
 
@@ -240,7 +269,7 @@ def _warn_of_skipped_rows(job: Job) -> None:
 
 
 def _fit_rule(job: Job, blend: Blend, calibration: Calibration, held_out: HeldOut) -> Rule:
-    rule = job.architecture.decision.build()
+    rule = job.architecture.decision.build().within(calibration.hierarchy)
     if rule.fits_on_training_rows:
         seen = job.train[np.flatnonzero((job.fold_of_row < 0) | (job.settings.folds > 1))]
         scored = cluster.score_together(blend, blend.prepare(seen.inputs), np.arange(len(seen)), None, False)

@@ -12,11 +12,12 @@ from mlx.components import Choice, Component, builtin
 from mlx.errors import listing, nearest, require
 from mlx.members import Member
 from mlx.members.blend import OWN, MemberRecipe
+from mlx.members.kept import KEPT
+from mlx.members.linear import NAME_WEIGHT
 
 # The encodings beside the run's own encoder, each with the member that its bare name stands for.
 NGRAMS, FROZEN, FINE_TUNED = "ngrams", "frozen", "fine_tuned"
 ENCODINGS = {NGRAMS: "linear", FROZEN: "instance", FINE_TUNED: "instance"}
-_NAME_WEIGHT = 2.0
 _RESERVED = nn.ModuleDict()  # It holds the members, and refuses the names of its own attributes.
 
 
@@ -43,7 +44,7 @@ class Lineup:
 
     @classmethod
     def plain(cls, extra: Sequence[Choice]) -> "Lineup":
-        return cls(named_recipes(["neural", "linear", *extra]), is_plain=True)
+        return cls(named_recipes(["neural", "linear", "names", *extra]), is_plain=True)
 
     def identity(self) -> dict[str, Any]:
         """Return what a resumed run must have in common with the one that was stopped."""
@@ -86,7 +87,10 @@ def named_recipes(choices: Sequence[Choice]) -> dict[str, MemberRecipe]:
         require(name not in recipes, f"two members are called {name!r}; give one a name, as in {{_target_:..,name:..}}")
         is_own_network = recipe.member.name == "neural"
         require(is_own_network == (name == "neural"), "members: the run's own network, and no other, is called neural")
-        require(not hasattr(_RESERVED, name) and name != "encoder", f"members: a member cannot be called {name!r}")
+        require(
+            not hasattr(_RESERVED, name) and name not in ("encoder", KEPT),
+            f"members: a member cannot be called {name!r}",
+        )
         recipes[name] = recipe
     return recipes
 
@@ -95,7 +99,7 @@ def _recipe(target: Any, options: dict[str, Any]) -> MemberRecipe:
     encoding = OWN
     if isinstance(target, str) and "." not in target:
         encoding = next((own for own in ENCODINGS if f"{target}_".startswith(f"{own}_")), OWN)
-        learners = [*(name for name in builtin("member") if name != "head"), *builtin("head")]
+        learners = [*(name for name in builtin("member") if name not in ("head", KEPT)), *builtin("head")]
         learner = target.removeprefix(encoding and f"{encoding}_") if target != encoding else ENCODINGS[encoding]
         known = [
             *learners,
@@ -108,7 +112,7 @@ def _recipe(target: Any, options: dict[str, Any]) -> MemberRecipe:
             head = Component.of("head", {"_target_": learner, **options}, f"members.{target}")
             return MemberRecipe(Component.of("member", "head"), encoding, head)
         if encoding == NGRAMS and "name_weight" in Component.of("member", learner).options:
-            options = {"name_weight": _NAME_WEIGHT} | options
+            options = {"name_weight": NAME_WEIGHT} | options
         target = learner
     member = Component.of("member", {"_target_": target, **options}, "members")
     require(issubclass(member.cls, Member), f"members: {member.name} is not a subclass of mlx.members.Member")

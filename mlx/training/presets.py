@@ -154,10 +154,11 @@ class Best:
         tables = [name for name, own in inputs.items() if own.kind == Features.kind]
         on_tables = {"inputs": tables} if len(inputs) > 1 else {}
         is_quick, is_sparse = job.encoder.trains_quickly, bool(job.encoder.skip_path_cost)
+        is_described = bool(job.train.truth.space.descriptions)
         if is_quick:
             yield from ["neural", *["linear"] * is_sparse]
         if has_text:
-            yield from [NGRAMS, f"{NGRAMS}_keywords"]
+            yield from [NGRAMS, f"{NGRAMS}_keywords", *[f"{NGRAMS}_names"] * (is_described and not sizes.frozen)]
         if is_quick and tables:
             yield from ["keywords"] * (is_sparse and not has_text) + ["kernel"]
             if not is_sparse:
@@ -181,13 +182,14 @@ class Best:
     def _frozen_members(self, job: Job, with_networks: bool) -> Iterator[Choice]:
         inputs, labels = job.train.inputs.each_input(), job.train.truth
         has_text = Texts.kind in job.train.inputs.kinds
-        yield from [f"{FROZEN}_kernel", *[f"{FROZEN}_names"] * has_text]
+        yield from [f"{FROZEN}_kernel", *[f"{FROZEN}_names"] * (has_text or bool(labels.space.descriptions))]
         for number, (name, own) in enumerate(inputs.items() if len(inputs) > 1 else (), start=1):
             if own.kind != Features.kind:
                 title = f"{FROZEN}_kernel_{name if re.fullmatch(r'[a-zA-Z]+', name) else number}"
                 yield {"_target_": f"{FROZEN}_kernel", "name": title, "inputs": [name]}
         if with_networks:
             yield FROZEN
+            yield from [f"{FROZEN}_conditional"] * bool(labels.space.parents)
             yield from [f"{FROZEN}_glocal"] * _lacks_many_labels(job)
             yield from [f"{FROZEN}_seq2seq"] * (set(job.train.inputs.kinds) == {Texts.kind} and len(labels.names) <= 50)
 
@@ -279,6 +281,7 @@ def _suggested_heads(job: Job, is_sparse: bool) -> list[str]:
     labels = len(job.train.truth.names)
     is_imbalanced = np.median(job.train.truth.priors()) < 0.1
     suits = {
+        "conditional": bool(job.train.truth.space.parents),
         "glocal": _lacks_many_labels(job),
         "cocoa": is_sparse and is_imbalanced and 3 <= labels <= 64,
         "per_label": not is_sparse and labels <= 32,

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from mlx.calibration import Calibration
 from mlx.components import Choice, Component
 from mlx.datasets.sources import Sources
@@ -87,7 +89,15 @@ def recalibrate(
             weights.blended(by_member),
         )
     if probabilities or kept:
-        model = replace(model, calibration=Calibration.fit(scored, model.calibration.distribution))
+        old, unknown = model.calibration, np.flatnonzero(scored.labels.known_counts == 0)
+        fitted = Calibration.fit(scored, old.distribution)
+        calibration = replace(old, slope=fitted.slope, offset=fitted.offset)
+        model = replace(
+            model,
+            calibration=calibration
+            if kept
+            else calibration.with_maps(unknown, old.slope[unknown], old.offset[unknown]),
+        )
     model = model.with_rule(decision, scored)
 
     evaluations = {"val": evaluate(model, scored, fitted_here=True)}
@@ -113,6 +123,8 @@ def _kept_members(model: Model, members: Sequence[str] | None, decision: Compone
     require(members, f"members is empty; the model has {listing(model.members, 20)}")
     for name in members:
         require(name in list(model.members), f"the model has no member {name!r}; {nearest(str(name), model.members)}")
+    alone = [name for name, weight in model.blend.weights.items() if weight.sole]
+    require(not alone, f"members cannot be chosen in this model, since {listing(alone)} scores some labels alone")
     needs_neural = decision.build().needs_sets and "neural" not in members
     require(not needs_neural, f"decision={decision.name} takes the neural member's label sets, so keep that member")
     return [name for name in model.members if name in members] if set(members) != set(model.members) else []

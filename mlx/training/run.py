@@ -52,6 +52,7 @@ def train(
     extra_members: Sequence[Choice] = (),
     preset: Choice | None = None,
     members: Sequence[Choice] | None = None,
+    keep_labels: bool = False,
     **choices: Choice | None,
 ) -> Run:
     """Read the data, fit a model, and write the run's folder.
@@ -78,14 +79,15 @@ def train(
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]
     work = working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
-    start = _warm_start(init, trust, folder, data) if init else None
+    require(init or not keep_labels, "keep_labels needs init=, the model whose labels are to be kept")
+    start = _warm_start(init, trust, folder, data, keep_labels) if init else None
     if not data.get("train"):
         data, choices = _demo(data, choices, folder)
     sources = Sources.of(data, start.model.reading if start else None)
     if resume and (stopped := StoppedRun.in_folder(work)) and stopped.is_from_release_0_1:
         sources = sources.as_in_release_0_1()
     with together():
-        splits = sources.splits(seed, start.model.schema if start else None)
+        splits = sources.splits(seed, start.model.schema if start else None, keep_labels)
     architecture = Architecture.choose(splits.train.inputs.kinds, **(start.choices(choices) if start else choices))
     require(
         not splits.test or splits.test.truth.known_counts.any(),
@@ -99,7 +101,9 @@ def train(
         check_same_results(folder, architecture, described(data))
     typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
     writes = is_main_process() and not was_finished
-    given = {"data": described(data), "seed": seed, "init": init and str(init)}
+    given = {"data": described(data), "seed": seed, "init": init and str(init)} | (
+        {"keep_labels": True} if keep_labels else {}
+    )
     unfinished_replacement = folder / REPLACEMENT if overwrite else None
     recorder = Recorder(work, given, overrides, own_trackers, unfinished_replacement)
 
@@ -117,7 +121,8 @@ def train(
             fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, work, resume, **options)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
-        model = replace(fitted.model, reading=sources.for_model(), folder=folder / "model")
+        reading = start.reading(sources.for_model()) if start else sources.for_model()
+        model = replace(fitted.model, reading=reading, folder=folder / "model")
         if writes:
             model.save(work / "model")
         with together():
@@ -133,21 +138,22 @@ def train(
     return Run(folder, model, evaluations, was_finished, fitted.leaderboard)
 
 
-def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any]) -> WarmStart:
+def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any], keep_labels: bool) -> WarmStart:
     require(data.get("train"), "init= needs the new data, as data.train=")
     run_folder = model_folder(init).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
     model = load(init, "cpu", trust)
     advice = f"it has only {listing(model.members)}"
     require("neural" in model.members, f"init={init}: has no neural member to go on training; {advice}")
-    if others := [name for name, own in model.blend.recipes.items() if name != "neural" and not own.is_plain]:
+    others = [name for name, own in model.blend.recipes.items() if name != "neural" and not own.is_plain]
+    if others and not keep_labels:
         log.info(
             f"these members of the init model are not carried over, but preset=best trains them anew: {listing(others)}"
         )
     labels = model.reading.labels
     if not data.get("labels") and isinstance(labels, list) and not all("*" in name for name in labels):
-        log.info("the label columns are those of the init model; to add one, name them all with data.labels=")
-    return WarmStart.of(model, run_folder)
+        log.info("the label columns are those of the init model; to add one, name those of this file with data.labels=")
+    return WarmStart.of(model, run_folder, keep_labels)
 
 
 def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:

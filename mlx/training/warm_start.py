@@ -3,15 +3,16 @@
 import logging
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mlx.architecture import GROUPS, encoder_choices
+from mlx.architecture import GROUPS, Architecture, encoder_choices
+from mlx.calibration import CutRule
 from mlx.components import Choice, Component
-from mlx.datasets import Dataset
+from mlx.datasets import Dataset, ReadOptions
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
@@ -44,15 +45,35 @@ class WarmStart:
 
     Attributes:
         fold_of_key: The fold that each of its rows was held out in, by row key, if its run's folder is at hand.
+        keeps_labels: The new model has all of this one's labels, which come first.
     """
 
     model: Model
     fold_of_key: dict[str, int] = field(default_factory=dict)
+    keeps_labels: bool = False
 
     @classmethod
-    def of(cls, model: Model, run_folder: Path) -> Self:
+    def of(cls, model: Model, run_folder: Path, keeps_labels: bool = False) -> Self:
         has_record = (run_folder / records.SCORES).exists()
-        return cls(model, records.read(run_folder, model.labels).fold_of_key if has_record else {})
+        return cls(model, records.read(run_folder, model.labels).fold_of_key if has_record else {}, keeps_labels)
+
+    def check_keeping(self, architecture: Architecture) -> None:
+        rule, earlier = architecture.decision, self.model.architecture.decision
+        is_shares = self.model.calibration.distribution or (
+            architecture.loss and architecture.loss.build().is_distribution
+        )
+        require(not is_shares, "keep_labels cannot add labels to shares that add up to 1; leave it out")
+        is_by_label = issubclass(rule.cls, CutRule) and issubclass(earlier.cls, CutRule)
+        reason = "needs a rule with a threshold for each label, in the init model too; mlx calibrate changes the rule"
+        require(is_by_label, f"keep_labels with decision={rule.name}: {reason}")
+        require(rule.cls is earlier.cls, f"keep_labels keeps the thresholds, so decision={earlier.name} must stay")
+
+    def reading(self, new: ReadOptions) -> ReadOptions:
+        """Return how the new model reads files: with the label columns of this one too, if its labels are kept."""
+        old = self.model.reading
+        if not self.keeps_labels or not isinstance(old.labels, list):
+            return new
+        return replace(new, labels=list(dict.fromkeys([*old.labels, *new.named("labels")])))
 
     def _old_folds(self, train: Dataset) -> np.ndarray:
         """[rows], with -2 for an input that the model has not seen."""

@@ -93,6 +93,15 @@ def test_instance_equals_its_formula(sharpness):
         torch.testing.assert_close(scores, head.weight @ pooled + head.bias + pooling)
 
 
+def test_with_bags_a_repeated_instance_is_a_further_chance():
+    encoding, truth = problem(tokens=True)
+    head = train(ready("instance", encoding, truth), encoding, truth, steps=3)
+    doubled = Encoding(encoding.pooled, encoding.tokens.repeat(1, 2, 1), encoding.mask.repeat(1, 2))
+    torch.testing.assert_close(head(doubled), head(encoding))
+    head.setup_instances(torch.tensor([2, 8]).numpy())
+    torch.testing.assert_close(head(doubled), head(encoding) + torch.tensor(2.0).log())
+
+
 def test_instance_finds_the_one_token_that_shows_a_label():
     torch.manual_seed(0)
     tokens, truth = torch.randn(200, 40, WIDTH), (torch.arange(200)[:, None] % 2).float()

@@ -45,7 +45,7 @@ class Centroids(Member):
         return self
 
 
-BUILT_IN = ["neural", *sorted(set(builtin("member")) - {"neural", "head"}), "per_label", "ngrams"]
+BUILT_IN = ["neural", *sorted(set(builtin("member")) - {"neural", "head", "kept"}), "per_label", "ngrams"]
 FEW_TREES = {"trees": {"_target_": "trees", "trees": 12, "depth": 8}}
 
 

@@ -1,11 +1,18 @@
 """`mlx inspect`."""
 
+import shlex
+
 import numpy as np
 
 from mlx.cli.launch import Config
+from mlx.datasets import Labels
+from mlx.datasets.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
 from mlx.datasets.sources import Sources
 from mlx.datasets.statistics import commonest_pairs
 from mlx.display import console, summaries
+from mlx.errors import require
+from mlx.outputs import output_file
+from mlx.storage import write_json
 
 
 def run(config: Config) -> None:
@@ -22,3 +29,27 @@ def run(config: Config) -> None:
         console.say(f"... and {len(counts) - top:,} rarer labels; top= lists more", "dim")
     if pairs := commonest_pairs(labels, top):
         console.table(["commonest pairs", "", "rows"], ([one, two, f"{rows:,}"] for one, two, rows in pairs), 2)
+    _show_associations(labels, top)
+    if config["out"]:
+        path = output_file(config["out"], [], (".json",))
+        require(not path.exists(), f"out={config['out']}: exists; choose another name, or delete it")
+        require(
+            children := mined_hierarchy(labels), "no label always implies another, so there is no hierarchy to write"
+        )
+        write_json(path, children)
+        console.say(f"Wrote {path}. Check it, and train with data.hierarchy={shlex.quote(str(path))}")
+    elif mined_hierarchy(labels):
+        console.say("To write the implications without an exception as a hierarchy, add out=hierarchy.json")
+
+
+def _show_associations(labels: Labels, top: int) -> None:
+    found = associations(labels)
+    for relation in (IMPLIES, EXCLUDES):
+        if rules := [own for own in found if own.relation == relation]:
+            rows = (
+                [labels.names[own.first], labels.names[own.second], f"{own.support:,}", f"{own.confidence:.1%}"]
+                for own in rules[:top]
+            )
+            console.table(["label", relation, "rows", "confidence"], rows, 2)
+        if len(rules) > top:
+            console.say(f"... and {len(rules) - top:,} more; top= lists them", "dim")

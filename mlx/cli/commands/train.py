@@ -26,7 +26,10 @@ def run(config: Config) -> float:
     if not is_head_chosen and config["head"] == builtin_config("head/linear"):
         del choices["head"]  # The default follows the data.
     keys = ("out", "seed", "init", "trust", "resume", "overwrite", "overrides", "callbacks", "trackers", "members")
-    options: Config = {key: config[key] for key in keys} | {"preset": config.get("preset")}
+    options: Config = {key: config[key] for key in keys} | {
+        "preset": config.get("preset"),
+        "keep_labels": config["keep_labels"],
+    }
     try:
         with closing(Display(is_demo=not config["data"]["train"])) as display:
             done = train(config["data"], settings=settings, monitor=display, **options, **choices)

@@ -21,6 +21,7 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.feature_columns import ID_NAME
 from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
 from mlx.datasets.parsing.table import Columns, cell_text, objects
+from mlx.datasets.readers import clus
 from mlx.datasets.readers.arff_syntax import Arff, Attribute, instances, parse
 from mlx.errors import MlxError, listing, require
 
@@ -38,8 +39,12 @@ def read(path: Path, request: Request) -> Dataset:
     def words(name: str, purpose: str) -> np.ndarray:
         return _words(arff, position[columns.find(name, purpose)])
 
-    label_names = _label_names(path, arff, columns, request) if request.labelled else []
-    labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
+    if label_names := [own.name for own in arff.attributes if own.kind == "hierarchical"]:
+        require(len(label_names) == 1, f"{path}: has several hierarchical attributes, {listing(label_names)}")
+        labels = clus.read_labels(path, arff, position[label_names[0]]) if request.labelled else None
+    else:
+        label_names = _label_names(path, arff, columns, request) if request.labelled else []
+        labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
     id_name = options.id if options.id and (columns.get(options.id) or request.needs("id")) else None
     ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
     groups = (

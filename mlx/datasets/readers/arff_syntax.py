@@ -32,8 +32,9 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 @dataclass
 class Attribute:
-    """`kind` is "numeric", "nominal", "string" or "relational". All but the first are stored as indices into `values`.
+    """`kind` is "numeric", "nominal", "string", "relational" or "hierarchical".
 
+    All but the first are stored as indices into `values`. A hierarchical attribute of Clus declares its `taxonomy`.
     A relational value is a text with a line for each instance of a bag, whose attributes are `inner`.
     """
 
@@ -41,12 +42,13 @@ class Attribute:
     kind: str
     values: dict[str, int] = field(default_factory=dict)
     inner: list["Attribute"] = field(default_factory=list)
+    taxonomy: list[str] = field(default_factory=list)
 
     def encode(self, token: str) -> float:
         if token == "?":
             return math.nan
         word = _unquoted(token)
-        if self.kind in ("string", "relational"):
+        if self.kind in ("string", "relational", "hierarchical"):
             return self.values.setdefault(word, len(self.values))
         try:
             return float(word) if self.kind == "numeric" else self.values[word]
@@ -150,6 +152,8 @@ def _attribute(line: str) -> Attribute:
         return Attribute(name, "nominal", {word: index for index, word in enumerate(words)})
     if kind.startswith(("string", "date")):
         return Attribute(name, "string", {"": 0})
+    if kind.startswith("hierarchical"):
+        return Attribute(name, "hierarchical", {"": 0}, taxonomy=_items(match[2][len("hierarchical") :]))
     if kind == "relational":
         return Attribute(name, kind, {"": 0})
     require(kind.startswith(("numeric", "real", "integer")), f"attribute {name!r} has the unsupported type {kind!r}")

@@ -52,7 +52,7 @@ class NeuralMember(Member):
         encoders = self.fold_encoders(job.encoder, job.settings.folds)
         sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds)
         self.hold(_network(job.architecture, encoders, *sizes).to(job.device))
-        train(self.network.infer_with(job.inference), job)
+        self.uses_descriptions = train(self.network.infer_with(job.inference), job)
         # Scored anew, in the precision in which the model will score.
         return job.folds.held_out(self.network.trainable(), self.decodes)
 

@@ -15,6 +15,7 @@ from mlx.hardware import memory_bytes
 from mlx.members import cluster
 from mlx.members.base import Job, Previous
 from mlx.members.neural.checkpoints import Checkpoints, StoppedRun
+from mlx.members.neural.descriptions import start_from_descriptions
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.network import Network
 from mlx.processes import process_count, process_index
@@ -25,8 +26,8 @@ _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live,
 _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb", "minutes")
 
 
-def train(network: Network, job: Job) -> None:
-    """Train `network` in place on the job's folds."""
+def train(network: Network, job: Job) -> bool:
+    """Train `network` in place on the job's folds, and return whether it started from the labels' descriptions."""
     if saved := _saved_network(job):
         _inherit_encoders(network, saved)
     encoders = [module for module in network.modules() if isinstance(module, Encoder)]
@@ -35,6 +36,9 @@ def train(network: Network, job: Job) -> None:
     folds, trained = job.folds, network.trainable()
     for fold, head in enumerate(network.heads):
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
+        if job.encoder.has_instances and folds.inputs.lengths is not None:
+            head.setup_instances(folds.inputs.lengths[folds.training_rows[fold]])
+    is_described = start_from_descriptions(trained, job)
     if job.previous and saved:
         _inherit_heads(network, saved, job.previous, job)
     torch.manual_seed(job.seed + 1 + process_index())  # Equal weights on every process, but other dropout.
@@ -48,6 +52,7 @@ def train(network: Network, job: Job) -> None:
         Loop(trained, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(job.resume)
     for encoder in encoders:
         encoder.finish_training()
+    return is_described
 
 
 def check_memory(job: Job) -> None:
@@ -70,8 +75,15 @@ def _inherit_encoders(network: Network, saved: Network) -> None:
         # Only the first fold's encoder holds the frozen parts of a fusion.
         weights = saved.encoders[0].state_dict() | saved.encoders[index % len(saved.encoders)].state_dict()
         # With LoRA the folds share their weights, so each must be given those of its saved fold as new tensors.
-        own = {name: weights[name].to(tensor, copy=True) for name, tensor in encoder.state_dict().items()}
+        own = {
+            name: _padded(weights[name].to(tensor, copy=True), tensor) for name, tensor in encoder.state_dict().items()
+        }
         encoder.load_state_dict(own, assign=any(getattr(module, "lora", 0) for module in encoder.modules()))
+
+
+def _padded(saved: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """The terms that a vocabulary has gained start without an effect."""
+    return saved if saved.shape == new.shape else torch.cat([saved, torch.zeros_like(new[len(saved) :])])
 
 
 @torch.no_grad()
@@ -92,7 +104,9 @@ def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Jo
     added, dropped = np.delete(names, shared.new.numpy()), np.delete(previous.labels, shared.old.numpy())
     log.info(f"kept the weights of {len(shared.old):,} labels; new labels: {listing(added) or 'none'}")
     if len(dropped):
-        log.warning(f"the new data lacks these labels, so the new model will too: {listing(dropped)}")
+        log.warning(
+            f"the new data lacks these labels, so the new model will too: {listing(dropped)}; see keep_labels=true"
+        )
 
 
 def weights_digest(network: Network) -> str:

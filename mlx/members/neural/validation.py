@@ -40,6 +40,7 @@ class Validation:
         self.calibrates = self.name not in {"auto", *_OF_RAW_SCORES}
         self.decodes = self.calibrates and decision.build().needs_sets
         require(is_distribution or self.name not in meanings.OF_DISTRIBUTIONS, f"{self.title} needs loss=kl")
+        require(self.name not in meanings.OF_FINISHED_MODELS, f"{self.title} exists only after training; try micro_f1")
         is_shortlisted = has_many_labels(len(labels.names))
         require(not (self.function and is_shortlisted), f"{self.title}: with this many labels, name a metric instead")
 

@@ -1,0 +1,61 @@
+"""Correcting predictions with association rules among the labels."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mlx.calibration.f_measure import BalancedF1
+from mlx.calibration.held_out import HeldOut
+from mlx.datasets.associations import EXCLUDES, IMPLIES, associations
+from mlx.errors import listing
+
+log = logging.getLogger(__name__)
+
+_LEAST_GAIN = 2  # Of cells that a rule mends over those that it spoils.
+
+
+class MinedRules(BalancedF1):
+    """A chosen label brings those that it implies, and of two that exclude each other the less likely one is dropped.
+
+    After Papagiannopoulou, Tsoumakas and Tsamardinos (KDD 2015). Departure: rules correct the decisions and not the
+    probabilities, and one is kept only if it mends more held-out cells than it spoils.
+    """
+
+    needs_all_scores = True
+
+    def learn(self, held_out: HeldOut) -> dict[str, Any]:
+        learned, names = super().learn(held_out), held_out.labels.names
+        scores, truth = held_out.scores, held_out.truth
+        chosen, found = scores >= learned["cuts"], associations(held_out.labels)
+        candidates = [(own.first, own.relation, own.second) for own in found]
+        candidates += [(own.second, own.relation, own.first) for own in found if own.relation == EXCLUDES]
+        kept = []
+        for first, relation, second in candidates:
+            is_hit = (
+                chosen[:, second] & (scores[:, second] < scores[:, first])
+                if relation == EXCLUDES
+                else ~chosen[:, second]
+            )
+            changed = truth[chosen[:, first] & is_hit, second]
+            gain = np.count_nonzero(changed > 0) - np.count_nonzero(changed == 0)
+            if (gain if relation == IMPLIES else -gain) >= _LEAST_GAIN:
+                kept.append((first, relation, second))
+        stated = listing(f"{names[first]} {relation} {names[second]}" for first, relation, second in kept)
+        log.info(f"{len(kept)} of {len(candidates)} mined rules improve the held-out rows{': ' * bool(kept)}{stated}")
+        pairs = {name: [[own[0], own[2]] for own in kept if own[1] == name] for name in (IMPLIES, EXCLUDES)}
+        return learned | {name: np.array(own, float) for name, own in pairs.items()}
+
+    def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
+        chosen = super().decide(logits, sets)
+        votes = chosen.float()
+        for relation in (name for name in (IMPLIES, EXCLUDES) if len(self.learned[name])):
+            first, second = torch.as_tensor(self.learned[relation].T.astype(int), device=logits.device)
+            applies = (
+                chosen[:, first] & (logits[:, first] > logits[:, second]) if relation == EXCLUDES else chosen[:, first]
+            )
+            weight = 1 if relation == IMPLIES else -logits.shape[1]
+            votes = votes.scatter_add(1, second.expand(logits.shape[0], -1), weight * applies.float())
+        return votes > 0

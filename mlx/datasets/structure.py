@@ -1,0 +1,195 @@
+"""What `data.hierarchy`, `data.descriptions` and `keep_labels` add to the training file's labels."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from mlx.datasets.files import existing, open_text, parse_json, uncompressed_name
+from mlx.datasets.hierarchy import Hierarchy, conformed_labels, parents_first
+from mlx.datasets.label_space import LabelSpace, name_key
+from mlx.datasets.labels import Labels
+from mlx.datasets.options import ReadOptions, Request
+from mlx.datasets.parsing.table import Table, as_text
+from mlx.datasets.readers import read_table
+from mlx.errors import MlxError, listing, nearest, require
+
+log = logging.getLogger(__name__)
+
+Edge = tuple[str | None, str]  # A parent, or None for a root, and a child.
+_NESTED_SUFFIXES = (".json", ".yaml", ".yml")
+_MOST_LABELS = 10_000
+
+
+def structured(labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool) -> Labels:
+    """Return the training labels with their parents and descriptions, and with any labels that those bring.
+
+    Args:
+        inherited: The labels of the model that the run starts from, whose structure holds unless the settings give one.
+        keeps: All of those stay, and come first.
+    """
+    given = labels.space
+    names = LabelSpace([*inherited, *inherited.strangers(given)] if keeps else given)
+    descriptions = read_descriptions(options) if options.descriptions else {}
+    edges = _edges(LabelSpace([*names, *names.strangers([*descriptions])]), given, options, inherited, source)
+    if not (edges or descriptions or keeps or inherited.descriptions):
+        return labels
+    mentioned = [*descriptions, *(name for edge in edges for name in edge if name)]
+    spelling = {name_key(name): name for name in reversed([*names, *mentioned])}
+    space = LabelSpace(dict.fromkeys(spelling[name_key(name)] for name in [*names, *mentioned]))
+    require(
+        len(space) <= _MOST_LABELS or not (edges or keeps),
+        f"{source}: has over {_MOST_LABELS:,} labels, which is too many for a hierarchy or keep_labels",
+    )
+    for parent, child in edges:
+        own = space.parents.setdefault(spelling[name_key(child)], []) if parent else []
+        own += [spelling[name_key(parent)]] if parent and spelling[name_key(parent)] not in own else []
+    parents_first(space.parents, _title(options.hierarchy, "hierarchy"))
+    described = (inherited.descriptions | descriptions).items()
+    space.descriptions = {spelling[name_key(name)]: text for name, text in described if name_key(name) in spelling}
+    if inherited.parents and not options.hierarchy and not given.parents and (roots := inherited.strangers(names)):
+        log.warning(
+            f"{source}: the init model's hierarchy lacks {listing(roots)}; to give them parents, say data.hierarchy="
+        )
+    unseen = inherited.strangers(given.strangers(space.leaves()))
+    if unseen := [name for name in unseen if name in space.descriptions]:
+        typos = [
+            f"{name!r} is much like {own!r}" for name in unseen[:99] for own in get_close_matches(name, given, 1, 0.85)
+        ]
+        message = f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}"
+        log.log(logging.WARNING if typos else logging.INFO, "; ".join([message, *typos[:3]]))
+    lacking = np.isin(
+        space,
+        given.strangers(inherited)
+        if keeps
+        else [name for name in inherited if name in space.descriptions and name in inherited.unlisted],
+    )
+    if keeps and (hierarchy := Hierarchy.of(space)):
+        lacking |= hierarchy.implied(lacking[None])[0]
+    space.unlisted = given.strangers([*unseen, *compress(space, lacking)]) if len(space) <= _MOST_LABELS else []
+    return conformed_labels(labels, space, source)
+
+
+def _edges(
+    names: LabelSpace, given: LabelSpace, options: ReadOptions, inherited: LabelSpace, source: str
+) -> list[Edge]:
+    if not (hierarchy := options.hierarchy):
+        stated = inherited.parents | given.parents
+        wanted = set(map(name_key, names))
+        for name in reversed(parents_first(stated, source)):
+            wanted |= set(map(name_key, stated.get(name, ()))) if name_key(name) in wanted else set()
+        return [(parent, child) for child, own in stated.items() for parent in own if name_key(child) in wanted]
+    if is_separator(hierarchy):
+        edges = [edge for name in names for edge in path_edges(name, str(hierarchy))]
+        require(any(parent for parent, _ in edges), f"data.hierarchy={hierarchy}: no label's name has that separator")
+        return edges
+    title, content = _title(hierarchy, "hierarchy"), _content(hierarchy, options, ("parent", "child"))
+    edges = list(_table_edges(content) if isinstance(content, Table) else _nested_edges(content, None, title))
+    known = LabelSpace(name for edge in edges for name in edge if name)
+    if strangers := known.strangers(names):
+        advice = f"list a label without a parent as a root; {nearest(strangers[0], dict.fromkeys(known))}"
+        raise MlxError(f"{title}: lacks the labels {listing(list(map(repr, strangers)))}; {advice}")
+    return edges
+
+
+def is_separator(hierarchy: Any) -> bool:
+    return isinstance(hierarchy, str) and not any(map(str.isalnum, hierarchy))
+
+
+def path_edges(name: str, separator: str) -> Iterator[Edge]:
+    """Yield the edges from the root down to a name such as "grain/wheat", whose parent is "grain"."""
+    parts = name.split(separator)
+    path = [separator.join(parts[: depth + 1]).strip() for depth in range(len(parts)) if parts[depth].strip()]
+    return zip([None, *path], [*path[:-1], name], strict=False)
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every name a text, where YAML would make "no" false and "01" a number, and refuses a repeated key."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is there twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _title(setting: Any, name: str) -> str:
+    return setting if isinstance(setting, str) else f"data.{name}"
+
+
+def _content(setting: Any, options: ReadOptions, columns: tuple[str, str]) -> Any:
+    """A mapping as it is, nested JSON or YAML, or a table."""
+    if not isinstance(setting, str):
+        return setting
+    path = existing(setting)
+    if (suffix := uncompressed_name(path).suffix.lower()) not in _NESTED_SUFFIXES:
+        reading = ReadOptions(text=list(columns), encoding=options.encoding)
+        return read_table(path, Request(reading, "input"))
+    with open_text(path, options.encoding) as file:
+        text = file.read()
+    try:
+        return parse_json(text, path) if suffix == ".json" else yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise MlxError(f"{path}: is not valid YAML: {' '.join(str(error).split())[:200]}") from error
+
+
+def _cells(table: Table, *wanted: tuple[str, ...]) -> list[Any]:
+    """The texts of one column for each tuple of names that it may have."""
+    found = [next(filter(None, map(table.columns.get, names)), None) for names in wanted]
+    expected = " and ".join(repr(names[0]) for names in wanted)
+    require(
+        all(found),
+        f"{table.source}: needs a header with the columns {expected}, but has {listing(table.columns.names)}",
+    )
+    return [as_text(table.frame[name]).str.strip() for name in found]
+
+
+def _table_edges(table: Table) -> Iterator[Edge]:
+    parents, children = _cells(table, ("parent",), ("child", "label", "name"))
+    table.refuse(children, children == "", "is blank; a root has a blank parent, and not a blank child")
+    return zip((parent or None for parent in parents), children, strict=True)
+
+
+def _nested_edges(node: Any, parent: str | None, title: str) -> Iterator[Edge]:
+    """A node is a name, a list of nodes, a mapping from names to their children, or `{"name", "children"}`."""
+    if isinstance(node, Mapping):
+        require("parent" not in node or "child" not in node, f"{title}: write parent and child pairs as a CSV table")
+        is_record = isinstance(node.get("name"), str) and bool(node["name"])
+        if is_record and (unused := node.keys() - {"name", "children"}):
+            log.warning(f"{title}: only name and children are read, and not {listing(sorted(map(str, unused)))}")
+        for name, children in [(node["name"], node.get("children"))] if is_record else node.items():
+            yield parent, str(name).strip()
+            yield from _nested_edges(children, str(name).strip(), title)
+    elif isinstance(node, list | tuple | set):
+        for own in sorted(node) if isinstance(node, set) else node:
+            yield from _nested_edges(own, parent, title)
+    elif node not in (None, "", "null", "~"):
+        yield parent, str(node).strip()
+
+
+def read_descriptions(options: ReadOptions) -> dict[str, str]:
+    """Return each described label's text, from a mapping or from a table of `label` and `description`."""
+    title = _title(options.descriptions, "descriptions")
+    content = _content(options.descriptions, options, ("label", "description"))
+    if isinstance(content, Table):
+        names, texts = _cells(content, ("label", "name"), ("description", "text"))
+        content.refuse(names, names == "", "is blank")
+        content.refuse(names, names.map(name_key).duplicated(), "is described twice")
+        content = dict(zip(names, texts, strict=True))
+    require(isinstance(content, Mapping) and content, f"{title}: must map each label's name to its description")
+    for name, text in content.items():
+        require(isinstance(text, str | None), f"{title}: the description of {name!r} is not a text")
+    return {str(name).strip(): text.strip() for name, text in content.items() if text and text.strip()}
+
+
+def structure_files(options: Mapping[str, Any]) -> list[Path]:
+    """Return the files that `data.hierarchy` and `data.descriptions` name."""
+    named = (options.get(key) for key in ("hierarchy", "descriptions"))
+    return [Path(own) for own in named if isinstance(own, str) and not is_separator(own)]

@@ -1,0 +1,43 @@
+"""What the report shows of how the labels relate: their tree, and the association rules among them."""
+
+import base64
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from mlx.datasets import LabelSpace
+from mlx.datasets.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
+from mlx.evaluation import Evaluation
+
+_RULES_SHOWN = 12
+
+
+def label_structure(space: LabelSpace, evaluation: Evaluation) -> dict[str, Any]:
+    """Return the variables of structure.html."""
+    labels = replace(evaluation.calibrated.labels, names=space)
+    found, mined = associations(labels), mined_hierarchy(labels)
+    shown = [
+        own for relation in (IMPLIES, EXCLUDES) for own in [o for o in found if o.relation == relation][:_RULES_SHOWN]
+    ]
+    content = base64.b64encode(json.dumps(mined, indent=1).encode()).decode()
+    return {
+        "tree": list(_tree(space, evaluation.per_label)) if space.parents else [],
+        "levels": sorted(set(evaluation.per_label.get("level", ()))),
+        "associations": [own._replace(first=space[own.first], second=space[own.second]) for own in shown],  # type: ignore[arg-type]
+        "association_count": len(found),
+        "mined_hierarchy": f"data:application/json;base64,{content}" if mined else None,
+    }
+
+
+def _tree(space: LabelSpace, table: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the roots. A label with several parents stands under the first."""
+    nodes: dict[str, dict[str, Any]] = {
+        name: {"label": name, "support": table["support"][place], "f1": table["f1"][place], "children": []}
+        for place, name in enumerate(space)
+    }
+    for name, node in nodes.items():
+        if parents := space.parents.get(name):
+            nodes[parents[0]]["children"].append(node | {"others": parents[1:]})
+        else:
+            yield node
