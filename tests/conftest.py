@@ -25,6 +25,12 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("mlx.datasets.benchmarks.cache_folder", lambda: tmp_path / "cache")
 
 
+@pytest.fixture(autouse=True)
+def reports_explain_nothing(monkeypatch):
+    """Explaining scores further rows for some seconds, which would add up, and upset the tests that count rows."""
+    monkeypatch.setattr("mlx.report.explanations.SECONDS_IN_A_REPORT", 0)
+
+
 @pytest.fixture
 def write(tmp_path):
     """Writes text or bytes to a file of the given name, and returns its path."""

@@ -98,7 +98,8 @@ def test_the_page_keeps_text_as_text_and_replaces_only_its_own(cli, write, tmp_p
     assert "did you mean 'red'" in cli(*explain, "out=why.html", "labels=[rad]", status=1).err
 
 
-def test_the_reports_worst_rows_are_explained(tmp_path):
+def test_the_reports_worst_rows_are_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.report.explanations.SECONDS_IN_A_REPORT", 30)
     frame = pd.read_csv(samples.write_table(tmp_path / "t.csv", "text"), keep_default_na=False)
     mlx.train(frame, text="text", test=frame[:9].assign(labels="blue"), epochs=2, out=tmp_path / "run")
     assert "<mark" in (tmp_path / "run/report.html").read_text()

@@ -79,7 +79,7 @@ def test_every_command(kind, tiny_bert, cli, tmp_path, monkeypatch, capsys):
     new = samples.write_table(tmp_path / "new.csv", kind, 20, seed=1)
     parts = own_parts(kind, tiny_bert)
     run = mlx.train("t.csv", test="new.csv", out="run", **parts, **QUICK | {"progress": True})
-    next_step = capsys.readouterr().out.partition("To tag new rows: mlx ")[2].strip()
+    next_step = capsys.readouterr().out.partition("To tag new rows: mlx ")[2].splitlines()[0]
     assert ("trust=" in next_step) == (kind != "image")  # torch's own layers need none.
     if run.model.trust:
         assert "trust=" in cli("predict", "model=run", "data.input=new.csv", status=1).err

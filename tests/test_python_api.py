@@ -150,7 +150,7 @@ class Endless(IterableDataset):
         (pd.DataFrame({"a": list(np.ones((9, 4, 4, 3))), "labels": "x"}), {}, "say data.image=a"),
         (DataLoader([1]), {}, r"pass its \.dataset"),
         (np.ones((9, 2)), {}, "MultiLabelClassifier takes arrays"),
-        (TensorDataset(torch.ones(4, 2, 2), torch.ones(4, 2)), {}, r"has inputs of shape \(2, 2\)"),
+        (TensorDataset(torch.ones(4, 2, 2, 2, 2), torch.ones(4, 2)), {}, r"has inputs of shape \(2, 2, 2, 2\)"),
         (TensorDataset(*torch.ones(3, 4, 2)), {}, "item 0: has 3 parts"),
         (torch.utils.data.StackDataset(input_ids=[[1]], labels=[[1]]), {}, "give the texts"),
         (tickets()[:0], COLUMNS, "the train DataFrame: has no rows"),

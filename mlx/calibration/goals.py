@@ -1,6 +1,7 @@
 """Cuts for a stated goal: costs, a precision, a recall, or a guaranteed miss rate."""
 
 import logging
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -87,12 +88,21 @@ class _Target(CutRule):
     def goals(self, names: list[str]) -> dict[str, np.ndarray]:
         return {self.measure: for_each_label(self.target, names, "target", 0.9)}
 
-    def best_cuts(self, found: Candidates, names: list[str], trials: np.ndarray, merit: np.ndarray) -> np.ndarray:
-        """Of the cuts whose hits over `trials` reach the target, each label's with the most merit; or else `NEVER`."""
-        targets = self.goals(names)[self.measure][found.label]
-        reached = assured_rate(found.hits, trials, self.confidence) >= targets - 1e-12
-        best = found.best(np.where(reached, merit, -1))
-        return np.where(reached[best], found.cut[best], NEVER)
+    @abstractmethod
+    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of two arrays for these rates, the one that must reach the target, and the one to make the most of."""
+
+    def cuts(self, held_out: HeldOut) -> np.ndarray:
+        found = Candidates.of(held_out.by_label())
+        bound, free = self.rates(found.predicted, found.positives[found.label])
+        targets = self.goals(held_out.labels.names)[self.measure][found.label]
+        reached = assured_rate(found.hits, bound, self.confidence) >= targets - 1e-12
+        best = found.best(np.where(reached, share(found.hits, free), -1))
+        return np.where(reached[best], found.cut[best], self.last_resort(found))
+
+    def last_resort(self, found: Candidates) -> Any:
+        """Return the cut of a label that cannot reach the target."""
+        return NEVER
 
     def learn(self, held_out: HeldOut) -> dict[str, Any]:
         cuts = self.constrained_cuts(held_out)
@@ -108,9 +118,8 @@ class Precision(_Target):
 
     measure = "precision"
 
-    def cuts(self, held_out: HeldOut) -> np.ndarray:
-        found = Candidates.of(held_out.by_label())
-        return self.best_cuts(found, held_out.labels.names, found.predicted, found.hits)
+    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return precision, recall
 
 
 class Recall(_Target):
@@ -121,12 +130,11 @@ class Recall(_Target):
 
     measure = "recall"
 
-    def cuts(self, held_out: HeldOut) -> np.ndarray:
-        found = Candidates.of(held_out.by_label())
-        positives, precision = found.positives[found.label], share(found.hits, found.predicted)
-        cuts = self.best_cuts(found, held_out.labels.names, positives, precision)
-        is_too_rare = (cuts >= NEVER) & (found.positives > 0) & (self.confidence is not None)
-        return np.where(is_too_rare, found.cut[found.starts[1:] - 1], cuts)
+    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return recall, precision
+
+    def last_resort(self, found: Candidates) -> Any:
+        return np.where((found.positives > 0) & (self.confidence is not None), found.cut[found.starts[1:] - 1], NEVER)
 
 
 class Conformal(CutRule):

@@ -63,6 +63,9 @@ def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
         require(
             not options.time, f"{table.source}: column {listed!r} holds lists; for series, say data.series={listed}"
         )
+        is_alone = len(item_columns(options)) + bool(options.features) < 2
+        reason = "is a list, which makes a bag, but a bag's instances must be one kind of input"
+        table.refuse(table.frame[listed], [not is_alone and _is_list(cell) for cell in table.frame[listed]], reason)
         table, row_of_line, ids = _exploded(table, listed, request, first_row)
         roles = {}
     else:

@@ -20,7 +20,7 @@ from mlx.report.templates import write_page
 log = logging.getLogger(__name__)
 
 MOST_ROWS_ON_A_PAGE = 200
-_SECONDS_IN_A_REPORT = 3.0
+SECONDS_IN_A_REPORT = 3.0
 _LABELS_IN_A_REPORT = 2
 
 
@@ -59,14 +59,14 @@ def explain_file(
 def for_report(model: Model, inputs: Inputs, mistakes: dict[int, list[int]]) -> dict[int, list[dict[str, Any]]]:
     """Return what to show of these labels of each row, for as many rows as take a few seconds."""
     found: dict[int, list[dict[str, Any]]] = {}
-    if model.shortlists or not mistakes:
+    if model.shortlists or not mistakes or not SECONDS_IN_A_REPORT:
         return found
     try:
         started = time.monotonic()
         model.prediction(inputs[np.array(list(mistakes)[:8])])
         seconds_a_row = (time.monotonic() - started) / min(len(mistakes), 8)
         for row, columns in mistakes.items():
-            if (left := started + _SECONDS_IN_A_REPORT - time.monotonic()) > 0:
+            if (left := started + SECONDS_IN_A_REPORT - time.monotonic()) > 0:
                 one = inputs[row : row + 1]
                 # A batch of variants takes less for each than those few rows did.
                 line = explain_row(model, one, columns[:_LABELS_IN_A_REPORT], 4 * left / max(seconds_a_row, 1e-6))

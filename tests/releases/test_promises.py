@@ -52,8 +52,13 @@ def stored(release, cli, tmp_path):
 
 def assert_predicts(model, expected, tolerance=1e-5):
     found = pin.predictions(model, expected["input"])
-    assert [(line["id"], line["labels"]) for line in found] == [(one["id"], one["labels"]) for one in expected["lines"]]
+    loaded = mlx.load(model)
+    thresholds = {} if loaded.rule.thresholds is None else dict(zip(loaded.labels, loaded.rule.thresholds, strict=True))
     for line, wanted in zip(found, expected["lines"], strict=True):
+        # A score that lies on its threshold falls to either side, as another processor rounds its last bit.
+        ties = {name for name, score in wanted["scores"].items() if abs(score - thresholds.get(name, -1)) < 1e-7}
+        one, other = ((own["id"], [name for name in own["labels"] if name not in ties]) for own in (line, wanted))
+        assert one == other
         assert line["scores"] == pytest.approx(wanted["scores"], abs=tolerance)
 
 

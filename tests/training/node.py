@@ -21,6 +21,7 @@ from mlx.datasets.modalities import image
 from mlx.encoders.image_batches import ImageSettings
 from mlx.members.neural.loop import Loop
 from mlx.processes import from_all, process_count, process_index
+from mlx.report import explanations
 
 calls, stops = Counter(), {"step": int(os.environ.get("STOP_AT", 0))}
 
@@ -53,6 +54,7 @@ def result_of(overrides):
 
 
 if __name__ == "__main__":
+    explanations.SECONDS_IN_A_REPORT = 0
     image.MOST_CHECKED_FIRST = 10
     for owner, name in [(Loop, "step"), (HeldOut, "validation_metrics"), (ImageSettings, "pixels")]:
         counted(owner, name)

@@ -10,7 +10,6 @@ import mlx
 from mlx.components import builtin
 from mlx.datasets import Labels
 from mlx.heads.base import SharedLabels
-from mlx.members import blend
 from mlx.training import Settings, fit
 from mlx.training.warm_start import WarmStart
 from tests import samples
@@ -48,7 +47,7 @@ def test_every_head_keeps_the_labels_that_remain(name, places):
 
 
 def test_the_linear_member_is_kept_where_the_new_rows_say_nothing(monkeypatch):
-    monkeypatch.setattr(blend, "SHARES", (0.9,))
+    monkeypatch.setattr("mlx.members.weights.SHARES", (0.9,))
     old = trained(samples.dataset("text"), epochs=1, lr=1e-6).model
     new = samples.dataset("text", 60, seed=1)
     new = replace(new, labels=Labels.from_matrix(samples.NAMES, new.truth.dense() * [1, 1, np.nan]))
