@@ -140,9 +140,15 @@ class Blend(Scorer):
             yield member, batches[self._prefix(name)]
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        if self.shortlists and len(self.members) > 1:
+            lists = [member.listed(own, fold)[::2] for member, own in self._batches(batch)]
+            scores, columns = self.weights.combine_listed(lists)
+            return Outputs(scores, [], columns)
         found = [member.outputs(own, fold, decode and member.decodes) for member, own in self._batches(batch)]
         return Outputs(
-            self.weights.combine([own.scores for own in found]), [sets for own in found for sets in own.sets]
+            self.weights.combine([own.scores for own in found]),
+            [sets for own in found for sets in own.sets],
+            found[0].columns,
         )
 
     def complete(self, batch: Batch, targets: Targets) -> Tensor:

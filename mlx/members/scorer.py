@@ -1,6 +1,7 @@
 """Scoring prepared rows batch by batch, which a network, a member and a blend all do alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,10 +15,31 @@ from mlx.hardware import Inference
 
 
 class Outputs(NamedTuple):
-    """`scores` is [batch, labels]. `sets` holds a bool [batch, labels] from each fold model that decoded label sets."""
+    """`scores` is [batch, labels]. `sets` holds a bool [batch, labels] from each fold model that decoded label sets.
+
+    A member that scores only some labels gives `scores` as [batch, listed], with their labels in `columns`.
+    """
 
     scores: Tensor
     sets: list[Tensor]
+    columns: Tensor | None = None
+
+
+def mean_of_shortlists(lists: Sequence[tuple[Tensor, Tensor]], shares: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Blend pairs of scores and their labels, each [batch, listed], into one such pair as long as the first.
+
+    A label that a list lacks counts with the list's lowest score.
+    """
+    if len(lists) == 1:
+        return lists[0]
+    columns = torch.cat([own for _, own in lists], dim=1)
+    total, is_repeat, end = 0 * columns.float(), torch.zeros_like(columns, dtype=torch.bool), 0
+    for (scores, own), share in zip(lists, shares, strict=True):
+        matches, lowest, end = columns[..., None] == own[:, None], scores.amin(dim=1, keepdim=True), end + own.shape[1]
+        total = total + share * (lowest + (matches.float() @ (scores - lowest)[..., None])[..., 0])
+        is_repeat = is_repeat | (matches.any(dim=2) & (torch.arange(columns.shape[1], device=own.device) >= end))
+    best = (total.double().masked_fill(is_repeat, -torch.inf) - 1e-12 * columns).topk(lists[0][1].shape[1]).indices
+    return total.gather(1, best), columns.gather(1, best)
 
 
 class Scorer(nn.Module, ABC):
@@ -61,16 +83,17 @@ class Scorer(nn.Module, ABC):
 
     def score(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Tensor, Tensor | None]:
         """Return the scores [batch, labels] and, if `decode`, the label set that most fold models chose."""
-        scores, sets = self.outputs(batch, fold, decode)
-        return scores, _most_voted(torch.stack(sets), scores) if sets else None
+        scores, sets, _ = self.outputs(batch, fold, decode)
+        return scores, _most_voted(sets, scores)
 
     def listed(
         self, batch: Batch, fold: int | None = None, decode: bool = False
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Return the fields of `Scored` as tensors: what `score` gives, cut to the shortlist if there is one."""
-        scores, sets = self.score(batch, fold, decode)
-        if self.shortlist is None:
-            return scores, sets, None
+        scores, by_fold, columns = self.outputs(batch, fold, decode)
+        sets = _most_voted(by_fold, scores)
+        if self.shortlist is None or columns is not None:
+            return scores, sets, columns
         scores, columns = scores.topk(self.shortlist)
         return scores, None if sets is None else sets.gather(1, columns), columns
 
@@ -99,11 +122,14 @@ class Scorer(nn.Module, ABC):
         return Scored(*wholes)
 
 
-def _most_voted(sets: Tensor, scores: Tensor) -> Tensor:
-    """Of the folds' sets [folds, batch, labels], the one that most folds chose; of equals, the best by `scores`.
+def _most_voted(by_fold: list[Tensor], scores: Tensor) -> Tensor | None:
+    """Of the folds' sets, each [batch, labels], the one that most folds chose; of equals, the best by `scores`.
 
     A vote on each label could give a set that no fold would.
     """
+    if not by_fold:
+        return None
+    sets = torch.stack(by_fold)
     votes = (sets[:, None] == sets[None]).all(dim=3).sum(dim=1)
     merit = (sets * scores).sum(dim=2).masked_fill(votes < votes.amax(dim=0), -torch.inf)
     return sets[merit.argmax(dim=0), torch.arange(sets.shape[1], device=sets.device)]

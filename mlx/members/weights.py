@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.calibration import Calibration, HeldOut
+from mlx.calibration import Calibration, HeldOut, Scored
+from mlx.members.scorer import mean_of_shortlists
 
 SHARES = (0.5, 0.75, 0.25, 0.9, 0.0)  # Of equally good ones, the first wins.
 # In the units of the summed cross-entropy, so the pull toward equal weights fades as the rows grow.
@@ -80,6 +81,12 @@ class Weights(dict[str, Weight]):
             logits = torch.where(_mask(weight.sole, own), weight.calibrated(own), logits) if weight.sole else logits
         return logits
 
+    def combine_listed(self, lists: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        """Return the blend of the members' shortlists, each a pair of scores and labels [rows, listed]."""
+        pairs = zip(self.values(), lists, strict=True)
+        logits = [(weight.calibration(*own) if weight.calibration else own[0], own[1]) for weight, own in pairs]
+        return mean_of_shortlists(logits, [weight.share for weight in self.values()])
+
     def sole_labels(self) -> list[int]:
         """Return the labels that one member scores alone. They are log-odds already."""
         return sorted({label for weight in self.values() for label in weight.sole})
@@ -89,6 +96,15 @@ class Weights(dict[str, Weight]):
 
     def blended(self, held_out: Mapping[str, HeldOut]) -> HeldOut:
         """Return the blend's held-out scores, with the first member's label sets."""
+        if len(self) > 1 and (first := held_out[next(iter(self))]).scored.columns is not None:
+            parts = []
+            for rows in np.array_split(np.arange(len(first.scored)), -(-len(first.scored) // 256)):
+                found = (held_out[name].scored[rows] for name in self)
+                values, columns = self.combine_listed(
+                    [(torch.tensor(own.values), torch.tensor(own.columns)) for own in found]
+                )
+                parts.append(Scored(values.numpy(), None, columns.numpy()))
+            return HeldOut(Scored.joined(parts), first.labels)
         scores = self.combine([torch.from_numpy(held_out[name].scores) for name in self])
         return held_out[next(iter(self))].with_scores(scores.numpy())
 
@@ -120,10 +136,13 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
 
     The shares are pulled toward equal ones, since a search on few rows follows their luck. Rare labels count for more
     than their cells would. A member that knows next to nothing, or earns under 3%, is left out unless it is in `kept`.
+    Shortlists get equal shares.
     """
     if len(held_out) == 1:
         return Weights(dict.fromkeys(held_out, Weight()))
     calibrations = {name: Calibration.fit(own) for name, own in held_out.items()}
+    if next(iter(held_out.values())).scored.columns is not None:
+        return Weights({name: Weight(1 / len(held_out), 1.0, own) for name, own in calibrations.items()})
     labels = next(iter(held_out.values())).labels
     rows = np.random.default_rng(0).permutation(len(labels))[: max(_MOST_CELLS // len(labels.names), 100)]
     truth, positives = torch.from_numpy(labels[rows].dense()), torch.from_numpy(labels.positive_counts).float()

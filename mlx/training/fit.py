@@ -36,6 +36,7 @@ from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
 from mlx.training.lineup import Lineup, named_recipes, setting_for_neural
+from mlx.training.many_labels import with_label_trees
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Sizes, chosen_preset
@@ -106,6 +107,9 @@ def fit(
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
+    if not for_neural and not (stopped and not stopped.sizes):
+        architecture, members = with_label_trees(train, architecture, settings, typed, bool(chooser), members)
+        chooser, members = chosen_preset(preset, members)
     sizes = Sizes(**stopped.sizes) if chooser and stopped and stopped.sizes else None
     if chooser and not sizes:
         named = members and {name for key, own in named_recipes(members).items() for name in (key, own.encoding)}

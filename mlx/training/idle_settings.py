@@ -20,7 +20,7 @@ from mlx.training.presets import INHERITED_OPTIONS
 log = logging.getLogger(__name__)
 
 _OF_ALL_MEMBERS = {"folds", "val_size", "precision", "device", "eval_batch_size", "minutes"}
-_OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_MEMBERS]
+OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_MEMBERS]
 
 
 def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lineup: Lineup) -> None:
@@ -48,7 +48,7 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lin
     if FINE_TUNED in lineup.encodings:
         trainer = {}
     if not any(name == "neural" or own.head for name, own in lineup.recipes.items()):
-        trainer = dict.fromkeys(_OF_NETWORKS, "none of the members is a network")
+        trainer = dict.fromkeys(OF_NETWORKS, "none of the members is a network")
     if job.settings.schedule not in SCHEDULES:
         trainer["warmup"] = "trainer.schedule is a function, which sets every step's rate"
     if job.val is not None or job.settings.folds > 1:

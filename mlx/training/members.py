@@ -149,8 +149,12 @@ class MemberFitting:
         loss = self.job.architecture.loss
         if name != "neural" and loss and loss.build().is_distribution:
             return f"loss={loss.name} learns distributions, which only the neural member can"
-        is_shortlisted = has_many_labels(len(self.job.train.truth.names))
-        return "scores cannot be blended for this many labels" if name != "neural" and is_shortlisted else None
+        is_able = self.recipes[name].member.name in ("neural", "label_tree")
+        return (
+            None
+            if is_able or not has_many_labels(len(self.job.train.truth.names))
+            else "it cannot take this many labels"
+        )
 
     def _obstacle_to_sharing(self, name: str, job: Job) -> str | None:
         recipe = self.recipes[name]

@@ -25,6 +25,7 @@ _FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and th
 _SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
 _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
 _MOST_NGRAM_WEIGHTS = 6_000_000
+_MOST_TREE_TERMS = 200_000
 _MOST_ROWS_FOR_EXTRAS = 20_000
 # Options of the run's encoder that describe the data, and so hold for a preset's backbones too.
 INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length", "windows")
@@ -199,6 +200,8 @@ class Best:
         if encoding == NGRAMS:
             terms = int(np.clip(_MOST_NGRAM_WEIGHTS / len(job.train.truth.names), 2_000, 50_000))
             ngrams = {Texts.kind: {"_target_": "tfidf", "characters": True, "max_features": terms}}
+            if has_many_labels(len(job.train.truth.names)):
+                ngrams[Texts.kind] |= {"max_features": _MOST_TREE_TERMS, "hidden": 1, "linear": 0}
             return [_architecture(job, ngrams)] if Texts.kind in inputs.kinds else []
         ladders, choices = backbones.ladders(inputs, sizes.windows), []
         largest = backbones.SIZES.index((sizes.frozen if encoding == FROZEN else sizes.fine_tuned) or "tiny")

@@ -50,7 +50,7 @@ def write(folder: Path, fitted: "Fitted", splits: Splits, inherited: dict[str, i
 
 def write_scores(folder: Path, held_out: HeldOut, by_member: Mapping[str, HeldOut]) -> None:
     arrays = held_out.arrays()
-    if len(by_member) > 1:
+    if len(by_member) > 1 and held_out.scored.columns is None:
         arrays |= {f"{_MEMBER}{name}": own.scores for name, own in by_member.items()}
     with replacing(folder / SCORES) as draft:
         save_file({name: np.ascontiguousarray(part) for name, part in arrays.items()}, draft)

@@ -100,6 +100,7 @@ def train(
     if was_finished:
         check_same_results(folder, architecture, described(data))
     typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
+    typed |= {"callbacks"} if as_list(callbacks) else set()
     writes = is_main_process() and not was_finished
     given = {"data": described(data), "seed": seed, "init": init and str(init)} | (
         {"keep_labels": True} if keep_labels else {}
@@ -143,7 +144,7 @@ def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, An
     run_folder = model_folder(init).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
     model = load(init, "cpu", trust)
-    advice = f"it has only {listing(model.members)}"
+    advice = f"it has only {listing(model.members)}, and members=[neural] trains one"
     require("neural" in model.members, f"init={init}: has no neural member to go on training; {advice}")
     others = [name for name, own in model.blend.recipes.items() if name != "neural" and not own.is_plain]
     if others and not keep_labels:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -57,3 +58,38 @@ def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
     for line in lines(tmp_path / "tags.jsonl"):
         assert (len(line["scores"]), line["labels"]) == (2, [max(line["scores"], key=line["scores"].get)])
     assert mlx.load(tmp_path / "run").predict_proba(np.zeros((4, 5))).nnz == 8
+
+
+@pytest.fixture
+def many(monkeypatch, tmp_path):
+    """Forty labels count as very many. Each has a word of its own."""
+    monkeypatch.setattr("mlx.heads.base.MANY_LABELS", 20)
+    monkeypatch.setattr("mlx.members.neural.network.SHORTLIST", 6)
+    for name, rows in {"t.csv": 300, "new.csv": 40}.items():
+        chosen = np.random.default_rng(rows).integers(40, size=(rows, 2))
+        columns = {
+            "text": [f"w{one} and w{two}" for one, two in chosen],
+            "labels": [f"l{one}|l{two}" for one, two in chosen],
+        }
+        pd.DataFrame(columns).to_csv(tmp_path / name, index=False)
+    return ["train", "data.train=t.csv", "data.test=new.csv", "data.text=text"]
+
+
+def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, many, tmp_path):
+    cli(*many, "out=run")
+    assert list(mlx.load("run").members) == ["label_tree"] and run_metrics(tmp_path / "run")["test"]["p@1"] > 0.95
+    assert "already finished" in cli("train", "resume=true", "out=run").out
+    assert "members=[neural] trains one" in cli(*many, "init=run", "out=no", status=1).err
+    cli(*many, "trainer.epochs=1", "out=network")
+    assert list(mlx.load("network").members) == ["neural"]
+
+
+def test_a_blend_of_shortlists_in_every_command(cli, many, tmp_path):
+    cli(*many, "members=[{_target_:label_tree,leaf_size:4,beam:3,trees:2},ngrams_label_tree]", "out=run")
+    cli("evaluate", "model=run", "data.test=new.csv", "out=again")
+    assert run_metrics(tmp_path / "again")["test"] == pytest.approx(run_metrics(tmp_path / "run")["test"])
+    assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.9
+    cli("calibrate", "model=run", "decision=top_k", "decision.k=2", "out=top")
+    cli("predict", "model=top", "data.input=new.csv", "out=tags.jsonl")
+    assert {(len(line["scores"]), len(line["labels"]) >= 2) for line in lines(tmp_path / "tags.jsonl")} == {(6, True)}
+    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"

@@ -125,6 +125,10 @@ class Inputs(ABC):
     def default_encoder(cls, options: Collection[str]) -> str:
         """Return the name of the encoder to use when only these options of it are given."""
 
+    def sparse_encoder(self) -> dict[str, Any] | None:
+        """Return an encoder that makes a sparse matrix of these inputs with next to no layers, if there is one."""
+        return None
+
     # Reading.
 
     @classmethod

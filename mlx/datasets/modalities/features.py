@@ -212,6 +212,11 @@ class Features(Inputs):
         cells += [f"{self.names[column]}: {value:.6g}" for column, value in shown if not np.isnan(value)]
         return ", ".join(cells[:_FEATURES_SHOWN] + ["…"] * (len(cells) > _FEATURES_SHOWN))
 
+    def sparse_encoder(self) -> dict[str, Any] | None:
+        rows, columns = self.numbers.shape
+        is_sparse = columns >= _MOST_COLUMNS_TO_REPEAT and sparse.csr_array(self.numbers).nnz < rows * columns / 4
+        return {"_target_": "identity"} if is_sparse else None
+
     def probes(self, row: int) -> Probes:
         """Each column in turn is made a gap, or in a sparse table each value that is not zero is made zero."""
         one = self[row : row + 1]

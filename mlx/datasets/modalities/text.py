@@ -88,6 +88,9 @@ class Texts(ItemInputs):
         require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
         return cell_text(value).replace("\r\n", "\n")
 
+    def sparse_encoder(self) -> dict[str, Any]:
+        return {"_target_": "tfidf", "max_features": 500_000, "hidden": 1, "linear": 0}
+
     def probes(self, row: int) -> Probes:
         parts = text_parts.pieces(text := self.items[row])
         return Probes(parts, type(self)(objects(text_parts.without(text, part) for part in parts)))

@@ -1,0 +1,97 @@
+"""A fitted label tree as arrays, and beam search down it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.datasets.modalities.bag import ranges
+
+_NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.
+
+
+class Layer(nn.Module):
+    """The linear classifiers of one depth's nodes, which all have the same number of children.
+
+    Args:
+        keys: Sorted; node * columns + column, for each column that one of a node's children has a weight on.
+        starts: [keys + 1], where each key's entries lie in the next two.
+        child, weight: [entries].
+        bias: [nodes, children].
+    """
+
+    keys: Tensor
+    starts: Tensor
+    child: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, keys: Tensor, starts: Tensor, child: Tensor, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        for name, own in {"keys": keys, "starts": starts, "child": child, "weight": weight, "bias": bias}.items():
+            self.register_buffer(name, own)
+
+    def forward(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
+        """Return the margins of the children of each row's `nodes` [batch, beam], as [batch, beam, children]."""
+        sums = (
+            self._of_all(batch["features"], nodes) if torch.compiler.is_exporting() else self._of(batch, width, nodes)
+        )
+        return sums + self.bias[nodes]
+
+    def _of(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
+        """Reads only the weights of a row's own columns at its own nodes."""
+        offsets, columns, values = (batch[name].numpy() for name in ("offsets", "columns", "values"))
+        keys, starts, (rows, beam), arity = self.keys.numpy(), self.starts.numpy(), nodes.shape, self.bias.shape[1]
+        by_node = np.argsort(nodes.numpy().ravel(), kind="stable")  # Searches that lie near each other are quicker.
+        sizes = np.diff(offsets)[by_node // beam]
+        cells, visits = ranges(offsets[by_node // beam], sizes), np.repeat(by_node, sizes)
+        wanted = nodes.numpy().ravel()[visits] * width + columns[cells]
+        places = np.searchsorted(keys, wanted)
+        hits = np.flatnonzero(keys.take(places, mode="clip") == wanted) if len(keys) else np.empty(0, int)
+        counts = starts[places[hits] + 1] - starts[places[hits]]
+        entries, owners = ranges(starts[places[hits]], counts), np.repeat(hits, counts)
+        terms = self.weight.numpy()[entries] * values[cells[owners]]
+        sums = np.bincount(visits[owners] * arity + self.child.numpy()[entries], terms, rows * beam * arity)
+        return torch.from_numpy(sums).float().view(rows, beam, arity)
+
+    def _of_all(self, features: Tensor, nodes: Tensor) -> Tensor:
+        """ONNX cannot search, so its graph goes through all the weights."""
+        (count, arity), rows = self.bias.shape, features.shape[0]
+        opens_key = torch.zeros_like(self.child, dtype=torch.long).scatter(0, self.starts[:-1], 1)
+        keys = self.keys[opens_key.cumsum(0) - 1]
+        targets = (keys // features.shape[1] * arity + self.child).expand(rows, -1)
+        terms = features.index_select(1, keys % features.shape[1]) * self.weight.float()
+        sums = features.new_zeros(rows, count * arity).scatter_add(1, targets, terms).view(rows, count, arity)
+        return sums.gather(1, nodes[..., None].expand(-1, -1, arity))
+
+
+class Tree(nn.Module):
+    """Node i's children are the next layer's from i * children on. `slots` has the label of each last one, or -1."""
+
+    slots: Tensor
+    layers: Any
+
+    def __init__(self, layers: list[Layer], slots: Tensor) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.register_buffer("slots", slots)
+
+    def forward(
+        self, batch: Mapping[str, Tensor], width: int, beam: int, listed: int, sharpness: float
+    ) -> tuple[Tensor, Tensor]:
+        """Return each row's `listed` best log-probabilities, which are sums along paths, and their labels."""
+        rows = batch["features"].shape[0] if "features" in batch else len(batch["offsets"]) - 1
+        nodes, paths = torch.zeros(rows, 1, dtype=torch.long), torch.zeros(rows, 1)
+        for layer in self.layers:
+            arity = layer.bias.shape[1]
+            paths = (paths[..., None] - F.softplus(-sharpness * layer(batch, width, nodes))).flatten(1)
+            nodes = (nodes[..., None] * arity + torch.arange(arity)).flatten(1)
+            if is_last := layer is self.layers[-1]:
+                paths = paths.masked_fill(self.slots[nodes] < 0, _NO_LABEL)
+            # Equal scores go by their place, so that every runtime picks the same.
+            best = (paths.double() - 1e-12 * nodes).topk(min(listed if is_last else beam, paths.shape[1])).indices
+            paths, nodes = paths.gather(1, best), nodes.gather(1, best)
+        return paths, self.slots[nodes]
