@@ -53,6 +53,7 @@ def test_a_hierarchy_with_a_review_queue_in_every_command(cli, write, tmp_path):
     assert all({"warm", "colour"} <= set(line["labels"]) for line in found if "red" in line["labels"])
     served = TestClient(create_app(model)).post("/predict", json={"inputs": rows.to_dict("records")}).json()
     assert [line["review"] for line in served["predictions"]] == model.predict_frame(rows)["review"].tolist()
+    assert len(model.prediction(rows)) == 3  # As in release 0.1, whose programs unpack it.
     assert mlx.export(model, "m.onnx", rows).outputs[-1] == "review"
     review = onnxruntime.InferenceSession("m.onnx").run(None, feed(model, rows))[-1]
     assert list(map(model.names, review)) == [line["review"] for line in found]

@@ -32,15 +32,16 @@ _CHUNK_ROWS = 1024
 
 
 class Prediction(NamedTuple):
-    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`.
-
-    `review` marks the labels that `decision=review` leaves to a person.
-    """
+    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`."""
 
     logits: np.ndarray
     chosen: np.ndarray
     columns: np.ndarray | None = None
-    review: np.ndarray | None = None
+
+    @property
+    def review(self) -> np.ndarray | None:
+        """The labels that `decision=review` leaves to a person. It is no field, since programs unpack those three."""
+        return None
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -66,6 +67,10 @@ class Prediction(NamedTuple):
             return values
         offsets = np.arange(len(values) + 1) * values.shape[1]
         return sparse.csr_array((values.ravel(), self.columns.ravel(), offsets), shape=(len(values), labels))
+
+
+class _WithReview(Prediction):
+    review: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -288,8 +293,9 @@ class Model:
             chosen.append(self.rule(logits[-1], sets, columns))
             if (undecided := self.rule.undecided(logits[-1], chosen[-1], columns)) is not None:
                 review.append(undecided)
-        marked = torch.cat(review).numpy() if review else None
-        return Prediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns, marked)
+        prediction = _WithReview(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
+        prediction.review = torch.cat(review).numpy() if review else None
+        return prediction
 
     def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
         """Return this model with another decision rule, fitted on the raw scores in `held_out`.
