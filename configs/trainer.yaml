@@ -19,6 +19,7 @@ trainer:  # null: what suits the encoder and the size of the data
   resample: 0.0  # oversampling of rows with rare labels, from 0 for none to 1, which evens the labels out
   folds: null  # cross-validation: the number of models to train and average; 1: one model with a hold-out
   val_size: 0.2  # the share of the rows to hold out, if folds is 1 and there is no data.val
+  shortlist: null  # keep only this many of each row's highest scores; 0: all; null: 100 past 10,000 labels, else all
   precision: auto  # mixed precision of the encoder: fp32, bf16 or fp16; auto: the fastest, for a pretrained one
   device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one
   workers: null  # the processes that load batches for each device; null: up to 8 for images on a GPU, else 0

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import expit
 
 from mlx import metrics
@@ -157,10 +156,8 @@ def _goals(model: Model, calibrated: HeldOut, prediction: Prediction) -> Iterato
 
 def review_curve(model: Model, evaluation: Evaluation) -> list[tuple[float, float, float]]:
     """For `decision=review`, return for each of several asked precisions the one reached, and the automated rows."""
-    curve, scored = [], evaluation.calibrated.scored
-    logits, columns = (None if own is None else torch.from_numpy(own) for own in (scored.values, scored.columns))
+    curve, (logits, _, columns) = [], evaluation.calibrated.scored.tensors()
     for asked, rule in model.rule.alternatives().items() if isinstance(model.rule, Review) else ():
-        assert logits is not None
         counts = evaluation.calibrated.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
         automated = 1 - rule.undecided(logits, chosen, columns).any(dim=1).float().mean().item()
         curve.append((asked, counts.hits.sum() / (counts.predicted.sum() or np.nan), automated))

@@ -5,3 +5,4 @@ leaf_size: 128  # the most labels in a leaf
 beam: 10  # the nodes that a prediction follows at each depth
 cost: 1.0  # the C of each node's SVM
 least_weight: 0.1  # smaller weights are dropped
+passes: 3  # the solver's passes over each node's rows

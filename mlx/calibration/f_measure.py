@@ -1,8 +1,10 @@
 """Cuts that maximise an F-measure."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from mlx.calibration.cuts import Candidates, above_all, midpoint
@@ -10,6 +12,8 @@ from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import BROUGHT, CutRule
 from mlx.errors import require
 from mlx.metrics.sets import Counts, share
+
+_ENTRIES_AT_ONCE = 1 << 14
 
 
 class BalancedF1(CutRule):
@@ -34,27 +38,74 @@ class BalancedF1(CutRule):
 
     def cuts(self, held_out: HeldOut) -> np.ndarray:
         positives, cuts = held_out.labels.positive_counts, np.zeros(len(held_out.labels.names), np.float32)
-        hits, cells = 0.0, 1e-12  # Micro-F1 is 2 hits / cells, with cells = predicted + positives.
-        for visited, label in enumerate(np.argsort(-positives, kind="stable"), start=1):
-            scores, truth = held_out.column(label)
-            if not len(scores):
-                continue
-            order = np.argsort(-scores)
-            scores, positive = scores[order], truth[order] > 0
-            # Entry k is for predicting the k highest.
-            is_brought = scores == BROUGHT
-            likely = np.where(is_brought, positive, expit(scores.astype(float)))
-            own_hits = np.append(0, np.cumsum(self.smoothing * likely + (1 - self.smoothing) * positive))
-            unlisted = positives[label] - positive.sum()
-            own_cells = np.arange(len(own_hits)) + own_hits[-1] + unlisted
-            merit = self.macro_weight * share(own_hits, own_cells) / visited + (hits + own_hits) / (cells + own_cells)
-            merit[1:-1][scores[:-1] == scores[1:]] = -1
-            merit[: is_brought.sum()] = -1
-            best = np.argmax(merit >= merit.max() - 1e-12)
-            cuts[label] = midpoint(scores[best - 1], scores.take(best, mode="clip")) if best else above_all(scores[0])
-            hits, cells = hits + own_hits[best], cells + own_cells[best]
+        order, before = np.argsort(-positives, kind="stable"), np.array([0.0, 1e-12])
+        for turns, starts, scores, positive in _ranked_entries(held_out, order):
+            labels = order[turns]
+            cuts[labels], before = self._cuts_in_turn(turns, starts, scores, positive, positives[labels], before)
         is_measured = held_out.labels.known_counts > 0
         return np.where(is_measured, cuts, np.median(cuts[is_measured]))
+
+    def _cuts_in_turn(
+        self,
+        turns: np.ndarray,
+        starts: np.ndarray,
+        scores: np.ndarray,
+        positive: np.ndarray,
+        positives: np.ndarray,
+        before: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cuts of a run of labels from `_ranked_entries`, and the micro counts after them.
+
+        Micro-F1 is 2 hits / cells, with cells = predicted + positives; `before` has both for the earlier labels. Each
+        label's cut depends on those before it, so all are chosen at once and again until none changes. That is the
+        result of going one by one, and takes a few rounds.
+        """
+        firsts, sizes = starts[:-1], np.diff(starts)
+        label = np.repeat(np.arange(len(turns)), sizes)
+        is_brought, is_last = scores == BROUGHT, np.append(np.diff(label) > 0, True)
+        likely = np.where(is_brought, positive, expit(scores.astype(float)))
+        hits = np.append(0, np.cumsum(self.smoothing * likely + (1 - self.smoothing) * positive))
+        # An entry stands for predicting it and those above it. Predicting nothing has no entry.
+        hits = hits[1:] - hits[firsts][label]
+        least_cells = hits[is_last] + positives - np.add.reduceat(positive, firsts, dtype=int)
+        cells = np.arange(len(label)) - firsts[label] + 1 + least_cells[label]
+        lower = np.where(is_last, scores, np.roll(scores, -1))
+        own_merit = self.macro_weight * hits / cells / (turns[label] + 1)
+        own_merit[(scores == lower) & ~is_last] = -np.inf
+
+        earlier = np.tile(before, (len(turns), 1))
+        while True:
+            merit = own_merit + (earlier[label, 0] + hits) / (earlier[label, 1] + cells)
+            most = np.maximum.reduceat(merit, firsts) - 1e-12
+            best = np.minimum.reduceat(np.where(merit >= most[label], np.arange(len(label)), len(label)), firsts)
+            predicts = is_brought[firsts] | (earlier[:, 0] / (earlier[:, 1] + least_cells) < most)
+            counts = np.column_stack([hits[best] * predicts, np.where(predicts, cells[best], least_cells)])
+            totals = np.cumsum(np.vstack([before, counts]), axis=0)
+            if np.array_equal(totals[:-1], earlier):
+                return np.where(predicts, midpoint(scores[best], lower[best]), above_all(scores[firsts])), totals[-1]
+            earlier = totals[:-1]
+
+
+def _ranked_entries(held_out: HeldOut, order: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield the known entries, by label in the given `order` and then from the highest score down, a part at a time.
+
+    A part has its labels' places in `order`, where each one's entries start and the last one's end, and the entries'
+    scores and truth. A label without an entry is left out.
+    """
+    known = ~np.isnan(held_out.truth)
+    cells = (held_out.scored.labels[known], np.arange(known.sum()))
+    # As a sparse matrix, the entries are grouped by label without a sort.
+    by_label = sparse.csr_array((np.ones(len(cells[1]), bool), cells), shape=(len(order), len(cells[1])))[order]
+    scores, positive = held_out.scores[known][by_label.indices], held_out.truth[known][by_label.indices] > 0
+    turns = np.flatnonzero(np.diff(by_label.indptr))
+    for part in np.split(turns, np.flatnonzero(np.diff(by_label.indptr[turns] // _ENTRIES_AT_ONCE)) + 1):
+        if len(part):
+            starts = by_label.indptr[np.append(part, part[-1] + 1)]
+            own = slice(starts[0], starts[-1])
+            falling = np.argsort(-scores[own])
+            place = np.repeat(np.arange(len(part), dtype=np.int16), np.diff(starts))
+            entries = falling[np.argsort(place[falling], kind="stable")]
+            yield part, starts - starts[0], scores[own][entries], positive[own][entries]
 
 
 class F1(CutRule):

@@ -9,39 +9,16 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from mlx.calibration.scored import Scored
 from mlx.datasets import Labels
 from mlx.metrics import ranking
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranks import Cells, Ranks
-from mlx.metrics.shortlists import Shortlists, listed_truth
+from mlx.metrics.shortlists import Shortlists
+
+__all__ = ["HeldOut", "Scored"]
 
 _CSR_PARTS = ("data", "indices", "indptr")
-
-
-@dataclass(frozen=True)
-class Scored:
-    """A model's output for some rows.
-
-    Attributes:
-        values: [rows, labels] float32; with very many labels, only each row's highest, [rows, listed].
-        sets: Shaped like `values`, bool, where the head decoded label sets of its own.
-        columns: [rows, listed] the labels that the values belong to, if they are not all there.
-    """
-
-    values: np.ndarray
-    sets: np.ndarray | None = None
-    columns: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
-
-    @classmethod
-    def joined(cls, parts: list["Scored"]) -> Self:
-        present = [name for name, value in vars(parts[0]).items() if value is not None]
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in present})
 
 
 @dataclass(frozen=True)
@@ -57,7 +34,7 @@ class HeldOut:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the scores and the labels as named arrays, for a file."""
-        arrays = {f"scored.{name}": part for name, part in vars(self.scored).items() if part is not None}
+        arrays = {f"scored.{name}": part for name, part in self.scored.arrays().items()}
         return arrays | {f"labels.{name}": getattr(self.labels.matrix, name) for name in _CSR_PARTS}
 
     @classmethod
@@ -73,38 +50,19 @@ class HeldOut:
     @cached_property
     def truth(self) -> np.ndarray:
         """Shaped like `scores`, with NaN for unknown."""
-        columns = self.scored.columns
-        return self.labels.dense() if columns is None else listed_truth(self.labels.matrix, columns)
+        return self.scored.truth(self.labels.matrix)
 
     @cached_property
     def cells(self) -> Cells | Shortlists:
-        columns = self.scored.columns
-        return (
-            Cells(self.truth, self.scores) if columns is None else Shortlists(self.labels.matrix, self.scores, columns)
-        )
+        return self.scored.cells(self.labels.matrix)
 
     def by_label(self) -> Ranks:
         return self.cells.by_label()
 
-    @cached_property
-    def _listed_by_label(self) -> tuple[np.ndarray, np.ndarray]:
-        """The shortlists' entries, as flat positions in order of label, and where each label's start."""
-        columns = np.ravel(self.scored.columns)  # type: ignore[arg-type]
-        return np.argsort(columns, kind="stable"), np.append(
-            0, np.cumsum(np.bincount(columns, minlength=len(self.labels.names)))
-        )
-
     def column(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """One label's scores and truth, on the rows where it is known and was scored."""
-        if self.scored.columns is None:
-            scores, truth = self.scores[:, label], self.truth[:, label]
-        else:
-            entries, starts = self._listed_by_label
-            scores, truth = (
-                part.ravel()[entries[starts[label] : starts[label + 1]]] for part in (self.scores, self.truth)
-            )
-        known = ~np.isnan(truth)
-        return scores[known], truth[known]
+        entries = (self.scored.labels == label) & ~np.isnan(self.truth)
+        return self.scores[entries], self.truth[entries]
 
     def validation_metrics(self, distribution: bool = False) -> tuple[dict[str, float], float]:
         """Return the ranking metrics and the break-even F1, and the one figure that picks the best epoch.

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.calibration.held_out import HeldOut, Scored
+from mlx.calibration.held_out import HeldOut
+from mlx.calibration.scored import Scored, for_entries
 from mlx.datasets import Labels
 from mlx.datasets.hierarchy import Hierarchy
 from mlx.metrics.ranking import average_precision
@@ -54,7 +55,7 @@ class Calibration:
             )
             labels = len(held_out.labels.names)
             return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)
-        if held_out.scored.columns is not None:  # One map for all labels, which keeps each shortlist the right one.
+        if held_out.scored.is_shortlist:  # One map for all labels, which keeps each shortlist the right one.
             column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
             shared_map = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
             labels = len(held_out.labels.names)
@@ -97,8 +98,7 @@ class Calibration:
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
-        slope, offset = (torch.as_tensor(own, device=scores.device) for own in (self.slope, self.offset))
-        logits = scores * slope + offset if columns is None else scores * slope[columns] + offset[columns]
+        logits = scores * for_entries(self.slope, scores, columns) + for_entries(self.offset, scores, columns)
         logits = self._consistent(logits, self.hierarchy) if self.hierarchy else logits
         if not self.distribution:
             return logits
@@ -128,9 +128,8 @@ class Calibration:
         return copy
 
     def applied(self, held_out: HeldOut) -> HeldOut:
-        columns = held_out.scored.columns
-        logits = self(torch.from_numpy(held_out.scores), None if columns is None else torch.from_numpy(columns))
-        return held_out.with_scores(logits.numpy())
+        scores, _, columns = held_out.scored.tensors()
+        return held_out.with_scores(self(scores, columns).numpy())
 
     def state(self) -> dict[str, Any]:
         state = {"slope": self.slope.tolist(), "offset": self.offset.tolist(), "distribution": self.distribution}

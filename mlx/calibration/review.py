@@ -4,13 +4,13 @@ import logging
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mlx.calibration.given import PerLabel
 from mlx.calibration.goals import Precision, Recall, never_predicted
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import NEVER, CutRule
+from mlx.calibration.scored import for_entries
 from mlx.errors import listing
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,7 @@ class Review(CutRule):
         return {"cuts": cuts, "floors": floors, "curve": np.array(curve)}
 
     def undecided(self, logits: Tensor, chosen: Tensor, columns: Tensor | None = None) -> Tensor:
-        floors = torch.as_tensor(self.learned["floors"], device=logits.device)
-        return self.with_ancestors(logits >= (floors if columns is None else floors[columns])) & ~chosen
+        return self.with_ancestors(logits >= for_entries(self.learned["floors"], logits, columns)) & ~chosen
 
     def alternatives(self) -> dict[float, "Review"]:
         """Return the rule as it would be for other precisions."""

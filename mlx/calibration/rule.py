@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mlx.calibration.cuts import above_all
 from mlx.calibration.held_out import HeldOut
+from mlx.calibration.scored import for_entries
 from mlx.datasets.hierarchy import Hierarchy
 from mlx.errors import require
 
@@ -48,7 +49,9 @@ class Rule(ABC):
         """Refuse options that do not suit these labels, before any time goes into training."""
 
     def check_listing(self, shortlists: bool) -> None:
-        reason = "needs every score of a row, which are not kept for this many labels; try balanced_f1 or top_k"
+        reason = (
+            "needs every score of a row, but only a shortlist is kept (see trainer.shortlist); try balanced_f1 or top_k"
+        )
         require(not (shortlists and self.needs_all_scores), f"this decision rule {reason}")
 
     def within(self, hierarchy: Hierarchy | None) -> Self:
@@ -62,7 +65,7 @@ class Rule(ABC):
     def fit(self, held_out: HeldOut) -> Self:
         """Learn from calibrated log-odds."""
         self.check(held_out.labels.names)
-        self.check_listing(held_out.scored.columns is not None)
+        self.check_listing(held_out.scored.is_shortlist)
         return self.restore(self.learn(held_out))
 
     def learn(self, held_out: HeldOut) -> dict[str, Any]:
@@ -135,10 +138,10 @@ class CutRule(Rule):
         return cuts
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        return logits >= torch.as_tensor(self.learned["cuts"], device=logits.device)
+        return logits >= for_entries(self.learned["cuts"], logits, None)
 
     def decide_listed(self, logits: Tensor, sets: Tensor | None, columns: Tensor) -> Tensor:
-        return logits >= torch.as_tensor(self.learned["cuts"], device=logits.device)[columns]
+        return logits >= for_entries(self.learned["cuts"], logits, columns)
 
     @property
     def thresholds(self) -> np.ndarray:

@@ -21,12 +21,7 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     Returns:
         [rows] indices into `shares`. No part is empty.
     """
-    unit_of_row = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(unit_of_row)
-    what = "rows" if groups is None else "groups"
-    require(len(sizes) >= len(shares), f"{len(sizes)} {what} cannot be split into {len(shares)} parts")
-    membership = sparse.csr_array((np.ones(len(labels)), (unit_of_row, np.arange(len(labels)))))
-    counts = sparse.csr_array(membership @ labels.positive)
+    unit_of_row, sizes, counts = _units(labels, len(shares), groups)
     totals, by_label = counts.sum(axis=0), counts.tocsc()
 
     random = np.random.default_rng(seed)
@@ -56,8 +51,39 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     for label in np.argsort(totals, kind="stable"):
         place(by_label.indices[by_label.indptr[label] : by_label.indptr[label + 1]], wanted[label])
     place(np.arange(len(sizes)), room)
+    return _without_empty_parts(part_of_unit, sizes, len(shares))[unit_of_row]
 
-    for part in np.setdiff1d(np.arange(len(shares)), part_of_unit):  # Tiny sets can leave a part without a unit.
+
+def stratify_by_rarest(
+    labels: Labels, shares: Sequence[float], seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """As `stratify`, for any number of labels: the rows are sorted by their rarest label, and dealt out in turn.
+
+    Every row has the same chance of each part, so a hold-out has as many rare labels as new rows will.
+    """
+    unit_of_row, sizes, counts = _units(labels, len(shares), groups)
+    random, totals = np.random.default_rng(seed), counts.sum(axis=0)
+    rarity = np.argsort(np.lexsort((random.random(len(totals)), -totals))) + 1
+    rarest = sparse.csr_array(counts.sign() * rarity).max(axis=1).toarray()
+    order = np.lexsort((random.random(len(sizes)), rarest.ravel(), sizes))
+    # Multiples of the golden ratio spread evenly over [0, 1) within any stretch of them.
+    positions = (random.random() + np.argsort(order) * (5**0.5 - 1) / 2) % 1
+    part_of_unit = np.searchsorted(np.cumsum(shares)[:-1], positions)
+    return _without_empty_parts(part_of_unit, sizes, len(shares))[unit_of_row]
+
+
+def _units(labels: Labels, parts: int, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    """What is placed as one: each row's unit, the units' sizes, and their positives [units, labels]."""
+    unit_of_row = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(unit_of_row)
+    what = "rows" if groups is None else "groups"
+    require(len(sizes) >= parts, f"{len(sizes)} {what} cannot be split into {parts} parts")
+    membership = sparse.csr_array((np.ones(len(labels)), (unit_of_row, np.arange(len(labels)))))
+    return unit_of_row, sizes, sparse.csr_array(membership @ labels.positive)
+
+
+def _without_empty_parts(part_of_unit: np.ndarray, sizes: np.ndarray, parts: int) -> np.ndarray:
+    for part in np.setdiff1d(np.arange(parts), part_of_unit):
         donors = np.flatnonzero(part_of_unit == np.bincount(part_of_unit).argmax())
         part_of_unit[donors[sizes[donors].argmin()]] = part
-    return part_of_unit[unit_of_row]
+    return part_of_unit

@@ -35,7 +35,7 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
     """
     given = labels.space
     names = LabelSpace([*inherited, *inherited.strangers(given)] if keeps else given)
-    descriptions = read_descriptions(options) if options.descriptions else {}
+    descriptions = read_descriptions(options, names) if options.descriptions else {}
     edges = _edges(LabelSpace([*names, *names.strangers([*descriptions])]), given, options, inherited, source)
     if not (edges or descriptions or keeps or inherited.descriptions):
         return labels
@@ -174,15 +174,21 @@ def _nested_edges(node: Any, parent: str | None, title: str) -> Iterator[Edge]:
         yield parent, str(node).strip()
 
 
-def read_descriptions(options: ReadOptions) -> dict[str, str]:
-    """Return each described label's text, from a mapping or from a table of `label` and `description`."""
+def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str]:
+    """Return each described label's text, from a mapping or from a table of `label` and `description`.
+
+    A table of two columns needs no header, if its first line is about one of the `labels`.
+    """
     title = _title(options.descriptions, "descriptions")
     content = _content(options.descriptions, options, ("label", "description"))
     if isinstance(content, Table):
-        names, texts = _cells(content, ("label", "name"), ("description", "text"))
+        first, headings = content.columns.names, [("label", "name"), ("description", "text")]
+        is_a_row = len(first) == 2 and not labels.strangers(first[:1]) and name_key(first[1]) not in headings[1]
+        names, texts = _cells(content, *([(own,) for own in first] if is_a_row else headings))
         content.refuse(names, names == "", "is blank")
-        content.refuse(names, names.map(name_key).duplicated(), "is described twice")
-        content = dict(zip(names, texts, strict=True))
+        keys = names.map(name_key)
+        content.refuse(names, keys.duplicated() | (is_a_row & (keys == name_key(first[0]))), "is described twice")
+        content = ({first[0]: first[1]} if is_a_row else {}) | dict(zip(names, texts, strict=True))
     require(isinstance(content, Mapping) and content, f"{title}: must map each label's name to its description")
     for name, text in content.items():
         require(isinstance(text, str | None), f"{title}: the description of {name!r} is not a text")

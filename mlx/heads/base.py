@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from mlx.datasets import Labels
@@ -24,7 +25,7 @@ LABEL_TO_LABEL_GAIN = 8.0
 
 
 def has_many_labels(labels: int) -> bool:
-    """Past this, negatives are sampled in training, and only each row's highest scores are kept."""
+    """Past this, the defaults are those for many labels: a label tree, sampled negatives, shortlists and one fold."""
     return labels > MANY_LABELS
 
 
@@ -58,6 +59,7 @@ class Head(nn.Module, ABC):
     Attributes:
         takes_loss: The kind of `Loss` that it can be trained with; None if it has an objective of its own.
         uses_tokens: It attends over the encoder's tokens, where there are any.
+        finds_highest: It can find a shortlist without scoring every label; see `highest`.
         unexportable: Why it cannot be written as ONNX, if so.
         label_axes: For each weight that has an entry a label, the axes that run over them; `init=` needs this.
         constants: Numbers that shape its scores, which are saved with the model; see `Component`.
@@ -66,6 +68,7 @@ class Head(nn.Module, ABC):
 
     takes_loss: ClassVar[type[Loss] | None] = None
     uses_tokens: ClassVar[bool] = False
+    finds_highest: ClassVar[bool] = False
     unexportable: ClassVar[str | None] = None
     constants: Mapping[str, Any] = {}
     label_axes: ClassVar[dict[str, tuple[int, ...]] | None] = None
@@ -76,6 +79,9 @@ class Head(nn.Module, ABC):
 
     def setup(self, labels: Labels, encode: Encode) -> None:
         """Look at the training rows once, before training. What prediction needs goes into buffers."""
+
+    def setup_features(self, features: sparse.csr_array, rows: np.ndarray) -> None:
+        """Before `setup`, look at the training `rows` of the encoder's own input, if that is one sparse matrix."""
 
     def setup_instances(self, sizes: np.ndarray) -> None:
         """Look at each training row's number of instances, if the rows are bags or texts in windows."""
@@ -92,6 +98,10 @@ class Head(nn.Module, ABC):
         for name in dict(self.named_parameters()) | axes:
             kept.copy(own[name], theirs[name], *axes.get(name, ()))
 
+    def use_sparse_gradients(self) -> list[nn.Parameter]:
+        """Give sparse gradients from now on to the weights of which a step uses few rows, and return those."""
+        return []
+
     def refresh(self, labels: Labels, encode: Encode) -> None:
         """Catch up with the encoder after an epoch, if the head remembers encodings."""
 
@@ -102,6 +112,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
         """Named terms whose sum is minimised, each a mean over rows that unknown cells do not affect."""
+
+    def highest(self, encoding: Encoding, size: int) -> tuple[Tensor, Tensor]:
+        """Return each row's highest scores and their labels, both [batch, size]."""
+        raise NotImplementedError
 
     def decode(self, encoding: Encoding) -> Tensor:
         """The head's own label sets, bool [batch, labels], for `decision=native`."""

@@ -30,19 +30,15 @@ def suspects(held_out: HeldOut, least_doubt: float = 0.5) -> Suspects:
     The doubt is one minus the self-confidence of Northcutt, Jiang and Chuang, "Confident Learning" (JAIR 2021).
     Departure: it also draws on the row's other labels, since a second label where one is usual is itself suspect.
     """
-    truth, logits, columns = held_out.truth, held_out.scores, held_out.scored.columns
-    if columns is None and 1 < truth.shape[1] <= _MOST_LABELS_IN_CONTEXT:
+    truth, logits, scored = held_out.truth, held_out.scores, held_out.scored
+    if not scored.is_shortlist and 1 < truth.shape[1] <= _MOST_LABELS_IN_CONTEXT:
         logits = _in_context(torch.from_numpy(logits), torch.from_numpy(truth)).numpy()
     against = np.where(truth > 0, -logits, logits)
     rows, places = np.nonzero(~np.isnan(truth) & (expit(against) >= least_doubt))
-    labels = places if columns is None else columns[rows, places]
-    found: list[np.ndarray] = [rows, labels, truth[rows, places] > 0, against[rows, places]]
-    if columns is not None:  # A positive outside its row's shortlist is no likelier than the last one in it.
-        rows, labels = held_out.labels.positive.nonzero()
-        unlisted = (columns[rows] != labels[:, None]).all(axis=1)
-        extra = (rows, labels, np.ones(len(rows), bool), -logits.min(axis=1)[rows])
-        found = [np.append(listed, part[unlisted]) for listed, part in zip(found, extra, strict=True)]
-    rows, labels, given, against = found
+    listed = (rows, scored.labels[rows, places], truth[rows, places] > 0, against[rows, places])
+    rows, labels = scored.unlisted(held_out.labels.positive)
+    unlisted = (rows, labels, np.ones(len(rows), bool), -logits.min(axis=1)[rows])
+    rows, labels, given, against = map(np.append, listed, unlisted)
     order = np.argsort(-against, kind="stable")
     return Suspects(rows[order], labels[order], given[order], expit(against[order].astype(float)))
 

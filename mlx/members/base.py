@@ -82,6 +82,11 @@ class Job:
             self.prepared.append(self.folds_for(self.encoder))
         return self.prepared[0]
 
+    @property
+    def shortlist(self) -> int | None:
+        """How many of a row's highest scores a member is to keep, or None for all."""
+        return self.settings.shortlist_for(len(self.train.truth.names))
+
     def pace(self) -> Pace | None:
         """Return what keeps a training loop within the member's time, if that is limited."""
         budget, folds = self.allowance.budget, self.settings.folds
@@ -115,6 +120,7 @@ class Member(Scorer):
 
     Attributes:
         leads: It is the run's own network, which comes first in a blend.
+        can_shortlist: Its memory allows very many labels. `fit` takes `Job.shortlist` as its own, and `save` keeps it.
         decodes: It gives label sets of its own, for `decision=native`.
         is_distribution: Its scores are logits of a softmax over the labels.
         uses_known_labels: Its `complete` draws on a row's known labels.
@@ -123,6 +129,7 @@ class Member(Scorer):
     """
 
     leads: ClassVar[bool] = False
+    can_shortlist: ClassVar[bool] = False
     decodes: bool = False
     is_distribution: bool = False
     uses_known_labels: bool = False

@@ -8,8 +8,9 @@ import numpy as np
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.leaks import split_units
-from mlx.datasets.splits import stratify
+from mlx.datasets.splits import stratify, stratify_by_rarest
 from mlx.encoders import Prepared
+from mlx.heads.base import has_many_labels
 from mlx.members.cluster import score_together
 from mlx.members.scorer import Scorer
 from mlx.processes import from_all
@@ -18,16 +19,20 @@ MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from tr
 
 
 def assign_folds(
-    train: Dataset, folds: int, val_size: float, has_val: bool, seed: int, joins_copies: bool = True
+    train: Dataset, folds: int, val_size: float, has_val: bool, seed: int, is_current: bool = True
 ) -> np.ndarray:
-    """Return [rows] the fold model that each row is held out from, or -1 for a row that every model trains on."""
+    """Return [rows] the fold model that each row is held out from, or -1 for a row that every model trains on.
+
+    Without `is_current` they are the folds of release 0.1, whose checkpoints do not hold theirs.
+    """
     if folds == 1 and has_val:
         return np.full(len(train), -1)
-    units = split_units(train, max(folds, 2)) if joins_copies else train.groups
+    units = split_units(train, max(folds, 2)) if is_current else train.groups
+    split = stratify_by_rarest if is_current and has_many_labels(len(train.truth.names)) else stratify
     if folds > 1:
-        return stratify(train.truth, [1 / folds] * folds, seed, units)
+        return split(train.truth, [1 / folds] * folds, seed, units)
     share = min(val_size, MOST_VALIDATION_ROWS / len(train))
-    return stratify(train.truth, [1 - share, share], seed, units) - 1
+    return split(train.truth, [1 - share, share], seed, units) - 1
 
 
 @dataclass(frozen=True)

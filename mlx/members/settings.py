@@ -11,16 +11,18 @@ from mlx.components import checked_options, plain, resolved_function
 from mlx.encoders import Recipe
 from mlx.errors import nearest, require
 from mlx.hardware import batch_multiple, check_precision, fastest_precision
+from mlx.heads.base import has_many_labels
 from mlx.members.optimisers import SCHEDULES, optimiser_factory, own_rates
 from mlx.metrics.meanings import MEANINGS, meaning
 from mlx.processes import process_count
 
+SHORTLIST = 100
 _FEWEST_ROWS_A_DEVICE = 16  # Batch normalisation sees only these.
 _MOST_RATE_GROWTH = 3
 RANGES: list[tuple[list[str], str, Callable[[float], bool]]] = [
     (["epochs", "batch_size", "accumulate", "patience", "folds", "eval_batch_size"], "be at least 1", lambda x: x >= 1),
     (["lr", "encoder_lr", "weight_decay", "clip", "resample"], "not be negative", lambda x: x >= 0),
-    (["checkpoint_minutes", "workers", "cache_gb"], "not be negative", lambda x: x >= 0),
+    (["checkpoint_minutes", "workers", "cache_gb", "shortlist"], "not be negative", lambda x: x >= 0),
     (["warmup", "averaging", "head_first"], "lie in [0, 1)", lambda x: 0 <= x < 1),
     (["val_size"], "lie between 0 and 1", lambda x: 0 < x < 1),
     (["minutes"], "be positive and finite", lambda x: 0 < x < math.inf),
@@ -58,6 +60,7 @@ class Settings:
     optimizer: Any = "adamw"
     monitor: str | Callable[..., Any] = "auto"
     minutes: float | None = None
+    shortlist: int | None = None
 
     def __post_init__(self) -> None:
         for names, wording, fits in RANGES:
@@ -80,6 +83,10 @@ class Settings:
     def plain(self) -> dict[str, Any]:
         """Return the settings as plain data, with a function's name in its place."""
         return {name: plain(value) for name, value in vars(self).items()}
+
+    def shortlist_for(self, labels: int) -> int | None:
+        """Return how many of a row's highest scores are kept, or None if all are."""
+        return min(SHORTLIST * has_many_labels(labels) if self.shortlist is None else self.shortlist, labels) or None
 
     def resolved(self, recipe: Recipe, device: torch.device) -> "ResolvedSettings":
         """Fill unset values from the encoder's defaults and the device. `folds` must be set by now."""

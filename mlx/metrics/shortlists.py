@@ -20,8 +20,8 @@ class Shortlists:
         stored, truth = matrix.tocoo(), listed_truth(matrix, columns)
         self.listed = ~np.isnan(truth)
         rows, labels = self.listed.nonzero()[0], columns[self.listed]
-        is_listed = np.isin(stored.row.astype(int) * self.shape[1] + stored.col, rows * self.shape[1] + labels)
-        missed, unknown = (stored.data > 0) & ~is_listed, np.isnan(stored.data)
+        missed, unknown = stored.data > 0, np.isnan(stored.data)
+        missed[missed] = (columns[stored.row[missed]] != stored.col[missed, None]).all(axis=1)
         # The listed cells that are known, then the positives that were not listed.
         self.places = np.append(rows, stored.row[missed]), np.append(labels, stored.col[missed])
         self.scores = np.append(scores[self.listed], np.full(missed.sum(), -np.inf, scores.dtype))

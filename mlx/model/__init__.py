@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,7 @@ from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.compat import renamed_arguments
 from mlx.components import Choice, Component, Trust, as_list
-from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
-from mlx.datasets.leaks import without_negatives
+from mlx.datasets import Inputs, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Encoder
 from mlx.errors import listing, require
@@ -24,78 +23,13 @@ from mlx.hardware import Inference, check_precision, fastest_precision, pick_dev
 from mlx.members import Blend
 from mlx.members.neural.network import Network
 from mlx.model import explaining, migrations
+from mlx.model.prediction import Prediction, ReviewedPrediction
 from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
+from mlx.model.support import Support
 
 __all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "load", "model_folder"]
 
 _CHUNK_ROWS = 1024
-
-
-class Prediction(NamedTuple):
-    """Calibrated log-odds, which rank without saturating, and the chosen labels; both shaped as in `Scored`."""
-
-    logits: np.ndarray
-    chosen: np.ndarray
-    columns: np.ndarray | None = None
-
-    @property
-    def review(self) -> np.ndarray | None:
-        """The labels that `decision=review` leaves to a person. It is no field, since programs unpack those three."""
-        return None
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        return torch.from_numpy(self.logits).double().sigmoid().numpy()
-
-    @property
-    def labels(self) -> np.ndarray:
-        """The label of each entry."""
-        return (
-            np.broadcast_to(np.arange(self.logits.shape[1]), self.logits.shape)
-            if self.columns is None
-            else self.columns
-        )
-
-    @property
-    def marks(self) -> dict[str, np.ndarray]:
-        """The masks that a prediction lists by name."""
-        return {"labels": self.chosen} | ({} if self.review is None else {"review": self.review})
-
-    def matrix(self, values: np.ndarray, labels: int) -> Any:
-        """Values for these entries as [rows, labels]: an array, or a sparse one if only shortlists were kept."""
-        if self.columns is None:
-            return values
-        offsets = np.arange(len(values) + 1) * values.shape[1]
-        return sparse.csr_array((values.ravel(), self.columns.ravel(), offsets), shape=(len(values), labels))
-
-
-class _WithReview(Prediction):
-    review: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Support:
-    """The size of the training data, each label's number of positives in it, and the labels that had no negative.
-
-    The `unseen` labels had no known cell, and go by their descriptions.
-    """
-
-    rows: int
-    positives: list[int]
-    without_negatives: list[int] = field(default_factory=list)
-    unseen: Sequence[int] = ()
-
-    @classmethod
-    def of(cls, labels: Labels) -> "Support":
-        unseen = np.flatnonzero((labels.known_counts == 0) & np.isin(labels.names, [*labels.space.descriptions]))
-        return cls(len(labels), labels.positive_counts.tolist(), without_negatives(labels).tolist(), unseen.tolist())
-
-    def with_earlier(self, earlier: "Support", kept: list[int]) -> "Support":
-        """Return it with what an earlier model's training data had of the `kept` labels."""
-        positives = [earlier.positives[label] if label in kept else own for label, own in enumerate(self.positives)]
-        lists = [(self.without_negatives, earlier.without_negatives), (self.unseen, earlier.unseen)]
-        joined = (sorted({*own}.difference(kept) | {*old}.intersection(kept)) for own, old in lists)
-        return Support(max(self.rows, earlier.rows), positives, *joined)
 
 
 @renamed_arguments(network="blend")
@@ -181,7 +115,7 @@ class Model:
 
     @property
     def shortlists(self) -> bool:
-        """Whether it has so many labels that it gives only each row's highest scores."""
+        """Whether it gives only each row's highest scores, as it does past 10,000 labels; see `trainer.shortlist`."""
         return self.blend.shortlists
 
     def embed(self, inputs: Any) -> np.ndarray:
@@ -200,7 +134,7 @@ class Model:
         return [line["labels"] for line in self.lines(inputs, top=0)]
 
     def predict_proba(self, inputs: Any) -> Any:
-        """Return calibrated probabilities, [rows, labels]; past 10,000 labels, each row's highest 100, sparse."""
+        """Return calibrated probabilities, [rows, labels]; if the model `shortlists`, as a sparse array."""
         prediction = self.prediction(inputs)
         return prediction.matrix(prediction.probabilities, len(self.schema.labels))
 
@@ -208,7 +142,7 @@ class Model:
         """Return a frame with a column of probabilities for each label, and `labels` with each row's chosen names.
 
         It has the index of `inputs`, if that is a frame or a series. A label that is itself called "labels" gets the
-        column "labels (score)". Past 10,000 labels the columns are sparse, with each row's highest 100. With
+        column "labels (score)". If the model `shortlists`, the columns are sparse. With
         `decision=review` there is also a column `review`.
 
         Example:
@@ -250,13 +184,16 @@ class Model:
 
         With `decision=review`, a line also has `"review": names`.
         """
-        names = np.array(self.schema.labels, object)
+
+        def names(labels: np.ndarray) -> list[str]:  # Without a copy of all the names, which may be a million.
+            return [self.schema.labels[label] for label in labels.tolist()]
+
         for chunk in self.chunks(inputs):
             highest = torch.from_numpy(chunk.logits).topk(min(top or 0, chunk.logits.shape[1])).indices.numpy()
             for row, (labels, probabilities) in enumerate(zip(chunk.labels, chunk.probabilities, strict=True)):
                 shown = slice(None) if top is None else highest[row]
-                line = {title: names[np.sort(labels[marks[row]])].tolist() for title, marks in chunk.marks.items()}
-                yield line | {"scores": dict(zip(names[labels[shown]], probabilities[shown].tolist(), strict=True))}
+                line = {title: names(np.sort(labels[marks[row]])) for title, marks in chunk.marks.items()}
+                yield line | {"scores": dict(zip(names(labels[shown]), probabilities[shown].tolist(), strict=True))}
 
     def names(self, chosen: np.ndarray) -> list[str]:
         """Return the names that a [labels] mask marks."""
@@ -287,13 +224,12 @@ class Model:
         """Calibrate raw scores and apply the rule."""
         logits, chosen, review = [], [], []
         for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
-            own = scored[rows]
-            sets, columns = (None if part is None else torch.from_numpy(part) for part in (own.sets, own.columns))
-            logits.append(self.calibration(torch.from_numpy(own.values), columns))
+            scores, sets, columns = scored[rows].tensors()
+            logits.append(self.calibration(scores, columns))
             chosen.append(self.rule(logits[-1], sets, columns))
             if (undecided := self.rule.undecided(logits[-1], chosen[-1], columns)) is not None:
                 review.append(undecided)
-        prediction = _WithReview(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
+        prediction = ReviewedPrediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
         prediction.review = torch.cat(review).numpy() if review else None
         return prediction
 

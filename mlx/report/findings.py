@@ -59,7 +59,7 @@ class Findings:
         blocks = []
         for weights in bootstrap.random_weights(len(self.known)):
             blocks.append(set_figures(weights))
-            if self.prediction.columns is None:
+            if not self.held_out.scored.is_shortlist:
                 blocks[-1]["map"] = bootstrap.mean_average_precision(weights, self.held_out.truth, self.held_out.scores)
         values = {name: found[0] for name, found in set_figures(np.ones((len(self.known), 1))).items()}
         values |= self.evaluation.metrics

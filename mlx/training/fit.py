@@ -36,7 +36,7 @@ from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
 from mlx.training.lineup import Lineup, named_recipes, setting_for_neural
-from mlx.training.many_labels import with_label_trees
+from mlx.training.many_labels import check_shortlists, with_label_trees
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Sizes, chosen_preset
@@ -99,6 +99,7 @@ def fit(
     settings, monitor = settings or Settings(), monitor or Monitor()
     budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
+    check_shortlists(train.truth, architecture, settings, bool(start and start.keeps_labels))
     if start and start.keeps_labels:
         start.check_keeping(architecture)
     for_neural = setting_for_neural(architecture, start is not None)
@@ -226,7 +227,6 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
             not is_shares, f"loss={architecture.loss.name} learns shares that add up to 1, which a hierarchy rules out"
         )
     rule.check(labels.names)
-    rule.check_listing(has_many_labels(len(labels.names)))
 
 
 def _make_folds(
@@ -249,8 +249,8 @@ def _make_folds(
     if stored is not None and len(stored) == len(train):  # An image that was replaced since could shift them all.
         return count, stored
     with together():
-        joins_copies = not (stopped and stopped.is_from_release_0_1)
-        fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, joins_copies)
+        is_current = not (stopped and stopped.is_from_release_0_1)
+        fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, is_current)
     return count, start.keep_folds(train, fold_of_row, count) if start else fold_of_row
 
 

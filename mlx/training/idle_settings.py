@@ -19,7 +19,7 @@ from mlx.training.presets import INHERITED_OPTIONS
 
 log = logging.getLogger(__name__)
 
-_OF_ALL_MEMBERS = {"folds", "val_size", "precision", "device", "eval_batch_size", "minutes"}
+_OF_ALL_MEMBERS = {"folds", "val_size", "precision", "device", "eval_batch_size", "minutes", "shortlist"}
 OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_MEMBERS]
 
 

@@ -1,17 +1,37 @@
-"""When a run with very many labels trains label trees in place of a network."""
+"""What differs in a run with very many labels: the members that it trains, and what shortlists rule out."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from mlx.architecture import Architecture
-from mlx.components import Choice
-from mlx.datasets import Dataset, Texts
+from mlx.components import Choice, resolved_function
+from mlx.datasets import Dataset, Labels, Texts
+from mlx.errors import require
 from mlx.heads.base import has_many_labels
 from mlx.members.settings import Settings
+from mlx.model import Support
 from mlx.training.idle_settings import OF_NETWORKS
 from mlx.training.lineup import NGRAMS, named_recipes
 
 LABEL_TREE = "label_tree"
+
+
+def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings, keeps_labels: bool) -> None:
+    """Refuse what needs every score of a row, if the run keeps only the highest."""
+    if not (size := settings.shortlist_for(len(labels.names))):
+        return
+    architecture.decision.build().check_listing(True)
+    needs = {
+        "a hierarchy": labels.space.parents,
+        "keep_labels": keeps_labels,
+        "a label that has only a description": Support.of(labels).unseen,
+        "a function as trainer.monitor": resolved_function(settings.monitor),
+        "a loss on distributions": settings.shortlist
+        and architecture.loss
+        and architecture.loss.build().is_distribution,
+    }
+    for what, is_there in needs.items():
+        require(not is_there, f"{what} needs every score of a row, but only {size} are kept; see trainer.shortlist")
 
 
 def with_label_trees(

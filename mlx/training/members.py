@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from mlx.errors import MlxError, UnreadableInput, first_line, listing, require
-from mlx.heads.base import has_many_labels
 from mlx.members import Blend, Job, Member
 from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.budget import Allowance, Deadline, OutOfTime
@@ -123,7 +122,7 @@ class MemberFitting:
         return reason
 
     def _fit(self, name: str, member: Member, allowance: Allowance) -> None:
-        if obstacle := self._obstacle_to_blending(name):
+        if obstacle := self._obstacle_to_blending(name, member):
             raise _Obstacle(obstacle)
         if allowance.may_give_up and self.budget.seconds_left() <= 0:
             raise OutOfTime("trainer.minutes was used up before its turn")
@@ -145,16 +144,13 @@ class MemberFitting:
         if is_announced:
             self.job.monitor.member_finished(name, held_out.validation_metrics()[0], self.fitted[name].seconds)
 
-    def _obstacle_to_blending(self, name: str) -> str | None:
+    def _obstacle_to_blending(self, name: str, member: Member) -> str | None:
         loss = self.job.architecture.loss
         if name != "neural" and loss and loss.build().is_distribution:
             return f"loss={loss.name} learns distributions, which only the neural member can"
-        is_able = self.recipes[name].member.name in ("neural", "label_tree")
-        return (
-            None
-            if is_able or not has_many_labels(len(self.job.train.truth.names))
-            else "it cannot take this many labels"
-        )
+        if self.job.shortlist and not member.can_shortlist:
+            return "it scores every label, and this run keeps shortlists; see trainer.shortlist"
+        return None
 
     def _obstacle_to_sharing(self, name: str, job: Job) -> str | None:
         recipe = self.recipes[name]

@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from mlx.calibration import HeldOut
+from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Splits
 from mlx.datasets.dataset import row_keys
 from mlx.errors import MlxError, first_line, require
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mlx.training.fit import Fitted
 
 SCORES, SPLITS = "held_out.safetensors", "splits.json"
+_SHORTLIST = "shortlist."
 _MEMBER = "scores_of."
 
 
@@ -50,8 +51,9 @@ def write(folder: Path, fitted: "Fitted", splits: Splits, inherited: dict[str, i
 
 def write_scores(folder: Path, held_out: HeldOut, by_member: Mapping[str, HeldOut]) -> None:
     arrays = held_out.arrays()
-    if len(by_member) > 1 and held_out.scored.columns is None:
-        arrays |= {f"{_MEMBER}{name}": own.scores for name, own in by_member.items()}
+    for name, own in by_member.items() if len(by_member) > 1 else ():
+        arrays[f"{_MEMBER}{name}"] = own.scores
+        arrays |= {f"{_SHORTLIST}{name}": own.scored.labels} if own.scored.is_shortlist else {}
     with replacing(folder / SCORES) as draft:
         save_file({name: np.ascontiguousarray(part) for name, part in arrays.items()}, draft)
 
@@ -68,7 +70,9 @@ def read(folder: Path, names: list[str]) -> Record:
         )
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
-    members = {key.removeprefix(_MEMBER): own for key, own in arrays.items() if key.startswith(_MEMBER)}
-    return Record(
-        held_out, ids, keys, folds, fold_of_key, {name: held_out.with_scores(members[name]) for name in members}
-    )
+    by_member = {
+        name: HeldOut(Scored(scores, held_out.scored.sets, arrays.get(f"{_SHORTLIST}{name}")), held_out.labels)
+        for key, scores in arrays.items()
+        if (name := key.removeprefix(_MEMBER)) != key
+    }
+    return Record(held_out, ids, keys, folds, fold_of_key, by_member)

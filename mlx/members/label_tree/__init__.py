@@ -1,5 +1,6 @@
 """The label tree member, whose time grows far more slowly than the number of labels."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,21 +16,19 @@ from mlx.datasets import Labels
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
 from mlx.errors import require
-from mlx.heads.base import has_many_labels
 from mlx.members.base import Job
 from mlx.members.label_tree.tree import Layer, Tree
-from mlx.members.neural import network
+from mlx.members.neural.network import fold_mean
 from mlx.members.scorer import Outputs, mean_of_shortlists
 from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights
-
-_LEAST_LOG_PROBABILITY = -30.0
 
 
 class LabelTreeMember(VectorMember):
     """Prabhu et al., "Parabel" (WWW 2018): labels are clustered by their mean features, with an SVM at each node.
 
-    Departures: a node has up to 16 children, a path's probability is a product of sigmoids, and each description is one
-    more training row of its label. The saved trees are grown on all the training rows, apart from the folds' own.
+    Departures: a node has up to 16 children, a path's probability is a product of sigmoids in which the clusters'
+    count for less than the label's own, and each description is one more training row of its label. The saved trees
+    are grown on all the training rows, apart from the folds' own.
 
     Args:
         trees: The number of trees, which differ in their clusters.
@@ -37,18 +36,28 @@ class LabelTreeMember(VectorMember):
         beam: The nodes that a prediction follows at each depth.
         cost: The C of each SVM.
         least_weight: Smaller weights are dropped.
+        passes: The solver's passes over each node's rows.
     """
 
-    constants = {"sharpness": 5.0}
+    constants = {"sharpness": 5.0, "cluster_weight": 0.7, "least_log_probability": -30.0, "certainty": 1.001}
+    can_shortlist = True
     forest: Any
 
     def __init__(
-        self, trees: int = 1, leaf_size: int = 128, beam: int = 10, cost: float = 1.0, least_weight: float = 0.1
+        self,
+        trees: int = 1,
+        leaf_size: int = 128,
+        beam: int = 10,
+        cost: float = 1.0,
+        least_weight: float = 0.1,
+        passes: int = 3,
     ) -> None:
         super().__init__()
-        is_valid = min(trees, beam, cost) > 0 and least_weight >= 0 and 2 <= leaf_size <= 10_000
-        require(is_valid, "a label tree's trees, beam and cost must be positive, and its leaf_size from 2 to 10,000")
-        self.trees, self.beam, self.growth = trees, beam, (leaf_size, cost, least_weight)
+        is_valid = min(trees, beam, cost, passes) > 0 and least_weight >= 0 and 2 <= leaf_size <= 10_000
+        require(
+            is_valid, "a label tree's trees, beam, cost and passes must be positive, and its leaf_size from 2 to 10,000"
+        )
+        self.trees, self.beam, self.growth = trees, beam, (leaf_size, cost, least_weight, passes)
 
     @property
     def batch_rows(self) -> int:
@@ -84,13 +93,8 @@ class LabelTreeMember(VectorMember):
 
         self.forest = forest(np.arange(len(job.train)))
         vars(self)["by_fold"] = [forest(rows) for rows in folds.training_rows] if (job.fold_of_row >= 0).any() else []
-        self.shortlist = self._listed() if has_many_labels(self.labels) else None
+        self.shortlist = job.shortlist
         return folds.held_out(self)
-
-    def _listed(self) -> int:
-        """No more than the leaves of a beam are sure to hold."""
-        slots = self.forest[0].slots.view(-1, self.forest[0].layers[-1].bias.shape[1])
-        return min(network.SHORTLIST, int((slots >= 0).sum(dim=1).min()) * min(self.beam, len(slots)))
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """The search runs on the CPU, wherever the blend does."""
@@ -98,17 +102,24 @@ class LabelTreeMember(VectorMember):
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         device, own = next(iter(batch.values())).device, {name: tensor.cpu() for name, tensor in batch.items()}
-        settings = (self.widths[""], self.beam, self.shortlist or self.labels, self.constants["sharpness"])
-        found = [tree(own, *settings) for tree in (self.forest if fold is None else vars(self)["by_fold"][fold])]
+        forest = self.forest if fold is None else vars(self)["by_fold"][fold]
+        # The leaves that are opened must hold enough labels to fill a shortlist.
+        beam = max(self.beam, math.ceil((self.shortlist or 0) / (self.labels // len(forest[0].layers[-1].bias))))
+        slopes = (self.constants["sharpness"], self.constants["cluster_weight"])
+        found = [tree(own, self.widths[""], beam, self.shortlist or self.labels, *slopes) for tree in forest]
         if not self.shortlists:
-            return Outputs(_log_odds(network.fold_mean([self._spread(*one) for one in found])).to(device), [])
+            return Outputs(self._log_odds(fold_mean([self._spread(*one) for one in found])).to(device), [])
         paths, columns = mean_of_shortlists(found, [1 / len(found)] * len(found))
-        return Outputs(_log_odds(paths).to(device), [], columns.to(device))
+        return Outputs(self._log_odds(paths).to(device), [], columns.to(device))
 
     def _spread(self, paths: Tensor, columns: Tensor) -> Tensor:
         """[batch, labels], with the least log-probability for the labels that the search did not reach."""
-        everything = paths.new_full((paths.shape[0], self.labels + 1), _LEAST_LOG_PROBABILITY)
+        everything = paths.new_full((paths.shape[0], self.labels + 1), self.constants["least_log_probability"])
         return everything.scatter(1, columns.where(columns >= 0, self.labels), paths)[:, :-1]
+
+    def _log_odds(self, log_probabilities: Tensor) -> Tensor:
+        own = log_probabilities.clamp(min=self.constants["least_log_probability"])
+        return own - (self.constants["certainty"] - own.exp()).log()
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         return self.outputs(batch, fold).scores
@@ -132,8 +143,3 @@ class LabelTreeMember(VectorMember):
 
         self.forest = nn.ModuleList(tree(f"forest.{number}.") for number in range(self.trees))
         return self
-
-
-def _log_odds(log_probabilities: Tensor) -> Tensor:
-    own = log_probabilities.clamp(min=_LEAST_LOG_PROBABILITY)
-    return own - (1.001 - own.exp()).log()

@@ -1,10 +1,9 @@
-"""Clustering the labels into a balanced tree, and fitting the classifiers at its nodes."""
+"""Growing a label tree: clustering the labels, and fitting the classifiers at its nodes."""
 
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,40 +11,30 @@ import torch
 from scipy import sparse
 
 from mlx.datasets import Labels
-from mlx.encoders.scaling import unit_rows
-from mlx.members.label_tree import kernels
+from mlx.datasets.compiled import csr_arrays
+from mlx.datasets.label_clusters import label_slots
+from mlx.members.label_tree.classifiers import fit_classifiers
 from mlx.members.label_tree.tree import Layer, Tree
 
 _MOST_HALVINGS_A_LAYER = 4
-_MOST_ROUNDS, _LEAST_GAIN = 12, 1e-3
-_LEAST_CENTROID_VALUE = 0.02
+_VECTOR_LENGTH = 8  # The solver is several times slower on a number of children that is no multiple of it.
 
 
 class Growth(NamedTuple):
     leaf_size: int
     cost: float
     least_weight: float
+    passes: int
 
 
-def label_slots(centroids: sparse.csr_array, halvings: int, seed: int) -> np.ndarray:
-    """Return [2 ** halvings, labels of a leaf] by balanced spherical 2-means, filled up with -1."""
-    order, between = (
-        np.random.default_rng(seed).permutation(centroids.shape[0]),
-        np.zeros((2, centroids.shape[1]), np.float32),
-    )
-    edges, vectors = np.array([0, len(order)]), _arrays(centroids)
-    for _ in range(halvings):
-        for start, end in pairwise(edges.tolist()):
-            labels, before = order[start:end], 0.0
-            for _ in range(_MOST_ROUNDS):
-                margins, coherence = kernels.margins_between_halves(*vectors, labels, between)
-                labels[:] = labels[np.argsort(margins, kind="stable")]
-                if abs(coherence - before) < _LEAST_GAIN * coherence:
-                    break
-                before = coherence
-        edges = np.sort(np.append(edges, (edges[:-1] + edges[1:]) // 2))
-    places = edges[:-1, None] + np.arange(np.diff(edges).max())
-    return np.where(places < edges[1:, None], order[places.clip(max=len(order) - 1)], -1)
+class _Node(NamedTuple):
+    """The weights that are kept: `counts` of them for each of the sorted `columns`."""
+
+    columns: np.ndarray
+    counts: np.ndarray
+    child: np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray
 
 
 def grow(
@@ -57,11 +46,8 @@ def grow(
     progress: Callable[[int, int], None],
 ) -> Tree:
     """Return a tree for inputs [rows, columns]. A node's classifiers train on the rows that have a label below it."""
-    centroids = unit_rows(sparse.csr_array(labels.positive.T.astype(np.float32) @ inputs))
-    centroids.data[np.abs(centroids.data) < _LEAST_CENTROID_VALUE] = 0
-    centroids.eliminate_zeros()
     halvings = max(0, math.ceil(math.log2(len(labels.names) / growth.leaf_size)))
-    slots = label_slots(unit_rows(centroids), halvings, seed)
+    slots = label_slots(labels, inputs, halvings, seed)
     inner = np.array_split(np.arange(halvings), -(-halvings // _MOST_HALVINGS_A_LAYER)) if halvings else []
     arities, layers, done = [*(2 ** len(own) for own in inner), slots.shape[1]], [], 0
     slot_of_label = np.argsort(slots.ravel())[-len(labels.names) :]
@@ -71,7 +57,7 @@ def grow(
             child_of_label = slot_of_label // math.prod(arities[depth + 1 :])
             nodes = _nodes(labels, child_of_label, math.prod(arities[:depth]), arity)
             fitted = []
-            for own in threads.map(lambda node: _fit_node(inputs, weights, growth, *node()), nodes):
+            for own in threads.map(lambda node: _fit_node(inputs, weights, growth, seed, *node()), nodes):
                 fitted.append(own)
                 progress(done := done + 1, total)
             layers.append(_layer(fitted, inputs.shape[1]))
@@ -81,57 +67,60 @@ def grow(
 def _nodes(
     labels: Labels, child_of_label: np.ndarray, count: int, arity: int
 ) -> Iterator[Callable[[], tuple[np.ndarray, np.ndarray]]]:
-    """Yield for each node a function that gives its rows, and its children's signs [children, rows]."""
+    """Yield for each node a function that gives its rows, and its children's signs [rows, children].
+
+    A child without a positive is left out for a row where most of its labels are unknown. If one were enough, a set
+    with many unknown cells would leave the large clusters without a negative.
+    """
     membership = sparse.csr_array(
         (np.ones(len(child_of_label), np.float32), (np.arange(len(child_of_label)), child_of_label)),
         shape=(len(child_of_label), count * arity),
     )
     positive, unknown = (sparse.csr_array((own @ membership).T) for own in (labels.positive, labels.unknown))
+    sizes = np.repeat(np.bincount(child_of_label, minlength=count * arity), np.diff(unknown.indptr))
+    unknown.data *= 2 * unknown.data > sizes
+    unknown.eliminate_zeros()
 
     def problem(node: int) -> tuple[np.ndarray, np.ndarray]:
         yes, unsure = (own[node * arity : (node + 1) * arity].tocoo() for own in (positive, unknown))
         rows = np.unique(yes.col) if count > 1 else np.arange(len(labels))
-        signs, is_here = np.full((arity, len(rows)), -1, np.int8), np.isin(unsure.col, rows)
-        signs[unsure.row[is_here], np.searchsorted(rows, unsure.col[is_here])] = 0
-        signs[yes.row, np.searchsorted(rows, yes.col)] = 1
+        signs, is_here = np.full((len(rows), arity), -1, np.int8), np.isin(unsure.col, rows)
+        signs[np.searchsorted(rows, unsure.col[is_here]), unsure.row[is_here]] = 0
+        signs[np.searchsorted(rows, yes.col), yes.row] = 1
         return rows, signs
 
     return (partial(problem, node) for node in range(count))
 
 
 def _fit_node(
-    inputs: sparse.csr_array, weights: np.ndarray, growth: Growth, rows: np.ndarray, signs: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The weights that are kept, as columns, children and values in order of column; then the biases."""
-    offsets, columns, values = _arrays(inputs[rows])
-    used, local = np.unique(columns, return_inverse=True)
-    found = kernels.fit_classifiers(
-        offsets, local.astype(np.int32), values, len(used), signs, growth.cost * weights[rows]
-    )
-    child, place = np.nonzero(np.abs(found[:, :-1]) >= growth.least_weight)
-    order = np.argsort(place, kind="stable")
-    bias = np.where((signs > 0).any(axis=1), found[:, -1], np.minimum(found[:, -1], -1))
-    return used[place[order]], child[order].astype(np.int16), found[child, place][order].astype(np.float16), bias
+    inputs: sparse.csr_array, row_weights: np.ndarray, growth: Growth, seed: int, rows: np.ndarray, signs: np.ndarray
+) -> _Node:
+    offsets, columns, values = csr_arrays(inputs[rows])
+    used, local = _renumbered(columns, inputs.shape[1])
+    children, signs = signs.shape[1], np.pad(signs, [(0, 0), (0, -signs.shape[1] % _VECTOR_LENGTH)])
+    weights, random = np.zeros((len(used) + 1, signs.shape[1]), np.float32), np.random.default_rng(seed)
+    weights[-1] = -1  # Where a rare label's bias lies.
+    orders = np.concatenate([random.permutation(len(rows)) for _ in range(growth.passes)])
+    fit_classifiers(offsets, local, values, signs, growth.cost * row_weights[rows], orders, weights)
+    kept = np.flatnonzero((weights[:-1] > growth.least_weight) | (weights[:-1] < -growth.least_weight))
+    place, child = np.divmod(kept, signs.shape[1])
+    counts = np.bincount(place, minlength=len(used))
+    entries = child.astype(np.int16), weights.ravel()[kept].astype(np.float16)
+    return _Node(used[counts > 0], counts[counts > 0], *entries, weights[-1, :children].copy())
 
 
-def _layer(nodes: list[tuple[np.ndarray, ...]], width: int) -> Layer:
-    columns, children, values, biases = zip(*nodes, strict=True)
-    keys = np.concatenate([own.astype(np.int64) + node * width for node, own in enumerate(columns)])
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    parts = (
-        keys[starts],
-        np.append(starts, len(keys)),
-        np.concatenate(children),
-        np.concatenate(values),
-        np.stack(biases),
-    )
+def _renumbered(columns: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that occur, and each cell's place among them. It is `np.unique` without the sorting."""
+    is_used, places = np.zeros(width, bool), np.empty(width, np.int32)
+    is_used[columns] = True
+    used = np.flatnonzero(is_used)
+    places[used] = np.arange(len(used))
+    return used, places[columns]
+
+
+def _layer(nodes: list[_Node], width: int) -> Layer:
+    columns, counts, children, weights, biases = zip(*nodes, strict=True)
+    keys = np.concatenate([own + node * width for node, own in enumerate(columns)])
+    starts = np.cumsum(np.concatenate([[0], *counts]))
+    parts = (keys, starts, np.concatenate(children), np.concatenate(weights), np.stack(biases))
     return Layer(*map(torch.from_numpy, parts))
-
-
-def _arrays(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Always of the same types, since Numba compiles anew for others."""
-    return (
-        matrix.indptr.astype(np.int64, copy=False),
-        matrix.indices.astype(np.int32, copy=False),
-        matrix.data.astype(np.float32, copy=False),
-    )

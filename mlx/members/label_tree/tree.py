@@ -80,16 +80,19 @@ class Tree(nn.Module):
         self.register_buffer("slots", slots)
 
     def forward(
-        self, batch: Mapping[str, Tensor], width: int, beam: int, listed: int, sharpness: float
+        self, batch: Mapping[str, Tensor], width: int, beam: int, listed: int, sharpness: float, cluster_weight: float
     ) -> tuple[Tensor, Tensor]:
         """Return each row's `listed` best log-probabilities, which are sums along paths, and their labels."""
         rows = batch["features"].shape[0] if "features" in batch else len(batch["offsets"]) - 1
         nodes, paths = torch.zeros(rows, 1, dtype=torch.long), torch.zeros(rows, 1)
         for layer in self.layers:
-            arity = layer.bias.shape[1]
-            paths = (paths[..., None] - F.softplus(-sharpness * layer(batch, width, nodes))).flatten(1)
-            nodes = (nodes[..., None] * arity + torch.arange(arity)).flatten(1)
-            if is_last := layer is self.layers[-1]:
+            arity, is_last = layer.bias.shape[1], layer is self.layers[-1]
+            costs = F.softplus(-sharpness * layer(batch, width, nodes)) * (1 if is_last else cluster_weight)
+            paths, nodes = (
+                (paths[..., None] - costs).flatten(1),
+                (nodes[..., None] * arity + torch.arange(arity)).flatten(1),
+            )
+            if is_last:
                 paths = paths.masked_fill(self.slots[nodes] < 0, _NO_LABEL)
             # Equal scores go by their place, so that every runtime picks the same.
             best = (paths.double() - 1e-12 * nodes).topk(min(listed if is_last else beam, paths.shape[1])).indices

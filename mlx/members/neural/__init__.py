@@ -23,7 +23,7 @@ from mlx.members.scorer import Outputs
 class NeuralMember(Member):
     """Holds a `Network` of the run's encoder, head and loss."""
 
-    leads = True
+    leads, can_shortlist = True, True
     network: Network
 
     def hold(self, network: Network) -> Self:
@@ -50,7 +50,7 @@ class NeuralMember(Member):
 
         check_memory(job)
         encoders = self.fold_encoders(job.encoder, job.settings.folds)
-        sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds)
+        sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds, job.shortlist)
         self.hold(_network(job.architecture, encoders, *sizes).to(job.device))
         self.uses_descriptions = train(self.network.infer_with(job.inference), job)
         # Scored anew, in the precision in which the model will score.
@@ -90,9 +90,8 @@ class NeuralMember(Member):
         encoders = [
             own if own is encoder else copy.deepcopy(own) for own in self.fold_encoders(encoder, state["folds"])
         ]
-        network = _network(architecture, encoders, encoder.width, state["labels"], state["folds"])
-        network.shortlist = state["shortlist"]
-        return self.hold(network)
+        sizes = (encoder.width, state["labels"], state["folds"], state["shortlist"])
+        return self.hold(_network(architecture, encoders, *sizes))
 
 
 class HeadMember(NeuralMember):
@@ -109,5 +108,7 @@ class HeadMember(NeuralMember):
         return [PassThrough()] if encoder.frozen else [encoder.for_another_fold() for _ in range(folds)]
 
 
-def _network(architecture: Architecture, encoders: list[nn.Module], width: int, labels: int, folds: int) -> Network:
-    return Network(encoders, [architecture.build_head(width, labels) for _ in range(folds)])
+def _network(
+    architecture: Architecture, encoders: list[nn.Module], width: int, labels: int, folds: int, shortlist: int | None
+) -> Network:
+    return Network(encoders, [architecture.build_head(width, labels) for _ in range(folds)], shortlist or 0)

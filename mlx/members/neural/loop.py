@@ -27,6 +27,7 @@ from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
 from mlx.members.neural.optimisation import Schedule, averaged, build_optimiser, snapshot
 from mlx.members.neural.saving import Progress, Saver
+from mlx.members.neural.sparse_updates import use_sparse_updates
 from mlx.members.neural.validation import Validation
 from mlx.members.settings import ResolvedSettings
 from mlx.processes import from_main, results_of_all
@@ -65,7 +66,9 @@ class Loop:
         self.network, self.folds, self.settings = network, folds, settings
         self.accelerator, self.monitor, self.checkpoints, self.pace = accelerator, monitor, checkpoints, pace
         self.torch_optimiser = build_optimiser(network, settings)
-        self.parameters = [parameter for group in self.torch_optimiser.param_groups for parameter in group["params"]]
+        tables = use_sparse_updates(network, self.torch_optimiser) if settings.optimizer == "adamw" else set()
+        groups = self.torch_optimiser.param_groups
+        self.parameters = [own for group in groups for own in group["params"] if own not in tables]  # To be clipped.
         self.parallel, self.optimiser = accelerator.prepare(network, self.torch_optimiser)
         is_fused = settings.optimizer == "adamw" and self.torch_optimiser.defaults["fused"]
         self.skips_bad_steps = is_fused and accelerator.scaler is None

@@ -11,24 +11,27 @@ from mlx.encoders import Batch, Encoder, Encoding, Prepared
 from mlx.encoders.base import on_device
 from mlx.hardware import batch_multiple
 from mlx.heads import Head
-from mlx.heads.base import has_many_labels
 from mlx.losses import Targets
-from mlx.members.scorer import Outputs, Scorer
+from mlx.members.scorer import Outputs, Scorer, mean_of_shortlists
+from mlx.members.settings import Settings
 
 _FLOATS_PER_BATCH = 1 << 25
-SHORTLIST = 100
 
 
 class Network(Scorer):
-    """Fold models whose scores are averaged. A frozen encoder is held once, and serves every head."""
+    """Fold models whose scores are averaged. A frozen encoder is held once, and serves every head.
+
+    Args:
+        shortlist: As `trainer.shortlist`.
+    """
 
     encoders: Any
     heads: Any
 
-    def __init__(self, encoders: Sequence[nn.Module], heads: Sequence[Head]) -> None:
+    def __init__(self, encoders: Sequence[nn.Module], heads: Sequence[Head], shortlist: int | None = None) -> None:
         super().__init__()
         self.encoders, self.heads = nn.ModuleList(encoders), nn.ModuleList(heads)
-        self.shortlist = min(SHORTLIST, heads[0].labels) if has_many_labels(heads[0].labels) else None
+        self.shortlist = Settings(shortlist=shortlist).shortlist_for(heads[0].labels)
 
     @property
     def batch_rows(self) -> int:
@@ -37,7 +40,7 @@ class Network(Scorer):
 
     def trainable(self) -> "Network":
         """Return a network of the same weights without the frozen ones, which takes cached encodings instead."""
-        network = Network([encoder.trainable() for encoder in self.encoders], self.heads)
+        network = Network([encoder.trainable() for encoder in self.encoders], self.heads, self.shortlist or 0)
         return network.to(self.device).infer_with(self.inference)
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
@@ -72,6 +75,12 @@ class Network(Scorer):
             yield self.heads[index], shared or self.encode(batch, index)
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        if self.shortlist and self.heads[0].finds_highest:
+            encodings = list(self.encodings(batch, fold))
+            with self.full_precision():
+                found = [head.highest(encoding, self.shortlist) for head, encoding in encodings]
+            highest, columns = mean_of_shortlists(found, [1 / len(found)] * len(found))
+            return Outputs(highest, [], columns)
         scores, sets = [], []
         for head, encoding in self.encodings(batch, fold):
             with self.full_precision():

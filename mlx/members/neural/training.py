@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder
@@ -35,6 +36,8 @@ def train(network: Network, job: Job) -> bool:
         encoder.start_training()
     folds, trained = job.folds, network.trainable()
     for fold, head in enumerate(network.heads):
+        if sparse.issparse(features := folds.inputs.matrices().get("")):
+            head.setup_features(features, folds.training_rows[fold])
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
         if job.encoder.has_instances and folds.inputs.lengths is not None:
             head.setup_instances(folds.inputs.lengths[folds.training_rows[fold]])

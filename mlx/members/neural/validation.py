@@ -14,7 +14,6 @@ from mlx.calibration import Calibration, HeldOut
 from mlx.components import Component, plain, resolved_function
 from mlx.datasets import Labels
 from mlx.errors import require
-from mlx.heads.base import has_many_labels
 from mlx.metrics import meanings
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
@@ -41,8 +40,6 @@ class Validation:
         self.decodes = self.calibrates and decision.build().needs_sets
         require(is_distribution or self.name not in meanings.OF_DISTRIBUTIONS, f"{self.title} needs loss=kl")
         require(self.name not in meanings.OF_FINISHED_MODELS, f"{self.title} exists only after training; try micro_f1")
-        is_shortlisted = has_many_labels(len(labels.names))
-        require(not (self.function and is_shortlisted), f"{self.title}: with this many labels, name a metric instead")
 
     def __call__(self, held_out: HeldOut) -> tuple[dict[str, float], float]:
         figures, merit = held_out.validation_metrics(self.is_distribution)
@@ -57,8 +54,7 @@ class Validation:
     def _calibrated_figures(self, held_out: HeldOut) -> dict[str, float]:
         calibrated = Calibration.fit(held_out, self.is_distribution).applied(held_out)
         scored, truth = calibrated.scored, calibrated.truth
-        parts = [None if own is None else torch.from_numpy(own) for own in (scored.values, scored.sets, scored.columns)]
-        chosen = self.decision.build().fit(calibrated)(*parts).numpy()
+        chosen = self.decision.build().fit(calibrated)(*scored.tensors()).numpy()
         probabilities = torch.from_numpy(scored.values).double().sigmoid().numpy()
         weights = inverse_propensities(self.labels.positive_counts, len(self.labels))
         found = metrics.all_metrics(calibrated.cells, chosen, [meanings.depth(self.name) or 1], weights)
