@@ -59,8 +59,11 @@ class LabelSpace(list[str]):
         return [re.sub(r"[-_/.:|]+|(?<=[a-z])(?=[A-Z])", " ", name).strip() for name in self]
 
     def texts(self) -> list[str]:
-        """Return each label's name in words, followed by any description. A name without a letter is left out."""
-        names = (name if any(map(str.isalpha, name)) else "" for name in self.in_words())
+        """Return each label's name in words, followed by any description. A name that is mostly digits is left out."""
+        names = (
+            name if sum(map(str.isalpha, name)) >= max(sum(map(str.isdigit, name)), 1) else ""
+            for name in self.in_words()
+        )
         return [
             ": ".join(filter(None, [own, self.descriptions.get(name)])) for name, own in zip(self, names, strict=True)
         ]

@@ -95,6 +95,7 @@ class EncodingCache:
         self.device, self.recipe, self.with_tokens = device, recipe, with_tokens
         self.store, self.progress, self.inference = store, progress, inference or Inference()
         self.gigabytes, self.taken_bytes = gigabytes, 0
+        self.name_vectors: dict[str, Any] | None = None  # The labels' names, encoded once for all members.
 
     def for_names(self) -> "EncodingCache":
         """Return a cache for a few short texts, which keeps no tokens and reports no progress."""

@@ -1,7 +1,6 @@
 """Scoring prepared rows batch by batch, which a network, a member and a blend all do alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from mlx.calibration import Scored
 from mlx.encoders import Batch, Prepared
 from mlx.encoders.base import on_device
 from mlx.hardware import Inference
+from mlx.members.shortlists import highest
 
 
 class Outputs(NamedTuple):
@@ -23,23 +23,6 @@ class Outputs(NamedTuple):
     scores: Tensor
     sets: list[Tensor]
     columns: Tensor | None = None
-
-
-def mean_of_shortlists(lists: Sequence[tuple[Tensor, Tensor]], shares: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """Blend pairs of scores and their labels, each [batch, listed], into one such pair as long as the first.
-
-    A label that a list lacks counts with the list's lowest score.
-    """
-    if len(lists) == 1:
-        return lists[0]
-    columns = torch.cat([own for _, own in lists], dim=1)
-    total, is_repeat, end = 0 * columns.float(), torch.zeros_like(columns, dtype=torch.bool), 0
-    for (scores, own), share in zip(lists, shares, strict=True):
-        matches, lowest, end = columns[..., None] == own[:, None], scores.amin(dim=1, keepdim=True), end + own.shape[1]
-        total = total + share * (lowest + (matches.float() @ (scores - lowest)[..., None])[..., 0])
-        is_repeat = is_repeat | (matches.any(dim=2) & (torch.arange(columns.shape[1], device=own.device) >= end))
-    best = (total.double().masked_fill(is_repeat, -torch.inf) - 1e-12 * columns).topk(lists[0][1].shape[1]).indices
-    return total.gather(1, best), columns.gather(1, best)
 
 
 class Scorer(nn.Module, ABC):
@@ -80,6 +63,13 @@ class Scorer(nn.Module, ABC):
     @abstractmethod
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         """Return the mean scores of the fold models, or those of the one that did not train on fold `fold`."""
+
+    def cut_to_shortlist(self, scores: Tensor) -> Outputs:
+        """Return the outputs for scores [batch, labels] of which many may be equal."""
+        if not self.shortlist:
+            return Outputs(scores, [])
+        listed, columns = highest(scores, torch.arange(scores.shape[1], device=scores.device), self.shortlist)
+        return Outputs(listed, [], columns)
 
     def score(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Tensor, Tensor | None]:
         """Return the scores [batch, labels] and, if `decode`, the label set that most fold models chose."""

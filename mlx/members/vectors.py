@@ -68,8 +68,11 @@ def _as_matrix(batch: Batch, width: int) -> Batch:
 
 def name_vectors(job: Job) -> dict[str, Any]:
     """Return [labels, columns] for each block of text: the labels' names and descriptions, encoded as if rows."""
-    with together():
-        return job.encoder.text_vectors(Texts(objects(job.train.truth.space.texts())), job.cache.for_names())
+    if job.cache.name_vectors is None:
+        with together():
+            texts = Texts(objects(job.train.truth.space.texts()))
+            job.cache.name_vectors = job.encoder.text_vectors(texts, job.cache.for_names())
+    return job.cache.name_vectors
 
 
 def label_directions(vectors: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How much each member counts in a blend, fitted on the members' held-out scores."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.calibration import Calibration, HeldOut, Scored
-from mlx.members.scorer import mean_of_shortlists
+from mlx.members import shortlists
+from mlx.members.shortlists import JointList, Shortlist
+from mlx.metrics.shortlists import listed_truth
 
 SHARES = (0.5, 0.75, 0.25, 0.9, 0.0)  # Of equally good ones, the first wins.
 # In the units of the summed cross-entropy, so the pull toward equal weights fades as the rows grow.
@@ -19,6 +21,7 @@ _RIVALRIES = (0.0, 0.15, 0.3)
 _LEAST_SHARE = 0.03
 _LEAST_GAIN = 0.05  # Of the best member's gain over guessing each label's frequency.
 _MOST_CELLS = 2_000_000
+_LISTED_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,9 @@ class Weights(dict[str, Weight]):
             logits = torch.where(_mask(weight.sole, own), weight.calibrated(own), logits) if weight.sole else logits
         return logits
 
-    def combine_listed(self, lists: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-        """Return the blend of the members' shortlists, each a pair of scores and labels [rows, listed]."""
-        pairs = zip(self.values(), lists, strict=True)
-        logits = [(weight.calibration(*own) if weight.calibration else own[0], own[1]) for weight, own in pairs]
-        return mean_of_shortlists(logits, [weight.share for weight in self.values()])
+    def combine_listed(self, lists: list[Shortlist]) -> Shortlist:
+        """Return the blend of the members' shortlists."""
+        return shortlists.blended(lists, [weight.share * weight.scale for weight in self.values()])
 
     def sole_labels(self) -> list[int]:
         """Return the labels that one member scores alone. They are log-odds already."""
@@ -96,17 +97,17 @@ class Weights(dict[str, Weight]):
 
     def blended(self, held_out: Mapping[str, HeldOut]) -> HeldOut:
         """Return the blend's held-out scores, with the first member's label sets."""
-        if len(self) > 1 and (first := held_out[next(iter(self))]).scored.columns is not None:
-            parts = []
-            for rows in np.array_split(np.arange(len(first.scored)), -(-len(first.scored) // 256)):
-                found = (held_out[name].scored[rows] for name in self)
-                values, columns = self.combine_listed(
-                    [(torch.tensor(own.values), torch.tensor(own.columns)) for own in found]
-                )
-                parts.append(Scored(values.numpy(), None, columns.numpy()))
-            return HeldOut(Scored.joined(parts), first.labels)
-        scores = self.combine([torch.from_numpy(held_out[name].scores) for name in self])
-        return held_out[next(iter(self))].with_scores(scores.numpy())
+        if (first := held_out[next(iter(self))]).scored.is_shortlist and len(self) > 1:
+            found = map(self.combine_listed, _listed_batches([held_out[name] for name in self]))
+            scores, labels = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+            return HeldOut(Scored(scores, None, labels), first.labels)
+        return first.with_scores(self.combine([torch.from_numpy(held_out[name].scores) for name in self]).numpy())
+
+
+def _listed_batches(held_out: list[HeldOut]) -> Iterator[list[Shortlist]]:
+    for start in range(0, len(held_out[0].scored), _LISTED_ROWS_AT_ONCE):
+        parts = (own.scored[start : start + _LISTED_ROWS_AT_ONCE] for own in held_out)
+        yield [(torch.tensor(own.values), torch.tensor(own.labels)) for own in parts]
 
 
 def _mask(columns: Collection[int], scores: Tensor) -> Tensor:
@@ -136,13 +137,12 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
 
     The shares are pulled toward equal ones, since a search on few rows follows their luck. Rare labels count for more
     than their cells would. A member that knows next to nothing, or earns under 3%, is left out unless it is in `kept`.
-    Shortlists get equal shares.
     """
     if len(held_out) == 1:
         return Weights(dict.fromkeys(held_out, Weight()))
+    if next(iter(held_out.values())).scored.is_shortlist:
+        return _shortlist_weights(held_out, kept)
     calibrations = {name: Calibration.fit(own) for name, own in held_out.items()}
-    if next(iter(held_out.values())).scored.columns is not None:
-        return Weights({name: Weight(1 / len(held_out), 1.0, own) for name, own in calibrations.items()})
     labels = next(iter(held_out.values())).labels
     rows = np.random.default_rng(0).permutation(len(labels))[: max(_MOST_CELLS // len(labels.names), 100)]
     truth, positives = torch.from_numpy(labels[rows].dense()), torch.from_numpy(labels.positive_counts).float()
@@ -155,13 +155,8 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
     gains = {name: guessing - cells.cost(own) for name, own in logits.items()}
     best = max(gains.values())
     useful = [name for name, gain in gains.items() if gain >= min(_LEAST_GAIN * best, best) or best <= 0]
-    shares = cells.shares({name: logits[name] for name in useful})
-    shares = {name: share for name, share in shares.items() if share >= _LEAST_SHARE or share == max(shares.values())}
-    weights = {
-        name: Weight(shares.get(name, 0.0) / sum(shares.values()), 1.0, calibrations[name])
-        for name in held_out
-        if name in shares or name in kept
-    }
+    shares = _worthwhile(cells.shares({name: logits[name] for name in useful}), kept)
+    weights = {name: Weight(shares[name], 1.0, calibrations[name]) for name in held_out if name in shares}
     sample = {name: held_out[name][rows] for name in weights}
 
     def cost(candidate: Weights) -> float:
@@ -169,6 +164,29 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
         return cells.cost(Calibration.fit(blend)(torch.from_numpy(blend.scores))) + _PULL * candidate.rivalry**2
 
     return min((Weights(weights, rivalry) for rivalry in _RIVALRIES), key=cost)
+
+
+def _shortlist_weights(held_out: Mapping[str, HeldOut], kept: Collection[str]) -> Weights:
+    """A logistic regression on the members' standardised scores, over the labels that any of them lists."""
+    first = next(iter(held_out.values()))
+    rows = np.random.default_rng(0).permutation(len(first.scored))
+    rows = rows[: max(_MOST_CELLS // (len(held_out) * first.scores.shape[1]), 100)]
+    parts = [JointList.of(lists) for lists in _listed_batches([own[rows] for own in held_out.values()])]
+    truth = torch.tensor(listed_truth(first.labels.matrix[rows], torch.cat([own.labels for own in parts]).numpy()))
+    counts = ~truth.isnan() & ~torch.cat([own.is_repeat for own in parts])
+    scores = torch.cat([torch.stack(own.scores, dim=2) for own in parts])[counts]
+    scales = dict(zip(held_out, (1 / scores.std(dim=0).clamp(min=1e-6)).tolist(), strict=True))
+    standard = {
+        name: scales[name] * (own - own.mean()) for name, own in zip(held_out, scores.split(1, dim=1), strict=True)
+    }
+    shares = _worthwhile(_Cells(truth[counts][:, None], torch.ones(len(scores), 1)).shares(standard), kept)
+    return Weights({name: Weight(shares[name], scales[name]) for name in held_out if name in shares})
+
+
+def _worthwhile(shares: dict[str, float], kept: Collection[str]) -> dict[str, float]:
+    """The shares without the least ones, adding up to 1 again. A `kept` member stays, if need be with a share of 0."""
+    shares = {name: share for name, share in shares.items() if share >= min(_LEAST_SHARE, max(shares.values()))}
+    return dict.fromkeys(kept, 0.0) | {name: share / sum(shares.values()) for name, share in shares.items()}
 
 
 @dataclass(frozen=True)

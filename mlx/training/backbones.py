@@ -15,6 +15,9 @@ from mlx.processes import process_count
 SIZES = ("tiny", "small", "base")
 _SAMPLED_ROWS = 500
 _ENGLISH = frozenset("the of and to is that it you for this with was are be have not but they from my".split())  # noqa: SIM905
+# The commonest words of German, French, Spanish, Italian, Portuguese and Dutch, for sets that mix them with English.
+_NOT_ENGLISH = frozenset("und der das mit von les des une dans los las una que che della não uma het een".split())  # noqa: SIM905
+_MOST_OTHER_SHARE = 0.01
 _TOKENS_KEPT, _WINDOW_TOKENS, _WINDOW_STRIDE = 256, 128, 110
 _LEAST_ENGLISH_SHARE = 0.06  # Of the words. English prose has about 0.2, and other languages under 0.02.
 # Floating-point operations a second that a transformer reaches in training, on the low side.
@@ -36,7 +39,8 @@ def _sample(inputs: Inputs) -> list[str]:
 def is_english(texts: list[str]) -> bool:
     words = re.findall(r"[^\W\d]+", " ".join(texts).lower())
     is_latin = sum(map(str.isascii, words)) >= 0.9 * len(words)
-    return is_latin and sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
+    is_mixed = sum(word in _NOT_ENGLISH for word in words) > _MOST_OTHER_SHARE * len(words)
+    return is_latin and not is_mixed and sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
 
 
 def _token_counts(inputs: Inputs) -> np.ndarray:
@@ -52,11 +56,14 @@ def window_counts(inputs: Inputs) -> list[int]:
     return [2**power for power in range(min(most, 9), 1, -1)] + [1]
 
 
-def _for_texts(inputs: list[Inputs], windows: int) -> list[Backbone]:
+def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[Backbone]:
     texts = [[text[:2000] for text in _sample(own)] for own in inputs]
-    kept, overlap = (_TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
+    kept, overlap = (
+        (length or _TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
+    )
     tokens = overlap * sum(_token_counts(own).clip(max=kept).mean() for own in inputs)
     choice = {"_target_": "transformer"} | ({"windows": windows} if windows > 1 else {})
+    choice |= {"max_length": length} if length else {}
     # With the number of weights that each token passes through.
     english = {"all-MiniLM-L6-v2": 11e6, "all-mpnet-base-v2": 85e6}
     multilingual = {"paraphrase-multilingual-MiniLM-L12-v2": 22e6, "paraphrase-multilingual-mpnet-base-v2": 85e6}
@@ -67,22 +74,28 @@ def _for_texts(inputs: list[Inputs], windows: int) -> list[Backbone]:
     return [small, small, base]
 
 
-def _for_images(inputs: list[Inputs], windows: int) -> list[Backbone]:
+def _for_images(inputs: list[Inputs], windows: int, length: int | None) -> list[Backbone]:
     models = [("timm", "resnet18.a1_in1k", 3.7e9), ("hf_vision", "facebook/dinov2-small", 12e9)]
     models += [("hf_vision", "facebook/dinov2-base", 46e9)]
     return [Backbone({"_target_": target, "name": name}, len(inputs) * work) for target, name, work in models]
 
 
-_LADDERS: dict[str, Callable[[list[Inputs], int], list[Backbone]]] = {"text": _for_texts, "image": _for_images}
+_LADDERS: dict[str, Callable[[list[Inputs], int, int | None], list[Backbone]]] = {
+    "text": _for_texts,
+    "image": _for_images,
+}
 
 
-def ladders(inputs: Inputs, windows: int = 1) -> dict[str, list[Backbone]]:
-    """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models."""
+def ladders(inputs: Inputs, windows: int = 1, tokens: int | None = None) -> dict[str, list[Backbone]]:
+    """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models.
+
+    A text is read in so many `windows`, or up to so many `tokens`.
+    """
     found = {}
     for kind in (kind for kind in _LADDERS if kind in inputs.kinds):
         parts = [own for own in inputs.each_input().values() if own.kind == kind]
         a_row = len(parts[0]) / len(inputs)  # A bag has several.
-        found[kind] = [Backbone(own.choice, a_row * own.operations) for own in _LADDERS[kind](parts, windows)]
+        found[kind] = [Backbone(own.choice, a_row * own.operations) for own in _LADDERS[kind](parts, windows, tokens)]
     return found
 
 

@@ -35,11 +35,11 @@ from mlx.training.encodings import encoding_cache, preprocessing_rows
 from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
-from mlx.training.lineup import Lineup, named_recipes, setting_for_neural
-from mlx.training.many_labels import check_shortlists, with_label_trees
+from mlx.training.lineup import LABEL_TREE, Lineup, named_recipes, setting_for_neural
+from mlx.training.many_labels import check_shortlists, for_label_tree
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
-from mlx.training.presets import Sizes, chosen_preset
+from mlx.training.presets import Best, Sizes, chosen_preset
 from mlx.training.resuming import resumed_architecture, resumed_settings
 from mlx.training.sole_labels import kept_member, labels_to_keep, with_structure, with_unseen_labels
 from mlx.training.warm_start import WarmStart
@@ -108,14 +108,14 @@ def fit(
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
-    if not for_neural and not (stopped and not stopped.sizes):
-        architecture, members = with_label_trees(train, architecture, settings, typed, bool(chooser), members)
-        chooser, members = chosen_preset(preset, members)
+    needs_network = for_neural or (stopped and not stopped.sizes)
+    if without_network := None if needs_network else for_label_tree(train, architecture, settings, typed, members):
+        architecture, chooser, members = without_network, chooser or Best(), members if chooser else [LABEL_TREE]
     sizes = Sizes(**stopped.sizes) if chooser and stopped and stopped.sizes else None
     if chooser and not sizes:
         named = members and {name for key, own in named_recipes(members).items() for name in (key, own.encoding)}
         arguments = (train, val, architecture, settings, budget.later_rows, named or None, bool(for_neural))
-        sizes = from_all(chooser.sizes(*arguments))[0]
+        sizes = replace(from_all(chooser.sizes(*arguments))[0], label_tree=bool(without_network))
     architecture = chooser.own_architecture(architecture, sizes) if chooser and sizes else architecture
     torch.manual_seed(seed)
 
@@ -175,7 +175,9 @@ def _finish(job: Job, fitting: MemberFitting, earlier: Model | None) -> Fitted:
     by_member = {name: own.held_out for name, own in sorted(fitting.fitted.items(), key=lambda own: own[0] != "neural")}
     is_plain, members = fitting.lineup.is_plain, {name: own.member for name, own in fitting.fitted.items()}
     weights = (
-        greedy_weights(by_member) if is_plain else from_main(partial(calibrated_weights, by_member, kept=["neural"]))
+        greedy_weights(by_member)
+        if is_plain and not job.shortlist
+        else from_main(partial(calibrated_weights, by_member, kept=["neural"]))
     )
     calibration = Calibration.fit(weights.blended(by_member), members[next(iter(weights))].is_distribution)
     weights = with_unseen_labels(weights, members, by_member, job, len(earlier.labels) if earlier else 0)

@@ -18,6 +18,7 @@ from mlx.members.linear import NAME_WEIGHT
 # The encodings beside the run's own encoder, each with the member that its bare name stands for.
 NGRAMS, FROZEN, FINE_TUNED = "ngrams", "frozen", "fine_tuned"
 ENCODINGS = {NGRAMS: "linear", FROZEN: "instance", FINE_TUNED: "instance"}
+LABEL_TREE = "label_tree"
 _RESERVED = nn.ModuleDict()  # It holds the members, and refuses the names of its own attributes.
 
 

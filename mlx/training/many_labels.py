@@ -5,15 +5,14 @@ from dataclasses import replace
 
 from mlx.architecture import Architecture
 from mlx.components import Choice, resolved_function
-from mlx.datasets import Dataset, Labels, Texts
+from mlx.datasets import Dataset, Labels
 from mlx.errors import require
 from mlx.heads.base import has_many_labels
+from mlx.members.blend import OWN
 from mlx.members.settings import Settings
 from mlx.model import Support
 from mlx.training.idle_settings import OF_NETWORKS
-from mlx.training.lineup import NGRAMS, named_recipes
-
-LABEL_TREE = "label_tree"
+from mlx.training.lineup import LABEL_TREE, named_recipes
 
 
 def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings, keeps_labels: bool) -> None:
@@ -34,24 +33,24 @@ def check_shortlists(labels: Labels, architecture: Architecture, settings: Setti
         require(not is_there, f"{what} needs every score of a row, but only {size} are kept; see trainer.shortlist")
 
 
-def with_label_trees(
+def for_label_tree(
     train: Dataset,
     architecture: Architecture,
     settings: Settings,
     typed: Collection[str],
-    has_preset: bool,
     members: Sequence[Choice] | None,
-) -> tuple[Architecture, Sequence[Choice] | None]:
-    """Return the architecture and the members, changed only if the input is sparse and nothing asks for a network."""
+) -> Architecture | None:
+    """Return the architecture of a run without a network, if the input is sparse and nothing asks for one."""
     encoder = has_many_labels(len(train.truth.names)) and train.inputs.sparse_encoder()
     if not encoder or architecture.encoder.saved() != Architecture.choose(train.inputs.kinds).encoder.saved():
-        return architecture, members
+        return None
     if members is None:
         is_changed = any(getattr(settings, name) != getattr(Settings, name) for name in OF_NETWORKS)
         if is_changed or {own.partition(".")[0] for own in typed} & {"head", "loss", "callbacks"}:
-            return architecture, None
-        members = [{"_target_": LABEL_TREE, "trees": 3} if has_preset else LABEL_TREE]
-        members += [f"{NGRAMS}_{LABEL_TREE}"] * (has_preset and train.inputs.kind == Texts.kind)
-    if any(own.member.name != LABEL_TREE for own in named_recipes(members).values()):
-        return architecture, members
-    return replace(architecture, encoder=Architecture.choose(train.inputs.kinds, encoder).encoder), members
+            return None
+    elif {own.member.name for own in named_recipes(members).values() if own.encoding == OWN} - {
+        LABEL_TREE,
+        "name_terms",
+    }:
+        return None
+    return replace(architecture, encoder=Architecture.choose(train.inputs.kinds, encoder).encoder)

@@ -18,7 +18,7 @@ from mlx.heads.base import has_many_labels
 from mlx.members import Job
 from mlx.members.settings import Settings
 from mlx.training import backbones
-from mlx.training.lineup import FINE_TUNED, FROZEN, NGRAMS, Lineup, named_recipes
+from mlx.training.lineup import FINE_TUNED, FROZEN, LABEL_TREE, NGRAMS, Lineup, named_recipes
 
 USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
 _FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and thresholds follow their luck.
@@ -27,6 +27,7 @@ _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps doe
 _MOST_NGRAM_WEIGHTS = 6_000_000
 _MOST_TREE_TERMS = 200_000
 _MOST_ROWS_FOR_EXTRAS = 20_000
+_FEWER_TOKENS = [128, 64]  # With many labels, the embedding of a text's opening is worth far more than none.
 # Options of the run's encoder that describe the data, and so hold for a preset's backbones too.
 INHERITED_OPTIONS = ("augment", "transform", "bands", "image_size", "max_length", "windows")
 
@@ -41,6 +42,8 @@ class Sizes:
         epochs: The most epochs of fine-tuning.
         own_network: The run's own encoder is slow to train, and is trained nevertheless.
         windows: The most windows of a text that the pretrained models read.
+        tokens: The most tokens of a text that they read, if there is no time for the usual number.
+        label_tree: A label tree takes the place of the run's own network.
     """
 
     frozen: str | None = None
@@ -49,6 +52,8 @@ class Sizes:
     epochs: int | None = None
     own_network: bool = False
     windows: int = 1
+    tokens: int | None = None
+    label_tree: bool = False
 
 
 class Best:
@@ -83,8 +88,10 @@ class Best:
         seconds = 0.85 * 60 * (settings.minutes or USUAL_MINUTES)
         rows, val_rows = len(train), len(val or ())
         all_rows, speed = rows + val_rows + later_rows, backbones.operations_per_second(pick_device(settings.device))
-        for windows in backbones.window_counts(train.inputs):
-            ladders = backbones.ladders(train.inputs, windows)
+        is_shortlisted = bool(settings.shortlist_for(len(train.truth.names)))
+        readings: list[tuple[int, int | None]] = [(own, None) for own in backbones.window_counts(train.inputs)]
+        for windows, tokens in readings + [(1, own) for own in _FEWER_TOKENS * is_shortlisted]:
+            ladders = backbones.ladders(train.inputs, windows, tokens)
             # A model of the user's is taken to be a small one.
             costs = {
                 size: sum(own[1 if kind in self.models else index].operations for kind, own in ladders.items()) / speed
@@ -103,13 +110,15 @@ class Best:
         is_slow = not architecture.build_encoder().trains_quickly
         needs_folds = _has_few_rows(train, val, settings)
         folds = settings.folds or (3 if needs_folds else 1)
-        is_alone = has_many_labels(len(train.truth.names)) or (
-            architecture.loss and architecture.loss.build().is_distribution
+        is_alone = (
+            is_shortlisted
+            or has_many_labels(len(train.truth.names))
+            or (architecture.loss and architecture.loss.build().is_distribution)
         )
         is_wanted = needs_neural or is_alone or _is_users_choice(architecture)
         own_network = is_slow and bool(is_wanted if named is None else "neural" in named)
         if is_alone or (own_network if named is None else FINE_TUNED not in named):
-            return Sizes(frozen, None, folds if own_network else None, None, own_network, windows)
+            return Sizes(frozen, None, folds if own_network else None, None, own_network, windows, tokens)
         # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
         epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
         closing, wanted = folds * (val_rows + later_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
@@ -133,7 +142,8 @@ class Best:
 
     def lineup(self, job: Job, sizes: Sizes, members: Sequence[Choice] | None, extra: Sequence[Choice]) -> Lineup:
         """Return the `members`, or if none are named, those that suit the job."""
-        recipes = named_recipes([*(self._members(job, sizes) if members is None else members), *extra])
+        suggested = _shortlisting_members if job.shortlist else self._members
+        recipes = named_recipes([*(suggested(job, sizes) if members is None else members), *extra])
         wanted = {recipe.encoding for recipe in recipes.values()}
         encodings = {
             name: self._architectures(job, name, sizes) for name in (NGRAMS, FROZEN, FINE_TUNED) if name in wanted
@@ -144,7 +154,7 @@ class Best:
         if members is None and backbones.ladders(job.train.inputs):
             reason = f"it would take over {job.settings.minutes or USUAL_MINUTES:g} minutes here; see trainer.minutes"
             lacking = [FROZEN] * (not sizes.frozen) + [FINE_TUNED] * (
-                not sizes.fine_tuned and job.encoder.trains_quickly
+                not sizes.fine_tuned and job.encoder.trains_quickly and not job.shortlist
             )
             passed_over = dict.fromkeys(lacking, reason)
         return Lineup(recipes, encodings, sizes.epochs, passed_over, falls_back=members is None)
@@ -200,10 +210,10 @@ class Best:
         if encoding == NGRAMS:
             terms = int(np.clip(_MOST_NGRAM_WEIGHTS / len(job.train.truth.names), 2_000, 50_000))
             ngrams = {Texts.kind: {"_target_": "tfidf", "characters": True, "max_features": terms}}
-            if has_many_labels(len(job.train.truth.names)):
+            if job.shortlist:
                 ngrams[Texts.kind] |= {"max_features": _MOST_TREE_TERMS, "hidden": 1, "linear": 0}
             return [_architecture(job, ngrams)] if Texts.kind in inputs.kinds else []
-        ladders, choices = backbones.ladders(inputs, sizes.windows), []
+        ladders, choices = backbones.ladders(inputs, sizes.windows, sizes.tokens), []
         largest = backbones.SIZES.index((sizes.frozen if encoding == FROZEN else sizes.fine_tuned) or "tiny")
         for size in range(largest, -1, -1) if ladders else ():
             by_kind = {
@@ -219,6 +229,15 @@ class Best:
         if kind not in self.models:
             return own
         return {name: value for name, value in own.items() if name != "_target_"} | {"name": self.models[kind]}
+
+
+def _shortlisting_members(job: Job, sizes: Sizes) -> Iterator[Choice]:
+    has_names = Texts.kind in job.train.inputs.kinds and any(job.train.truth.space.texts())
+    yield {"_target_": LABEL_TREE, "trees": 3} if sizes.label_tree else "neural"
+    if job.train.inputs.kind == Texts.kind:
+        yield from [f"{NGRAMS}_{LABEL_TREE}", *[f"{NGRAMS}_name_terms"] * has_names]
+    if sizes.frozen:
+        yield from [f"{FROZEN}_nearest_rows", *[f"{FROZEN}_names"] * has_names]
 
 
 def chosen_preset(preset: Choice | None, members: Any) -> tuple[Best | None, list[Choice] | None]:

@@ -44,6 +44,15 @@ def test_smoothing_counts_each_cell_partly_by_its_probability(case):
         totals += found
 
 
+def test_balanced_f1_does_not_depend_on_how_many_labels_are_cut_at_once(monkeypatch):
+    random = np.random.default_rng(0)
+    scores = random.normal(-3, 2, (60, 200)).round(1)
+    truth = random.random(scores.shape) < 1 / (1 + np.exp(-scores))
+    together = fitted("balanced_f1", truth, scores).learned["cuts"]
+    monkeypatch.setattr("mlx.calibration.f_measure._ENTRIES_AT_ONCE", 1)
+    assert together.tolist() == fitted("balanced_f1", truth, scores).learned["cuts"].tolist()
+
+
 def test_cuts_fall_between_scores_even_adjacent_ones():
     assert fitted("f1", [[1], [0]], [[3], [1]]).learned["cuts"].tolist() == [2]
     low = np.float32(1)

@@ -4,7 +4,7 @@ import pytest
 from mlx import MlxError
 from mlx.datasets import Labels
 from mlx.datasets.demo import source_pools
-from mlx.datasets.splits import stratify
+from mlx.datasets.splits import stratify, stratify_by_rarest
 
 VALUES = np.random.default_rng(0).random((1000, 8)) < 0.5 ** np.arange(1, 9)
 LABELS = Labels.from_matrix(list("abcdefgh"), VALUES)
@@ -45,3 +45,15 @@ def test_tiny_sets():
 def test_the_demo_shares_no_source_digit_between_splits():
     pools = source_pools(np.zeros(1797))
     assert sorted(np.concatenate(list(pools.values()))) == list(range(1797))
+
+
+def test_a_split_by_the_rarest_label_shares_out_each_label_and_keeps_groups():
+    random = np.random.default_rng(0)
+    own = random.zipf(1.3, 4000) % 900
+    labels = Labels.from_matrix(list(map(str, range(900))), np.eye(900)[own])
+    parts, counts = stratify_by_rarest(labels, [0.8, 0.2], 0), np.bincount(own, minlength=900)
+    assert np.abs(np.bincount(own[parts == 1], minlength=900) - 0.2 * counts).max() < 2.5
+    assert parts[counts[own] == 1].mean() == pytest.approx(0.2, abs=0.01)
+    assert (parts != stratify_by_rarest(labels, [0.8, 0.2], 1)).any()
+    parts = stratify_by_rarest(labels, [1 / 3] * 3, 0, np.arange(4000) // 8).reshape(-1, 8)
+    assert (parts == parts[:, :1]).all() and np.ptp(np.bincount(parts[:, 0])) < 4

@@ -71,7 +71,7 @@ def test_no_members_held_out_scores_leak(noise, folds, all_are_kept):
         assert metrics.evaluate(held_out.truth, held_out.scores)["macro_auc"] == pytest.approx(0.5, abs=0.09)
     # A leak would show, since the model does know its training rows.
     seen = noise[np.flatnonzero(fitted.fold_of_row != 0)]
-    for name in fitted.model.members.keys() - {"names", "per_label"}:  # The second stops early, on noise.
+    for name in fitted.model.members.keys() - {"names", "name_terms", "per_label"}:  # The last stops early, on noise.
         alone = fitted.model.blend.alone(name)
         scores = alone.score_rows(alone.prepare(seen.inputs), np.arange(len(seen))).values
         assert metrics.evaluate(seen.truth.dense(), scores)["macro_auc"] > 0.75, name

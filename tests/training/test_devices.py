@@ -32,7 +32,12 @@ OTHER_DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 @pytest.mark.parametrize(("device", "precision"), MODES)
 @pytest.mark.parametrize(
-    ("head", "loss"), [*((head, None) for head in builtin("head")), *(("linear", loss) for loss in builtin("loss"))]
+    ("head", "loss"),
+    [
+        *((head, None) for head in builtin("head")),
+        ({"_target_": "tree", "leaf_size": 2}, None),
+        *(("linear", loss) for loss in builtin("loss")),
+    ],
 )
 def test_training_agrees_with_the_cpu(head, loss, device, precision):
     data, architecture = samples.dataset(), Architecture.choose("features", PLAIN, head, loss)
@@ -109,6 +114,7 @@ def refusing_host_syncs(device):
     [
         *((name, {}) for name in ("linear", "per_label", "cocoa", "glocal", "seq2seq", "instance")),
         ("linear", {"negatives": 3}),
+        ("tree", {"leaf_size": 2, "beam": 1}),
         ("cocoa", {"balance": "undersample"}),
         ("seq2seq", {"order": "free", "global_embedding": True}),
     ],

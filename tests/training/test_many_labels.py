@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from tests.cli.test_commands import lines
 from tests.cli.test_commands import metrics as run_metrics
 from tests.heads.helpers import problem, ready, total_loss
 from tests.strategies import cases
+from tests.training.test_resume import signal_at, weights
 
 
 @given(cases(unknown=True))
@@ -23,9 +26,9 @@ def test_shortlist_metrics_are_those_of_the_truncated_scores(case):
     columns = np.argsort(-scores, axis=1)[:, :2]
     listed, truncated = np.take_along_axis(scores, columns, 1), np.full_like(scores, -9)
     np.put_along_axis(truncated, columns, listed, 1)
-    weights = 1 + np.arange(truth.shape[1])
-    found = metrics.all_metrics(Shortlists(sparse.csr_array(truth), listed, columns), listed >= 0.5, weights=weights)
-    assert found == pytest.approx(metrics.evaluate(truth, truncated, inverse_propensities=weights), nan_ok=True)
+    rarity = 1 + np.arange(truth.shape[1])
+    found = metrics.all_metrics(Shortlists(sparse.csr_array(truth), listed, columns), listed >= 0.5, weights=rarity)
+    assert found == pytest.approx(metrics.evaluate(truth, truncated, inverse_propensities=rarity), nan_ok=True)
 
 
 def test_propensity_scored_precision_by_hand():
@@ -45,12 +48,18 @@ def test_sampled_negatives_are_unbiased():
 
 
 def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("mlx.heads.base.MANY_LABELS", 2)
-    monkeypatch.setattr("mlx.members.neural.network.SHORTLIST", 2)
     dense = Labels.dense
     monkeypatch.setattr(Labels, "dense", lambda self: pytest.fail("made dense") if self.names[1:] else dense(self))
     path = samples.write_table(tmp_path / "t.csv", rows=200)
-    cli("train", f"data.train={path}", f"data.test={path}", "head.negatives=2", "trainer.epochs=20", "out=run")
+    cli(
+        "train",
+        f"data.train={path}",
+        f"data.test={path}",
+        "head.negatives=2",
+        "trainer.epochs=20",
+        "trainer.shortlist=2",
+        "out=run",
+    )
     assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.8
     cli("calibrate", "model=run", "decision=top_k", "decision.k=1", "out=top")
     assert "every score" in cli("calibrate", "model=run", "decision=stacked", status=1).err
@@ -64,7 +73,7 @@ def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
 def many(monkeypatch, tmp_path):
     """Forty labels count as very many. Each has a word of its own."""
     monkeypatch.setattr("mlx.heads.base.MANY_LABELS", 20)
-    monkeypatch.setattr("mlx.members.neural.network.SHORTLIST", 6)
+    monkeypatch.setattr("mlx.members.settings.SHORTLIST", 6)
     for name, rows in {"t.csv": 300, "new.csv": 40}.items():
         chosen = np.random.default_rng(rows).integers(40, size=(rows, 2))
         columns = {
@@ -93,3 +102,31 @@ def test_a_blend_of_shortlists_in_every_command(cli, many, tmp_path):
     cli("predict", "model=top", "data.input=new.csv", "out=tags.jsonl")
     assert {(len(line["scores"]), len(line["labels"]) >= 2) for line in lines(tmp_path / "tags.jsonl")} == {(6, True)}
     assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+
+
+def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
+    arguments = [*many, "head=tree", "head.leaf_size=4", "head.beam=2", "trainer.epochs=12", "trainer.folds=2"]
+    cli(*arguments, "trainer.lr=0.03", "out=run")
+    assert run_metrics(tmp_path / "run")["test"]["p@1"] > 0.9
+    cli("evaluate", "model=run", "data.test=new.csv", "out=again")
+    assert run_metrics(tmp_path / "again")["test"] == pytest.approx(run_metrics(tmp_path / "run")["test"])
+    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+    cli(*many, "init=run", "trainer.epochs=1", "trainer.lr=0", "out=tuned")
+    assert run_metrics(tmp_path / "tuned")["test"]["p@1"] == run_metrics(tmp_path / "run")["test"]["p@1"]
+    (tmp_path / "other.csv").write_text((tmp_path / "t.csv").read_text().replace("l39", "new"))
+    assert "cannot change its labels" in cli("train", "data.train=other.csv", "init=run", "out=no", status=1).err
+    signal_at(monkeypatch, 7, signal.SIGTERM)
+    cli(*arguments, "trainer.lr=0.03", "out=stopped", status=128 + signal.SIGTERM)
+    cli("train", "resume=true", "out=stopped")
+    assert weights(tmp_path / "stopped") == weights(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("setting", "what"),
+    [("data.hierarchy=/", "a hierarchy"), ("data.descriptions=d.json", "only a description")],
+)
+def test_what_needs_every_score_is_refused_with_a_shortlist(setting, what, cli, tmp_path):
+    (tmp_path / "t.csv").write_text("text,labels\n" + "".join(f"a w{row},l/{row % 3}\n" for row in range(30)))
+    (tmp_path / "d.json").write_text('{"extra": "more"}')
+    error = cli("train", "data.train=t.csv", "data.text=text", "trainer.shortlist=2", setting, status=1).err
+    assert f"{what} needs every score" in error

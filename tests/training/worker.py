@@ -30,7 +30,7 @@ def outcomes():
                 train,
                 val,
                 PLAIN,
-                "instance" if head == "bag" else head,
+                {"bag": "instance", "tree": {"_target_": "tree", "leaf_size": 2, "beam": 1}}.get(head, head),
                 epochs=1,
                 folds=2,
                 batch_size=7,

@@ -16,10 +16,11 @@ from mlx.datasets import Labels
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
 from mlx.errors import require
+from mlx.members import shortlists
 from mlx.members.base import Job
 from mlx.members.label_tree.tree import Layer, Tree
 from mlx.members.neural.network import fold_mean
-from mlx.members.scorer import Outputs, mean_of_shortlists
+from mlx.members.scorer import Outputs
 from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights
 
 
@@ -109,7 +110,7 @@ class LabelTreeMember(VectorMember):
         found = [tree(own, self.widths[""], beam, self.shortlist or self.labels, *slopes) for tree in forest]
         if not self.shortlists:
             return Outputs(self._log_odds(fold_mean([self._spread(*one) for one in found])).to(device), [])
-        paths, columns = mean_of_shortlists(found, [1 / len(found)] * len(found))
+        paths, columns = shortlists.blended(found)
         return Outputs(self._log_odds(paths).to(device), [], columns.to(device))
 
     def _spread(self, paths: Tensor, columns: Tensor) -> Tensor:

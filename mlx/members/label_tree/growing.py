@@ -69,22 +69,22 @@ def _nodes(
 ) -> Iterator[Callable[[], tuple[np.ndarray, np.ndarray]]]:
     """Yield for each node a function that gives its rows, and its children's signs [rows, children].
 
-    A child without a positive is left out for a row where most of its labels are unknown. If one were enough, a set
-    with many unknown cells would leave the large clusters without a negative.
+    A child is left out for a row where it has an unknown label and no positive one. Where that would take most of a
+    cluster's negatives, as if every row has unknown cells, it is left out only where most of its labels are unknown.
     """
     membership = sparse.csr_array(
         (np.ones(len(child_of_label), np.float32), (np.arange(len(child_of_label)), child_of_label)),
         shape=(len(child_of_label), count * arity),
     )
     positive, unknown = (sparse.csr_array((own @ membership).T) for own in (labels.positive, labels.unknown))
-    sizes = np.repeat(np.bincount(child_of_label, minlength=count * arity), np.diff(unknown.indptr))
-    unknown.data *= 2 * unknown.data > sizes
-    unknown.eliminate_zeros()
+    sizes = np.bincount(child_of_label, minlength=count * arity).reshape(count, arity)
 
     def problem(node: int) -> tuple[np.ndarray, np.ndarray]:
         yes, unsure = (own[node * arity : (node + 1) * arity].tocoo() for own in (positive, unknown))
         rows = np.unique(yes.col) if count > 1 else np.arange(len(labels))
         signs, is_here = np.full((len(rows), arity), -1, np.int8), np.isin(unsure.col, rows)
+        is_starved = 2 * np.bincount(unsure.row[is_here], minlength=arity) > len(rows)
+        is_here &= ~is_starved[unsure.row] | (2 * unsure.data > sizes[node, unsure.row])
         signs[np.searchsorted(rows, unsure.col[is_here]), unsure.row[is_here]] = 0
         signs[np.searchsorted(rows, yes.col), yes.row] = 1
         return rows, signs

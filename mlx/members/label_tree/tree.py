@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mlx.datasets.modalities.bag import ranges
+from mlx.members.shortlists import highest
 
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.
 
@@ -94,7 +95,5 @@ class Tree(nn.Module):
             )
             if is_last:
                 paths = paths.masked_fill(self.slots[nodes] < 0, _NO_LABEL)
-            # Equal scores go by their place, so that every runtime picks the same.
-            best = (paths.double() - 1e-12 * nodes).topk(min(listed if is_last else beam, paths.shape[1])).indices
-            paths, nodes = paths.gather(1, best), nodes.gather(1, best)
+            paths, nodes = highest(paths, nodes, listed if is_last else beam)
         return paths, self.slots[nodes]

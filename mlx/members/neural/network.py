@@ -12,7 +12,8 @@ from mlx.encoders.base import on_device
 from mlx.hardware import batch_multiple
 from mlx.heads import Head
 from mlx.losses import Targets
-from mlx.members.scorer import Outputs, Scorer, mean_of_shortlists
+from mlx.members import shortlists
+from mlx.members.scorer import Outputs, Scorer
 from mlx.members.settings import Settings
 
 _FLOATS_PER_BATCH = 1 << 25
@@ -79,7 +80,7 @@ class Network(Scorer):
             encodings = list(self.encodings(batch, fold))
             with self.full_precision():
                 found = [head.highest(encoding, self.shortlist) for head, encoding in encodings]
-            highest, columns = mean_of_shortlists(found, [1 / len(found)] * len(found))
+            highest, columns = shortlists.blended(found)
             return Outputs(highest, [], columns)
         scores, sets = [], []
         for head, encoding in self.encodings(batch, fold):
