@@ -64,32 +64,6 @@ def trained(out: Path, *overrides: object) -> list[str]:
     return [*spent, *(short(figures[key]) for key in ("p@1", "p@3", "p@5", "psp@5"))]
 
 
-def many_labels(options: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        train, test, out = (Path(name, part) for part in ("train.txt", "test.txt", "run"))
-        write_synthetic(train, 200_000, 100_000, seed=1)
-        write_synthetic(test, 10_000, 100_000, seed=2)
-        ours = trained(out, f"data.train={train}", f"data.test={test}")
-        rows = [["mlx", *ours[:-1]], ["napkinXC PLT", *napkin(read(train), read(test))]]
-    table("200,000 rows with 100,000 labels", ["", "time", "memory", "P@1", "P@3", "P@5"], rows)
-
-
-def tibkat(options: argparse.Namespace) -> None:
-    train, test = (Path(options.root, "text/tibkat", name) for name in ("train.jsonl.gz", "dev.jsonl.gz"))
-    data = [f"data.train={train}", f"data.test={test}", "data.text=text"]
-
-    def rows() -> object:
-        with tempfile.TemporaryDirectory() as folder:
-            yield ["mlx", *trained(Path(folder, "default"), *data)]
-            spent = cost(
-                sys.executable, ROOT / "benchmarks/run_omikuji.py", train, test, found := Path(folder, "p.json")
-            )
-            yield ["Omikuji", *spent, *map(short, json.loads(found.read_text())), ""]
-            yield ["preset=best", *trained(Path(folder, "best"), *data, "preset=best")]
-
-    table("tibkat", ["", "time", "memory", "P@1", "P@3", "P@5", "PSP@5"], rows())
-
-
 def delicious(options: argparse.Namespace) -> None:
     splits = load("xc-delicious", options.root)
     with tempfile.TemporaryDirectory() as out:
@@ -185,7 +159,7 @@ def kills(options: argparse.Namespace) -> None:
     print(f"20 kills, {in_a_write} of them in mid-write; the weights are identical")
 
 
-PARTS = {part.__name__: part for part in (reading, wide, tibkat, many_labels, delicious, kills)}
+PARTS = {part.__name__: part for part in (reading, wide, delicious, kills)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -117,16 +117,25 @@ class Scaler:
     def transform(self, features: Features) -> np.ndarray | sparse.csr_array:
         """[rows, width]: the dense columns, the marks of gaps, the categories, the lists, then the sparse columns."""
         numbers = self.used_numbers(features)
+        if self._is_wholly_sparse:  # Picking columns would take time for each of them, however few a row fills.
+            return self._sparse(numbers, self.scale).astype(np.float32)
         parts = [self._dense(_array(numbers[:, self.is_dense])), np.isnan(_array(numbers[:, self.gappy]))]
         parts += [self._one_hot(name, features.categories[name]) for name in self.categories]
         lists = [unit_rows(self.multi_hot(name, features.lists[name].cells)) for name in self.lists]
         if not self.is_sparse:
             return np.hstack([_array(part) for part in (*parts, *lists)], dtype=np.float32)
-        cells = sparse.csr_array(numbers[:, ~self.is_dense], dtype=float, copy=True)
-        cells.data = np.nan_to_num(cells.data) / self.scale[~self.is_dense][cells.indices]
-        if self.scaling == "auto":
-            parts, cells = [self.beside_unit_rows * part for part in parts], unit_rows(cells)
+        cells = self._sparse(numbers[:, ~self.is_dense], self.scale[~self.is_dense])
+        parts = [self.beside_unit_rows * part for part in parts] if self.scaling == "auto" else parts
         return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in (*parts, *lists, cells)], "csr")
+
+    @cached_property
+    def _is_wholly_sparse(self) -> bool:
+        return self.is_sparse and not self.is_dense.any() and self.width == len(self.scale)
+
+    def _sparse(self, numbers: np.ndarray | sparse.csr_array, scale: np.ndarray) -> sparse.csr_array:
+        cells = sparse.csr_array(numbers, dtype=float, copy=True)
+        cells.data = np.nan_to_num(cells.data) / scale[cells.indices]
+        return unit_rows(cells) if self.scaling == "auto" else cells
 
     def used_numbers(self, features: Features) -> np.ndarray | sparse.csr_array:
         return features.numbers if self.used is None else _columns(sparse.csr_array(features.numbers), self.used)

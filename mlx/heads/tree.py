@@ -12,38 +12,13 @@ from torch.nn import functional as F
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.errors import require
-from mlx.hardware import to_device
 from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.tree_levels import Level, NodeTargets
 from mlx.losses import CellLoss, Loss, Targets
 from mlx.losses.bce import Bce
 
 _MOST_ROOT_HALVINGS, _HALVINGS_A_LEVEL = 10, 5
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a cluster.
-
-
-class _Level(nn.Module):
-    """A linear layer for each node of one depth. A node's weights are one row, so a gradient can be sparse."""
-
-    def __init__(self, nodes: int, arity: int, width: int) -> None:
-        super().__init__()
-        self.arity, self.is_sparse = arity, False
-        self.weight = nn.Parameter(torch.empty(nodes, arity * width).uniform_(-1, 1) * 0.1 * width**-0.5)
-        self.bias = nn.Parameter(torch.zeros(nodes, arity))
-
-    def of_all(self, pooled: Tensor) -> Tensor:
-        """[batch, width] -> the logits of every node's children, [batch, nodes, arity]."""
-        return F.linear(pooled, self.weight.view(-1, pooled.shape[1]), self.bias.view(-1)).unflatten(1, self.bias.shape)
-
-    def forward(self, pooled: Tensor, nodes: Tensor) -> Tensor:
-        """Return the logits of the children of each row's `nodes` [batch, opened], as [batch, opened, arity]."""
-        if len(self.weight) == 1:
-            return self.of_all(pooled)
-        weight, bias = (F.embedding(nodes, own, sparse=self.is_sparse) for own in (self.weight, self.bias))
-        weight = weight.unflatten(2, (self.arity, pooled.shape[1])).flatten(1, 2)
-        return (pooled[:, None] @ weight.mT).view_as(bias) + bias
-
-    def children_of(self, nodes: Tensor) -> Tensor:
-        return nodes[..., None] * self.arity + torch.arange(self.arity, device=nodes.device)
 
 
 class LabelTree(Head):
@@ -73,7 +48,7 @@ class LabelTree(Head):
         inner = max(0, math.ceil((self.halvings - _MOST_ROOT_HALVINGS) / _HALVINGS_A_LEVEL))
         arities = [2 ** (self.halvings - inner * _HALVINGS_A_LEVEL)] * bool(self.halvings)
         arities += [2**_HALVINGS_A_LEVEL] * inner + [math.ceil(labels / 2**self.halvings)]
-        self.levels = nn.ModuleList(_Level(math.prod(arities[:depth]), own, width) for depth, own in enumerate(arities))
+        self.levels = nn.ModuleList(Level(math.prod(arities[:depth]), own, width) for depth, own in enumerate(arities))
         self.floats_per_row = arities[0] + beam * width * sum(arities[1:])
         self.register_buffer("slots", torch.zeros(math.prod(arities), dtype=torch.long))
         self.register_buffer("slot_of_label", torch.arange(labels))
@@ -129,7 +104,7 @@ class LabelTree(Head):
         return _log_odds(paths), self.slots[nodes]
 
     def _best_children(
-        self, level: _Level, paths: Tensor, nodes: Tensor, logits: Tensor, count: int
+        self, level: Level, paths: Tensor, nodes: Tensor, logits: Tensor, count: int
     ) -> tuple[Tensor, Tensor]:
         """Return the log-probabilities and the numbers of the best children of `nodes`, each [batch, count]."""
         paths, children = (paths[..., None] + _log_sigmoid(logits)).flatten(1), level.children_of(nodes).flatten(1)
@@ -139,7 +114,7 @@ class LabelTree(Head):
         return paths, children.gather(1, best)
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
-        pooled, truth = encoding.pooled, _Truth(targets, self.slot_of_label, len(self.slots))
+        pooled, truth = encoding.pooled, NodeTargets(targets, self.slot_of_label, len(self.slots))
         paths = torch.zeros_like(pooled[:, :1])
         nodes, rows, costs = paths.long(), torch.arange(len(pooled), device=pooled.device), []
         for level in self.levels:
@@ -155,42 +130,12 @@ class LabelTree(Head):
         *of_clusters, of_labels = (own / (len(pooled) * self.labels) for own in costs)
         return {"labels": of_labels} | ({"clusters": torch.stack(of_clusters).sum()} if of_clusters else {})
 
-    def _costs(self, level: _Level, logits: Tensor, rows: Tensor, nodes: Tensor, truth: "_Truth") -> Tensor:
+    def _costs(self, level: Level, logits: Tensor, rows: Tensor, nodes: Tensor, truth: NodeTargets) -> Tensor:
         """Return for each of `rows` the summed cost of the children of its `nodes` [rows, opened]."""
-        children = level.children_of(nodes)
-        values, known = truth.below(rows[:, None, None], children, level.bias.numel())
+        values, known = truth.of_children(rows, nodes, level)
         if level is self.levels[-1]:
-            known = known * (self.slots[children] >= 0)
+            known = known * (self.slots[level.children_of(nodes)] >= 0)
         return (self.criterion.cells(logits, values) * known).sum(dim=(1, 2))
-
-
-class _Truth:
-    """A batch's positive and unknown cells as sorted keys, row * slots + slot. A node's labels are a range of keys."""
-
-    def __init__(self, targets: Targets, slot_of_label: Tensor, slots: int) -> None:
-        (row, label, weight), host_weight = targets.cells, targets.host.cells[2]
-        keys, self.slots = row * slots + slot_of_label[label], slots
-        positive, unknown = (
-            to_device(mask.nonzero()[:, 0], keys.device) for mask in (host_weight > 0, host_weight.isnan())
-        )
-        (self.positive, order), self.unknown = keys[positive].sort(), keys[unknown].sort().values
-        self.weights = F.pad(weight[positive][order], (0, 1))
-
-    def nodes(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For each positive: its row, its node [positives, 1] in a level of `count`, and if it is the pair's first."""
-        pairs = self.positive // (self.slots // count)
-        return pairs // count, pairs[:, None] % count, pairs != F.pad(pairs, (1, 0), value=-1)[:-1]
-
-    def below(self, rows: Tensor, nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Return the target of each of `nodes` in a level of `count`, and how much it counts."""
-        span = self.slots // count
-        start = rows * self.slots + nodes * span
-        first, past, *unknown = (
-            torch.searchsorted(keys, edge) for keys in (self.positive, self.unknown) for edge in (start, start + span)
-        )
-        is_positive = past > first
-        values = is_positive * (self.weights[first] if span == 1 else 1.0)
-        return values, torch.where(is_positive, 1.0, 1 - (unknown[1] - unknown[0]) / span)
 
 
 def _log_sigmoid(logits: Tensor) -> Tensor:

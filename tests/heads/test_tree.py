@@ -85,6 +85,16 @@ def test_a_rows_work_grows_far_more_slowly_than_the_labels():
     assert large < 4 * small
 
 
+def test_sparse_gradients_are_the_dense_ones(deep):
+    head, encoding, truth = deep
+    inputs = [encoding.pooled.requires_grad_(), *head.parameters()]
+    expected = torch.autograd.grad(total_loss(head, encoding, truth), inputs)
+    head.use_sparse_gradients()
+    found = torch.autograd.grad(total_loss(head, encoding, truth), inputs)
+    assert sum(own.is_sparse for own in found) == 4
+    torch.testing.assert_close([own.to_dense() for own in found], list(expected), atol=1e-8, rtol=1e-4)
+
+
 def test_sparse_updates_are_those_of_sparse_adam(deep):
     head, encoding, truth = deep
     other, before = copy.deepcopy(head), head.levels[-1].weight.clone()

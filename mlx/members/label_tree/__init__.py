@@ -86,7 +86,7 @@ class LabelTreeMember(VectorMember):
             self.uses_descriptions = True
 
         def forest(rows: np.ndarray) -> nn.ModuleList:
-            from mlx.members.label_tree.growing import Growth, grow  # Predicting should not wait for Numba.
+            from mlx.members.label_tree.growing import Growth, grow  # Other runs should not wait for Numba.
 
             rows, progress = np.append(rows, extra), partial(job.monitor.working, "growing the label tree")
             problem = (inputs[rows], labels[rows], weights[rows], Growth(*self.growth))

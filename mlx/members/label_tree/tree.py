@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.datasets.modalities.bag import ranges
 from mlx.members.shortlists import highest
 
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.
@@ -43,20 +42,14 @@ class Layer(nn.Module):
         return sums + self.bias[nodes]
 
     def _of(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
-        """Reads only the weights of a row's own columns at its own nodes."""
-        offsets, columns, values = (batch[name].numpy() for name in ("offsets", "columns", "values"))
-        keys, starts, (rows, beam), arity = self.keys.numpy(), self.starts.numpy(), nodes.shape, self.bias.shape[1]
-        by_node = np.argsort(nodes.numpy().ravel(), kind="stable")  # Searches that lie near each other are quicker.
-        sizes = np.diff(offsets)[by_node // beam]
-        cells, visits = ranges(offsets[by_node // beam], sizes), np.repeat(by_node, sizes)
-        wanted = nodes.numpy().ravel()[visits] * width + columns[cells]
-        places = np.searchsorted(keys, wanted)
-        hits = np.flatnonzero(keys.take(places, mode="clip") == wanted) if len(keys) else np.empty(0, int)
-        counts = starts[places[hits] + 1] - starts[places[hits]]
-        entries, owners = ranges(starts[places[hits]], counts), np.repeat(hits, counts)
-        terms = self.weight.numpy()[entries] * values[cells[owners]]
-        sums = np.bincount(visits[owners] * arity + self.child.numpy()[entries], terms, rows * beam * arity)
-        return torch.from_numpy(sums).float().view(rows, beam, arity)
+        from mlx.members.label_tree.margins import HALVES, add_margins  # Other models should not wait for Numba.
+
+        inputs = tuple(batch[name].numpy() for name in ("offsets", "columns", "values"))
+        layer = (self.keys.numpy(), self.starts.numpy(), self.child.numpy(), self.weight.numpy().view(np.uint16))
+        margins = np.zeros((*nodes.shape, self.bias.shape[1]), np.float32)
+        by_node = np.argsort(nodes.numpy(), axis=None)  # A node's weights then stay in the cache.
+        add_margins(inputs, layer, HALVES, width, nodes.numpy(), by_node, margins)  # type: ignore[arg-type]
+        return torch.from_numpy(margins)
 
     def _of_all(self, features: Tensor, nodes: Tensor) -> Tensor:
         """ONNX cannot search, so its graph goes through all the weights."""

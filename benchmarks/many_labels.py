@@ -1,0 +1,154 @@
+"""Very many labels, beside the label-tree libraries, from files to test figures: see docs/performance.md.
+
+Each command runs in a process of its own, on one thread unless it is the preset, and is timed in CPU-seconds.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import MLX, ROOT, arguments, short, table
+from scale import write_synthetic
+from scipy import sparse
+
+import mlx
+from mlx.components import Component
+from mlx.datasets import Labels, ReadOptions, read
+from mlx.encoders import Encoding
+from mlx.losses import Targets
+from mlx.members.neural.network import Network
+from mlx.members.neural.sparse_updates import use_sparse_updates
+
+HEADER = ["", "CPU-seconds", "memory", "P@1", "P@3", "P@5", "F1@5", "PSP@5", "ms for one row"]
+# A process's peak memory starts at its parent's, so the parent must be a small one.
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+
+
+def cost(*command: object, threads: int | None = 1) -> list[str]:
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads or os.cpu_count())}
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], env=environment)
+    seconds, peak = map(float, printed.split())
+    return [f"{seconds:.0f}", f"{peak / 1e9:.1f} GB"]
+
+
+def figures(best_five: list[list[str]], truth: Labels) -> list[str]:
+    """P@1, P@3, P@5, and the mean over the rows of the F1 of the five. Labels that training lacked count as missed."""
+    true_names = ({truth.names[label] for label in row} for row in truth.positive.tolil().rows)
+    hits = np.array(
+        [
+            [name in true for name in [*found, *[None] * 5][:5]]
+            for found, true in zip(best_five, true_names, strict=True)
+        ]
+    )
+    f1 = 2 * hits.sum(axis=1) / (5 + truth.positive.sum(axis=1))
+    return [*(short(hits[:, :k].mean()) for k in (1, 3, 5)), short(f1.mean())]
+
+
+def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], peers: list[str]) -> None:
+    is_text = train.suffix != ".txt"
+    rows = read(test, ReadOptions(text="text") if is_text else ReadOptions())
+
+    def ours(folder: Path, overrides: list[str]) -> list[str]:
+        data = [f"data.train={train}", f"data.test={test}", *["data.text=text"] * is_text, f"out={folder}"]
+        spent = cost(*MLX, "train", *data, *overrides, threads=None if "preset=best" in overrides else 1)
+        model, seconds = mlx.load(folder, "cpu"), []
+        for row in range(200):
+            one, started = rows.inputs[row : row + 1], time.perf_counter()
+            model.predict(one)
+            seconds.append(time.perf_counter() - started)
+        best_five = [list(line["scores"]) for line in model.lines(rows.inputs, top=5)]
+        weighted = json.loads((folder / "metrics.json").read_text())["test"]["psp@5"]
+        return [*spent, *figures(best_five, rows.truth), short(weighted), f"{1000 * statistics.median(seconds):.1f}"]
+
+    def results(folder: Path) -> Iterator[list[str]]:
+        for number, (name, overrides) in enumerate(runs.items()):
+            yield [name, *ours(folder / str(number), overrides)]
+        for peer in peers:
+            script = ROOT / "benchmarks/run_tree_peer.py"
+            spent = cost(sys.executable, script, peer.lower(), train, test, found := folder / "found.json")
+            yield [peer, *spent, *figures(json.loads(found.read_text()), rows.truth), "", ""]
+
+    with tempfile.TemporaryDirectory() as folder:
+        table(title, HEADER, results(Path(folder)))
+
+
+def on_tibkat(runs: dict[str, list[str]], peers: list[str], options: argparse.Namespace) -> None:
+    folder = Path(options.root, "text/tibkat").resolve()
+    runs = {name: [own.format(folder=folder) for own in overrides] for name, overrides in runs.items()}
+    comparison("tibkat", folder / "train.jsonl.gz", folder / "dev.jsonl.gz", runs, peers)
+
+
+def generated(rows: int, labels: int, features: int, options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_synthetic(train := Path(folder, "train.txt"), rows, labels, 1, features)
+        write_synthetic(test := Path(folder, "test.txt"), 10_000, labels, 2, features)
+        title = f"{rows:,} generated rows with {labels:,} labels and {features:,} features"
+        comparison(title, train, test, {"mlx": []}, ["Omikuji", "napkinXC"])
+
+
+def head_times(name: str, labels: int, device: str, rows: int = 64, width: int = 128) -> list[str]:
+    """The median milliseconds of a training step and of a shortlist, for a batch of random vectors."""
+    random = np.random.default_rng(0)
+    cells = (np.arange(3 * rows) // 3, random.integers(labels, size=3 * rows))
+    truth = Labels(
+        list(map(str, range(labels))), sparse.csr_array((np.ones(3 * rows, np.float32), cells), (rows, labels))
+    )
+    head, pooled = Component.of("head", name).build(width, labels), torch.randn(rows, width)
+    head.setup(truth, lambda: pooled)
+    encoding, targets = Encoding(pooled.to(device)), Targets.of(truth, np.arange(rows), device)
+    adamw = torch.optim.AdamW(head.to(device).parameters(), fused=True)
+    use_sparse_updates(Network([], [head]), adamw)
+
+    def step() -> torch.Tensor:
+        (loss := sum(head.loss(encoding, targets).values())).backward()
+        adamw.step()
+        adamw.zero_grad()
+        return loss
+
+    @torch.no_grad()
+    def shortlist() -> torch.Tensor:
+        return (head.highest(encoding, 100) if head.finds_highest else head(encoding).topk(100))[0].sum()
+
+    medians = []
+    for work in (step, shortlist):
+        ends = [(work().item(), time.perf_counter())[1] for _ in range(12)]
+        medians.append(f"{1000 * np.median(np.diff(ends)):.0f}")
+    return medians
+
+
+def heads(options: argparse.Namespace) -> None:
+    rows = (
+        [f"{labels:,}", *(own for name in ("tree", "linear") for own in head_times(name, labels, options.device))]
+        for labels in (16_000, 125_000, 1_000_000)
+    )
+    table("milliseconds for 64 rows", ["labels", "tree: step", "shortlist", "linear: step", "shortlist"], rows)
+
+
+NAMES = "data.descriptions={folder}/label_names_en.tsv"
+PARTS = {
+    "tibkat": partial(on_tibkat, {"mlx": [], "mlx, with names": [NAMES]}, ["Omikuji", "napkinXC"]),
+    "tibkat_best": partial(on_tibkat, {"preset=best, with names": ["preset=best", NAMES]}, []),
+    "tibkat_networks": partial(on_tibkat, {"head=tree": ["head=tree"], "head=linear": ["members=[neural]"]}, []),
+    "generated": partial(generated, 200_000, 100_000, 20_000),
+    "million": partial(generated, 1_000_000, 1_000_000, 1_000_000),
+    "heads": heads,
+}
+
+if __name__ == "__main__":
+    parsed = arguments(__doc__, PARTS)
+    torch.set_num_threads(1)
+    for part in parsed.parts:
+        PARTS[part](parsed)
