@@ -121,7 +121,7 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
     for prefix, adapter in _adapters(model).items():
         metadata |= with_prefix(adapter.metadata(), prefix)
     try:
-        with _quietly():
+        with _quietly(), _without_stack_traces():
             program: Any = torch.onnx.export(
                 graph,
                 (list(map(torch.from_numpy, example.values())),),
@@ -189,6 +189,19 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """The tracer would look up a stack trace for every node, none of which goes into the file."""
+    from torch.fx import config
+
+    before = getattr(config, "do_not_emit_stack_traces", False)
+    config.do_not_emit_stack_traces = True
+    try:
+        yield
+    finally:
+        config.do_not_emit_stack_traces = before
 
 
 class _CallableModule(ModuleType):
