@@ -1,23 +1,35 @@
 import gc
+import os
 from types import SimpleNamespace
+
+# The models are tiny, and spare threads only spin on the other worker's core. NumPy's BLAS reads this on import.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from mlx.cli import main
-from tests import samples
+from tests import samples, shortcuts
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-torch.set_num_threads(1)  # The models are tiny, and spare threads only spin.
+torch.set_num_threads(1)
+gc.set_threshold(100_000, 50, 100)  # Imports and exports make millions of objects, few of which are garbage.
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def with_shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -48,8 +60,6 @@ def write(tmp_path):
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in `tmp_path`; fails unless it ends with `status`."""
     monkeypatch.chdir(tmp_path)
-    # Hydra composes everything a second time only to look for `hydra.mode`, which takes a fifth of a tiny run.
-    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
 
     def cli(*arguments, status=0):
         code = 0

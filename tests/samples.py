@@ -163,7 +163,8 @@ def write_tiny_wav2vec(folder):
 
 
 def environment(**extra):
-    return os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+    found = os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+    return found | {"PYTHONPATH": os.pathsep.join([found["PYTHONPATH"], str(ROOT / "tests/startup")])}
 
 
 def python(*arguments, cwd=None, **extra):
