@@ -1,6 +1,7 @@
 """Run under torchrun: several `mlx train` commands in turn, since starting the processes takes most of a test's time.
 
-Each argument is a JSON list of overrides, or the word "copy", which copies ../first/run to the other process's folder.
+Each argument is a JSON list of overrides; or the word "copy", which copies ../first/run to the other process's folder;
+or the word "heads", which saves the outcomes of worker.py as RANK.pt.
 The last process sends itself SIGTERM at step $STOP_AT of the first command. Each writes its results to a file.
 """
 
@@ -11,8 +12,10 @@ import shutil
 import signal
 import sys
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+
+import torch
 
 from mlx import Callback
 from mlx.calibration import HeldOut
@@ -22,6 +25,7 @@ from mlx.encoders.image_batches import ImageSettings
 from mlx.members.neural.loop import Loop
 from mlx.processes import from_all, process_count, process_index
 from mlx.report import explanations
+from tests.training.worker import outcomes
 
 calls, stops = Counter(), {"step": int(os.environ.get("STOP_AT", 0))}
 
@@ -45,9 +49,13 @@ def counted(owner, name):
 
 
 def result_of(overrides):
-    with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed), suppress(SystemExit):
-        main("train", overrides)
-    result = {"printed": printed.getvalue(), **calls}
+    status = 0
+    with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
+        try:
+            main("train", overrides)
+        except SystemExit as stop:
+            status = stop.code
+    result = {"printed": printed.getvalue(), "status": status, **calls}
     calls.clear()
     stops.clear()
     return result
@@ -60,7 +68,9 @@ if __name__ == "__main__":
         counted(owner, name)
     results = []
     for command in sys.argv[1:]:
-        if command != "copy":
+        if command == "heads":
+            torch.save(outcomes(), f"{process_index()}.pt")
+        elif command != "copy":
             results.append(result_of(json.loads(command)))
         elif process_index():
             shutil.copytree("../first/run", "run", dirs_exist_ok=True)

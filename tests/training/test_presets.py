@@ -25,7 +25,6 @@ from mlx.training.presets import Best, Sizes
 from mlx.training.warm_start import WarmStart
 from tests import samples
 from tests.cli.test_commands import lines, metrics
-from tests.training.test_processes import TORCHRUN
 from tests.training.test_resume import signal_at
 from tests.training.test_resume import weights as saved_weights
 
@@ -213,17 +212,6 @@ def test_resuming_keeps_the_finished_members_and_gives_the_same_model(cli, texts
         assert "already finished" in cli("train", "resume=true", "out=run").out
     assert saved_weights(tmp_path / "run") == saved_weights(tmp_path / "unbroken")
     assert metrics(tmp_path / "run") == metrics(tmp_path / "unbroken")
-
-
-def test_two_processes_fit_the_members_of_one(cli, texts, tmp_path):
-    arguments = [
-        *texts[1:],
-        "trainer.minutes=5",
-        "members=[ngrams,kernel,{_target_:trees,trees:6},frozen_kernel,frozen]",
-    ]
-    samples.python(*TORCHRUN, samples.ROOT / "train.py", *arguments, "out=two", cwd=tmp_path)
-    cli("train", *arguments, "out=one")
-    pd.testing.assert_series_equal(*(board(run)["map"].sort_index() for run in ("one", "two")), atol=0.01)
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@ import socket
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import torch
 
 from tests import samples
 from tests.cli.test_commands import metrics
+from tests.training.test_presets import board
 from tests.training.worker import outcomes
 
 TORCHRUN = (
@@ -22,15 +24,6 @@ TORCHRUN = (
     "--local-addr",
     "127.0.0.1",
 )
-
-
-def test_two_processes_have_one_processs_gradients_for_every_head(tmp_path):
-    samples.python(*TORCHRUN, "-m", "tests.training.worker", tmp_path)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
-    for head, alone in outcomes().items():
-        torch.testing.assert_close(first[head]["gradient"], alone["gradient"], rtol=1e-3, atol=1e-6)
-        torch.testing.assert_close(first[head]["scores"], alone["scores"], rtol=0, atol=1e-2)
 
 
 def test_two_processes_make_one_run_with_each_row_counted_once(cli, tmp_path):
@@ -59,21 +52,55 @@ def results(folder, rank):
     return json.loads((folder / f"results{rank}.json").read_text())
 
 
-def test_each_process_does_only_its_share_of_one_input_or_several(tmp_path, tiny_dino):
-    samples.write_table(tmp_path / "t.csv", "image", 40)
-    samples.write_table(tmp_path / "mixed.csv", "combined", 90)
+MEMBERS = [
+    "data.train=texts.csv",
+    "data.text=text",
+    "members=[ngrams,kernel,{_target_:trees,trees:6},frozen_kernel,frozen]",
+    "trainer.minutes=5",
+    "trainer.epochs=2",
+    "trainer.folds=2",
+]
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, tiny_bert, tiny_dino):
+    """The folder in which one pair of processes has done the work of the next three tests."""
+    folder = tmp_path_factory.mktemp("two")
+    samples.write_table(folder / "t.csv", "image", 40)
+    samples.write_table(folder / "mixed.csv", "combined", 90)
+    samples.write_table(folder / "texts.csv", "text")
     images = ["data.train=t.csv", "trainer.epochs=3", "trainer.folds=1", "trainer.eval_batch_size=4"]
     commands = [
         [*images, *samples.OVERRIDES["image"]],
         [*images, "data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"],
         ["data.train=mixed.csv", *samples.OVERRIDES["combined"], "trainer.epochs=15", "trainer.folds=2", "out=mixed"],
+        [*MEMBERS, f"preset.text_model={tiny_bert}", "out=members"],
     ]
     plan = (json.dumps([*command, "trainer.device=cpu"]) for command in commands)
-    samples.python(*TORCHRUN, "-m", "tests.training.node", *plan, cwd=tmp_path)
-    for first, second in list(zip(results(tmp_path, 0), results(tmp_path, 1), strict=True))[:2]:
+    samples.python(*TORCHRUN, "-m", "tests.training.node", *plan, "heads", cwd=folder)
+    assert [own["printed"] for rank in (0, 1) for own in results(folder, rank) if own["status"]] == []
+    return folder
+
+
+def test_two_processes_have_one_processs_gradients_for_every_head(shared):
+    first, second = (torch.load(shared / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    for head, alone in outcomes().items():
+        torch.testing.assert_close(first[head]["gradient"], alone["gradient"], rtol=1e-3, atol=1e-6)
+        torch.testing.assert_close(first[head]["scores"], alone["scores"], rtol=0, atol=1e-2)
+
+
+def test_each_process_does_only_its_share_of_one_input_or_several(shared):
+    for first, second in list(zip(results(shared, 0), results(shared, 1), strict=True))[:2]:
         assert (first["pixels"], second["pixels"]) == (20, 20)
         assert (first["validation_metrics"], second.get("validation_metrics")) == (3, None)
-    assert metrics(tmp_path / "mixed")["val"]["rows"] == 90 and metrics(tmp_path / "mixed")["val"]["map"] > 0.85
+    assert metrics(shared / "mixed")["val"]["rows"] == 90 and metrics(shared / "mixed")["val"]["map"] > 0.85
+
+
+def test_two_processes_fit_the_members_of_one(shared, cli, tmp_path, tiny_bert):
+    samples.write_table(tmp_path / "texts.csv", "text")
+    cli("train", *MEMBERS, f"preset.text_model={tiny_bert}", "trainer.device=cpu", "out=one")
+    pd.testing.assert_series_equal(*(board(run)["map"].sort_index() for run in ("one", shared / "members")), atol=0.01)
 
 
 def on_two_nodes(folders, *arguments, **environment):

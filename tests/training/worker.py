@@ -1,7 +1,4 @@
-"""Run under torchrun: trains every head, and bags, without dropout, and saves the first gradient and the outcome."""
-
-import os
-import sys
+"""Trains every head, and bags, without dropout, in one process or several, for the first gradient and the outcome."""
 
 import torch
 
@@ -45,7 +42,3 @@ def outcomes():
             "scores": torch.tensor(fitted.held_out.scores),
         }
     return found
-
-
-if __name__ == "__main__":
-    torch.save(outcomes(), f"{sys.argv[1]}/{os.environ['RANK']}.pt")
