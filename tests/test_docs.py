@@ -19,7 +19,7 @@ from mlx.datasets import Inputs
 from mlx.serving import create_app
 from mlx.training import Settings
 from tests.cli.test_commands import lines, metrics
-from tests.samples import ROOT, python, write_table
+from tests.samples import ROOT, environment, python, write_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -86,7 +86,7 @@ def follow(cli, write, tmp_path, monkeypatch):
     """Does all that a page says, in order. A Python block that starts with `# NAME.py` is saved as that file."""
     monkeypatch.syspath_prepend(tmp_path)
 
-    def follow(page):
+    def follow(page, *for_training):
         names = {}
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S):
             if file := re.match(r"# (\w+\.py)\n", code):
@@ -96,6 +96,7 @@ def follow(cli, write, tmp_path, monkeypatch):
                 exec(code, names)
             else:
                 for program, *arguments in map(shlex.split, code.replace("\\\n", " ").splitlines()):
+                    arguments += for_training * (arguments[0] == "train")
                     cli(*arguments) if program == "mlx" else exec(arguments[1], {})
         return names
 
@@ -127,7 +128,7 @@ def test_the_images_tutorial(follow, tmp_path):
 
 def test_the_notebook_tutorial_in_a_real_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", environment()["PYTHONPATH"])
     monkeypatch.setenv("PYTHONWARNINGS", "ignore:IProgress not found")  # tqdm's, in a kernel without widgets.
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     cells = list(map(nbformat.v4.new_code_cell, blocks(ROOT / "docs/tutorials/notebook.md", "python")))
@@ -142,7 +143,7 @@ def test_the_notebook_tutorial_in_a_real_kernel(tmp_path, monkeypatch):
 
 def test_the_examples_of_extending(follow, cli, write, tmp_path, monkeypatch):
     monkeypatch.setattr(Inputs, "subclasses", dict(Inputs.subclasses))  # The new modality goes with this test.
-    names = follow("extending.md")
+    names = follow("extending.md", "trainer.folds=2")
     assert min(metrics(tmp_path / "runs" / run)["val"]["map"] for run in ("cosine", "rare", "trigrams")) > 0.5
     assert metrics(tmp_path / "runs/dna")["val"]["map"] > 0.9 and len(pd.read_csv("genes.csv")) == 600
     ridge = {"text": "body", "labels": "tags", "extra_members": [names["RidgeMember"]], "epochs": 1, "progress": False}
