@@ -62,7 +62,11 @@ def test_every_command(kind, cli, tmp_path, monkeypatch):
     served = TestClient(create_app(mlx.load("run"))).post("/predict", json={"inputs": request_rows(new, kind)}).json()
     expected = [pytest.approx(line["scores"], abs=1e-5) for line in lines(tmp_path / "tags.jsonl")]
     assert [line["scores"] for line in served["predictions"]] == expected
-    assert "agrees with PyTorch on 20" in cli("export", "model=run", "data.input=new.csv", "out=m.onnx").out
+    exported = "run"
+    if kind in ("image", "series", "combined"):  # Each fold of these takes seconds to trace, and all are alike.
+        exported = "single"
+        cli("train", *data, "trainer.epochs=3", "trainer.folds=1", "out=single")
+    assert "agrees with PyTorch on 20" in cli("export", f"model={exported}", "data.input=new.csv", "out=m.onnx").out
 
     cli("explain", "model=run", "data.input=new.csv", "out=why.jsonl", "labels=[red]", "rows=4")
     cli("explain", "model=run", "data.input=new.csv", "out=why.html", "rows=2")
@@ -91,14 +95,14 @@ def test_every_command(kind, cli, tmp_path, monkeypatch):
 
 
 def test_nothing_outside_a_modalitys_module_tests_the_kind_of_input():
-    classes, found = {own.__name__ for own in modalities().values()}, []
+    kinds, classes, found = list(modalities()), {own.__name__ for own in modalities().values()}, []
     for file in (samples.ROOT / "mlx").rglob("*.py"):
         for node in [] if "modalities" in file.parts else ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             inner = list(ast.walk(node)) if isinstance(node, ast.Compare | ast.Call) else []
-            by_class = ast.unparse(node).startswith("isinstance(") if inner else False
+            by_class = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "isinstance"
             if by_class and any(getattr(part, "id", None) in classes for part in inner):
                 found.append(f"{file.name}:{node.lineno}")
-            names_a_kind = any(getattr(part, "value", None) in list(modalities()) for part in inner)
+            names_a_kind = any(getattr(part, "value", None) in kinds for part in inner)
             if isinstance(node, ast.Compare) and "kind" in ast.unparse(node) and names_a_kind:
                 found.append(f"{file.name}:{node.lineno}")
     assert found == []

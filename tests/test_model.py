@@ -28,7 +28,7 @@ def test_any_encoder_with_any_head_is_reloaded_exactly(kind, head, tiny_bert, tm
     encoder = {
         "text": {"name": str(tiny_bert)},
         "frozen text": {"name": str(tiny_bert), "frozen": True},
-        "image": "cnn",
+        "image": {"_target_": "cnn", "image_size": 8},
     }.get(kind)
     data = samples.dataset(kind.split()[-1], 40)
     model = trained(data, encoder=encoder, head=head, epochs=1, folds=2).model

@@ -163,7 +163,8 @@ def test_encoder_settings_reach_their_input_or_are_refused(kinds, choices, expec
 def test_a_run_says_what_it_uses_and_what_matters(cli, tmp_path):
     pd.read_csv(samples.write_table(tmp_path / "t.csv", "combined")).assign(note="-").to_csv("t.csv", index=False)
     columns = ["data.text=[title,body]", "data.image=photo", "data.features=[cast]"]
-    printed = cli("train", "data.train=t.csv", *columns, "image_encoder=cnn", "text_encoder.lr=0.01", "out=run").out
+    choices = ["image_encoder=cnn", "image_encoder.image_size=8", "text_encoder.lr=0.01", "trainer.epochs=4"]
+    printed = cli("train", "data.train=t.csv", *columns, *choices, "out=run").out
     for line in ["text: title, body", "image: photo (missing in 17 rows)", "lists of names: cast (6 names)"]:
         assert line in printed
     assert "ignored: year, note" in printed

@@ -239,7 +239,10 @@ def test_a_failed_write_names_its_file_without_a_traceback(command, size, name, 
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_setting_without_an_effect_is_named(arguments, setting, run, cli, tmp_path):
+def test_a_setting_without_an_effect_is_named(arguments, setting, cli, tmp_path, request):
+    samples.write_table(tmp_path / "t.csv", rows=40)
+    if "model=run" in arguments:
+        request.getfixturevalue("run")
     samples.write_table(tmp_path / "p.csv", "image", 12)
     notes = cli(*arguments, *QUICK * (arguments[0] == "train")).err
     assert [line.split()[1] for line in notes.splitlines() if "has no effect" in line] == [setting]

@@ -119,7 +119,7 @@ def test_a_saved_model_keeps_the_spellings(cli, write):
     frame["day"] = pd.to_datetime(days, unit="D").strftime("%d/%m/%Y")
     frame["labels"] = np.char.add(np.where(amounts > 3000, "dear|", ""), np.where(days > 4500, "late", ""))
     write("t.csv", frame.to_csv(index=False))
-    assert "amounts: price (€)" in cli("train", "data.train=t.csv", "out=run").out
+    assert "amounts: price (€)" in cli("train", "data.train=t.csv", "trainer.folds=2", "out=run").out
     rows = [{"price": "8.000", "day": "01/02/1971"}, {"price": "8,000", "day": "1993-01-01"}]
     assert mlx.load("run").predict(rows) == [["dear"], ["late"]]
     assert "agrees" in cli("export", "model=run", "data.input=t.csv", "out=m.onnx").out
