@@ -122,7 +122,8 @@ def checked_options(cls: type, options: Mapping[str, Any], group: str, owner: st
     }
     complete.pop("loss", None)  # A component of its own, which the head is handed when it is built.
     for name, value in options.items():
-        require(name in complete, f"{group}.{name} is not an option{owner}; {nearest(name, complete)}")
+        if name not in complete:
+            raise MlxError(f"{group}.{name} is not an option{owner}; {nearest(name, complete)}")
         if hasattr(value, "tolist") and not hasattr(
             value, "requires_grad"
         ):  # NumPy's numbers, as a grid search passes them, are not JSON.
@@ -194,7 +195,8 @@ class Component:
         require(target, f"{group} options need a '_target_' that names the {group}")
         if isinstance(target, str):
             known = builtin(group)
-            require(target in known or "." in target, f"there is no {group} {target!r}; {nearest(target, known)}")
+            if target not in known and "." not in target:
+                raise MlxError(f"there is no {group} {target!r}; {nearest(target, known)}")
             target = import_class(known.get(target, target))
         if is_plain_torch(group, target):
             wrapper = builtin("wrapper").get(f"{kind or group}_module")
