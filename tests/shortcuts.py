@@ -1,4 +1,4 @@
-"""Keeps libraries from working out the same thing again in each of the hundreds of commands that the tests run.
+"""Spares the hundreds of commands that the tests run the work that libraries repeat, and the waits for the disk.
 
 The commands that the tests run in processes of their own do without these.
 """
@@ -26,6 +26,7 @@ def install(patch):
     patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
     # And it would look up each of torch's operators again for every namespace.
     patch.setattr(export_utils, "_materialize_cpp_cia_ops", cache(export_utils._materialize_cpp_cia_ops))
+    patch.setattr("os.fsync", lambda _: None)  # Only a power cut could tell.
 
 
 def searched(repository):
