@@ -14,7 +14,7 @@ from mlx.labelling.suspects import suspects
 from tests import samples
 from tests.training.test_loop import trained
 
-TRAIN = ("train", "data.train=t.csv", "data.text=text", "trainer.epochs=8")
+TRAIN = ("train", "data.train=t.csv", "data.text=text", "trainer.epochs=8", "trainer.folds=3")
 
 
 def table(path):
@@ -45,7 +45,7 @@ def test_audit_finds_a_planted_error_and_an_answer_mends_it(cli, tmp_path):
 def test_audit_says_which_rows_it_cannot_judge(cli, tmp_path):
     samples.write_table(tmp_path / "t.csv", "text")
     samples.write_table(tmp_path / "other.csv", "text", seed=5)
-    cli(*TRAIN, "trainer.folds=1", "out=run")
+    cli(*TRAIN[:-1], "trainer.folds=1", "out=run")
     assert "96 training rows were never held out" in cli("audit", "model=run", "out=a.csv").err
     assert "data.input=" in cli("audit", "model=run", "data.train=other.csv", "out=b.csv", status=1).err
     assert "was trained on" in cli("audit", "model=run", "data.input=t.csv", "out=seen.csv").err
