@@ -141,7 +141,9 @@ NAMES = "data.descriptions={folder}/label_names_en.tsv"
 PARTS = {
     "tibkat": partial(on_tibkat, {"mlx": [], "mlx, with names": [NAMES]}, ["Omikuji", "napkinXC"]),
     "tibkat_best": partial(on_tibkat, {"preset=best, with names": ["preset=best", NAMES]}, []),
-    "tibkat_networks": partial(on_tibkat, {"head=tree": ["head=tree"], "head=linear": ["members=[neural]"]}, []),
+    "tibkat_networks": partial(
+        on_tibkat, {"head=tree": ["head=tree", "members=[neural]"], "head=linear": ["members=[neural]"]}, []
+    ),
     "generated": partial(generated, 200_000, 100_000, 20_000),
     "million": partial(generated, 1_000_000, 1_000_000, 1_000_000),
     "heads": heads,

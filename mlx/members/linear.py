@@ -21,6 +21,7 @@ from mlx.encoders.matrices import product
 from mlx.errors import require
 from mlx.members import svm
 from mlx.members.base import Evidence, Job
+from mlx.members.label_tree import replaces_linear
 from mlx.members.vectors import VectorMember, name_vectors
 from mlx.processes import shared_out, together
 
@@ -52,7 +53,7 @@ class LinearMember(VectorMember):
         self.cost, self.name_weight = cost, name_weight
 
     def is_wanted(self, job: Job) -> bool:
-        return bool(job.encoder.skip_path_cost)
+        return bool(job.encoder.skip_path_cost) and not replaces_linear(job)
 
     def obstacle(self, job: Job) -> str | None:
         labels, width = len(job.train.truth.names), sum(block.shape[1] for block in self.blocks(job).values())

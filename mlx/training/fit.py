@@ -36,7 +36,7 @@ from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
 from mlx.training.lineup import LABEL_TREE, Lineup, named_recipes, setting_for_neural
-from mlx.training.many_labels import check_shortlists, for_label_tree
+from mlx.training.many_labels import check_shortlists, for_label_tree, recipe_for
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Best, Sizes, chosen_preset
@@ -128,7 +128,7 @@ def fit(
     if architecture.head.is_wrapper:  # It should fail now, and not after a frozen encoder has run.
         with torch.random.fork_rng(devices=[]):
             architecture.build_head(encoder.width, len(train.truth.names))
-    chosen = replace(settings, folds=count).resolved(encoder.recipe(len(train)), device)
+    chosen = replace(settings, folds=count).resolved(recipe_for(encoder, architecture, train.truth), device)
     chosen = resumed_settings(chosen, settings, stopped) if stopped else chosen
     # A frozen encoder takes the fastest precision, even where the heads that follow it train in fp32.
     precision = chosen.precision if is_from_release_0_1 else settings.precision

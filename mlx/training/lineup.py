@@ -45,7 +45,7 @@ class Lineup:
 
     @classmethod
     def plain(cls, extra: Sequence[Choice]) -> "Lineup":
-        return cls(named_recipes(["neural", "linear", "names", *extra]), is_plain=True)
+        return cls(named_recipes(["neural", "linear", LABEL_TREE, "names", *extra]), is_plain=True)
 
     def identity(self) -> dict[str, Any]:
         """Return what a resumed run must have in common with the one that was stopped."""

@@ -2,10 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from mlx.architecture import Architecture
 from mlx.components import Choice, resolved_function
 from mlx.datasets import Dataset, Labels
+from mlx.encoders import Encoder, Recipe
 from mlx.errors import require
 from mlx.heads.base import has_many_labels
 from mlx.members.blend import OWN
@@ -13,6 +17,29 @@ from mlx.members.settings import Settings
 from mlx.model import Support
 from mlx.training.idle_settings import OF_NETWORKS
 from mlx.training.lineup import LABEL_TREE, named_recipes
+
+_FEWEST_LABELS, _FEWEST_CELLS, _FEWEST_POSITIVES = 500, 10_000_000, 50
+_SHORT_RECIPE: dict[str, Any] = {
+    "epochs": 10,
+    "patience": 10,
+    "schedule": "linear",
+    "averaging": 0.0,
+    "weight_decay": 0.3,
+}
+
+
+def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> Recipe:
+    """Return the encoder's recipe, or a short one for a quick network with hundreds of labels that are all common.
+
+    Each epoch then costs much, and a falling rate gets in ten of them where early stopping needs forty. Rare labels do
+    need the long way.
+    """
+    recipe, count = encoder.recipe(len(labels)), len(labels.names)
+    is_costly = count >= _FEWEST_LABELS and len(labels) * count >= _FEWEST_CELLS
+    is_usual = encoder.trains_quickly and architecture.head.name == "linear"
+    if not (is_costly and is_usual and np.median(labels.positive_counts) >= _FEWEST_POSITIVES):
+        return recipe
+    return replace(recipe, batch_size=recipe.batch_size // 2, lr=max(recipe.lr, 6e-3), **_SHORT_RECIPE)
 
 
 def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings, keeps_labels: bool) -> None:

@@ -16,6 +16,7 @@ from mlx.errors import require
 from mlx.hardware import pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Job
+from mlx.members.label_tree import replaces_linear
 from mlx.members.settings import Settings
 from mlx.training import backbones
 from mlx.training.lineup import FINE_TUNED, FROZEN, LABEL_TREE, NGRAMS, Lineup, named_recipes
@@ -167,7 +168,7 @@ class Best:
         is_quick, is_sparse = job.encoder.trains_quickly, bool(job.encoder.skip_path_cost)
         is_described = bool(job.train.truth.space.descriptions)
         if is_quick:
-            yield from ["neural", *["linear"] * is_sparse]
+            yield from ["neural", *[LABEL_TREE if is_sparse and replaces_linear(job) else "linear"] * is_sparse]
         if has_text:
             yield from [NGRAMS, f"{NGRAMS}_keywords", *[f"{NGRAMS}_names"] * (is_described and not sizes.frozen)]
         if is_quick and tables:
@@ -234,6 +235,8 @@ class Best:
 def _shortlisting_members(job: Job, sizes: Sizes) -> Iterator[Choice]:
     has_names = Texts.kind in job.train.inputs.kinds and any(job.train.truth.space.texts())
     yield {"_target_": LABEL_TREE, "trees": 3} if sizes.label_tree else "neural"
+    if not sizes.label_tree and job.encoder.skip_path_cost and replaces_linear(job):
+        yield LABEL_TREE
     if job.train.inputs.kind == Texts.kind:
         yield from [f"{NGRAMS}_{LABEL_TREE}", *[f"{NGRAMS}_name_terms"] * has_names]
     if sizes.frozen:

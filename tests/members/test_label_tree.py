@@ -55,6 +55,7 @@ def test_a_wide_beam_gives_the_product_along_each_path():
         weight = 1 if layer is tree.layers[-1] else 0.5
         paths = (paths[..., None] + weight * torch.nn.functional.logsigmoid(2 * margins)).flatten(1)
     expected = paths[:, tree.slots.argsort()[-21:]]
+    torch.testing.assert_close(tree.of_every_label(batch, 30, 21, 2.0, 0.5), expected)
     found, labels = tree(batch, 30, 99, 5, 2.0, 0.5)
     torch.testing.assert_close((found, expected.gather(1, labels)), (expected.topk(5).values,) * 2)
 

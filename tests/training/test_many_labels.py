@@ -90,7 +90,7 @@ def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, ma
     assert "already finished" in cli("train", "resume=true", "out=run").out
     assert "members=[neural] trains one" in cli(*many, "init=run", "out=no", status=1).err
     cli(*many, "trainer.epochs=1", "out=network")
-    assert list(mlx.load("network").members) == ["neural"]
+    assert list(mlx.load("network").members) == ["neural", "label_tree"]
 
 
 def test_a_blend_of_shortlists_in_every_command(cli, many, tmp_path):
@@ -105,6 +105,7 @@ def test_a_blend_of_shortlists_in_every_command(cli, many, tmp_path):
 
 
 def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
+    many += ["encoder.skip_path=false"]
     arguments = [*many, "head=tree", "head.leaf_size=4", "head.beam=2", "trainer.epochs=12", "trainer.folds=2"]
     cli(*arguments, "trainer.lr=0.03", "out=run")
     assert run_metrics(tmp_path / "run")["test"]["p@1"] > 0.9

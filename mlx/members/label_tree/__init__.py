@@ -23,6 +23,22 @@ from mlx.members.neural.network import fold_mean
 from mlx.members.scorer import Outputs
 from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights
 
+# Past these numbers of cells, the linear member's dense arrays make it slow or too large.
+_ROWS_BY_LABELS, _FEATURES_BY_LABELS = 10_000_000, 20_000_000
+
+
+def replaces_linear(job: Job) -> bool:
+    """Whether a label tree is the run's linear model, in the place of an SVM for each label."""
+    if not _has_one_sparse_input(job):
+        return False
+    (rows, features), labels = job.folds.inputs.matrices()[""].shape, len(job.train.truth.names)
+    return bool(job.shortlist) or rows * labels > _ROWS_BY_LABELS or features * labels > _FEATURES_BY_LABELS
+
+
+def _has_one_sparse_input(job: Job) -> bool:
+    matrices = job.folds.inputs.matrices()
+    return list(matrices) == [""] and sparse.issparse(matrices[""]) and not job.encoder.has_instances
+
 
 class LabelTreeMember(VectorMember):
     """Prabhu et al., "Parabel" (WWW 2018): labels are clustered by their mean features, with an SVM at each node.
@@ -34,7 +50,7 @@ class LabelTreeMember(VectorMember):
     Args:
         trees: The number of trees, which differ in their clusters.
         leaf_size: The most labels in a leaf.
-        beam: The nodes that a prediction follows at each depth.
+        beam: The nodes that a prediction follows at each depth. Without a shortlist it follows all.
         cost: The C of each SVM.
         least_weight: Smaller weights are dropped.
         passes: The solver's passes over each node's rows.
@@ -64,9 +80,11 @@ class LabelTreeMember(VectorMember):
     def batch_rows(self) -> int:
         return 256
 
+    def is_wanted(self, job: Job) -> bool:
+        return bool(job.encoder.skip_path_cost) and replaces_linear(job)
+
     def obstacle(self, job: Job) -> str | None:
-        is_sparse = list(job.folds.inputs.matrices()) == [""] and sparse.issparse(self.blocks(job)[""])
-        return None if is_sparse and not job.encoder.has_instances else "it needs one sparse input, such as TF-IDF"
+        return None if _has_one_sparse_input(job) else "it needs one sparse input, such as TF-IDF"
 
     def fit(self, job: Job) -> HeldOut:
         folds, inputs = job.folds, self.blocks(job)[""]
@@ -104,19 +122,14 @@ class LabelTreeMember(VectorMember):
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         device, own = next(iter(batch.values())).device, {name: tensor.cpu() for name, tensor in batch.items()}
         forest = self.forest if fold is None else vars(self)["by_fold"][fold]
-        # The leaves that are opened must hold enough labels to fill a shortlist.
-        beam = max(self.beam, math.ceil((self.shortlist or 0) / (self.labels // len(forest[0].layers[-1].bias))))
         slopes = (self.constants["sharpness"], self.constants["cluster_weight"])
-        found = [tree(own, self.widths[""], beam, self.shortlist or self.labels, *slopes) for tree in forest]
-        if not self.shortlists:
-            return Outputs(self._log_odds(fold_mean([self._spread(*one) for one in found])).to(device), [])
-        paths, columns = shortlists.blended(found)
+        if not self.shortlist:
+            paths = fold_mean([tree.of_every_label(own, self.widths[""], self.labels, *slopes) for tree in forest])
+            return Outputs(self._log_odds(paths).to(device), [])
+        fewest_in_a_leaf = self.labels // len(forest[0].layers[-1].bias)
+        sizes = (self.widths[""], max(self.beam, math.ceil(self.shortlist / fewest_in_a_leaf)), self.shortlist)
+        paths, columns = shortlists.blended([tree(own, *sizes, *slopes) for tree in forest])
         return Outputs(self._log_odds(paths).to(device), [], columns.to(device))
-
-    def _spread(self, paths: Tensor, columns: Tensor) -> Tensor:
-        """[batch, labels], with the least log-probability for the labels that the search did not reach."""
-        everything = paths.new_full((paths.shape[0], self.labels + 1), self.constants["least_log_probability"])
-        return everything.scatter(1, columns.where(columns >= 0, self.labels), paths)[:, :-1]
 
     def _log_odds(self, log_probabilities: Tensor) -> Tensor:
         own = log_probabilities.clamp(min=self.constants["least_log_probability"])

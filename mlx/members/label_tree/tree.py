@@ -77,16 +77,30 @@ class Tree(nn.Module):
         self, batch: Mapping[str, Tensor], width: int, beam: int, listed: int, sharpness: float, cluster_weight: float
     ) -> tuple[Tensor, Tensor]:
         """Return each row's `listed` best log-probabilities, which are sums along paths, and their labels."""
-        rows = batch["features"].shape[0] if "features" in batch else len(batch["offsets"]) - 1
-        nodes, paths = torch.zeros(rows, 1, dtype=torch.long), torch.zeros(rows, 1)
+        paths, nodes = _root(batch)
         for layer in self.layers:
-            arity, is_last = layer.bias.shape[1], layer is self.layers[-1]
-            costs = F.softplus(-sharpness * layer(batch, width, nodes)) * (1 if is_last else cluster_weight)
-            paths, nodes = (
-                (paths[..., None] - costs).flatten(1),
-                (nodes[..., None] * arity + torch.arange(arity)).flatten(1),
-            )
-            if is_last:
+            paths, nodes = self._children(layer, layer(batch, width, nodes), paths, nodes, sharpness, cluster_weight)
+            if is_last := layer is self.layers[-1]:
                 paths = paths.masked_fill(self.slots[nodes] < 0, _NO_LABEL)
             paths, nodes = highest(paths, nodes, listed if is_last else beam)
         return paths, self.slots[nodes]
+
+    def of_every_label(self, batch: Mapping[str, Tensor], width: int, labels: int, *slopes: float) -> Tensor:
+        """Return the log-probabilities [batch, labels] of a search that follows every node."""
+        paths, nodes = _root(batch)
+        for layer in self.layers:
+            paths, nodes = self._children(layer, layer(batch, width, nodes), paths, nodes, *slopes)
+        return paths.index_select(1, self.slots.topk(labels).indices.flip(0))
+
+    def _children(
+        self, layer: Layer, margins: Tensor, paths: Tensor, nodes: Tensor, sharpness: float, cluster_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-probabilities and the numbers of the children of `nodes`, each [batch, children]."""
+        arity, weight = layer.bias.shape[1], 1 if layer is self.layers[-1] else cluster_weight
+        paths = paths[..., None] - weight * F.softplus(-sharpness * margins)
+        return paths.flatten(1), (nodes[..., None] * arity + torch.arange(arity)).flatten(1)
+
+
+def _root(batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    rows = batch["features"].shape[0] if "features" in batch else len(batch["offsets"]) - 1
+    return torch.zeros(rows, 1), torch.zeros(rows, 1, dtype=torch.long)
