@@ -27,7 +27,10 @@ def predictions(model: Model, sources: Sources, top: int | None = None) -> Itera
 def predict_file(model: Model, sources: Sources, out: str | Path, top: int | None = None) -> int:
     """Write the predictions to a .jsonl or .csv file, and return their number."""
     path, count = output_file(out, sources.protected_files(), recognise=is_predictions), 0
-    require(not (is_csv(path) and model.shortlists), f"out={out}: too many labels for CSV; use .jsonl")
+    require(
+        not (is_csv(path) and model.shortlists),
+        f"out={out}: CSV needs every score, but the model has a shortlist; use .jsonl",
+    )
 
     def counted() -> Iterator[dict[str, Any]]:
         nonlocal count

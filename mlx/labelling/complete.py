@@ -34,7 +34,9 @@ class Completed(NamedTuple):
 def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
     """Yield each row with its unknown cells decided by the model's rule. Some heads also use the known cells."""
     blend = model.blend.eval()
-    require(not model.shortlists, f"labels cannot be completed for a model of {len(model.labels):,} labels")
+    require(
+        not model.shortlists, "the model scores only a shortlist, and cannot complete labels; see trainer.shortlist"
+    )
     for rows in model.row_chunks(len(dataset)):
         prepared, labels = blend.prepare(dataset.inputs[rows]), dataset.truth[rows]
         truth, everything = labels.dense(), np.arange(len(labels))

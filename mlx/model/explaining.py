@@ -31,9 +31,7 @@ def explain_row(
         columns: By default the labels that the row gets, or the likeliest one if it gets none.
         most_variants: If the model would have to score more changed copies of the row, there are no explanations.
     """
-    require(
-        not model.shortlists, f"a model of {len(model.labels):,} labels scores only a shortlist, and cannot explain"
-    )
+    require(not model.shortlists, "the model scores only a shortlist, and cannot explain; see trainer.shortlist")
     prediction = model.prediction(row)
     logits, chosen = prediction.logits[0], np.flatnonzero(prediction.chosen[0])
     if columns is None:

@@ -87,6 +87,7 @@ def test_positives_go_up_and_negatives_down_by_hand(caplog):
     [
         ("d.json", '{"Dog": "It barks.", "fish": "It swims."}'),
         ("d.csv", "label,description\ndog,It barks.\nfish,It swims.\ncat,\n"),
+        ("d.tsv", "dog\tIt barks.\nfish\tIt swims.\n"),
     ],
 )
 def test_a_described_label_without_a_row_is_unknown(name, content, write):
@@ -95,6 +96,15 @@ def test_a_described_label_without_a_row_is_unknown(name, content, write):
     )
     assert found.train.truth.space.texts() == ["cat", "dog: It barks.", "toy", "fish: It swims."]
     assert found.train.truth.known_counts.tolist() == [3, 3, 3, 0] and sets(found.test) == [{"fish"}, {"dog"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("dog,It barks.\nDog,It bites.\n", "is described twice"), ("code,meaning\ndog,It barks.\n", "label")],
+)
+def test_descriptions_without_a_header_are_checked_too(content, message, write):
+    with pytest.raises(MlxError, match=f"d.csv.*{message}"):
+        splits(write("t.csv", ROWS), descriptions=write("d.csv", content))
 
 
 def test_a_persons_no_clears_the_descendants_and_a_yes_brings_the_ancestors():

@@ -39,6 +39,24 @@ def test_independent_evidence_counts_equally_whatever_its_scale_and_noise_earns_
     )
 
 
+def test_shortlists_are_weighted_by_what_they_know_whatever_their_scale():
+    random = np.random.default_rng(0)
+    labels = Labels.from_matrix(list(map(str, range(30))), random.random((3000, 30)) < 0.05)
+
+    def listed(signal, size=1):
+        scores = size * random.normal(signal * labels.dense()).astype(np.float32)
+        columns = np.argsort(-scores, axis=1)[:, :8]
+        return HeldOut(Scored(np.take_along_axis(scores, columns, 1), None, columns), labels)
+
+    def precision(own):
+        return own.scored.truth(labels.matrix)[:, 0].mean()
+
+    own = {"weak": listed(1.2), "strong": listed(2, 100), "noise": listed(0)}
+    weights = calibrated_weights(own)
+    assert list(weights) == ["weak", "strong"] and 0.55 < weights["strong"].share < 0.75
+    assert precision(weights.blended(own)) > precision(own["strong"]) + 0.02
+
+
 def test_few_rows_keep_the_shares_nearly_equal_and_many_rows_do_not():
     def share_of_a_noisy_copy(rows):
         own = members(rows, {"good": 2, "noise": 0})

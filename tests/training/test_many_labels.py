@@ -4,14 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from hypothesis import given
 from scipy import sparse
 
 import mlx
 from mlx import metrics
+from mlx.architecture import Architecture
 from mlx.datasets import Labels
+from mlx.members.label_tree import LabelTreeMember
+from mlx.members.nearest_rows import NearestRowsMember
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.shortlists import Shortlists
+from mlx.serving import create_app
+from mlx.training.many_labels import recipe_for
 from tests import samples
 from tests.cli.test_commands import lines
 from tests.cli.test_commands import metrics as run_metrics
@@ -63,6 +69,8 @@ def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
     assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.8
     cli("calibrate", "model=run", "decision=top_k", "decision.k=1", "out=top")
     assert "every score" in cli("calibrate", "model=run", "decision=stacked", status=1).err
+    for command, out in {"predict": "p.csv", "complete": "c.csv", "explain": "why.html"}.items():
+        assert "shortlist" in cli(command, "model=run", f"data.input={path}", f"out={out}", status=1).err
     cli("predict", "model=top", f"data.input={path}", "out=tags.jsonl")
     for line in lines(tmp_path / "tags.jsonl"):
         assert (len(line["scores"]), line["labels"]) == (2, [max(line["scores"], key=line["scores"].get)])
@@ -93,15 +101,71 @@ def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, ma
     assert list(mlx.load("network").members) == ["neural", "label_tree"]
 
 
-def test_a_blend_of_shortlists_in_every_command(cli, many, tmp_path):
-    cli(*many, "members=[{_target_:label_tree,leaf_size:4,beam:3,trees:2},ngrams_label_tree]", "out=run")
+def test_deep_trees_are_exported_with_their_search(cli, many):
+    cli(*many, "members=[{_target_:label_tree,leaf_size:2,beam:3,trees:2}]", "out=run")
+    assert len(mlx.load("run").members["label_tree"].forest[0].layers) > 2
+    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+
+
+def test_a_label_tree_takes_the_place_of_a_linear_member_that_would_be_large(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.members.label_tree._ROWS_BY_LABELS", 10)
+    samples.write_table(tmp_path / "t.csv", "text")
+    notes = cli("train", "data.train=t.csv", "data.text=text", "trainer.epochs=1", "trainer.lr=0", "out=run").err
+    model = mlx.load("run")
+    assert "label_tree" in model.members and "linear" not in {*model.members, *notes.split()}
+    assert model.predict_proba(["any text"]).shape == (1, 3) and run_metrics(tmp_path / "run")["val"]["map"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("labels", "density", "head", "is_short"),
+    [
+        (500, 0.01, "linear", True),
+        (400, 0.01, "linear", False),
+        (500, 0.001, "linear", False),
+        (500, 0.01, "chain", False),
+    ],
+)
+def test_training_is_short_only_where_many_labels_are_all_common(labels, density, head, is_short):
+    cells = sparse.random_array((30_000, labels), density=density, format="csr", dtype=np.float32, rng=0).sign()
+    architecture = Architecture.choose("features", head=head)
+    recipe = recipe_for(
+        encoder := architecture.build_encoder(), architecture, Labels(list(map(str, range(labels))), cells)
+    )
+    assert (recipe.epochs == 10, recipe == encoder.recipe(30_000)) == (is_short, not is_short)
+
+
+def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, tiny_bert, all_are_kept, monkeypatch):
+    (tmp_path / "d.tsv").write_text("".join(f"l{own}\tw{own}\n" for own in range(40)))
+    arguments = [*many, "data.descriptions=d.tsv", "preset=best", f"preset.text_model={tiny_bert}"]
+    cli(*arguments, "out=run")
+    model = mlx.load("run")
+    assert list(model.members) == [
+        "label_tree",
+        "ngrams_label_tree",
+        "ngrams_name_terms",
+        "frozen_nearest_rows",
+        "frozen_names",
+    ]
     cli("evaluate", "model=run", "data.test=new.csv", "out=again")
     assert run_metrics(tmp_path / "again")["test"] == pytest.approx(run_metrics(tmp_path / "run")["test"])
-    assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.9
-    cli("calibrate", "model=run", "decision=top_k", "decision.k=2", "out=top")
+    assert run_metrics(tmp_path / "run")["test"]["p@1"] > 0.9
+    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+    cli("suggest", "model=run", "data.input=new.csv", "count=2", "out=questions.csv")
+    cli("audit", "model=run", "data.train=t.csv", "out=doubts.csv")
+
+    cli("calibrate", "model=run", "members=[label_tree,ngrams_name_terms]", "decision=top_k", "decision.k=2", "out=top")
     cli("predict", "model=top", "data.input=new.csv", "out=tags.jsonl")
     assert {(len(line["scores"]), len(line["labels"]) >= 2) for line in lines(tmp_path / "tags.jsonl")} == {(6, True)}
-    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+    request = {"inputs": pd.read_csv("new.csv")["text"][:1].tolist()}
+    (served,) = TestClient(create_app(mlx.load("top"))).post("/predict", json=request).json()["predictions"]
+    assert served["scores"] == pytest.approx(lines(tmp_path / "tags.jsonl")[0]["scores"], abs=1e-5)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(NearestRowsMember, "fit", lambda *_: signal.raise_signal(signal.SIGINT))
+        cli(*arguments, "out=stopped", status=128 + signal.SIGINT)
+    monkeypatch.setattr(LabelTreeMember, "fit", None)
+    cli("train", "resume=true", "out=stopped")
+    assert weights(tmp_path / "stopped") == weights(tmp_path / "run")
 
 
 def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):

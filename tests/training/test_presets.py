@@ -285,6 +285,7 @@ def test_backbones_and_folds_follow_the_rows_the_hardware_and_the_time(rows, spe
     [
         ("I was charged twice for the same order", "all-MiniLM"),
         ("Die Rechnung kam zweimal, und niemand antwortet mir", "multilingual"),
+        ("This is the first half of the set, and it is in English. Die Rechnung kam mit der Post", "multilingual"),
         ("我被收了两次钱 the end", "multilingual"),
     ],
 )

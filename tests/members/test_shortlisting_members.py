@@ -1,0 +1,45 @@
+"""`nearest_rows` and `name_terms`, against naive versions."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from mlx.architecture import Architecture
+from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.training import Settings, fit
+from tests import samples
+
+
+def held_out(train, val, member, encoder=None, **settings):
+    architecture = Architecture.choose(train.inputs.kinds, encoder)
+    fitted = fit(train, val, architecture, Settings(folds=1, device="cpu", **settings), members=[member])
+    return fitted.held_out.scored, fitted.model.blend.encoder
+
+
+def vectors(encoder, inputs):
+    return sparse.csr_array(encoder.prepare(inputs).matrices()[""]).toarray()
+
+
+def test_the_nearest_rows_vote_on_the_labels_that_they_know():
+    data, val = samples.dataset(rows=60), samples.dataset(rows=20, seed=1)
+    train = Dataset("partial", data.ids, data.inputs, data.labels.hide(0.3, 0))
+    found, encoder = held_out(train, val, {"_target_": "nearest_rows", "rows": 7, "sharpness": 3}, "identity")
+    known, new, truth = vectors(encoder, train.inputs), vectors(encoder, val.inputs), train.truth.dense()
+    known, new = known - known.mean(axis=0), new - known.mean(axis=0)
+    for row, scores in zip(new, found.values, strict=True):
+        cosines = known @ row / np.linalg.norm(known, axis=1) / np.linalg.norm(row)
+        voters = np.argsort(-cosines)[:7]
+        votes = np.exp(3 * cosines[voters]) / np.exp(3 * cosines[voters]).sum()
+        shares = votes @ np.nan_to_num(truth[voters]) / (votes @ ~np.isnan(truth[voters]) + 0.001)
+        assert np.exp(scores) == pytest.approx(shares + 0.001, abs=1e-4)
+
+
+def test_name_terms_lists_the_names_with_the_highest_cosine():
+    names = ["red wine", "red", "white wine", "green tea", "4012"]
+    texts = ["red wine red", "green tea and white wine", "red tea 4012", "white wine wine green 4012"] * 3
+    data = Dataset("drinks", np.arange(12), as_inputs(texts), Labels.from_matrix(names, np.eye(12, 5)))
+    found, encoder = held_out(data, data, "name_terms", shortlist=3)
+    cosines = vectors(encoder, data.inputs) @ vectors(encoder, as_inputs([*names[:4], ""])).T
+    assert found.labels[0].tolist() == [0, 1, 2]
+    np.testing.assert_allclose(found.values, -np.sort(-cosines)[:, :3], atol=1e-5)
+    np.testing.assert_allclose(found.values, np.take_along_axis(cosines, found.labels, 1), atol=1e-5)
