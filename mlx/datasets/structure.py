@@ -58,9 +58,8 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
         )
     unseen = inherited.strangers(given.strangers(space.leaves()))
     if unseen := [name for name in unseen if name in space.descriptions]:
-        typos = [
-            f"{name!r} is much like {own!r}" for name in unseen[:99] for own in get_close_matches(name, given, 1, 0.85)
-        ]
+        words = [name for name in unseen[:99] if sum(map(str.isalpha, name)) > 1]  # Codes all look alike.
+        typos = [f"{name!r} is much like {own!r}" for name in words for own in get_close_matches(name, given, 1, 0.85)]
         message = f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}"
         log.log(logging.WARNING if typos else logging.INFO, "; ".join([message, *typos[:3]]))
     lacking = np.isin(

@@ -77,11 +77,14 @@ class LabelTree(Head):
             )
 
     def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
-        """Its clusters come along, so the labels must be the same."""
-        is_same = saved.labels == self.labels == len(kept.old) and torch.equal(*kept)
-        require(is_same, "head=tree cannot change its labels; head=linear keeps the encoder, or train anew")
-        super().inherit(saved, kept, labels)
-        self.slots, self.slot_of_label = saved.slots.clone(), saved.slot_of_label.clone()
+        """The same labels bring their clusters. Otherwise those are new, and only the labels keep their weights."""
+        if saved.labels == self.labels == len(kept.old) and torch.equal(*kept) and saved.halvings == self.halvings:
+            super().inherit(saved, kept, labels)
+            self.slots, self.slot_of_label = saved.slots.clone(), saved.slot_of_label.clone()
+            return
+        for own, theirs in zip(self.levels[-1].parameters(), saved.levels[-1].parameters(), strict=True):
+            by_slot = theirs.view(len(saved.slots), -1)[saved.slot_of_label[kept.old]]
+            own.view(len(self.slots), -1)[self.slot_of_label[kept.new]] = by_slot
 
     def use_sparse_gradients(self) -> list[nn.Parameter]:
         for level in self.levels[1:]:

@@ -31,6 +31,9 @@ class NameTermsMember(VectorMember):
     label: Tensor
     weight: Tensor
 
+    def __init__(self) -> None:
+        super().__init__()  # It takes one input, and so has no option `inputs`.
+
     @property
     def batch_rows(self) -> int:
         return int(np.clip(_CELLS_AT_ONCE // self.labels, 1, 1024))
@@ -38,7 +41,7 @@ class NameTermsMember(VectorMember):
     def obstacle(self, job: Job) -> str | None:
         if not any(job.train.truth.space.texts()):
             return "the labels' names are not words"
-        is_able = job.train.inputs.kind == "text" and sparse.issparse(self.blocks(job).get(""))
+        is_able = sparse.issparse(self.blocks(job).get("")) and "" in name_vectors(job)
         return None if is_able and not job.encoder.has_instances else "it needs one text input, as TF-IDF"
 
     def fit(self, job: Job) -> HeldOut:

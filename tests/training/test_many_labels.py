@@ -103,7 +103,7 @@ def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, ma
 
 def test_deep_trees_are_exported_with_their_search(cli, many):
     cli(*many, "members=[{_target_:label_tree,leaf_size:2,beam:3,trees:2}]", "out=run")
-    assert len(mlx.load("run").members["label_tree"].forest[0].layers) > 2
+    assert len(mlx.load("run").blend.members["label_tree"].forest[0].layers) > 2
     assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
 
 
@@ -168,6 +168,11 @@ def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, t
     assert weights(tmp_path / "stopped") == weights(tmp_path / "run")
 
 
+def own_weights(model, label):
+    head = model.network.heads[0]
+    return head.levels[-1].weight.view(-1, head.width)[head.slots == model.labels.index(label)]
+
+
 def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
     many += ["encoder.skip_path=false"]
     arguments = [*many, "head=tree", "head.leaf_size=4", "head.beam=2", "trainer.epochs=12", "trainer.folds=2"]
@@ -179,7 +184,9 @@ def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
     cli(*many, "init=run", "trainer.epochs=1", "trainer.lr=0", "out=tuned")
     assert run_metrics(tmp_path / "tuned")["test"]["p@1"] == run_metrics(tmp_path / "run")["test"]["p@1"]
     (tmp_path / "other.csv").write_text((tmp_path / "t.csv").read_text().replace("l39", "new"))
-    assert "cannot change its labels" in cli("train", "data.train=other.csv", "init=run", "out=no", status=1).err
+    cli("train", "data.train=other.csv", "init=run", "trainer.epochs=1", "trainer.lr=0", "out=other")
+    for name in ("l0", "l7"):
+        torch.testing.assert_close(*(own_weights(mlx.load(run), name) for run in ("run", "other")))
     signal_at(monkeypatch, 7, signal.SIGTERM)
     cli(*arguments, "trainer.lr=0.03", "out=stopped", status=128 + signal.SIGTERM)
     cli("train", "resume=true", "out=stopped")
