@@ -3,6 +3,8 @@
 import argparse
 import json
 import logging
+import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +23,18 @@ from mlx.training import Fitted, Settings, fit
 Figures = dict[str, float]
 ROOT = Path(__file__).resolve().parents[1]
 MLX = [sys.executable, "-c", "from mlx.cli import main; main()"]
+# A process's peak memory starts at its parent's, so the parent must be a small one.
+_MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+
+
+def usage(command: Iterable[object], checkout: Path = ROOT, **environment: str) -> tuple[float, float]:
+    """The CPU-seconds of a process, and its peak memory in bytes. It imports mlx from `checkout`."""
+    measured = [sys.executable, "-c", _MEASURE, *map(str, command)]
+    seconds, peak = subprocess.check_output(measured, cwd=checkout, env=os.environ | environment).split()
+    return float(seconds), float(peak)
 
 
 def arguments(description: str | None, parts: Iterable[str]) -> argparse.Namespace:

@@ -4,8 +4,10 @@ Each command runs in a process of its own, on one thread unless it is the preset
 """
 
 import argparse
+import gzip
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import MLX, ROOT, arguments, short, table
+from common import MLX, ROOT, arguments, short, table, usage
 from scale import write_synthetic
 from scipy import sparse
 
@@ -30,18 +32,18 @@ from mlx.members.neural.network import Network
 from mlx.members.neural.sparse_updates import use_sparse_updates
 
 HEADER = ["", "CPU-seconds", "memory", "P@1", "P@3", "P@5", "F1@5", "PSP@5", "ms for one row"]
-# A process's peak memory starts at its parent's, so the parent must be a small one.
-MEASURE = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+RELEASES = {"release 0.1": "b4a178b"}
 
 
-def cost(*command: object, threads: int | None = 1) -> list[str]:
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads or os.cpu_count())}
-    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], env=environment)
-    seconds, peak = map(float, printed.split())
+def cost(*command: object, threads: int | None = 1, checkout: Path = ROOT) -> list[str]:
+    seconds, peak = usage(command, checkout, OMP_NUM_THREADS=str(threads or os.cpu_count()))
     return [f"{seconds:.0f}", f"{peak / 1e9:.1f} GB"]
+
+
+def checked_out(commit: str, folder: Path) -> Path:
+    subprocess.run(["git", "archive", f"--output={folder}.tar", commit], cwd=ROOT, check=True)
+    shutil.unpack_archive(f"{folder}.tar", folder)
+    return folder
 
 
 def figures(best_five: list[list[str]], truth: Labels) -> list[str]:
@@ -61,9 +63,10 @@ def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], 
     is_text = train.suffix != ".txt"
     rows = read(test, ReadOptions(text="text") if is_text else ReadOptions())
 
-    def ours(folder: Path, overrides: list[str]) -> list[str]:
+    def ours(folder: Path, overrides: list[str], checkout: Path) -> list[str]:
         data = [f"data.train={train}", f"data.test={test}", *["data.text=text"] * is_text, f"out={folder}"]
-        spent = cost(*MLX, "train", *data, *overrides, threads=None if "preset=best" in overrides else 1)
+        threads = None if "preset=best" in overrides else 1
+        spent = cost(*MLX, "train", *data, *overrides, threads=threads, checkout=checkout)
         model, seconds = mlx.load(folder, "cpu"), []
         for row in range(200):
             one, started = rows.inputs[row : row + 1], time.perf_counter()
@@ -75,7 +78,8 @@ def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], 
 
     def results(folder: Path) -> Iterator[list[str]]:
         for number, (name, overrides) in enumerate(runs.items()):
-            yield [name, *ours(folder / str(number), overrides)]
+            checkout = checked_out(RELEASES[name], folder / "release") if name in RELEASES else ROOT
+            yield [name, *ours(folder / str(number), overrides, checkout)]
         for peer in peers:
             script = ROOT / "benchmarks/run_tree_peer.py"
             spent = cost(sys.executable, script, peer.lower(), train, test, found := folder / "found.json")
@@ -89,6 +93,16 @@ def on_tibkat(runs: dict[str, list[str]], peers: list[str], options: argparse.Na
     folder = Path(options.root, "text/tibkat").resolve()
     runs = {name: [own.format(folder=folder) for own in overrides] for name, overrides in runs.items()}
     comparison("tibkat", folder / "train.jsonl.gz", folder / "dev.jsonl.gz", runs, peers)
+
+
+def delicious(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        train, test = (Path(folder, name) for name in ("train.txt", "test.txt"))
+        for path in (train, test):  # The peers' reader takes no compressed file.
+            path.write_bytes(
+                gzip.decompress(Path(options.root, "tabular/xc-delicious", f"{path.name}.gz").read_bytes())
+            )
+        comparison("xc-delicious", train, test, {"mlx": [], "release 0.1": []}, ["Omikuji", "napkinXC"])
 
 
 def generated(rows: int, labels: int, features: int, options: argparse.Namespace) -> None:
@@ -144,6 +158,7 @@ PARTS = {
     "tibkat_networks": partial(
         on_tibkat, {"head=tree": ["head=tree", "members=[neural]"], "head=linear": ["members=[neural]"]}, []
     ),
+    "delicious": delicious,
     "generated": partial(generated, 200_000, 100_000, 20_000),
     "million": partial(generated, 1_000_000, 1_000_000, 1_000_000),
     "heads": heads,
@@ -151,6 +166,8 @@ PARTS = {
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)
+    if not parsed.root and set(parsed.parts) - {"generated", "million", "heads"}:
+        sys.exit("the real sets need --root, a folder with text/tibkat and tabular/xc-delicious")
     torch.set_num_threads(1)
     for part in parsed.parts:
         PARTS[part](parsed)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -12,22 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import MLX, ROOT, arguments, load, short, table
-from scipy import sparse
+from common import MLX, ROOT, arguments, table, usage
 
-from mlx.datasets import Dataset, read
-
-# A process's peak memory starts at its parent's, so the parent must be a small one.
-MEASURE = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+from mlx.datasets import read
 
 
 def cost(*command: object) -> list[str]:
     """The seconds and peak memory of a process."""
     started = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], cwd=ROOT)
-    return [f"{time.perf_counter() - started:.1f} s", f"{int(peak) / 1e9:.2f} GB"]
+    _, peak = usage(command)
+    return [f"{time.perf_counter() - started:.1f} s", f"{peak / 1e9:.2f} GB"]
 
 
 def write_synthetic(path: Path, rows: int, labels: int, seed: int, features: int = 20_000) -> None:
@@ -41,38 +34,6 @@ def write_synthetic(path: Path, rows: int, labels: int, seed: int, features: int
             file.write(
                 f"{','.join(map(str, set(row.tolist())))} {' '.join(f'{column}:1' for column in present.tolist())}\n"
             )
-
-
-def napkin(train: Dataset, test: Dataset) -> list[str]:
-    from napkinxc.metrics import precision_at_k
-    from napkinxc.models import PLT
-
-    def arrays(dataset: Dataset) -> tuple[sparse.csr_matrix, list[list[int]]]:
-        return sparse.csr_matrix(dataset.inputs.numbers), dataset.truth.positive.tolil().rows.tolist()
-
-    (X, Y), (new, truth) = arrays(train), arrays(test)
-    with tempfile.TemporaryDirectory() as folder:
-        started, model = time.perf_counter(), PLT(folder, seed=0)
-        model.fit(X, Y)
-        precisions = precision_at_k(truth, model.predict(new, top_k=5), k=5)
-        return [f"{time.perf_counter() - started:.1f} s", "", *(short(precisions[k - 1]) for k in (1, 3, 5))]
-
-
-def trained(out: Path, *overrides: object) -> list[str]:
-    spent = cost(*MLX, "train", *overrides, f"out={out}")
-    figures = json.loads((out / "metrics.json").read_text())["test"]
-    return [*spent, *(short(figures[key]) for key in ("p@1", "p@3", "p@5", "psp@5"))]
-
-
-def delicious(options: argparse.Namespace) -> None:
-    splits = load("xc-delicious", options.root)
-    with tempfile.TemporaryDirectory() as out:
-        ours = trained(Path(out), "data=xc-delicious", *[f"data.root={options.root}"] * bool(options.root))
-    table(
-        "xc-delicious",
-        ["", "time", "memory", "P@1", "P@3", "P@5"],
-        [["mlx", *ours[:-1]], ["napkinXC PLT", *napkin(splits.train, splits.test)]],
-    )
 
 
 def write_sample(path: Path, rows: int) -> None:
@@ -159,7 +120,7 @@ def kills(options: argparse.Namespace) -> None:
     print(f"20 kills, {in_a_write} of them in mid-write; the weights are identical")
 
 
-PARTS = {part.__name__: part for part in (reading, wide, delicious, kills)}
+PARTS = {part.__name__: part for part in (reading, wide, kills)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)
