@@ -30,6 +30,7 @@ from mlx.encoders import Encoding
 from mlx.losses import Targets
 from mlx.members.neural.network import Network
 from mlx.members.neural.sparse_updates import use_sparse_updates
+from mlx.metrics.ranking import inverse_propensities
 
 HEADER = ["", "CPU-seconds", "memory", "P@1", "P@3", "P@5", "F1@5", "PSP@5", "ms for one row"]
 RELEASES = {"release 0.1": "b4a178b"}
@@ -46,22 +47,26 @@ def checked_out(commit: str, folder: Path) -> Path:
     return folder
 
 
-def figures(best_five: list[list[str]], truth: Labels) -> list[str]:
-    """P@1, P@3, P@5, and the mean over the rows of the F1 of the five. Labels that training lacked count as missed."""
-    true_names = ({truth.names[label] for label in row} for row in truth.positive.tolil().rows)
-    hits = np.array(
-        [
-            [name in true for name in [*found, *[None] * 5][:5]]
-            for found, true in zip(best_five, true_names, strict=True)
-        ]
-    )
+def figures(best_five: list[list[str]], truth: Labels, training: Labels) -> list[str]:
+    """P@1, P@3, P@5, the rows' mean F1 of the five, and PSP@5. A label that training lacked counts like any other."""
+    listed = [{truth.names[label] for label in row} for row in truth.positive.tolil().rows]
+    rows = list(zip(best_five, listed, strict=True))
+    hits = np.array([[name in true for name in [*found, *[None] * 5][:5]] for found, true in rows])
     f1 = 2 * hits.sum(axis=1) / (5 + truth.positive.sum(axis=1))
-    return [*(short(hits[:, :k].mean()) for k in (1, 3, 5)), short(f1.mean())]
+
+    count_of = dict(zip(training.names, training.positive_counts, strict=True))
+    counts = np.array([count_of.get(name, 0) for name in truth.names])
+    worth = dict(zip(truth.names, inverse_propensities(counts, len(training)), strict=True))
+    reached = sum(worth[name] for found, true in rows for name in true.intersection(found[:5]))
+    possible = sum(sum(sorted(map(worth.get, true))[-5:]) for true in listed)
+    return [*(short(hits[:, :k].mean()) for k in (1, 3, 5)), short(f1.mean()), short(reached / possible)]
 
 
 def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], peers: list[str]) -> None:
     is_text = train.suffix != ".txt"
-    rows = read(test, ReadOptions(text="text") if is_text else ReadOptions())
+    reading = ReadOptions(text="text") if is_text else ReadOptions()
+    rows = read(test, reading)
+    scored = partial(figures, truth=rows.truth, training=read(train, reading).truth)
 
     def ours(folder: Path, overrides: list[str], checkout: Path) -> list[str]:
         data = [f"data.train={train}", f"data.test={test}", *["data.text=text"] * is_text, f"out={folder}"]
@@ -73,8 +78,7 @@ def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], 
             model.predict(one)
             seconds.append(time.perf_counter() - started)
         best_five = [list(line["scores"]) for line in model.lines(rows.inputs, top=5)]
-        weighted = json.loads((folder / "metrics.json").read_text())["test"]["psp@5"]
-        return [*spent, *figures(best_five, rows.truth), short(weighted), f"{1000 * statistics.median(seconds):.1f}"]
+        return [*spent, *scored(best_five), f"{1000 * statistics.median(seconds):.1f}"]
 
     def results(folder: Path) -> Iterator[list[str]]:
         for number, (name, overrides) in enumerate(runs.items()):
@@ -83,7 +87,7 @@ def comparison(title: str, train: Path, test: Path, runs: dict[str, list[str]], 
         for peer in peers:
             script = ROOT / "benchmarks/run_tree_peer.py"
             spent = cost(sys.executable, script, peer.lower(), train, test, found := folder / "found.json")
-            yield [peer, *spent, *figures(json.loads(found.read_text()), rows.truth), "", ""]
+            yield [peer, *spent, *scored(json.loads(found.read_text())), ""]
 
     with tempfile.TemporaryDirectory() as folder:
         table(title, HEADER, results(Path(folder)))
@@ -153,8 +157,11 @@ def heads(options: argparse.Namespace) -> None:
 
 NAMES = "data.descriptions={folder}/label_names_en.tsv"
 PARTS = {
-    "tibkat": partial(on_tibkat, {"mlx": [], "mlx, with names": [NAMES]}, ["Omikuji", "napkinXC"]),
-    "tibkat_best": partial(on_tibkat, {"preset=best, with names": ["preset=best", NAMES]}, []),
+    "tibkat": partial(
+        on_tibkat,
+        {"mlx": [], "mlx, with names": [NAMES], "preset=best, with names": ["preset=best", NAMES]},
+        ["Omikuji", "napkinXC"],
+    ),
     "tibkat_networks": partial(
         on_tibkat, {"head=tree": ["head=tree", "members=[neural]"], "head=linear": ["members=[neural]"]}, []
     ),
