@@ -64,7 +64,7 @@ class LabelTreeMember(VectorMember):
         self,
         trees: int = 1,
         leaf_size: int = 128,
-        beam: int = 10,
+        beam: int = 20,
         cost: float = 1.0,
         least_weight: float = 0.1,
         passes: int = 3,
