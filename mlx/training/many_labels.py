@@ -20,18 +20,18 @@ from mlx.training.lineup import LABEL_TREE, named_recipes
 
 _FEWEST_LABELS, _FEWEST_CELLS, _FEWEST_POSITIVES = 500, 10_000_000, 50
 _SHORT_RECIPE: dict[str, Any] = {
-    "epochs": 10,
-    "patience": 10,
+    "epochs": 12,
+    "patience": 12,
     "schedule": "linear",
     "averaging": 0.0,
-    "weight_decay": 0.3,
+    "weight_decay": 0.1,
 }
 
 
 def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> Recipe:
     """Return the encoder's recipe, or a short one for a quick network with hundreds of labels that are all common.
 
-    Each epoch then costs much, and a falling rate gets in ten of them where early stopping needs forty. Rare labels do
+    Each epoch then costs much, and a falling rate gets in twelve of them where early stopping needs forty. Rare labels do
     need the long way.
     """
     recipe, count = encoder.recipe(len(labels)), len(labels.names)

@@ -131,7 +131,7 @@ def test_training_is_short_only_where_many_labels_are_all_common(labels, density
     recipe = recipe_for(
         encoder := architecture.build_encoder(), architecture, Labels(list(map(str, range(labels))), cells)
     )
-    assert (recipe.epochs == 10, recipe == encoder.recipe(30_000)) == (is_short, not is_short)
+    assert (recipe.epochs == 12, recipe == encoder.recipe(30_000)) == (is_short, not is_short)
 
 
 def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, tiny_bert, all_are_kept, monkeypatch):
