@@ -14,6 +14,7 @@ from mlx.errors import require
 from mlx.metrics.sets import Counts, share
 
 _ENTRIES_AT_ONCE = 1 << 14
+_POSITIVES_FOR_HALF_A_SAY = 5  # With so many held-out positives, a cut lies halfway from the shared one to its own.
 
 
 class BalancedF1(CutRule):
@@ -22,7 +23,8 @@ class BalancedF1(CutRule):
     Lin and Lin, "On the Thresholding Strategy for Infrequent Labels in Multi-label Classification" (CIKM 2023):
     labels are visited from frequent to rare, and the i-th takes the cut with the greatest F1 / i + micro-F1, the
     micro counts including the labels before it. Departures: one search on all the held-out scores, where they
-    average the cuts of three folds; and the two options, with which the paper's rule is 0 and 1.
+    average the cuts of three folds; and the two options, with which the paper's rule is 0 and 1. On shortlists,
+    where most labels have one held-out positive or none, each cut is also drawn toward the one of `MicroF1`.
 
     Args:
         smoothing: How far each cell's truth is replaced by its calibrated probability. A cut that is fitted to a
@@ -42,6 +44,9 @@ class BalancedF1(CutRule):
         for turns, starts, scores, positive in _ranked_entries(held_out, order):
             labels = order[turns]
             cuts[labels], before = self._cuts_in_turn(turns, starts, scores, positive, positives[labels], before)
+        if held_out.scored.is_shortlist:
+            shared = MicroF1().cuts(held_out)
+            return shared + (cuts - shared) * positives / (positives + _POSITIVES_FOR_HALF_A_SAY)
         is_measured = held_out.labels.known_counts > 0
         return np.where(is_measured, cuts, np.median(cuts[is_measured]))
 

@@ -40,6 +40,8 @@ class Display(Monitor):
         folds = f"{settings.folds} folds" if settings.folds > 1 else "one set of held-out rows"
         limit = f", within {settings.minutes:g} minutes" if settings.minutes else ""
         console.say(f"Fitting these members on {folds}{limit}: {listing(members, len(members))}.")
+        if "neural" not in members:
+            console.say("The neural member is not among them, so the head and the loss above are not used.")
         self._say_where_to_watch()
 
     def member_started(self, name: str) -> None:

@@ -42,11 +42,12 @@ def write_report(
         shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right, "explained": explained.get(row)}
         return shown if inputs is None else shown | inputs.preview(row)
 
+    unused = () if "neural" in model.members else ("head", "loss")
     write_page(
         path,
         "page.html",
         split=split,
-        parts={setting: part.title for setting, part in model.architecture.components.items()},
+        parts={setting: part.title for setting, part in model.architecture.components.items() if setting not in unused},
         members=model.members,
         importance=sorted(model.importance.items(), key=lambda pair: -pair[1]),
         metrics=evaluation.metrics,

@@ -21,6 +21,11 @@ class Estimate(NamedTuple):
     low: float = np.nan
     high: float = np.nan
 
+    @classmethod
+    def around(cls, value: float, replicates: np.ndarray) -> "Estimate":
+        """The replicates' spread is centred on the value, since with many rare labels their macro-F1 lies below it."""
+        return cls(value, *np.clip(value + np.quantile(replicates - replicates.mean(), [0.025, 0.975]), -1, 1))
+
 
 class Findings:
     """The matrices are 0/1, sparse and [rows, labels], over the known cells."""
@@ -64,8 +69,7 @@ class Findings:
         values = {name: found[0] for name, found in set_figures(np.ones((len(self.known), 1))).items()}
         values |= self.evaluation.metrics
         return {"map": Estimate(values["map"])} | {
-            name: Estimate(values[name], *np.quantile(np.concatenate([b[name] for b in blocks]), [0.025, 0.975]))
-            for name in blocks[0]
+            name: Estimate.around(values[name], np.concatenate([block[name] for block in blocks])) for name in blocks[0]
         }
 
     def f1_curves(self) -> dict[str, np.ndarray]:

@@ -31,8 +31,8 @@ _SHORT_RECIPE: dict[str, Any] = {
 def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> Recipe:
     """Return the encoder's recipe, or a short one for a quick network with hundreds of labels that are all common.
 
-    Each epoch then costs much, and a falling rate gets in twelve of them where early stopping needs forty. Rare labels do
-    need the long way.
+    Each epoch then costs much, and a falling rate gets in twelve of them where early stopping needs forty. Rare labels
+    do need the long way.
     """
     recipe, count = encoder.recipe(len(labels)), len(labels.names)
     is_costly = count >= _FEWEST_LABELS and len(labels) * count >= _FEWEST_CELLS

@@ -4,6 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx import MlxError
+from mlx.calibration import HeldOut, Scored
+from mlx.calibration.f_measure import BalancedF1
+from mlx.datasets import Labels
 from tests.calibration.helpers import counts, decided, every_cut, f_score, fitted
 from tests.strategies import cases
 
@@ -51,6 +54,17 @@ def test_balanced_f1_does_not_depend_on_how_many_labels_are_cut_at_once(monkeypa
     together = fitted("balanced_f1", truth, scores).learned["cuts"]
     monkeypatch.setattr("mlx.calibration.f_measure._ENTRIES_AT_ONCE", 1)
     assert together.tolist() == fitted("balanced_f1", truth, scores).learned["cuts"].tolist()
+
+
+def test_on_shortlists_a_cut_leaves_the_shared_one_as_far_as_its_positives_allow():
+    random = np.random.default_rng(0)
+    scores = random.normal(-2, 2, (40, 6)).astype(np.float32)
+    truth = random.random(scores.shape) < np.linspace(0, 1, 6) / (1 + np.exp(-scores - 1))
+    own, shared = (fitted(name, truth, scores).learned["cuts"] for name in ("balanced_f1", "micro_f1"))
+    listed = HeldOut(Scored(scores, columns=np.tile(np.arange(6), (40, 1))), Labels.from_matrix("abcdef", truth))
+    cuts, positives = BalancedF1().cuts(listed), truth.sum(axis=0)
+    assert positives[0] == 0 and cuts[0] == shared[0] != own[0]
+    assert cuts == pytest.approx((positives * own + 5 * shared) / (positives + 5), abs=1e-6)
 
 
 def test_cuts_fall_between_scores_even_adjacent_ones():

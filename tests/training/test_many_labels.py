@@ -93,7 +93,9 @@ def many(monkeypatch, tmp_path):
 
 
 def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, many, tmp_path):
-    cli(*many, "out=run")
+    assert "the head and the loss above are not used" in cli(*many, "out=run").out
+    page = (tmp_path / "run/report.html").read_text()
+    assert "the member label_tree" in page and "head=" not in page and "mlx explain" not in page
     assert list(mlx.load("run").members) == ["label_tree"] and run_metrics(tmp_path / "run")["test"]["p@1"] > 0.95
     assert "already finished" in cli("train", "resume=true", "out=run").out
     assert "members=[neural] trains one" in cli(*many, "init=run", "out=no", status=1).err
