@@ -70,6 +70,12 @@ def test_the_interval_the_gain_and_the_curves():
         assert findings.f1_curves()["labels"][:, place] == pytest.approx(f1(THRESHOLDS[place], None))
 
 
+def test_the_interval_of_macro_f1_holds_its_value_where_labels_have_one_row():
+    truth = np.eye(400)
+    found = Findings(judged(truth, 9 * (truth + np.roll(truth, 1, 0) + np.roll(truth, 2, 0)) - 5)[1]).headline()
+    assert found["macro_f1"].low < found["macro_f1"].value == 0.5 < found["macro_f1"].high
+
+
 def test_confusions_and_worst_rows_skip_unknown_cells():
     truth = np.array([[1, 0, 0], [1, 0, 0], [1, np.nan, 0], [0, 0, 1]])
     findings = Findings(judged(truth, np.array([[-3, 2, -9], [-9, 9, -9], [-2, 30, -9], [-5, -5, 5]]))[1])

@@ -12,6 +12,7 @@ from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
 from mlx.members import shortlists
 from mlx.members.label_tree import growing
+from mlx.members.label_tree.tree import _last_at_most
 
 INPUTS = unit_rows(sparse.random_array((120, 30), density=0.2, format="csr", dtype=np.float32, rng=0))
 TRUTH = (INPUTS.toarray()[:, :21] > 0.4).astype(float)
@@ -51,13 +52,20 @@ def test_a_wide_beam_gives_the_product_along_each_path():
     tree, batch, paths = grown(TRUTH, 3), Matrix(INPUTS).batch(np.arange(9)), torch.zeros(9, 1)
     for layer in tree.layers:
         every_node = torch.arange(len(layer.bias)).expand(9, -1)
-        margins = layer._of_all(torch.tensor(INPUTS[:9].toarray()), every_node) + layer.bias
+        margins = layer._traced(torch.tensor(INPUTS[:9].toarray()), every_node) + layer.bias
         weight = 1 if layer is tree.layers[-1] else 0.5
         paths = (paths[..., None] + weight * torch.nn.functional.logsigmoid(2 * margins)).flatten(1)
     expected = paths[:, tree.slots.argsort()[-21:]]
     torch.testing.assert_close(tree.of_every_label(batch, 30, 21, 2.0, 0.5), expected)
     found, labels = tree(batch, 30, 99, 5, 2.0, 0.5)
     torch.testing.assert_close((found, expected.gather(1, labels)), (expected.topk(5).values,) * 2)
+
+
+@pytest.mark.parametrize("count", [1, 2, 16, 17, 255, 1000])
+def test_the_traced_search_is_numpys(count):
+    keys, wanted = np.random.default_rng(0).integers(1, 4, count).cumsum(), np.arange(3 * count + 2)
+    expected = (np.searchsorted(keys, wanted, "right") - 1).clip(0)
+    assert _last_at_most(torch.from_numpy(keys), torch.from_numpy(wanted)).tolist() == expected.tolist()
 
 
 def test_unknown_cells_are_no_negatives():

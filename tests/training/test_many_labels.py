@@ -104,9 +104,9 @@ def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, ma
 
 
 def test_deep_trees_are_exported_with_their_search(cli, many):
-    cli(*many, "members=[{_target_:label_tree,leaf_size:2,beam:3,trees:2}]", "out=run")
+    cli(*many, "members=[{_target_:label_tree,leaf_size:2,beam:3}]", "out=run")
     assert len(mlx.load("run").blend.members["label_tree"].forest[0].layers) > 2
-    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+    assert mlx.export("run", "m.onnx", ["no known word", *pd.read_csv("new.csv")["text"]]).outputs[-1] == "label_ids"
 
 
 def test_a_label_tree_takes_the_place_of_a_linear_member_that_would_be_large(cli, tmp_path, monkeypatch):

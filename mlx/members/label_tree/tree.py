@@ -36,12 +36,11 @@ class Layer(nn.Module):
 
     def forward(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
         """Return the margins of the children of each row's `nodes` [batch, beam], as [batch, beam, children]."""
-        sums = (
-            self._of_all(batch["features"], nodes) if torch.compiler.is_exporting() else self._of(batch, width, nodes)
-        )
+        is_traced = torch.compiler.is_exporting()
+        sums = self._traced(batch["features"], nodes) if is_traced else self._compiled(batch, width, nodes)
         return sums + self.bias[nodes]
 
-    def _of(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
+    def _compiled(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
         from mlx.members.label_tree.margins import HALVES, add_margins  # Other models should not wait for Numba.
 
         inputs = tuple(batch[name].numpy() for name in ("offsets", "columns", "values"))
@@ -51,15 +50,22 @@ class Layer(nn.Module):
         add_margins(inputs, layer, HALVES, width, nodes.numpy(), by_node, margins)  # type: ignore[arg-type]
         return torch.from_numpy(margins)
 
-    def _of_all(self, features: Tensor, nodes: Tensor) -> Tensor:
-        """ONNX cannot search, so its graph goes through all the weights."""
-        (count, arity), rows = self.bias.shape, features.shape[0]
-        opens_key = torch.zeros_like(self.child, dtype=torch.long).scatter(0, self.starts[:-1], 1)
-        keys = self.keys[opens_key.cumsum(0) - 1]
-        targets = (keys // features.shape[1] * arity + self.child).expand(rows, -1)
-        terms = features.index_select(1, keys % features.shape[1]) * self.weight.float()
-        sums = features.new_zeros(rows, count * arity).scatter_add(1, targets, terms).view(rows, count, arity)
-        return sums.gather(1, nodes[..., None].expand(-1, -1, arity))
+    def _traced(self, features: Tensor, nodes: Tensor) -> Tensor:
+        """The same from dense features, in operations that ONNX has."""
+        (beam, arity), sums = (nodes.shape[1], self.bias.shape[1]), torch.zeros_like(self.bias[nodes])
+        if not len(self.keys):
+            return sums
+        rows, columns = features.nonzero().unbind(1)
+        torch._check(rows.shape[0] < 2**31)  # The tracer's own bounds on what follows would overflow.
+        wanted = nodes[rows] * features.shape[1] + columns[:, None]  # [cells, beam]
+        found = _last_at_most(self.keys, wanted)
+        firsts = self.starts[found]
+        counts = (self.starts[found + 1] - firsts) * (self.keys[found] == wanted)
+        cell, place, offset = (torch.arange(arity) < counts[..., None]).nonzero().unbind(1)
+        entries = firsts[cell, place] + offset
+        terms = features[rows, columns][cell] * self.weight[entries].float()
+        targets = (rows[cell] * beam + place) * arity + self.child[entries].long()
+        return sums.flatten().scatter_add(0, targets, terms).view_as(sums)
 
 
 class Tree(nn.Module):
@@ -99,6 +105,16 @@ class Tree(nn.Module):
         arity, weight = layer.bias.shape[1], 1 if layer is self.layers[-1] else cluster_weight
         paths = paths[..., None] - weight * F.softplus(-sharpness * margins)
         return paths.flatten(1), (nodes[..., None] * arity + torch.arange(arity)).flatten(1)
+
+
+def _last_at_most(keys: Tensor, wanted: Tensor, ways: int = 16) -> Tensor:
+    """Return the places of the last sorted `keys` that do not exceed `wanted`, or 0. ONNX has no such search."""
+    found, last, stride = torch.zeros_like(wanted), len(keys) - 1, len(keys)
+    while stride > 1:
+        stride = -(-stride // ways)
+        probes = (found[..., None] + torch.arange(stride, stride * ways, stride)).clamp(max=last)
+        found = (found + stride * (keys[probes] <= wanted[..., None]).sum(-1)).clamp(max=last)
+    return found
 
 
 def _root(batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
