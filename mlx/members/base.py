@@ -1,5 +1,6 @@
 """The member contract."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from mlx.datasets import Dataset, Inputs, LabelSpace
 from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.errors import listing
 from mlx.hardware import Inference
 from mlx.heads.base import SharedLabels
 from mlx.losses import Targets
@@ -25,6 +27,10 @@ from mlx.members.monitor import Monitor
 from mlx.members.scorer import Outputs, Scorer
 from mlx.members.settings import ResolvedSettings
 from mlx.processes import together
+
+log = logging.getLogger(__name__)
+
+_MOST_SEEN_ROWS = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,20 @@ class Previous:
     def shared_labels(self, names: list[str]) -> SharedLabels:
         old = self.labels.positions(names)
         return SharedLabels(torch.from_numpy(old[old >= 0]), torch.from_numpy(np.flatnonzero(old >= 0)))
+
+    @property
+    def knows_the_rows(self) -> bool:
+        """Whether a member that kept one model for all folds must start anew, lest it know the held-out rows."""
+        return bool(self.seen_rows.mean() > _MOST_SEEN_ROWS)
+
+    def announce_labels(self, names: list[str], can_keep: bool) -> None:
+        """Say which labels are new, and warn of those that are lost."""
+        shared = self.shared_labels(names)
+        added, dropped = np.delete(names, shared.new.numpy()), np.delete(self.labels, shared.old.numpy())
+        log.info(f"{len(shared.old):,} labels are those of the init model; new labels: {listing(added) or 'none'}")
+        if len(dropped):
+            advice = "; see keep_labels=true" * can_keep
+            log.warning(f"the new data lacks these labels, so the new model will too: {listing(dropped)}{advice}")
 
 
 @dataclass(frozen=True)

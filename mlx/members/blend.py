@@ -42,6 +42,10 @@ class MemberRecipe:
         """Whether a run without `preset=` or `members=` has such a member."""
         return self.encoding == OWN and self.member.name in ("neural", "linear", "names")
 
+    @property
+    def is_network(self) -> bool:
+        return bool(self.head) or self.member.name == "neural"
+
     def architecture(self, of_encoding: Architecture) -> Architecture:
         return of_encoding.with_head(self.head) if self.head else of_encoding
 

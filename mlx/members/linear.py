@@ -26,7 +26,6 @@ from mlx.members.vectors import VectorMember, name_vectors
 from mlx.processes import shared_out, together
 
 _MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
-_MOST_SEEN_ROWS = 0.05
 NAME_WEIGHT = 2.0
 
 
@@ -116,17 +115,9 @@ class LinearMember(VectorMember):
         return self
 
     def _previous_weights(self, job: Job, widths: dict[str, int]) -> np.ndarray | None:
-        """A warm start's weights and biases, for the solver to stay near.
-
-        None if that model has seen these rows: all folds would share what it learned of them.
-        """
+        """A warm start's weights and biases, for the solver to stay near."""
         saved = job.previous and job.previous.members.get("linear")
-        if (
-            not job.previous
-            or type(saved) is not type(self)
-            or saved.widths != widths
-            or job.previous.seen_rows.mean() > _MOST_SEEN_ROWS
-        ):
+        if not job.previous or type(saved) is not type(self) or saved.widths != widths or job.previous.knows_the_rows:
             return None
         names = job.train.truth.names
         weights = torch.from_numpy(svm.untrained(len(saved.weight), len(names)))

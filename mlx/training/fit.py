@@ -36,7 +36,7 @@ from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
 from mlx.training.lineup import LABEL_TREE, Lineup, named_recipes, setting_for_neural
-from mlx.training.many_labels import check_shortlists, for_label_tree, recipe_for
+from mlx.training.many_labels import check_shortlists, for_label_tree, recipe_for, saved_label_tree
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Best, Sizes, chosen_preset
@@ -102,15 +102,19 @@ def fit(
     check_shortlists(train.truth, architecture, settings, bool(start and start.keeps_labels))
     if start and start.keeps_labels:
         start.check_keeping(architecture)
-    for_neural = setting_for_neural(architecture, start is not None)
+    for_neural = setting_for_neural(architecture, bool(start and start.has_network))
     has_neural = not members or "neural" in named_recipes(members)
     require(has_neural or not for_neural, f"{for_neural} is for the neural member, which members= leaves out")
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
-    needs_network = for_neural or (stopped and not stopped.sizes)
-    if without_network := None if needs_network else for_label_tree(train, architecture, settings, typed, members):
-        architecture, chooser, members = without_network, chooser or Best(), members if chooser else [LABEL_TREE]
+    is_settled = for_neural or start or (stopped and not stopped.sizes)
+    without_network = None if is_settled else for_label_tree(train, architecture, settings, typed, members)
+    tree: Choice = LABEL_TREE
+    if start and not start.has_network:
+        without_network, tree = architecture, saved_label_tree(start.model, for_neural, members)
+    if without_network:
+        architecture, chooser, members = without_network, chooser or Best(), members if chooser else [tree]
     sizes = Sizes(**stopped.sizes) if chooser and stopped and stopped.sizes else None
     if chooser and not sizes:
         named = members and {name for key, own in named_recipes(members).items() for name in (key, own.encoding)}

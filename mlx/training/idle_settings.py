@@ -47,7 +47,7 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lin
         trainer["compile"] = "a frozen encoder does not run in training"
     if FINE_TUNED in lineup.encodings:
         trainer = {}
-    if not any(name == "neural" or own.head for name, own in lineup.recipes.items()):
+    if not any(own.is_network for own in lineup.recipes.values()):
         trainer = dict.fromkeys(OF_NETWORKS, "none of the members is a network")
     if job.settings.schedule not in SCHEDULES:
         trainer["warmup"] = "trainer.schedule is a function, which sets every step's rate"

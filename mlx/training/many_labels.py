@@ -14,11 +14,12 @@ from mlx.errors import require
 from mlx.heads.base import has_many_labels
 from mlx.members.blend import OWN
 from mlx.members.settings import Settings
-from mlx.model import Support
+from mlx.model import Model, Support
 from mlx.training.idle_settings import OF_NETWORKS
 from mlx.training.lineup import LABEL_TREE, named_recipes
 
 _FEWEST_LABELS, _FEWEST_CELLS, _FEWEST_POSITIVES = 500, 10_000_000, 50
+_WITHOUT_NETWORK = {LABEL_TREE, "name_terms"}  # The members that need only the sparse matrix.
 _SHORT_RECIPE: dict[str, Any] = {
     "epochs": 12,
     "patience": 12,
@@ -75,9 +76,14 @@ def for_label_tree(
         is_changed = any(getattr(settings, name) != getattr(Settings, name) for name in OF_NETWORKS)
         if is_changed or {own.partition(".")[0] for own in typed} & {"head", "loss", "callbacks"}:
             return None
-    elif {own.member.name for own in named_recipes(members).values() if own.encoding == OWN} - {
-        LABEL_TREE,
-        "name_terms",
-    }:
+    elif {own.member.name for own in named_recipes(members).values() if own.encoding == OWN} - _WITHOUT_NETWORK:
         return None
     return replace(architecture, encoder=Architecture.choose(train.inputs.kinds, encoder).encoder)
+
+
+def saved_label_tree(model: Model, for_neural: str | None, members: Sequence[Choice] | None) -> dict[str, Any]:
+    """Return the member that goes on from an init model without a network. What needs a network is refused."""
+    networks = [name for name, own in named_recipes(members or []).items() if own.encoding == OWN and own.is_network]
+    asking = for_neural or (networks and f"the {networks[0]} member")
+    require(not asking, f"{asking} needs a network, and the init model has none; leave out init= to train one")
+    return {"_target_": LABEL_TREE, **model.blend.recipes[LABEL_TREE].member.options}

@@ -143,7 +143,7 @@ class Best:
 
     def lineup(self, job: Job, sizes: Sizes, members: Sequence[Choice] | None, extra: Sequence[Choice]) -> Lineup:
         """Return the `members`, or if none are named, those that suit the job."""
-        suggested = _shortlisting_members if job.shortlist else self._members
+        suggested = _shortlisting_members if job.shortlist or sizes.label_tree else self._members
         recipes = named_recipes([*(suggested(job, sizes) if members is None else members), *extra])
         wanted = {recipe.encoding for recipe in recipes.values()}
         encodings = {

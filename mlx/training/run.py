@@ -27,6 +27,7 @@ from mlx.training import folders, records
 from mlx.training.callbacks import Callbacks
 from mlx.training.destination import check_same_results, working_folder
 from mlx.training.fit import fit
+from mlx.training.lineup import LABEL_TREE
 from mlx.training.outcome import Run
 from mlx.training.presets import chosen_preset
 from mlx.training.results import evaluate_run, held_out_rows, write_run_results
@@ -144,9 +145,10 @@ def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, An
     run_folder = model_folder(init).resolve().parent
     require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
     model = load(init, "cpu", trust)
+    carried = {"neural", LABEL_TREE}
     advice = f"it has only {listing(model.members)}, and members=[neural] trains one"
-    require("neural" in model.members, f"init={init}: has no neural member to go on training; {advice}")
-    others = [name for name, own in model.blend.recipes.items() if name != "neural" and not own.is_plain]
+    require(carried & set(model.members), f"init={init}: has no neural member to go on training; {advice}")
+    others = [name for name, own in model.blend.recipes.items() if name not in carried and not own.is_plain]
     if others and not keep_labels:
         log.info(
             f"these members of the init model are not carried over, but preset=best trains them anew: {listing(others)}"

@@ -57,6 +57,10 @@ class WarmStart:
         has_record = (run_folder / records.SCORES).exists()
         return cls(model, records.read(run_folder, model.labels).fold_of_key if has_record else {}, keeps_labels)
 
+    @property
+    def has_network(self) -> bool:
+        return "neural" in self.model.members
+
     def check_keeping(self, architecture: Architecture) -> None:
         rule, earlier = architecture.decision, self.model.architecture.decision
         is_shares = self.model.calibration.distribution or (

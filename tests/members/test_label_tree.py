@@ -10,8 +10,10 @@ from mlx.datasets import Labels
 from mlx.datasets.label_clusters import label_slots
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
+from mlx.heads.base import SharedLabels
 from mlx.members import shortlists
 from mlx.members.label_tree import growing
+from mlx.members.label_tree.inheriting import inherited
 from mlx.members.label_tree.tree import _last_at_most
 
 INPUTS = unit_rows(sparse.random_array((120, 30), density=0.2, format="csr", dtype=np.float32, rng=0))
@@ -66,6 +68,28 @@ def test_the_traced_search_is_numpys(count):
     keys, wanted = np.random.default_rng(0).integers(1, 4, count).cumsum(), np.arange(3 * count + 2)
     expected = (np.searchsorted(keys, wanted, "right") - 1).clip(0)
     assert _last_at_most(torch.from_numpy(keys), torch.from_numpy(wanted)).tolist() == expected.tolist()
+
+
+def test_an_inherited_tree_keeps_its_labels_scores_and_finds_a_leaf_for_each_new_one():
+    saved, old = grown(TRUTH, 3), np.arange(20, 2, -1)
+    wider = sparse.hstack([INPUTS, INPUTS[:, :5]], "csr")
+    truth = np.hstack([TRUTH[:, old], TRUTH[:, :3], TRUTH[:, [5] * 9]])  # More of one kind than a leaf holds.
+    labels, shared = (
+        Labels.from_matrix(list(map(str, range(30))), truth),
+        SharedLabels(torch.tensor(old), torch.arange(18)),
+    )
+    tree = inherited(saved, 30, shared, wider, labels)
+    assert sorted(tree.slots[tree.slots >= 0].tolist()) == list(range(30))
+    before = saved.of_every_label(Matrix(INPUTS).batch(np.arange(120)), 30, 21, 5, 0.7)
+    after = tree.of_every_label(batch := Matrix(wider).batch(np.arange(120)), 35, 30, 5, 0.7)
+    torch.testing.assert_close(after[:, :18], before[:, old])
+
+    leaf_of = tree.slots.argsort()[-30:] // tree.layers[-1].bias.shape[1]
+    assert leaf_of[old.tolist().index(5)] in leaf_of[21:]
+    without_clusters = tree.of_every_label(batch, 35, 30, 5, 0)[:, 18:]
+    torch.testing.assert_close(without_clusters, torch.tensor(-5.0).sigmoid().log().expand(120, 12))
+    sizes = np.sort(np.bincount(leaf_of, minlength=8))
+    assert sizes[: tree.leaves_for(9) - 1].sum() < 9 <= sizes[: tree.leaves_for(9)].sum()
 
 
 def test_unknown_cells_are_no_negatives():

@@ -98,9 +98,31 @@ def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, ma
     assert "the member label_tree" in page and "head=" not in page and "mlx explain" not in page
     assert list(mlx.load("run").members) == ["label_tree"] and run_metrics(tmp_path / "run")["test"]["p@1"] > 0.95
     assert "already finished" in cli("train", "resume=true", "out=run").out
-    assert "members=[neural] trains one" in cli(*many, "init=run", "out=no", status=1).err
     cli(*many, "trainer.epochs=1", "out=network")
     assert list(mlx.load("network").members) == ["neural", "label_tree"]
+
+
+@pytest.mark.parametrize("labels", [40, 12], ids=["with shortlists", "without"])
+def test_a_label_tree_goes_on_from_an_init_model(labels, cli, many, tmp_path):
+    """The recent rows call each earlier label by another word, so only the init model knows the first."""
+    cli(*many, "members=[{_target_:label_tree,leaf_size:4}]", "out=run")
+    names = [*(f"l{own}" for own in range(1, labels)), "fresh"]
+    rows = [(f"v{name} row{row}", name) for name in names for row in range(6)]
+    pd.DataFrame(rows, columns=["text", "labels"]).to_csv("recent.csv", index=False)
+    notes = cli("train", "data.train=recent.csv", "init=run", "trainer.epochs=2", "out=tuned").err
+    assert "will too: l0" in notes and "trainer.epochs has no effect" in notes
+    tuned = mlx.load("tuned")
+    assert (list(tuned.members), sorted(tuned.labels)) == (["label_tree"], sorted(names))
+    for texts, expected in [
+        ([f"v{name}" for name in names], names),
+        ([f"w{name[1:]}" for name in names[:-1]], names[:-1]),
+    ]:
+        best = [next(iter(line["scores"])) for line in tuned.lines(texts, top=1)]
+        assert np.mean(np.array(best) == expected) > 0.9
+
+    assert "has seen many of these rows" in cli(*many, "init=run", "out=again").err
+    for setting in ("head=cocoa", "members=[neural]"):
+        assert "the init model has none" in cli(*many, "init=run", setting, "out=no", status=1).err
 
 
 def test_deep_trees_are_exported_with_their_search(cli, many):

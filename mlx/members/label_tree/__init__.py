@@ -1,7 +1,10 @@
 """The label tree member, whose time grows far more slowly than the number of labels."""
 
-import math
+import logging
+from collections.abc import Callable
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,10 +21,13 @@ from mlx.encoders.base import under_prefix
 from mlx.errors import require
 from mlx.members import shortlists
 from mlx.members.base import Job
+from mlx.members.label_tree.inheriting import inherited
 from mlx.members.label_tree.tree import Layer, Tree
 from mlx.members.neural.network import fold_mean
 from mlx.members.scorer import Outputs
 from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights
+
+log = logging.getLogger(__name__)
 
 # Past these numbers of cells, the linear member's dense arrays make it slow or too large.
 _ROWS_BY_LABELS, _FEATURES_BY_LABELS = 10_000_000, 20_000_000
@@ -38,6 +44,21 @@ def replaces_linear(job: Job) -> bool:
 def _has_one_sparse_input(job: Job) -> bool:
     matrices = job.folds.inputs.matrices()
     return list(matrices) == [""] and sparse.issparse(matrices[""]) and not job.encoder.has_instances
+
+
+def _start(job: Job) -> Callable[[int, sparse.csr_array, Labels], Tree | None]:
+    """Return what gives the saved tree that a tree starts from, by its number and its rows, if the run has one."""
+    previous, names = job.previous, job.train.truth.names
+    if not previous or not (saved := previous.members.get("label_tree")):
+        return lambda *_: None
+    shared, is_alone = previous.shared_labels(names), "neural" not in previous.members
+    if is_alone:
+        previous.announce_labels(names, can_keep=not job.shortlist)
+    if previous.knows_the_rows or not len(shared.old):
+        reason = "has seen many of these rows" if previous.knows_the_rows else "has none of these labels"
+        log.log(logging.WARNING if is_alone else logging.INFO, f"the label tree is grown anew: the init model {reason}")
+        return lambda *_: None
+    return lambda number, *rows: inherited(saved.forest[number % saved.trees], saved.widths[""], shared, *rows)
 
 
 class LabelTreeMember(VectorMember):
@@ -103,16 +124,20 @@ class LabelTreeMember(VectorMember):
             )
             self.uses_descriptions = True
 
-        def forest(rows: np.ndarray) -> nn.ModuleList:
+        start = _start(job)
+
+        def tree(rows: np.ndarray, number: int) -> Tree:
             from mlx.members.label_tree.growing import Growth, grow  # Other runs should not wait for Numba.
 
             rows, progress = np.append(rows, extra), partial(job.monitor.working, "growing the label tree")
-            problem = (inputs[rows], labels[rows], weights[rows], Growth(*self.growth))
-            return nn.ModuleList(grow(*problem, job.seed + own, progress) for own in range(self.trees))
+            own = inputs[rows], labels[rows]
+            return grow(*own, weights[rows], Growth(*self.growth), job.seed + number, progress, start(number, *own))
 
-        self.forest = forest(np.arange(len(job.train)))
-        vars(self)["by_fold"] = [forest(rows) for rows in folds.training_rows] if (job.fold_of_row >= 0).any() else []
+        row_sets = [np.arange(len(job.train)), *(folds.training_rows if (job.fold_of_row >= 0).any() else [])]
+        forests = [nn.ModuleList(tree(rows, number) for number in range(self.trees)) for rows in row_sets]
+        self.forest, *vars(self)["by_fold"] = forests
         self.shortlist = job.shortlist
+        self.beam = max(self.beam, *(own.leaves_for(job.shortlist or 1) for own in chain(*forests)))
         return folds.held_out(self)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -126,8 +151,7 @@ class LabelTreeMember(VectorMember):
         if not self.shortlist:
             paths = fold_mean([tree.of_every_label(own, self.widths[""], self.labels, *slopes) for tree in forest])
             return Outputs(self._log_odds(paths).to(device), [])
-        fewest_in_a_leaf = self.labels // len(forest[0].layers[-1].bias)
-        sizes = (self.widths[""], max(self.beam, math.ceil(self.shortlist / fewest_in_a_leaf)), self.shortlist)
+        sizes = (self.widths[""], self.beam, self.shortlist)
         paths, columns = shortlists.blended([tree(own, *sizes, *slopes) for tree in forest])
         return Outputs(self._log_odds(paths).to(device), [], columns.to(device))
 
@@ -142,11 +166,11 @@ class LabelTreeMember(VectorMember):
         vars(self).pop("by_fold", None)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        shape = {"widths": self.widths, "labels": self.labels, "shortlist": self.shortlist}
+        shape = {"widths": self.widths, "labels": self.labels, "shortlist": self.shortlist, "beam": self.beam}
         return shape | {"depth": len(self.forest[0].layers), "buffers": buffer_shapes(self)}
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        self.widths, self.labels, self.shortlist = state["widths"], state["labels"], state["shortlist"]
+        self.widths, self.labels, self.shortlist, self.beam = itemgetter("widths", "labels", "shortlist", "beam")(state)
         empty = {
             name: torch.empty(shape, dtype=getattr(torch, kind)) for name, (kind, shape) in state["buffers"].items()
         }

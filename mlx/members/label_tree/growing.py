@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from mlx.datasets import Labels
 from mlx.datasets.compiled import csr_arrays
 from mlx.datasets.label_clusters import label_slots
 from mlx.members.label_tree.classifiers import fit_classifiers
-from mlx.members.label_tree.tree import Layer, Tree
+from mlx.members.label_tree.tree import UNTRAINED_BIAS, Layer, Tree
 
 _MOST_HALVINGS_A_LAYER = 4
 _VECTOR_LENGTH = 8  # The solver is several times slower on a number of children that is no multiple of it.
+
+_Problem = Callable[[], tuple[np.ndarray, np.ndarray]]
 
 
 class Growth(NamedTuple):
@@ -44,29 +47,39 @@ def grow(
     growth: Growth,
     seed: int,
     progress: Callable[[int, int], None],
+    start: Tree | None = None,
 ) -> Tree:
-    """Return a tree for inputs [rows, columns]. A node's classifiers train on the rows that have a label below it."""
-    halvings = max(0, math.ceil(math.log2(len(labels.names) / growth.leaf_size)))
-    slots = label_slots(labels, inputs, halvings, seed)
-    inner = np.array_split(np.arange(halvings), -(-halvings // _MOST_HALVINGS_A_LAYER)) if halvings else []
-    arities, layers, done = [*(2 ** len(own) for own in inner), slots.shape[1]], [], 0
-    slot_of_label = np.argsort(slots.ravel())[-len(labels.names) :]
+    """Return a tree for inputs [rows, columns]. A node's classifiers train on the rows that have a label below it.
+
+    With a `start` of the same labels and columns, it has that tree's clusters, and its weights stay near that tree's.
+    """
+    start = start or _untrained(inputs, labels, growth.leaf_size, seed)
+    arities, layers, done = [layer.bias.shape[1] for layer in start.layers], [], 0
+    slot_of_label = np.argsort(start.slots.numpy())[-len(labels.names) :]
     total = int(np.cumprod([1, *arities[:-1]]).sum())
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for depth, arity in enumerate(arities):
             child_of_label = slot_of_label // math.prod(arities[depth + 1 :])
             nodes = _nodes(labels, child_of_label, math.prod(arities[:depth]), arity)
-            fitted = []
-            for own in threads.map(lambda node: _fit_node(inputs, weights, growth, seed, *node()), nodes):
+            fitted, priors = [], _split(start.layers[depth], inputs.shape[1])
+            for own in threads.map(partial(_fit_node, inputs, weights, growth, seed), nodes, priors):
                 fitted.append(own)
                 progress(done := done + 1, total)
             layers.append(_layer(fitted, inputs.shape[1]))
+    return Tree(layers, start.slots)
+
+
+def _untrained(inputs: sparse.csr_array, labels: Labels, leaf_size: int, seed: int) -> Tree:
+    halvings = max(0, math.ceil(math.log2(len(labels.names) / leaf_size)))
+    slots = label_slots(labels, inputs, halvings, seed)
+    inner = np.array_split(np.arange(halvings), -(-halvings // _MOST_HALVINGS_A_LAYER)) if halvings else []
+    arities, none = [*(2 ** len(own) for own in inner), slots.shape[1]], torch.empty(0, dtype=torch.long)
+    biases = (torch.full((math.prod(arities[:depth]), arity), UNTRAINED_BIAS) for depth, arity in enumerate(arities))
+    layers = [Layer(none, torch.tensor([0]), none, none, bias) for bias in biases]
     return Tree(layers, torch.from_numpy(slots.ravel()))
 
 
-def _nodes(
-    labels: Labels, child_of_label: np.ndarray, count: int, arity: int
-) -> Iterator[Callable[[], tuple[np.ndarray, np.ndarray]]]:
+def _nodes(labels: Labels, child_of_label: np.ndarray, count: int, arity: int) -> Iterator[_Problem]:
     """Yield for each node a function that gives its rows, and its children's signs [rows, children].
 
     A child is left out for a row where it has an unknown label and no positive one. Where that would take most of a
@@ -93,15 +106,16 @@ def _nodes(
 
 
 def _fit_node(
-    inputs: sparse.csr_array, row_weights: np.ndarray, growth: Growth, seed: int, rows: np.ndarray, signs: np.ndarray
+    inputs: sparse.csr_array, row_weights: np.ndarray, growth: Growth, seed: int, problem: _Problem, prior: _Node
 ) -> _Node:
+    rows, signs = problem()
     offsets, columns, values = csr_arrays(inputs[rows])
-    used, local = _renumbered(columns, inputs.shape[1])
+    used, places = _renumbered(inputs.shape[1], columns, prior.columns)
     children, signs = signs.shape[1], np.pad(signs, [(0, 0), (0, -signs.shape[1] % _VECTOR_LENGTH)])
     weights, random = np.zeros((len(used) + 1, signs.shape[1]), np.float32), np.random.default_rng(seed)
-    weights[-1] = -1  # Where a rare label's bias lies.
+    weights[places[prior.columns].repeat(prior.counts), prior.child], weights[-1, :children] = prior.weight, prior.bias
     orders = np.concatenate([random.permutation(len(rows)) for _ in range(growth.passes)])
-    fit_classifiers(offsets, local, values, signs, growth.cost * row_weights[rows], orders, weights)
+    fit_classifiers(offsets, places[columns], values, signs, growth.cost * row_weights[rows], orders, weights)
     kept = np.flatnonzero((weights[:-1] > growth.least_weight) | (weights[:-1] < -growth.least_weight))
     place, child = np.divmod(kept, signs.shape[1])
     counts = np.bincount(place, minlength=len(used))
@@ -109,13 +123,24 @@ def _fit_node(
     return _Node(used[counts > 0], counts[counts > 0], *entries, weights[-1, :children].copy())
 
 
-def _renumbered(columns: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that occur, and each cell's place among them. It is `np.unique` without the sorting."""
+def _renumbered(width: int, *columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that occur, and each one's place among them, [width]. It is `np.unique` without the sorting."""
     is_used, places = np.zeros(width, bool), np.empty(width, np.int32)
-    is_used[columns] = True
+    for own in columns:
+        is_used[own] = True
     used = np.flatnonzero(is_used)
     places[used] = np.arange(len(used))
-    return used, places[columns]
+    return used, places
+
+
+def _split(layer: Layer, width: int) -> Iterator[_Node]:
+    """The inverse of `_layer`."""
+    keys, starts, child, weight, bias = (own.numpy() for own in layer.state_dict().values())
+    for node, (first, end) in enumerate(pairwise(np.searchsorted(keys, np.arange(len(bias) + 1) * width))):
+        entries = slice(starts[first], starts[end])
+        yield _Node(
+            keys[first:end] % width, np.diff(starts[first : end + 1]), child[entries], weight[entries], bias[node]
+        )
 
 
 def _layer(nodes: list[_Node], width: int) -> Layer:

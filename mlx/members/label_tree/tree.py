@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from mlx.members.shortlists import highest
 
+UNTRAINED_BIAS = -1.0  # Where a rare label's bias lies.
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.
 
 
@@ -90,6 +91,11 @@ class Tree(nn.Module):
                 paths = paths.masked_fill(self.slots[nodes] < 0, _NO_LABEL)
             paths, nodes = highest(paths, nodes, listed if is_last else beam)
         return paths, self.slots[nodes]
+
+    def leaves_for(self, listed: int) -> int:
+        """Return a number of leaves that hold `listed` labels, whichever they are."""
+        sizes = (self.slots >= 0).view_as(self.layers[-1].bias).sum(dim=1)
+        return int(torch.searchsorted(sizes.sort().values.cumsum(0), listed)) + 1
 
     def of_every_label(self, batch: Mapping[str, Tensor], width: int, labels: int, *slopes: float) -> Tensor:
         """Return the log-probabilities [batch, labels] of a search that follows every node."""

@@ -5,13 +5,12 @@ import logging
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from scipy import sparse
 
 from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder
-from mlx.errors import MlxError, listing, require
+from mlx.errors import MlxError, require
 from mlx.hardware import memory_bytes
 from mlx.members import cluster
 from mlx.members.base import Job, Previous
@@ -29,7 +28,7 @@ _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size",
 
 def train(network: Network, job: Job) -> bool:
     """Train `network` in place on the job's folds, and return whether it started from the labels' descriptions."""
-    if saved := _saved_network(job):
+    if saved := job.previous and job.previous.members["neural"].network:
         _inherit_encoders(network, saved)
     encoders = [module for module in network.modules() if isinstance(module, Encoder)]
     for encoder in encoders:
@@ -104,28 +103,19 @@ def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Jo
         except MlxError as error:
             raise MlxError(f"init: {error}") from error
         head.to(network.device)
-    added, dropped = np.delete(names, shared.new.numpy()), np.delete(previous.labels, shared.old.numpy())
-    log.info(f"kept the weights of {len(shared.old):,} labels; new labels: {listing(added) or 'none'}")
-    if len(dropped):
-        log.warning(
-            f"the new data lacks these labels, so the new model will too: {listing(dropped)}; see keep_labels=true"
-        )
+    previous.announce_labels(names, can_keep=not job.shortlist)
 
 
-def weights_digest(network: Network) -> str:
-    digest = hashlib.sha256()
-    for weight in network.parameters():
+def _weights_digest(previous: Previous) -> str:
+    """Of the init model's network, or of its label tree if it has none."""
+    members, digest = previous.members, hashlib.sha256()
+    for weight in members["neural"].network.parameters() if "neural" in members else members["label_tree"].buffers():
         digest.update(weight.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
-def _saved_network(job: Job) -> Network | None:
-    return job.previous.members["neural"].network if job.previous else None
-
-
 def run_identity(job: Job) -> dict[str, Any]:
     """Return what a resumed run must have in common with the one that was stopped."""
-    saved = _saved_network(job)
     identity: dict[str, Any] = {"seed": job.seed, "the number of processes": process_count()}
     by_content = bool(job.resume and (stopped := StoppedRun.in_folder(job.checkpoint_folder)) and stopped.version == 1)
     for name, dataset in {"the training data": job.train, "the validation data": job.val}.items():
@@ -137,4 +127,4 @@ def run_identity(job: Job) -> dict[str, Any]:
     identity |= {f"trainer.{name}": own for name, own in job.settings.plain().items() if name not in _FREE_ON_RESUME}
     if job.settings.monitor != "auto":  # The rule may then decide which epoch is best.
         identity["decision"] = ascii(job.architecture.decision.saved())
-    return identity | {"init": saved and weights_digest(saved)}
+    return identity | {"init": job.previous and _weights_digest(job.previous)}
