@@ -37,6 +37,8 @@ class Calibration:
     Attributes:
         hierarchy: No child's log-odds then exceed a parent's.
         lift: How that is brought about: from 0, which caps the children, to 1, which raises the parents.
+        centring: The scores of a shortlist first lose this multiple of their mean. A row whose candidates all score
+            low has labels nevertheless.
     """
 
     slope: np.ndarray
@@ -44,6 +46,7 @@ class Calibration:
     distribution: bool = False
     hierarchy: Hierarchy | None = None
     lift: float = 0.0
+    centring: float = 0.0
 
     @classmethod
     def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
@@ -57,9 +60,11 @@ class Calibration:
             return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)
         if held_out.scored.is_shortlist:  # One map for all labels, which keeps each shortlist the right one.
             column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
-            shared_map = cls.fit(HeldOut(Scored(held_out.scores.reshape(-1, 1)), column))
+            centring = _centring(held_out)
+            centred = held_out.scores - centring * held_out.scores.mean(axis=1, keepdims=True)
+            shared_map = cls.fit(HeldOut(Scored(centred.reshape(-1, 1)), column))
             labels = len(held_out.labels.names)
-            return cls(shared_map.slope.repeat(labels), shared_map.offset.repeat(labels))
+            return cls(shared_map.slope.repeat(labels), shared_map.offset.repeat(labels), centring=centring)
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         # A label's only positive may have been scored by a model that saw none, which says nothing of the final one.
         known, truth = ~truth.isnan() & torch.from_numpy(held_out.labels.positive_counts != 1), truth.nan_to_num(0.0)
@@ -98,6 +103,7 @@ class Calibration:
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
+        scores = scores - self.centring * scores.mean(dim=1, keepdim=True) if self.centring else scores
         logits = scores * for_entries(self.slope, scores, columns) + for_entries(self.offset, scores, columns)
         logits = self._consistent(logits, self.hierarchy) if self.hierarchy else logits
         if not self.distribution:
@@ -136,13 +142,24 @@ class Calibration:
         if self.hierarchy:
             state["hierarchy"] = [self.hierarchy.parents.tolist(), self.hierarchy.levels.tolist()]
             state["lift"] = self.lift
-        return state
+        return state | ({"centring": self.centring} if self.centring else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         slope, offset = (np.array(state[name], np.float32) for name in ("slope", "offset"))
         hierarchy = Hierarchy(*map(np.array, state["hierarchy"])) if "hierarchy" in state else None
-        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0))
+        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), state.get("centring", 0.0))
+
+
+def _centring(held_out: HeldOut) -> float:
+    """From 0 to 1, by a logistic regression on each listed score and on the mean of its row."""
+    step = -(-held_out.scores.size // _SHARED_CELLS)
+    scores, truth = torch.from_numpy(held_out.scores[::step]), torch.from_numpy(held_out.truth[::step]).reshape(1, -1)
+    scores = (scores - scores.mean()) / (scores.std(correction=0).item() or 1.0)
+    terms = torch.stack([scores, scores.mean(dim=1, keepdim=True).expand_as(scores), torch.ones_like(scores)], dim=2)
+    prior = torch.tensor([[1.0, 0.0, 0.0]]), torch.tensor([[0.1, 1.0, 0.1]])
+    own, of_mean, _ = _logistic(terms.view(1, -1, 3), truth.nan_to_num(0.0), ~truth.isnan(), *prior)[0]
+    return float((-of_mean / own.clamp(min=_LEAST_SLOPE)).clamp(0, 1))
 
 
 def _logistic(terms: Tensor, truth: Tensor, known: Tensor, centre: Tensor, precision: Tensor) -> Tensor:

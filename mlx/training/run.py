@@ -147,7 +147,7 @@ def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, An
     model = load(init, "cpu", trust)
     carried = {"neural", LABEL_TREE}
     advice = f"it has only {listing(model.members)}, and members=[neural] trains one"
-    require(carried & set(model.members), f"init={init}: has no neural member to go on training; {advice}")
+    require(carried & set(model.members), f"init={init}: has no neural member or label tree to go on from; {advice}")
     others = [name for name, own in model.blend.recipes.items() if name not in carried and not own.is_plain]
     if others and not keep_labels:
         log.info(

@@ -134,7 +134,7 @@ class LabelTreeMember(VectorMember):
             return grow(*own, weights[rows], Growth(*self.growth), job.seed + number, progress, start(number, *own))
 
         row_sets = [np.arange(len(job.train)), *(folds.training_rows if (job.fold_of_row >= 0).any() else [])]
-        forests = [nn.ModuleList(tree(rows, number) for number in range(self.trees)) for rows in row_sets]
+        forests: Any = [nn.ModuleList(tree(rows, number) for number in range(self.trees)) for rows in row_sets]
         self.forest, *vars(self)["by_fold"] = forests
         self.shortlist = job.shortlist
         self.beam = max(self.beam, *(own.leaves_for(job.shortlist or 1) for own in chain(*forests)))
