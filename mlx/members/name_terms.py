@@ -1,25 +1,20 @@
 """Scores from the terms that a text shares with the labels' names, through an inverted index."""
 
-from pathlib import Path
-from typing import Any, Self
-
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
-from mlx.encoders import Batch, Encoder
+from mlx.encoders import Batch
 from mlx.encoders.matrices import densified
 from mlx.members.base import Job
-from mlx.members.scorer import Outputs
-from mlx.members.vectors import VectorMember, buffer_shapes, empty_buffers, name_vectors
+from mlx.members.vectors import IndexMember, name_vectors
 
 _CELLS_AT_ONCE = 1 << 23
 
 
-class NameTermsMember(VectorMember):
+class NameTermsMember(IndexMember):
     """The cosine of a text's TF-IDF vector and that of each label's name and description.
 
     Unlike `names`, it keeps only the terms that a name has, and no matrix of terms by labels.
@@ -63,19 +58,3 @@ class NameTermsMember(VectorMember):
         texts = sparse.csr_array(tuple(cells), shape=(len(cells[2]) - 1, width))
         index = sparse.csr_array((self.weight.numpy(), self.label.numpy(), self.starts.numpy()), (width, self.labels))
         return torch.from_numpy((texts @ index).toarray())
-
-    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        return self.cut_to_shortlist(self(batch, fold))
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        return {
-            "widths": self.widths,
-            "labels": self.labels,
-            "shortlist": self.shortlist,
-            "buffers": buffer_shapes(self),
-        }
-
-    def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        self.widths, self.labels, self.shortlist = state["widths"], state["labels"], state["shortlist"]
-        empty_buffers(self, state["buffers"])
-        return self

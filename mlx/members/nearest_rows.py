@@ -1,28 +1,23 @@
 """The votes of the most similar training rows, whose labels are kept as lists."""
 
-from pathlib import Path
-from typing import Any, Self
-
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
-from mlx.encoders import Batch, Encoder
+from mlx.encoders import Batch
 from mlx.errors import require
 from mlx.members.base import Job
-from mlx.members.scorer import Outputs
 from mlx.members.shortlists import highest
-from mlx.members.vectors import VectorMember, buffer_shapes, empty_buffers, row_weights
+from mlx.members.vectors import IndexMember, row_weights
 
 _MOST_STORED_CELLS, _CELLS_AT_ONCE = 400_000_000, 1 << 23
 _FAR = 1e4
 
 
-class NearestRowsMember(VectorMember):
+class NearestRowsMember(IndexMember):
     """Each label's share of the votes of the training rows with the highest cosine, after the mean row is taken off.
 
     Unlike `neighbours`, it needs no matrix of rows by labels. A row has no vote on a label that is unknown in it.
@@ -91,21 +86,5 @@ class NearestRowsMember(VectorMember):
         least = self.constants["least_share"]
         return (yes / (1 + least - abstaining) + least).log()
 
-    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        return self.cut_to_shortlist(self(batch, fold))
-
     def compact(self) -> None:
         del self.fold_of_row
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        return {
-            "widths": self.widths,
-            "labels": self.labels,
-            "shortlist": self.shortlist,
-            "buffers": buffer_shapes(self),
-        }
-
-    def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        self.widths, self.labels, self.shortlist = state["widths"], state["labels"], state["shortlist"]
-        empty_buffers(self, state["buffers"])
-        return self

@@ -1,20 +1,23 @@
 """What the members share that learn from a fixed vector for each row: features, TF-IDF or a frozen encoder's output."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.architecture import Architecture
 from mlx.datasets import Labels, Texts
 from mlx.datasets.parsing.table import objects
-from mlx.encoders import Batch
+from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
 from mlx.encoders.instances import PLACES, gathered
 from mlx.encoders.matrices import densified
 from mlx.errors import nearest, require
 from mlx.members.base import Job, Member
+from mlx.members.scorer import Outputs
 from mlx.processes import together
 
 _LEAST_WEIGHT = 1e-6  # Ridge regression divides by it.
@@ -56,6 +59,25 @@ class VectorMember(Member):
     def dense_blocks(self, batch: Batch) -> list[Tensor]:
         """Return each block's part of a batch, [batch, columns]."""
         return list(map(densified, self.block_batches(batch), self.widths.values()))
+
+
+class IndexMember(VectorMember):
+    """A member that looks its scores up in buffers, and gives the highest of them as a shortlist."""
+
+    can_shortlist = True
+    labels: int
+
+    def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
+        return self.cut_to_shortlist(self(batch, fold))
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        shape = {"widths": self.widths, "labels": self.labels, "shortlist": self.shortlist}
+        return shape | {"buffers": buffer_shapes(self)}
+
+    def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
+        self.widths, self.labels, self.shortlist = state["widths"], state["labels"], state["shortlist"]
+        empty_buffers(self, state["buffers"])
+        return self
 
 
 def _as_matrix(batch: Batch, width: int) -> Batch:
