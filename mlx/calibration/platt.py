@@ -1,16 +1,16 @@
 """From a head's scores to probabilities."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from mlx.calibration.held_out import HeldOut
-from mlx.calibration.scored import Scored, for_entries
-from mlx.datasets import Labels
+from mlx.calibration.logistic import logistic_regressions
+from mlx.calibration.scored import for_entries
+from mlx.calibration.shortlist_curve import ShortlistCurve
 from mlx.datasets.hierarchy import Hierarchy
 from mlx.metrics.ranking import average_precision
 
@@ -37,8 +37,7 @@ class Calibration:
     Attributes:
         hierarchy: No child's log-odds then exceed a parent's.
         lift: How that is brought about: from 0, which caps the children, to 1, which raises the parents.
-        centring: The scores of a shortlist first lose this multiple of their mean. A row whose candidates all score
-            low has labels nevertheless.
+        curve: For shortlists, the map that takes the place of the labels' own.
     """
 
     slope: np.ndarray
@@ -46,7 +45,7 @@ class Calibration:
     distribution: bool = False
     hierarchy: Hierarchy | None = None
     lift: float = 0.0
-    centring: float = 0.0
+    curve: ShortlistCurve | None = None
 
     @classmethod
     def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
@@ -59,12 +58,8 @@ class Calibration:
             labels = len(held_out.labels.names)
             return cls(np.full(labels, slope, np.float32), np.zeros(labels, np.float32), True)
         if held_out.scored.is_shortlist:  # One map for all labels, which keeps each shortlist the right one.
-            column = Labels.from_matrix(["all"], held_out.truth.reshape(-1, 1))
-            centring = _centring(held_out)
-            centred = held_out.scores - centring * held_out.scores.mean(axis=1, keepdims=True)
-            shared_map = cls.fit(HeldOut(Scored(centred.reshape(-1, 1)), column))
-            labels = len(held_out.labels.names)
-            return cls(shared_map.slope.repeat(labels), shared_map.offset.repeat(labels), centring=centring)
+            ones = np.ones(len(held_out.labels.names), np.float32)
+            return cls(ones, 0 * ones, curve=ShortlistCurve.fit(held_out))
         scores, truth = torch.from_numpy(held_out.scores), torch.from_numpy(held_out.truth)
         # A label's only positive may have been scored by a model that saw none, which says nothing of the final one.
         known, truth = ~truth.isnan() & torch.from_numpy(held_out.labels.positive_counts != 1), truth.nan_to_num(0.0)
@@ -88,7 +83,7 @@ class Calibration:
         cells = (terms.flatten(0, 1)[None], truth[rows].view(1, -1), known[rows].view(1, -1))
         firmness = torch.full_like(as_they_are, 0.1)
         firmness[0, 1:3] = (torch.tensor(_SLOPE_TREND_SPREADS) * spread) ** -2
-        shared = _logistic(*cells, as_they_are, firmness)[0]
+        shared = logistic_regressions(*cells, as_they_are, firmness)[0]
         slope = (for_slope @ shared[:3]).clamp(min=_LEAST_SLOPE)
         centres = torch.stack([slope, for_offset @ shared[3:]], dim=1)
         precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, one * OFFSET_SPREAD**-2], dim=1)
@@ -97,13 +92,15 @@ class Calibration:
         for labels in torch.arange(len(centres)).split(max(1, _SHARED_CELLS // len(scores))):
             columns = scores.T[labels]
             terms = torch.stack([columns, torch.ones_like(columns)], dim=-1)
-            own[labels] = _logistic(terms, truth.T[labels], known.T[labels], centres[labels], precision[labels])
+            own[labels] = logistic_regressions(
+                terms, truth.T[labels], known.T[labels], centres[labels], precision[labels]
+            )
         slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
         return cls(slopes.numpy(), (own[:, 1] - slopes * means).numpy())
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
-        scores = scores - self.centring * scores.mean(dim=1, keepdim=True) if self.centring else scores
+        scores = self.curve(scores) if self.curve else scores
         logits = scores * for_entries(self.slope, scores, columns) + for_entries(self.offset, scores, columns)
         logits = self._consistent(logits, self.hierarchy) if self.hierarchy else logits
         if not self.distribution:
@@ -142,54 +139,11 @@ class Calibration:
         if self.hierarchy:
             state["hierarchy"] = [self.hierarchy.parents.tolist(), self.hierarchy.levels.tolist()]
             state["lift"] = self.lift
-        return state | ({"centring": self.centring} if self.centring else {})
+        return state | ({"curve": asdict(self.curve)} if self.curve else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         slope, offset = (np.array(state[name], np.float32) for name in ("slope", "offset"))
         hierarchy = Hierarchy(*map(np.array, state["hierarchy"])) if "hierarchy" in state else None
-        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), state.get("centring", 0.0))
-
-
-def _centring(held_out: HeldOut) -> float:
-    """From 0 to 1, by a logistic regression on each listed score and on the mean of its row."""
-    step = -(-held_out.scores.size // _SHARED_CELLS)
-    scores, truth = torch.from_numpy(held_out.scores[::step]), torch.from_numpy(held_out.truth[::step]).reshape(1, -1)
-    scores = (scores - scores.mean()) / (scores.std(correction=0).item() or 1.0)
-    terms = torch.stack([scores, scores.mean(dim=1, keepdim=True).expand_as(scores), torch.ones_like(scores)], dim=2)
-    prior = torch.tensor([[1.0, 0.0, 0.0]]), torch.tensor([[0.1, 1.0, 0.1]])
-    own, of_mean, _ = _logistic(terms.view(1, -1, 3), truth.nan_to_num(0.0), ~truth.isnan(), *prior)[0]
-    return float((-of_mean / own.clamp(min=_LEAST_SLOPE)).clamp(0, 1))
-
-
-def _logistic(terms: Tensor, truth: Tensor, known: Tensor, centre: Tensor, precision: Tensor) -> Tensor:
-    """Many logistic regressions with Gaussian priors, by Newton's method with step halving.
-
-    Args:
-        terms: [problems, cells, weights].
-        truth, known: [problems, cells].
-        centre, precision: The priors, broadcastable to [problems, weights].
-    """
-    terms, truth, known, centre, precision = (part.double() for part in (terms, truth, known, centre, precision))
-
-    def evaluated(weights: Tensor) -> tuple[Tensor, Tensor]:
-        logits = (terms @ weights[..., None])[..., 0]
-        misfit = ((F.softplus(logits) - truth * logits) * known).sum(1)
-        return misfit + (precision * (weights - centre) ** 2).sum(1) / 2, logits
-
-    weights = centre.clone()
-    cost, logits = evaluated(weights)
-    for _ in range(50):
-        probability = logits.sigmoid()
-        gradient = (((probability - truth) * known)[:, None] @ terms)[:, 0] + precision * (weights - centre)
-        hessian = (terms * (probability * (1 - probability) * known)[..., None]).mT @ terms + precision.diag_embed()
-        step = torch.linalg.solve(hessian, gradient)
-        if step.abs().max() < 1e-4:
-            break
-        for _ in range(30):
-            new_cost, logits = evaluated(weights - step)
-            if not (worse := new_cost > cost + 1e-9).any():
-                break
-            step[worse] /= 2
-        weights, cost = weights - step, new_cost
-    return weights.float()
+        curve = ShortlistCurve(**state["curve"]) if "curve" in state else None
+        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), curve)

@@ -91,8 +91,8 @@ def recalibrate(
     if probabilities or kept:
         old, unknown = model.calibration, np.flatnonzero(scored.labels.known_counts == 0)
         fitted = Calibration.fit(scored, old.distribution)
-        calibration = replace(old, slope=fitted.slope, offset=fitted.offset, centring=fitted.centring)
-        if not kept and not scored.scored.is_shortlist:  # On shortlists, one map serves all labels.
+        calibration = replace(old, slope=fitted.slope, offset=fitted.offset, curve=fitted.curve)
+        if not kept:
             calibration = calibration.with_maps(unknown, old.slope[unknown], old.offset[unknown])
         model = replace(model, calibration=calibration)
     model = model.with_rule(decision, scored)

@@ -21,17 +21,29 @@ def test_with_much_data_it_is_logistic_regression():
         )
 
 
-def test_a_shift_of_a_whole_shortlist_is_taken_out():
+def shortlists(truth, scores):
+    every_label = np.broadcast_to(np.arange(scores.shape[1]), scores.shape)
+    return HeldOut(Scored(scores.astype(np.float32), None, every_label.copy()), held_out(truth, scores).labels)
+
+
+@pytest.mark.parametrize(("row_shift", "stretch"), [(0, 0), (2, 0), (0, 2), (2, 2)])
+def test_shortlists_get_their_true_probabilities_back(row_shift, stretch):
+    """The scores are the true log-odds, but shifted row by row, or stretched where they are high."""
     random = np.random.default_rng(0)
-    logits = random.normal(-2, 2, (3000, 20))
-    scores = (logits + random.normal(0, 2, (3000, 1))).astype(np.float32)
-    truth, columns = random.random(logits.shape) < expit(logits), np.tile(np.arange(20), (3000, 1))
-    listed = HeldOut(Scored(scores, None, columns), held_out(truth, scores).labels)
-    terms = np.stack([scores.ravel(), scores.mean(axis=1).repeat(20)], axis=1)
-    oracle = LogisticRegression(C=1e6).fit(terms, truth.ravel()).predict_proba(terms)[:, 1]
-    calibration = Calibration.from_state(Calibration.fit(listed).state())
-    assert calibration.centring > 0.9
-    assert expit(calibration.applied(listed).scores).ravel() == pytest.approx(oracle, abs=0.01)
+    logits = random.normal(-5, 2.5, (5000, 100))
+    scores = logits + stretch * np.logaddexp(0, logits + 3) + random.normal(0, row_shift, (5000, 1))
+    listed = shortlists(random.random(logits.shape) < expit(logits), 7 + 3 * scores)
+    found = expit(Calibration.from_state(Calibration.fit(listed).state()).applied(listed).scores)
+    for low in (0.02, 0.3, 0.8):
+        assert found[found > low].mean() == pytest.approx(expit(logits)[found > low].mean(), abs=0.02)
+    assert np.abs(found - expit(logits)).mean() < 0.012
+
+
+@given(cases(unknown=True))
+def test_calibration_keeps_the_order_of_a_shortlist(case):
+    for scores in (case[1], -case[1], 0 * case[1], 1e4 * case[1]):
+        found = Calibration.fit(listed := shortlists(case[0], scores)).applied(listed).scores
+        assert (np.diff(np.take_along_axis(found, scores.argsort(axis=1), 1)) >= -1e-4).all()
 
 
 def test_a_rare_label_stays_near_the_shared_map():
