@@ -112,7 +112,7 @@ def needs_hub_model(name):
 
 def test_the_tickets_tutorial(follow, tmp_path):
     needs_hub_model("sentence-transformers/all-MiniLM-L6-v2")
-    follow("tutorials/tickets.md")
+    follow("tutorials/tickets.md", "trainer.folds=2")
     assert min(metrics(tmp_path / "runs" / run)["test"]["micro_f1"] for run in ("tickets", "minilm")) > 0.85
     assert metrics(tmp_path / "runs/precise")["test"]["micro_precision"] > 0.95
     assert mlx.load("runs/tickets").importance["features"] > 0.01

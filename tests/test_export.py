@@ -36,11 +36,10 @@ def test_each_head_on_raw_numbers(head, tmp_path):
     assert_agrees(model, numbers, tmp_path / "m.onnx", {"numbers": numbers})
 
 
-@pytest.mark.parametrize(("kind", "head"), [("image", "query"), ("text", "query"), ("text", "linear")])
-def test_images_tokens_and_terms(kind, head, tiny_bert, tmp_path):
-    encoder = "cnn" if kind == "image" else {"name": str(tiny_bert)} if head == "query" else "tfidf"
-    model = trained(samples.dataset(kind, 40), encoder=encoder, head=head, epochs=1).model
-    assert_agrees(model, samples.dataset(kind, 7, seed=1).inputs, tmp_path / "m.onnx")
+def test_a_fine_tuned_transformers_tokens(tiny_bert, tmp_path):
+    """test_modalities.py exports each kind of input, and test_several_inputs.py an image's tokens."""
+    model = trained(samples.dataset("text", 40), encoder={"name": str(tiny_bert)}, head="query", epochs=1).model
+    assert_agrees(model, samples.dataset("text", 7, seed=1).inputs, tmp_path / "m.onnx")
     assert str(samples.ROOT).encode() not in (tmp_path / "m.onnx").read_bytes()
 
 

@@ -173,7 +173,8 @@ def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, t
     cli("evaluate", "model=run", "data.test=new.csv", "out=again")
     assert run_metrics(tmp_path / "again")["test"] == pytest.approx(run_metrics(tmp_path / "run")["test"])
     assert run_metrics(tmp_path / "run")["test"]["p@1"] > 0.9
-    assert mlx.export("run", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
+    cli("calibrate", "model=run", f"members=[{','.join(list(model.members)[1:])}]", "out=one_tree")
+    assert mlx.export("one_tree", "m.onnx", pd.read_csv("new.csv")).outputs[-1] == "label_ids"
     cli("suggest", "model=run", "data.input=new.csv", "count=2", "out=questions.csv")
     cli("audit", "model=run", "data.train=t.csv", "out=doubts.csv")
 

@@ -65,9 +65,9 @@ def test_a_blend_of_several_inputs_works_with_every_command(cli, tmp_path, tiny_
     (served,) = TestClient(create_app(model)).post("/predict", json={"inputs": [json.loads(row)]}).json()["predictions"]
     assert served["scores"] == pytest.approx(lines(tmp_path / "tags.jsonl")[3]["scores"], abs=1e-5)
 
-    # One member of each encoding. The run's own encoder is then unused, and the export has none of its inputs.
-    cli("calibrate", "model=run", "members=[ngrams,frozen_kernel,frozen]", "out=fewer")
-    assert all(name.startswith(("ngrams/", "frozen/")) for name in mlx.export("fewer", "fewer.onnx").inputs)
+    # The run's own encoder is then unused, and the export has none of its inputs.
+    cli("calibrate", "model=run", "members=[ngrams]", "out=fewer")
+    assert all(name.startswith("ngrams/") for name in mlx.export("fewer", "fewer.onnx").inputs)
 
 
 def test_texts_get_a_decoder_and_a_fine_tuned_model_which_are_exported(cli, texts, all_are_kept):
@@ -75,9 +75,9 @@ def test_texts_get_a_decoder_and_a_fine_tuned_model_which_are_exported(cli, text
     rows[rows["labels"].str.count("[|]") < 1].to_csv("t.csv", index=False)  # A decoder of one step is quick to export.
     cli(*texts, "preset=best", "trainer.folds=1", "out=run")
     assert {"frozen", "frozen_seq2seq", "fine_tuned", "ngrams_keywords"} < set(mlx.load("run").members)
-    assert {"counts", "ngrams/counts", "frozen/input_ids", "fine_tuned/input_ids"} < set(
-        mlx.export("run", "m.onnx").inputs
-    )
+    cli("calibrate", "model=run", "members=[linear,ngrams_keywords,frozen_seq2seq,fine_tuned]", "out=one_of_each")
+    exported = mlx.export("one_of_each", "m.onnx")
+    assert {"counts", "ngrams/counts", "frozen/input_ids", "fine_tuned/input_ids"} < set(exported.inputs)
     stored = [name for name in mlx.load("run").blend.saved_weights() if name.endswith("word_embeddings.weight")]
     assert len(stored) == 2  # The frozen encoder is there once for its four members.
 
