@@ -20,6 +20,7 @@ from mlx.training.presets import INHERITED_OPTIONS
 log = logging.getLogger(__name__)
 
 _OF_ALL_MEMBERS = {"folds", "val_size", "precision", "device", "eval_batch_size", "minutes", "shortlist"}
+_OF_LAYERS = ["callbacks", "encoder.dropout", "encoder.input_dropout", "encoder.hidden", "encoder.linear"]
 OF_NETWORKS = [own.name for own in fields(Settings) if own.name not in _OF_ALL_MEMBERS]
 
 
@@ -48,7 +49,8 @@ def warn_of_idle_settings(job: Job, given: Settings, typed: Collection[str], lin
     if FINE_TUNED in lineup.encodings:
         trainer = {}
     if not any(own.is_network for own in lineup.recipes.values()):
-        trainer = dict.fromkeys(OF_NETWORKS, "none of the members is a network")
+        trainer = dict.fromkeys(OF_NETWORKS, reason := "none of the members is a network")
+        idle |= dict.fromkeys(_OF_LAYERS, (False, reason))
     if job.settings.schedule not in SCHEDULES:
         trainer["warmup"] = "trainer.schedule is a function, which sets every step's rate"
     if job.val is not None or job.settings.folds > 1:

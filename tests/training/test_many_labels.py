@@ -109,8 +109,8 @@ def test_a_label_tree_goes_on_from_an_init_model(labels, cli, many, tmp_path):
     names = [*(f"l{own}" for own in range(1, labels)), "fresh"]
     rows = [(f"v{name} row{row}", name) for name in names for row in range(6)]
     pd.DataFrame(rows, columns=["text", "labels"]).to_csv("recent.csv", index=False)
-    notes = cli("train", "data.train=recent.csv", "init=run", "trainer.epochs=2", "out=tuned").err
-    assert "will too: l0" in notes and "trainer.epochs has no effect" in notes
+    notes = cli("train", "data.train=recent.csv", "init=run", "trainer.epochs=2", "encoder.dropout=0", "out=tuned").err
+    assert "will too: l0" in notes and "trainer.epochs has no effect" in notes and "dropout has no effect" in notes
     tuned = mlx.load("tuned")
     assert (list(tuned.members), sorted(tuned.labels)) == (["label_tree"], sorted(names))
     for texts, expected in [
