@@ -39,7 +39,8 @@ class ShortlistCurve:
         standard = (scores - mean) / spread
         slope, centring, offset = _line_less_a_term(truth, standard, standard.mean(dim=1, keepdim=True), 1.0)
         line = cls(centring, slope / spread, offset - slope / spread * mean * (1 - centring) - _KNEE)
-        bent = replace(line, bend=_line_less_a_term(truth, line(scores), F.softplus(line(scores)), _MOST_BEND)[1])
+        straight = line(scores)
+        bent = replace(line, bend=_line_less_a_term(truth, straight, F.softplus(straight), _MOST_BEND)[1])
         slope, _, offset = _line_less_a_term(truth, bent(scores), torch.zeros(1), 0.0)
         return replace(bent, slope=slope, offset=offset)
 

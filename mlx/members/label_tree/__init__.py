@@ -126,15 +126,16 @@ class LabelTreeMember(VectorMember):
 
         start = _start(job)
 
-        def tree(rows: np.ndarray, number: int) -> Tree:
+        def forest(rows: np.ndarray) -> nn.ModuleList:
             from mlx.members.label_tree.growing import Growth, grow  # Other runs should not wait for Numba.
 
             rows, progress = np.append(rows, extra), partial(job.monitor.working, "growing the label tree")
             own = inputs[rows], labels[rows]
-            return grow(*own, weights[rows], Growth(*self.growth), job.seed + number, progress, start(number, *own))
+            grown = partial(grow, *own, weights[rows], Growth(*self.growth))
+            return nn.ModuleList(grown(job.seed + tree, progress, start(tree, *own)) for tree in range(self.trees))
 
         row_sets = [np.arange(len(job.train)), *(folds.training_rows if (job.fold_of_row >= 0).any() else [])]
-        forests: Any = [nn.ModuleList(tree(rows, number) for number in range(self.trees)) for rows in row_sets]
+        forests: Any = list(map(forest, row_sets))
         self.forest, *vars(self)["by_fold"] = forests
         self.shortlist = job.shortlist
         self.beam = max(self.beam, *(own.leaves_for(job.shortlist or 1) for own in chain(*forests)))
