@@ -1,30 +1,27 @@
-"""Pins a release: what it saves and predicts, its public surface, and its accuracy on generated data.
+"""Pins a release: what it saves and predicts, its overrides, and its accuracy on generated data.
 
 Run it once for each release, with that release's code first on the path, and commit the folder that it writes:
 
     PYTHONPATH=CHECKOUT_OF_THE_RELEASE:. python -P tests/releases/pin.py tests/releases/COMMIT
 
-It uses only the public surface of the first release, so it runs against any later one.
+It goes through the commands and `mlx.train`. Add a run here for each kind of model that a release brings.
 """
 
 import contextlib
-import inspect
 import json
 import os
 import pickle
-import pkgutil
 import shutil
 import signal
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import yaml
-from mlx.training.loop import Loop
+from torch import nn
 
 import mlx
 from mlx.cli import COMMANDS, main
@@ -37,24 +34,41 @@ QUICK = ["trainer.epochs=5", "trainer.folds=2", "trainer.lr=0.02", "trainer.batc
 TABLE = ["data.train=table.csv", *SMALL, *QUICK]
 TEXT = ["data.train=text.csv", "data.text=text"]
 IMAGE = ["data.train=images/image.csv", "data.image=image"]
+FROZEN = ["encoder.name=bert", "encoder.frozen=true"]
+CNN = ["encoder=cnn", "encoder.channels=2", "encoder.image_size=8"]
+SERIES = ["data.train=series.csv", "data.series=series", "encoder.channels=2", "trainer.epochs=5"]
+PRESET = [*TABLE, "preset=best"]
+FEW_TREES = "{_target_:trees,trees:4}"
 RUNS = {
     "table": TABLE,
     "tfidf": [*TEXT, *SMALL, *QUICK],
-    "tfidf_native": [*TEXT, *SMALL, *QUICK, "head=crf", "decision=native"],
+    "visits": ["data.train=visits.csv", *SMALL, *QUICK],
     "transformer": [*TEXT, "encoder.name=bert", "trainer.epochs=3"],
-    "frozen": [*TEXT, "encoder.name=bert", "encoder.frozen=true", "encoder.pooling=first", *QUICK],
-    "image": [*IMAGE, "encoder=cnn", "encoder.channels=2", "encoder.image_size=8", "trainer.epochs=3"],
-    "per_label": [*TABLE, "head=per_label", "decision=f1"],
-    "cocoa": [*TABLE, "head=cocoa", "decision=example_f1"],
-    "glocal": [*TABLE, "head=glocal", "decision=stacked"],
-    "seq2seq": [*TABLE, "head=seq2seq", "head.hidden=8", "decision=native"],
-    "many_labels": ["data.train=many.svm", "encoder.hidden=1", "encoder.linear=1", "trainer.epochs=2"],
+    "windows": [*TEXT, *FROZEN, "encoder.windows=3", "encoder.max_length=6", *QUICK],
+    "image": [*IMAGE, *CNN, "trainer.epochs=5"],
+    "preset": PRESET,
+    "every_member": [*TABLE, f"members=[neural,kernel,neighbours,nearest_rows,keywords,{FEW_TREES},mlknn]"],
+    "text_members": [*TEXT, *SMALL, *QUICK, "members=[ngrams,frozen_kernel,frozen_names]", "preset.text_model=bert"],
+    "kept": ["data.train=recent.csv", "init=tfidf", "keep_labels=true", "trainer.epochs=3"],
+    "label_tree": [*TEXT, "members=[{_target_:label_tree,leaf_size:2}]", "trainer.shortlist=2"],
+    "several_inputs": [
+        "data.train=mixed/mixed.csv",
+        *samples.OVERRIDES["combined"],
+        "image_encoder.channels=2",
+        *(f"{kind}_{own}" for kind in ("text", "feature") for own in SMALL),
+        *QUICK,
+    ],
+    "bags": ["data.train=bags.csv", "data.bag=id", *SMALL, *QUICK],
+    "series": SERIES,
+    "hierarchy": [*TABLE, "data.hierarchy=tree.yaml", "head=conditional"],
+    "review": [*TABLE, "decision=review", "decision.precision=0.8"],
 }
+STOPPED_RUNS = ("table", "tfidf", "visits", "image", "series", "preset")
 WHOLE_RUNS = ("table", "tfidf")  # Of the others, only the model is kept.
 
 
 def write_inputs():
-    """A table with gaps, categories in two spellings and repeated rows; texts; images; and 10,001 labels."""
+    """A table with gaps, categories in two spellings and repeated rows; and a file for each other input."""
     frame = pd.read_csv(samples.write_table(Path("table.csv"), rows=56), dtype={"id": str}).round(3)
     frame.insert(1, "town", np.where(frame["x0"] > 1.5, "Oslo", np.where(frame["x1"] > 1.5, "Lima", "LIMA")))
     frame.insert(2, "weight", [f"{row % 4 * 10} kg" for row in range(56)])
@@ -62,9 +76,15 @@ def write_inputs():
     pd.concat([frame, frame[:8].assign(id=[f"copy{row}" for row in range(8)])]).to_csv("table.csv", index=False)
     samples.write_table(Path("text.csv"), "text", rows=48)
     samples.write_table(Path("images/image.csv"), "image", rows=12)
-    rows = [f"{row % 4},{9990 + row % 11} {row % 4}:1 {4 + row % 3}:0.5" for row in range(12)]
-    Path("many.svm").write_text("\n".join(["12 7 10001", *rows]) + "\n")
     samples.write_tiny_bert(Path("bert"))
+    for name, kind in {"mixed/mixed": "combined", "bags": "bag", "series": "series"}.items():
+        samples.write_table(Path(f"{name}.csv"), kind, rows=16)
+    Path("tree.yaml").write_text("{warm: [red], cool: [green, blue]}\n")
+    recent = pd.read_csv("text.csv")
+    recent.assign(labels=np.where(recent["text"].str.contains("boat"), "afloat", "")).to_csv("recent.csv", index=False)
+    days = pd.date_range("2024-01-01", periods=56).strftime("%Y-%m-%d")
+    visits = frame.drop(columns="id").assign(patient_id=[f"P{row // 4}" for row in range(56)], day=days)
+    visits.assign(copy=frame["labels"].str.contains("red").astype(int)).to_csv("visits.csv", index=False)
 
 
 def predictions(model, data):
@@ -75,18 +95,22 @@ def predictions(model, data):
 
 
 def pin_models():
-    expected = {}
+    inputs = {name: overrides[0].partition("=")[2] for name, overrides in RUNS.items()} | {"own_modules": "table.csv"}
     for name, overrides in RUNS.items():
         main("train", [*overrides, f"out={name}"])
-        data = overrides[0].partition("=")[2]
-        expected[name] = {"input": data, "lines": predictions(name, data)}
+    backbone = nn.Sequential(nn.LazyLinear(6), nn.GELU())
+    mlx.train("table.csv", encoder=backbone, head=nn.LazyLinear(3), epochs=5, folds=2, out="own_modules")
+    expected = {name: {"input": data, "lines": predictions(name, data)} for name, data in inputs.items()}
+    for name in inputs:
         kept = {"model", *(("splits.json", "held_out.safetensors", "config.yaml") if name in WHOLE_RUNS else ())}
         remove(path for path in Path(name).iterdir() if path.name not in kept)
     return expected
 
 
-def pin_checkpoint():
-    """The run of `table`, stopped in its second epoch."""
+def pin_checkpoints():
+    """Each of these runs once more, stopped after its third step."""
+    from mlx.members.neural.loop import Loop
+
     step = Loop.step
 
     def step_then_signal(self, *arguments):
@@ -95,10 +119,13 @@ def pin_checkpoint():
             os.kill(os.getpid(), signal.SIGTERM)
 
     Loop.step = step_then_signal
-    with contextlib.suppress(SystemExit):
-        main("train", [*TABLE, "out=stopped"])
+    for name in STOPPED_RUNS:
+        with contextlib.suppress(SystemExit):
+            main("train", [*RUNS[name], f"out=stopped_{name}"])
+        kept = ("checkpoint.pt", "config.yaml", "member_checkpoints")
+        remove(path for path in Path(f"stopped_{name}").iterdir() if path.name not in kept)
     Loop.step = step
-    remove(path for path in Path("stopped").iterdir() if path.name not in ("checkpoint.pt", "config.yaml"))
+    return {f"stopped_{name}": name for name in STOPPED_RUNS}
 
 
 def pin_estimators():
@@ -111,33 +138,6 @@ def pin_estimators():
         Path(f"estimator_{kind}.pickle").write_bytes(pickle.dumps((estimator, rows)))
         expected[kind] = estimator.predict_proba(rows).tolist()
     return expected
-
-
-def parameters(function):
-    """As `name`, `name=` if it has a default, and with `*` in front if it is keyword-only."""
-    return [
-        f"{'*' * (p.kind is p.KEYWORD_ONLY)}{p.name}{'=' * (p.default is not p.empty)}"
-        for p in inspect.signature(function).parameters.values()
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-
-
-def python_surface():
-    """For each module, the parameters of each public function, class and method; null for a name that has none."""
-    surface = {}
-    for name in ["mlx", *(found.name for found in pkgutil.walk_packages(mlx.__path__, "mlx."))]:
-        module = import_module(name)
-        names = dict.fromkeys(getattr(module, "__all__", []))
-        for key, value in vars(module).items():
-            if key.startswith("_") or getattr(value, "__module__", None) != name or not callable(value):
-                continue
-            is_class = inspect.isclass(value)
-            names[key] = None if is_class and not inspect.isfunction(value.__init__) else parameters(value)
-            for member in (member for member in vars(value) if is_class and not member.startswith("_")):
-                is_method = inspect.isfunction(found := getattr(value, member)) or inspect.ismethod(found)
-                names[f"{key}.{member}"] = parameters(found) if is_method else None
-        surface[name] = {key: value if value is None else " ".join(value) for key, value in names.items()}
-    return surface
 
 
 def flattened(config, prefix=""):
@@ -162,7 +162,8 @@ def override_surface():
         group: {file.stem: settings(f"{group}/{file.stem}") for file in sorted((CONFIGS / group).glob("*.yaml"))}
         for group in ("encoder", "head", "loss", "decision")
     }
-    choices = {group: sorted(f.stem for f in (CONFIGS / group).glob("*.yaml")) for group in ("data", "experiment")}
+    groups = ("data", "experiment", "preset")
+    choices = {group: sorted(file.stem for file in (CONFIGS / group).glob("*.yaml")) for group in groups}
     return {"commands": commands, "options": options, "choices": choices}
 
 
@@ -176,12 +177,11 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir(parents=True)
     os.chdir(folder)
     write_inputs()
-    found = {"models": pin_models(), "estimators": pin_estimators()}
-    pin_checkpoint()
+    found = {"models": pin_models(), "estimators": pin_estimators(), "checkpoints": pin_checkpoints()}
     remove([Path("bert")])
     for name, content in {
         "expected": found,
-        "surface": {"python": python_surface(), "overrides": override_surface()},
+        "surface": {"overrides": override_surface()},
         "accuracy": {name: problems.measured(name) for name in problems.RUNS},
     }.items():
         Path(f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")

@@ -39,7 +39,7 @@ def pinned(release, name):
 
 def cases(name, *keys):
     """Each release, with each entry of one of its files."""
-    found = [(release, case) for release in RELEASES for case in reduce(dict.get, keys, pinned(release, name))]
+    found = [(release, case) for release in RELEASES for case in reduce(dict.get, keys, pinned(release, name)) or ()]
     return pytest.mark.parametrize(("release", "case"), found, ids=lambda part: getattr(part, "name", part))
 
 
@@ -79,10 +79,11 @@ def test_a_pickled_estimator_predicts_as_it_did_and_can_be_saved(release, case, 
         )
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
-def test_a_checkpoint_resumes_to_the_model_of_the_unbroken_run(stored, cli):
-    assert "after step 3" in cli("train", "resume=true", "out=stopped").out
-    assert_predicts("stopped", stored["table"], tolerance=1e-3)  # Other processors round otherwise in training.
+@cases("expected", "checkpoints")
+def test_a_checkpoint_resumes_to_the_model_of_the_unbroken_run(release, stored, case, cli):
+    assert "after step 3" in cli("train", "resume=true", f"out={case}").out
+    unbroken = stored[pinned(release, "expected")["checkpoints"][case]]
+    assert_predicts(case, unbroken, tolerance=1e-3)  # Other processors round otherwise in training.
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)

@@ -1,0 +1,1 @@
+{warm: [red], cool: [green, blue]}
