@@ -15,7 +15,7 @@ from mlx.datasets.sources import Sources
 
 TABLES = ["emotions", "scene", "yeast", "birds", "enron", "medical"]
 TABLES += ["yahoo-arts", "yahoo-business", "yahoo-education", "yahoo-health", "bibtex"]
-METRICS = ["macro_f1", "micro_f1", "map", "lrap"]
+METRICS = ["macro_f1_all_labels", "micro_f1", "map", "lrap"]
 PEERS = {
     "scikit-learn logistic": peers.logistic,
     "LibMultiLabel": peers.libmultilabel,

@@ -79,7 +79,7 @@ def head_figures(options: argparse.Namespace, name: str, head: str, **head_optio
 
 def all_heads(options: argparse.Namespace, names: list[str]) -> None:
     found = {name: {head: head_figures(options, name, head) for head in HEADS} for name in names}
-    for metric in ("map", "macro_f1"):
+    for metric in ("map", "macro_f1_all_labels"):
         rows = [[name, *(spread(by_head[head][metric]) for head in HEADS)] for name, by_head in found.items()]
         means = [spread(np.mean([by_head[head][metric] for by_head in found.values()], axis=0)) for head in HEADS]
         table(metric, ["set", *HEADS], [*rows, ["mean", *means]])
@@ -108,10 +108,13 @@ def cocoa(options: argparse.Namespace) -> None:
     sets, rows = ["scene", "bibtex"], []
     for label, variant in COCOA.items():
         found = [head_figures(options, name, "cocoa", **variant) for name in sets]
-        rows.append([label, *(spread(figures[key]) for figures in found for key in ("val_map", "macro_f1"))])
+        rows.append([label, *(spread(figures[key]) for figures in found for key in ("val_map", "macro_f1_all_labels"))])
     found = [repeated(options, f"cocoa training rows {name}", partial(on_training_rows, name)) for name in sets]
     rows.append(
-        ["F1 cuts on training rows (paper)", *(spread(f[key]) for f in found for key in ("val_map", "macro_f1"))]
+        [
+            "F1 cuts on training rows (paper)",
+            *(spread(f[key]) for f in found for key in ("val_map", "macro_f1_all_labels")),
+        ]
     )
     table("COCOA", ["variant", *(f"{name} {key}" for name in sets for key in ("val mAP", "test macro-F1"))], rows)
 
@@ -190,7 +193,7 @@ def fine_tuned(options: argparse.Namespace) -> None:
     for head in [*HEADS, "query"]:
         run = partial(measure, load("ucmerced", options.root), trainer={"epochs": 4}, encoder=encoder, head=head)
         found = repeated(options, f"fine-tuned {head}", run, seeds=1)
-        rows.append([head, *(short(found[key][0]) for key in ("map", "macro_f1", "micro_f1"))])
+        rows.append([head, *(short(found[key][0]) for key in ("map", "macro_f1_all_labels", "micro_f1"))])
     table("fine-tuned on UC Merced", ["head", "mAP", "macro-F1", "micro-F1"], rows)
 
 

@@ -63,7 +63,7 @@ def learning_curve(pool: Dataset, test: Dataset, at_random: bool, seed: int) -> 
     for _ in range(ROUNDS + 1):
         model = train(Splits(pool[labelled], None, None), seed, {"folds": 3}).model
         found = evaluate(model, score(model, test)).metrics
-        figures |= {f"{key} {len(labelled)}": found[key] for key in ("macro_f1", "micro_f1")}
+        figures |= {f"{key} {len(labelled)}": found[key] for key in ("macro_f1_all_labels", "micro_f1")}
         unlabelled = replace(pool[rest], labels=None)
         picks = np.arange(ROWS_A_ROUND) if at_random else suggest(model, unlabelled, ROWS_A_ROUND).rows
         labelled, rest = np.append(labelled, rest[picks]), np.delete(rest, picks)
@@ -78,7 +78,7 @@ def curves(options: argparse.Namespace) -> None:
         for way in ("suggest", "random"):
             run = partial(learning_curve, splits.train, splits.test, way == "random")
             found[name, way] = repeated(options, f"curve {name} {way}", run)
-    for metric in ("macro_f1", "micro_f1"):
+    for metric in ("macro_f1_all_labels", "micro_f1"):
         rows = [[*case, *(spread(figures[f"{metric} {size}"]) for size in sizes)] for case, figures in found.items()]
         table(f"{metric} by labelled rows", ["set", "picks", *map(str, sizes)], rows)
 

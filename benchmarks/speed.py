@@ -187,7 +187,8 @@ def whole_runs(options: argparse.Namespace) -> None:
         print(
             "  "
             + ", ".join(
-                f"{key} {short(found[key])} to {short(other[key])}" for key in ("macro_f1", "micro_f1", "map", "lrap")
+                f"{key} {short(found[key])} to {short(other[key])}"
+                for key in ("macro_f1_all_labels", "micro_f1", "map", "lrap")
             )
         )
 

@@ -100,8 +100,8 @@ def descriptions(options: argparse.Namespace) -> None:
     found = ((name, repeated(options, f"described cuad {name}", run)) for name, run in runs.items())
     table(
         "cuad with descriptions",
-        ["", "map", "macro_f1"],
-        ([name, short(own["map"].mean()), short(own["macro_f1"].mean())] for name, own in found),
+        ["", "map", "macro_f1_all_labels"],
+        ([name, short(own["map"].mean()), short(own["macro_f1_all_labels"].mean())] for name, own in found),
     )
 
 

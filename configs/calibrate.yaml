@@ -1,10 +1,10 @@
 defaults:
   - shared
   - data: files
-  - decision: balanced_f1
+  - decision: null
   - _self_
 
-model: null  # a saved model; its rule is refitted on data.val, or else on its run's held-out scores
+model: null  # a saved model; its rule, or the one of decision=, is fitted on data.val, or else on its run's held-out scores
 out: null  # the folder for the new model and its metrics; null: runs/<date and time>
 members: null  # [NAME,...], the members of a blend to keep, for a faster model; null: all
 probabilities: false  # refit the probabilities too, as for data that has drifted

@@ -7,9 +7,10 @@ defaults:
   - _self_
 
 encoders: []  # names or pretrained models; with these, heads, losses and baselines count only where you give them
-heads: [linear, per_label, cocoa, glocal, seq2seq, chain, powerset, crf, mlknn, query, compressed]  # the heads to try
+heads: [linear, per_label, cocoa, glocal, seq2seq, chain, powerset, crf, query, compressed]  # the heads to try
 losses: [asl, focal, zlpr, two_way]  # each is tried with the first head that takes a loss
 baselines: [logistic, chains, tree, extra_trees]  # scikit-learn's models to try
 seeds: 3  # how many times each entry is trained
 metric: macro_f1  # what ranks the leaderboard, on validation rows
 out: null  # the folder for the runs, where finished ones are kept; null: runs/<date and time>
+overwrite: false  # train every entry anew, in place of the results in `out`

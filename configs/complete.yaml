@@ -5,6 +5,7 @@ defaults:
 
 model: null  # a saved model, to fill in the unknown labels of data.input
 out: null  # FILE.jsonl, or FILE.csv with a 0/1 column a label
+overwrite: false  # replace `out`, even if mlx did not write it or someone has changed it
 trust: []  # [PATH,...], the classes of your own that the model may import
 trainer:
   device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one

@@ -5,6 +5,7 @@ defaults:
 
 model: null  # a saved model, to explain the rows of data.input
 out: null  # FILE.html or FILE.jsonl
+overwrite: false  # replace `out`, even if mlx did not write it or someone has changed it
 labels: null  # [NAME,...], the labels to explain; null: those that each row gets
 top: 5  # the most words, instances, stretches or columns to give for a label
 rows: null  # explain only this many rows; null: all, or 200 on a page

@@ -5,6 +5,7 @@ defaults:
 
 model: null  # a saved model, to tag the rows of data.input
 out: null  # FILE.jsonl or FILE.csv; null: JSON Lines on standard output
+overwrite: false  # replace `out`, even if mlx did not write it or someone has changed it
 top: null  # write only this many of a row's highest scores; null: all
 trust: []  # [PATH,...], the classes of your own that the model may import
 trainer:

@@ -5,6 +5,7 @@ defaults:
 
 model: null  # a saved model, to pick from data.input
 out: null  # FILE.csv, for a person to fill in
+overwrite: false  # replace `out`, even if mlx did not write it or someone has changed it
 count: 100  # how many to pick
 unit: rows  # rows to label whole, or cells among those that data.input leaves unknown
 trust: []  # [PATH,...], the classes of your own that the model may import

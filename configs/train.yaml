@@ -14,7 +14,7 @@ out: null  # the run's folder; null: runs/<date and time>
 seed: 0  # fixes the folds, the first weights and the order of the rows
 members: null  # [NAME,...], the members to train and blend; null: those of the preset, or neural and linear
 init: null  # a saved model to fine-tune on this data, whose labels may differ
-keep_labels: false  # keep all of init's labels as good as they were; those that the data lacks are unknown there
+keep_labels: null  # true: all of init's labels stay as good as they were; false: only the data's labels stay; null: those that it lacks stay
 trust: []  # [PATH,...], the classes of your own that `init` may import
 resume: false  # go on with the stopped run in `out`
 overwrite: false  # replace the run in `out`

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mlx.training import Run
     from mlx.training.callbacks import Callback, TrainingState
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Callback", "MlxError", "Model", "MultiLabelClassifier", "Run", "TrainingState"]
 __all__ += ["audit", "compare", "evaluate", "export", "load", "metrics", "train"]
 

@@ -16,7 +16,7 @@ from mlx.datasets import ReadOptions
 from mlx.datasets.frames import is_instance
 from mlx.datasets.modalities import modalities
 from mlx.datasets.parsing.table import cell_text
-from mlx.datasets.sources import Sources
+from mlx.datasets.sources import Sources, named_files, plain_settings
 from mlx.display import console, summaries
 from mlx.display.progress import Display
 from mlx.errors import listing, nearest, require
@@ -25,7 +25,8 @@ from mlx.labelling import audit as auditing
 from mlx.members.neural.checkpoints import Interrupted
 from mlx.model import Model, as_model
 from mlx.model.saving import is_model_folder
-from mlx.training import Run, Settings
+from mlx.outputs import output_file
+from mlx.training import Run, Settings, records
 from mlx.training import compare as comparing
 from mlx.training.compare import Comparison
 from mlx.training.entries import Candidates
@@ -55,7 +56,7 @@ def train(
     callbacks: Iterable[Any] = (),
     trackers: Iterable[str] = (),
     init: Model | Run | str | Path | None = None,
-    keep_labels: bool = False,
+    keep_labels: bool | None = None,
     trust: Trust = (),
     extra_members: Sequence[Choice] = (),
     resume: bool = False,
@@ -86,8 +87,9 @@ def train(
         seed: Fixes the folds, the first weights and the order of the rows.
         callbacks: `Callback` objects, or functions that get the `TrainingState` after each epoch.
         trackers: Any of "mlflow" and "wandb". TensorBoard is always written.
-        init: A saved model to go on training from.
-        keep_labels: Keep all of `init`'s labels as good as they were. Those that `data` lacks are unknown there.
+        init: A model, a run or the folder of either, to go on training from.
+        keep_labels: By default, those of `init`'s labels that `data` lacks stay as they were. With `True` all of them
+            do, unless `data` clearly improves one. With `False` the new model has only the labels of `data`.
         trust: Your own classes that `init` uses; see `mlx.load`.
         extra_members: `Member` classes of your own, to blend with the built-in ones.
         resume: Go on with the stopped run in `out`. Give the same arguments as at its start.
@@ -113,9 +115,7 @@ def train(
     parts = {"encoder": encoder, "head": head, "loss": loss, "decision": decision}
     choices |= {name: choice for name, choice in parts.items() if choice is not None}
     if init is not None and not isinstance(init, str | Path):
-        model = as_model(init)
-        require(model.folder, "init= needs a model that has been saved; pass its folder")
-        init, trust = model.folder, [*as_list(trust), *model.architecture.own_code, *model.trust]
+        init = as_model(init)
     options: dict[str, Any] = {"seed": seed, "init": init, "trust": trust, "resume": resume, "overwrite": overwrite}
     options |= {"callbacks": callbacks, "trackers": trackers, "extra_members": extra_members}
     options |= {"preset": preset, "members": members, "keep_labels": keep_labels}
@@ -147,7 +147,8 @@ def evaluate(
         settings: Any `data.*` setting by its last name, such as `labels="tags"`, for data that differs.
 
     Returns:
-        An `Evaluation`, with the `metrics` and a frame `by_label`.
+        An `Evaluation`, with the `metrics` and a frame `by_label`. If the model has learned some of the rows, its
+        `unseen` is the evaluation of the others.
 
     Example:
         result = mlx.evaluate(run.model, december)
@@ -158,7 +159,7 @@ def evaluate(
     sources = Sources.of(_reading_only(evaluate, {"test": data} | settings), model.reading)
     if out:
         return evaluate_files(model, sources, out, overwrite).evaluations["test"]
-    return evaluation.evaluate(model, evaluation.score(model, sources.read("test", "test", model.schema)))
+    return evaluation.measure(records.with_learned_rows(model), sources.read("test", "test", model.schema))
 
 
 def compare(
@@ -175,6 +176,7 @@ def compare(
     encoder: Choice | None = None,
     decision: Choice | None = None,
     out: str | Path | None = None,
+    overwrite: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> Comparison:
@@ -196,6 +198,7 @@ def compare(
         encoder: The encoder of all entries, or with `encoders` a dict of options for those that have them.
         decision: The decision rule of all entries.
         out: The folder for the runs. Entries that it holds already are not trained again.
+        overwrite: Train every entry anew, in place of the results in `out`.
         progress: Print each result and the leaderboard.
         settings: As for `mlx.train`, such as `text="body"` or `epochs=5`.
 
@@ -213,7 +216,7 @@ def compare(
         entries["heads"] = heads or ["linear"]
     else:
         entries = {name: builtin_config("compare")[name] for name in entries}
-    options: dict[str, Any] = {"seeds": seeds, "metric": metric, "encoder": encoder}
+    options: dict[str, Any] = {"seeds": seeds, "metric": metric, "encoder": encoder, "overwrite": overwrite}
     options |= {} if decision is None else {"decision": decision}
     options |= {"on_result": summaries.show_seconds} if progress else {}
     with _running(progress):
@@ -231,6 +234,7 @@ def audit(
     *,
     top: int = 1000,
     out: str | Path | None = None,
+    overwrite: bool = False,
     seed: int = 0,
     trust: Trust = (),
     **settings: Any,
@@ -244,6 +248,7 @@ def audit(
             never seen. Without them, the run's held-out rows are listed without their inputs.
         top: The most cells to list.
         out: A CSV file to write as well, for a person to fill in and for `answers=` to read.
+        overwrite: Replace `out`, even if someone has changed it.
         seed: Of the fold models, where no model is given.
         trust: Your own classes that a saved model uses; see `mlx.load`.
         settings: Any `data.*` setting by its last name. Where no model is given, also any `trainer.*` setting.
@@ -258,6 +263,8 @@ def audit(
         frame.loc[doubts["id"]]
     """
     rows = model if data is None else data
+    files = named_files(plain_settings({"input": rows if isinstance(rows, str | Path) else None} | settings))
+    sheet = output_file(out, files, (".csv",), overwrite) if out else None
     if data is None and not (isinstance(model, Model | Run) or is_model_folder(model)):
         reading, trainer, choices = _sorted(audit, {"train": model} | settings)
         require(not choices, f"mlx.audit chooses its own encoders; to use {listing(choices)}, audit a run that has it")
@@ -266,12 +273,12 @@ def audit(
     else:
         model = as_model(model, trust=trust)
         require(model.folder or data is not None, "this model has no run with held-out scores; give it labelled rows")
-        folder = model.folder and model.folder.resolve().parent
+        model, folder = records.with_learned_rows(model), records.run_folder(model)
         sources = Sources.of(_reading_only(audit, {"input": data} | settings), model.reading)
         if data is not None and folder and auditing.is_the_runs_data(model, folder, sources):
             sources = replace(sources, paths=sources.paths | {"train": sources.paths["input"], "input": None})
         audited = auditing.scored_by(model, folder, sources)
-    lines, _ = auditing.audit(audited, out, top)
+    lines, _ = auditing.audit(audited, sheet, top, overwrite)
     doubts = pd.DataFrame(lines, columns=auditing.Doubt._fields).drop(columns=["answer", "key"])
     if isinstance(rows, pd.DataFrame):  # Ids are stored as text, but dates and tuples should come back as they were.
         index = {cell_text(own): own for own in rows.index if not isinstance(own, str | int)}

@@ -27,6 +27,7 @@ class Architecture:
         input_encoders: With several inputs, the encoder for each kind of them; `encoder` is then their fusion.
         input_lrs: The learning rate for a kind's encoders, where the user gave one. It is not saved.
         of_bags: The rows are bags, and `encoder` is that of an instance.
+        has_default_head: The user named no head, so it may still follow what the encoder finds in the data.
     """
 
     encoder: Component
@@ -36,6 +37,7 @@ class Architecture:
     input_encoders: dict[str, Component] = field(default_factory=dict)
     input_lrs: dict[str, float] = field(default_factory=dict)
     of_bags: bool = False
+    has_default_head: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         head: Any = self.head.cls
@@ -76,7 +78,9 @@ class Architecture:
         """
         kinds = [kind] if isinstance(kind, str) else list(kind)
         require(Combined.kind not in kinds, "with several inputs, give the kind of each, as `inputs.kinds` lists them")
-        is_windowed = any(encoder_options(own).get("windows", 1) != 1 for own in [encoder, *input_encoders.values()])
+        is_windowed = any(
+            encoder_options(own).get("windows") not in (None, 1) for own in [encoder, *input_encoders.values()]
+        )
         chosen_head = Component.of("head", head or ("instance" if is_windowed else modality(kinds[0]).default_head))
         of_bags, kinds = Bags.kind in kinds, [own for own in kinds if own != Bags.kind]
         loss = _as_choice(loss)
@@ -85,10 +89,12 @@ class Architecture:
         rest = (chosen_head, Component.of("loss", loss) if loss else None, Component.of("decision", decision))
         given = encoder_choices(kinds, encoder, input_encoders)
         if len(kinds) == 1:
-            return cls(_encoder(kinds[0], given[kinds[0]], "encoder"), *rest, of_bags=of_bags)
+            return cls(
+                _encoder(kinds[0], given[kinds[0]], "encoder"), *rest, of_bags=of_bags, has_default_head=not head
+            )
         rates = {kind: own.pop("lr") for kind, own in given.items() if isinstance(own, dict) and "lr" in own}
         encoders = {kind: _encoder(kind, choice, modality(kind).encoder_setting) for kind, choice in given.items()}
-        return cls(encoders.pop(Combined.kind), *rest, encoders, rates)
+        return cls(encoders.pop(Combined.kind), *rest, encoders, rates, has_default_head=not head)
 
     @property
     def components(self) -> dict[str, Component]:
@@ -102,6 +108,11 @@ class Architecture:
         loss = Component.of("loss", "bce") if getattr(head.cls, "takes_loss", None) else None
         decision = Component.of("decision", "balanced_f1") if self.decision.build().needs_sets else self.decision
         return replace(self, head=head, loss=loss, decision=decision)
+
+    def for_fitted(self, encoder: Encoder) -> "Architecture":
+        """Return it with the default head for instances, if the encoder has found that its texts need windows."""
+        has_instances = any(own.has_instances for own in [encoder, *encoder.input_encoders().values()])
+        return replace(self, head=Component.of("head", "instance")) if self.has_default_head and has_instances else self
 
     def build_encoder(self) -> Encoder:
         encoder = self.encoder.build()

@@ -189,7 +189,8 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
     def _prediction(self, X: Any) -> Prediction:
         check_is_fitted(self)
-        return self.model_.prediction(self._inputs(X, self.model_.schema, self.model_.reading))
+        model = self.model_
+        return model.prediction(model.checked_inputs(self._inputs(X, model.schema, model.reading)))
 
     def _training_inputs(self, X: Any) -> tuple[Inputs, ReadOptions]:
         named = {role: own for role in ("text", "image", "features") if (own := getattr(self, role)) is not None}

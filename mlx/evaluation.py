@@ -1,20 +1,23 @@
 """A model's figures on labelled rows."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import expit
 
 from mlx import metrics
 from mlx.calibration import HeldOut, Scored
 from mlx.calibration.review import Review
-from mlx.datasets import Dataset
+from mlx.datasets import Dataset, Labels
 from mlx.datasets.leaks import without_negatives
+from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
 from mlx.errors import listing, require
+from mlx.members.folds import labelled_rows
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.goals import Goal
 from mlx.metrics.levels import level_metrics
@@ -22,12 +25,13 @@ from mlx.metrics.meanings import HEADLINE, described
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model, Prediction
+from mlx.model.prediction import ReviewedPrediction
 
 log = logging.getLogger(__name__)
 
 FITTED_MARK = "rule_fitted_on_these_rows"
-OPTIMISM_NOTE = "* The calibration and the rule were fitted on these rows, so their figures are optimistic."
 LABELS_SHOWN = 12
+_NEXT_TO_NEVER = -20.0
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,10 @@ class Evaluation:
         metrics: Every figure by name, as in one split of metrics.json.
         per_label: The columns of `by_label`, each [labels].
         calibrated: The prediction's log-odds, with the truth.
-        measured_share: The share of the labels that the figures cover. One that has no negative is left out.
         goals: What the decision rule was asked to reach, and what it did.
+        other_labels: The true labels that the model lacks. They come last in `per_label`, and count as missed.
+        unseen: If the model has learned some of the rows, the results on the others, which are the ones to go by.
+        rows: For such an evaluation of the unseen rows, their positions.
     """
 
     metrics: dict[str, Any]
@@ -49,8 +55,10 @@ class Evaluation:
     calibrated: HeldOut
     prediction: Prediction
     reliability: Reliability
-    measured_share: float = 1.0
     goals: tuple[Goal, ...] = ()
+    other_labels: Sequence[str] = ()
+    unseen: "Evaluation | None" = None
+    rows: np.ndarray | None = None
 
     @property
     def by_label(self) -> pd.DataFrame:
@@ -59,10 +67,11 @@ class Evaluation:
 
     def __repr__(self) -> str:
         figures = listing(f"{name}={self.metrics[name]:.4f}" for name in ("macro_f1", "micro_f1", "map"))
-        return f"Evaluation(rows={self.metrics['rows']}, {figures})"
+        unseen = f"unseen={self.unseen!r}, " if self.unseen else ""
+        return f"Evaluation({unseen}rows={self.metrics['rows']}, {figures})"
 
     def _repr_html_(self) -> str:
-        return summary_html({"value": self})
+        return summary_html(by_split("value", self))
 
 
 def summary(evaluations: dict[str, Evaluation]) -> pd.DataFrame:
@@ -73,67 +82,138 @@ def summary(evaluations: dict[str, Evaluation]) -> pd.DataFrame:
 
 
 def summary_html(evaluations: dict[str, Evaluation]) -> str:
-    """Return the summary and the commonest labels of the last split, as a notebook shows them."""
-    marked = {split + "*" * own.metrics[FITTED_MARK]: own for split, own in evaluations.items()}
-    labels = list(marked.values())[-1].by_label.nlargest(LABELS_SHOWN, "support").rename_axis(None)
-    tables = [frame.to_html(float_format="{:.3f}".format, na_rep="–") for frame in (summary(marked), labels)]
-    note = f"<p><small>{OPTIMISM_NOTE}</small></p>" * any(split.endswith("*") for split in marked)
+    """Return the summary and the commonest labels of the leading split, as a notebook shows them."""
+    labels = leading(evaluations)[1].by_label.nlargest(LABELS_SHOWN, "support").rename_axis(None)
+    tables = [frame.to_html(float_format="{:.3f}".format, na_rep="–") for frame in (summary(evaluations), labels)]
     # Without these classes, a notebook would typeset a label that has dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{tables[0]}{note}{tables[1]}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{tables[0]}{tables[1]}</div>'
 
 
 def score(model: Model, dataset: Dataset, decode: bool = False) -> HeldOut:
     """Return the model's raw scores for a labelled data set."""
     require(dataset.truth.known_counts.any(), f"{dataset.source}: every label is unknown, so nothing can be measured")
-    return HeldOut(Scored.joined(list(model.raw_chunks(dataset.inputs, decode))), dataset.truth)
+    return HeldOut(Scored.joined(list(model.raw_chunks(model.checked_inputs(dataset.inputs), decode))), dataset.truth)
 
 
-def evaluate(model: Model, scored: HeldOut, fitted_here: bool = False) -> Evaluation:
-    """Compute the metrics from raw scores. `fitted_here` marks rows that its calibration or rule has seen.
+def measure(model: Model, dataset: Dataset, scored: HeldOut | None = None) -> Evaluation:
+    """Evaluate a data set, and by themselves those of its rows that the model has not learned.
+
+    Args:
+        scored: Its raw scores, if they are at hand.
+    """
+    scored, uses = scored or score(model, dataset), model.learned_rows.uses(dataset)
+    whole = evaluate(model, scored, bool((uses > UNSEEN).any()), other_labels=dataset.other_labels)
+    whole.metrics["learned_rows"] = int((uses >= TRAINED).sum())
+    if (uses == UNSEEN).all():
+        return whole
+    labelled = labelled_rows(dataset)
+    # Rows that only the thresholds were fitted on flatter far less, and stand in if there are no others.
+    level = UNSEEN if (uses[labelled] == UNSEEN).any() else VALIDATED
+    rows = labelled[uses[labelled] <= level]
+    if level == VALIDATED and len(rows):
+        log.warning(
+            f"{dataset.source}: has no new row, but only ones that the thresholds were fitted on, which flatters F1"
+        )
+    if not len(rows):
+        log.warning(
+            f"{dataset.source}: the model was trained on all of its rows, so the figures say nothing of new ones"
+        )
+    if len(rows) in (0, len(labelled)):
+        return whole
+    log.warning(
+        f"{dataset.source}: the model has learned {len(labelled) - len(rows):,} of its {len(labelled):,} rows; "
+        "the unseen figures are without them"
+    )
+    unseen = evaluate(
+        model, scored[rows], level == VALIDATED, other_labels=dataset.other_labels and dataset.other_labels[rows]
+    )
+    return replace(whole, unseen=replace(unseen, rows=rows))
+
+
+def by_split(split: str, evaluation: Evaluation) -> dict[str, Evaluation]:
+    """Return an evaluation under its split's name, after any of its unseen rows, as metrics.json has them."""
+    return ({f"{split}_unseen": evaluation.unseen} if evaluation.unseen else {}) | {split: evaluation}
+
+
+def leading(evaluations: dict[str, Evaluation]) -> tuple[str, Evaluation]:
+    """Return the one that says most about new rows, with its name."""
+    return next(iter(by_split(*list(evaluations.items())[-1]).items()))
+
+
+def evaluate(
+    model: Model,
+    scored: HeldOut,
+    fitted_here: bool = False,
+    prediction: Prediction | None = None,
+    other_labels: Labels | None = None,
+) -> Evaluation:
+    """Compute the metrics from raw scores.
 
     A label that has no negative, in training or here, is left out: always saying yes would earn it an F1 of 1.
     So is one that had no known cell in training, and has no positive here.
+
+    Args:
+        fitted_here: The model's calibration or rule has seen some of these rows.
+        prediction: What is made of the scores, if that is not the model's own decision.
+        other_labels: Labels of these rows that the model lacks. Each of their positives is a miss.
     """
     unmeasured = np.intersect1d(model.support.without_negatives, without_negatives(scored.labels)).astype(int)
     unseen = np.intersect1d(model.support.unseen, np.flatnonzero(scored.labels.positive_counts == 0))
     unmeasured = np.union1d(unmeasured, np.union1d(unseen, _unlisted(model, scored))).astype(int)
-    if 0 < len(unmeasured) < len(model.labels):
-        scored = HeldOut(scored.scored, scored.labels.unknown_in(unmeasured))
-    share = (1 - len(unmeasured) / len(model.labels)) or 1.0
-    truth, prediction = scored.truth, model.decide(scored.scored)
+    unmeasured = unmeasured if len(unmeasured) < len(model.labels) else unmeasured[:0]
+    scored = HeldOut(scored.scored, scored.labels.unknown_in(unmeasured))
+    truth, prediction = scored.truth, prediction or model.decide(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
     calibrated = scored.with_scores(prediction.logits)
-    cells = calibrated.cells
-    weights = inverse_propensities(np.array(model.support.positives), model.support.rows)
+    if other_labels:
+        calibrated, prediction = _with_missed_labels(calibrated, prediction, other_labels)
+    cells, names = calibrated.cells, list(calibrated.labels.names)
+
+    def for_all(of_model: np.ndarray, of_others: Any) -> np.ndarray:
+        return np.append(of_model, np.full(len(names) - len(of_model), of_others))
+
+    weights = inverse_propensities(for_all(np.array(model.support.positives), 0), model.support.rows)
     figures = metrics.all_metrics(cells, prediction.chosen, weights=weights) | {
         "brier": after.brier,
         "calibration_error": after.calibration_error,
         "brier_uncalibrated": before.brier,
         "calibration_error_uncalibrated": before.calibration_error,
-        "rows": len(truth),
+        "rows": int(np.count_nonzero(cells.counts(1, prediction.chosen).known)),
         FITTED_MARK: fitted_here,
     }
-    figures |= {name: figures[name] / share for name in ("macro_f1", "macro_precision", "macro_recall")}
+    figures["macro_f1_all_labels"] /= 1 - len(unmeasured) / len(names)
     if model.calibration.distribution:
-        figures |= distribution_metrics(truth, prediction.probabilities)
-    thresholds = model.rule.thresholds
-    per_label = {
-        "label": model.labels,
-        "threshold": np.full(len(weights), np.nan) if thresholds is None else thresholds,
-    }
+        figures |= distribution_metrics(truth, prediction.probabilities[:, : truth.shape[1]])
+    thresholds = np.full(len(model.labels), np.nan) if model.rule.thresholds is None else model.rule.thresholds
+    per_label = {"label": names, "threshold": for_all(thresholds, np.nan)}
     table = metrics.label_table(cells, prediction.chosen)
-    for name in ("f1", "precision", "recall", "ap"):
-        table[name][unmeasured] = np.nan
-    if model.support.unseen:
-        table["trained"] = ~np.isin(np.arange(len(weights)), model.support.unseen)
+    if model.support.unseen or other_labels:
+        table["trained"] = for_all(~np.isin(np.arange(len(model.labels)), model.support.unseen), False)
     if hierarchy := model.rule.hierarchy:
-        figures |= level_metrics(cells.counts(0, prediction.chosen), table["ap"], hierarchy.levels)
-        table["level"] = hierarchy.levels
+        table["level"] = for_all(hierarchy.levels, 1)
+        figures |= level_metrics(cells.counts(0, prediction.chosen), table["ap"], table["level"])
     if prediction.review is not None:
         figures["automated_rows"] = float(1 - prediction.review.any(axis=1).mean())
     goals = tuple(_goals(model, calibrated, prediction))
     figures |= {name: value for goal in goals for name, value in goal.metrics().items()}
-    return Evaluation(figures, per_label | table, calibrated, prediction, after, share, goals)
+    return Evaluation(figures, per_label | table, calibrated, prediction, after, goals, names[len(model.labels) :])
+
+
+def _with_missed_labels(calibrated: HeldOut, prediction: Prediction, others: Labels) -> tuple[HeldOut, Prediction]:
+    """Add labels that are never given, and rank below all others. A shortlist just does not list them."""
+    own = calibrated.labels
+    labels = Labels([*own.names, *others.names], sparse.hstack([own.matrix, others.matrix], format="csr"))
+    if prediction.columns is not None:
+        return HeldOut(calibrated.scored, labels), prediction
+
+    def widened(values: np.ndarray, filling: Any) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, len(others.names))], constant_values=filling)
+
+    wide = ReviewedPrediction(
+        widened(prediction.logits, min(prediction.logits.min(), _NEXT_TO_NEVER) - 1), widened(prediction.chosen, False)
+    )
+    wide.review = None if prediction.review is None else widened(prediction.review, False)
+    return HeldOut(Scored(wide.logits), labels), wide
 
 
 def _unlisted(model: Model, scored: HeldOut) -> np.ndarray:
@@ -151,14 +231,19 @@ def _goals(model: Model, calibrated: HeldOut, prediction: Prediction) -> Iterato
             yield Goal.of_misses(asked, calibrated.cells.counts(1, found))
         else:
             counts = calibrated.cells.counts(0, prediction.chosen if measure == "precision" else found)
-            yield Goal.of_labels(measure, asked, counts, model.labels)
+            names = list(calibrated.labels.names)
+            yield Goal.of_labels(measure, np.pad(asked, (0, len(names) - len(asked)), "median"), counts, names)
 
 
 def review_curve(model: Model, evaluation: Evaluation) -> list[tuple[float, float, float]]:
     """For `decision=review`, return for each of several asked precisions the one reached, and the automated rows."""
-    curve, (logits, _, columns) = [], evaluation.calibrated.scored.tensors()
-    for asked, rule in model.rule.alternatives().items() if isinstance(model.rule, Review) else ():
-        counts = evaluation.calibrated.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
+    if not isinstance(model.rule, Review):
+        return []
+    scored, labels = evaluation.calibrated.scored, evaluation.calibrated.labels.aligned(model.labels)
+    own = HeldOut(scored if scored.is_shortlist else Scored(scored.values[:, : len(model.labels)]), labels)
+    curve, (logits, _, columns) = [], own.scored.tensors()
+    for asked, rule in model.rule.alternatives().items():
+        counts = own.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
         automated = 1 - rule.undecided(logits, chosen, columns).any(dim=1).float().mean().item()
         curve.append((asked, counts.hits.sum() / (counts.predicted.sum() or np.nan), automated))
     return curve

@@ -1,37 +1,39 @@
 """Files of results with one entry a row."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mlx.errors import require
-from mlx.ownership import refuse_foreign, refuse_inputs
+from mlx.ownership import record, refuse_inputs, refuse_replacing
 from mlx.storage import replacing
+
+ROW_FORMATS = (".jsonl", ".csv")
 
 
 def output_file(
-    out: str | Path | None,
-    inputs: Iterable[str | Path | None],
-    suffixes: tuple[str, ...] = (".jsonl", ".csv"),
-    recognise: Callable[[Path], bool] | None = None,
+    out: str | Path | None, inputs: Iterable[str | Path | None], suffixes: tuple[str, ...], overwrite: bool
 ) -> Path:
-    """Check `out=` and return its path. A file that is there already must be one that `recognise` knows as ours."""
+    """Check that `out=` may be written, and return its path. None of the `inputs` may be, even with `overwrite`."""
     require(out, f"name the file to write with out=FILE{suffixes[0]}")
     path = Path(str(out)).expanduser()
     require(path.suffix.lower() in suffixes, f"out={out}: must end in {' or '.join(suffixes)}")
+    require(not path.is_dir(), f"out={out}: is a folder, but must be a file")
     refuse_inputs(path, inputs)
-    if recognise:
-        refuse_foreign(path, recognise)
+    refuse_replacing(path, overwrite)
     return path
 
 
-def questions_file(out: str | Path | None) -> Path:
-    """Return the path of a CSV file for a person to fill in. One that exists may hold their work, and is refused."""
-    path = output_file(out, [], (".csv",))
-    require(not path.exists(), f"out={out}: exists, and may hold answers; choose another name, or delete it")
-    return path
+@contextmanager
+def writing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a draft that takes the place of `path`, unless someone has changed that file in the meantime."""
+    with replacing(path) as draft:
+        yield draft
+        refuse_replacing(path, overwrite)
+        record(path, draft)
 
 
 def label_joiner(labels: list[str]) -> Callable[[list[str]], str]:
@@ -46,4 +48,4 @@ def is_csv(path: Path) -> bool:
 
 def write_jsonl(path: Path, lines: Iterable[dict[str, Any]]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+        file.writelines(json.dumps(line, ensure_ascii=False, allow_nan=False) + "\n" for line in lines)

@@ -8,8 +8,7 @@ from mlx.calibration.review import Review
 from mlx.datasets.sources import Sources
 from mlx.errors import require
 from mlx.model import Model
-from mlx.outputs import is_csv, label_joiner, output_file, write_jsonl
-from mlx.ownership import is_predictions
+from mlx.outputs import ROW_FORMATS, is_csv, label_joiner, output_file, write_jsonl, writing
 from mlx.storage import write_csv
 
 
@@ -19,14 +18,18 @@ def predictions(model: Model, sources: Sources, top: int | None = None) -> Itera
     path, rows = sources.path("input"), 0
     for part in sources.stream(model.schema):
         rows += len(part)
-        for identifier, line in zip(part.ids.tolist(), model.lines(part.inputs, top), strict=True):
+        for identifier, line in zip(
+            part.ids.tolist(), model.lines(model.checked_inputs(part.inputs), top), strict=True
+        ):
             yield {"id": identifier, **line}
     require(rows, f"{path}: has no rows")
 
 
-def predict_file(model: Model, sources: Sources, out: str | Path, top: int | None = None) -> int:
+def predict_file(
+    model: Model, sources: Sources, out: str | Path, top: int | None = None, overwrite: bool = False
+) -> int:
     """Write the predictions to a .jsonl or .csv file, and return their number."""
-    path, count = output_file(out, sources.protected_files(), recognise=is_predictions), 0
+    path, count = output_file(out, sources.protected_files(), ROW_FORMATS, overwrite), 0
     require(
         not (is_csv(path) and model.shortlists),
         f"out={out}: CSV needs every score, but the model has a shortlist; use .jsonl",
@@ -38,10 +41,11 @@ def predict_file(model: Model, sources: Sources, out: str | Path, top: int | Non
             count += 1
             yield line
 
-    if is_csv(path):
-        write_csv(path, _table(counted(), model.labels, ["labels", *["review"] * isinstance(model.rule, Review)]))
-    else:
-        write_jsonl(path, counted())
+    with writing(path, overwrite) as draft:
+        if is_csv(path):
+            write_csv(draft, _table(counted(), model.labels, ["labels", *["review"] * isinstance(model.rule, Review)]))
+        else:
+            write_jsonl(draft, counted())
     return count
 
 

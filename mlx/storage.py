@@ -1,6 +1,7 @@
 """Writing files and folders so that a crash or a full disk never leaves half of one."""
 
 import csv
+import hashlib
 import json
 import os
 import re
@@ -76,6 +77,11 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, content: Any) -> None:

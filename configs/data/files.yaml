@@ -21,7 +21,8 @@ rate: null  # the steps a second of series whose files do not state it
 features: null  # [COL,...], or '*' for every column that has no other role
 id: null  # the column of row ids; null: one called id, else the image's path, else the row's number from 0
 labels: null  # the column of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels
-group: null  # rows that share this column's value stay in one fold
+group: null  # rows that share this column's value stay in one fold, or none; null: a column of ids that repeat
+date: null  # the column that makes the folds blocks of time, or none; null: the table's only column of dates
 categorical: null  # [COL,...] to read as categories, even if they look like numbers
 lists: null  # [COL,...] to read as lists of names, even if they do not look it
 ignore: null  # [COL,...] to leave out
@@ -31,7 +32,7 @@ hierarchy: null  # a table of parent and child, a nested JSON or YAML file, or t
 descriptions: null  # a text for each label, as JSON, YAML or a table of label and description
 label_names: null  # a file with one name a line, for integer ids from 0, for vectors, or to keep names whole
 label_separator: null  # what stands between two names in a cell; null: whichever of , ; | the column uses
-long: null  # true: the table has a line for each item and label
+long: null  # true: the table has a line for each item and label; false: each line is a row, even if its id repeats
 label_value: null  # the column with the value of each such line; a pair without a line is then unknown
 minus_one: null  # what -1 means in a label's column; null: negative, unless the column also has 0
 zero: null  # the same for 0; null: negative, but unknown where minus_one=negative
@@ -45,8 +46,8 @@ separator: null  # the character between a CSV file's cells, or the word tab
 decimal: null  # the decimal mark
 day_first: null  # true: 01/02/2024 is in February
 header: null  # false: the file has no header, and its columns are named 0, 1, 2, ...
-quoting: null  # false: quotes are ordinary characters
-sheet: null  # the sheet of an xlsx file
+quoting: null  # false: quotes are ordinary characters; true: they enclose cells, even ones that look like further rows
+sheet: null  # the sheet of an xlsx file, or '*' for all that have the first one's columns
 unreadable: null  # what to do about a broken image; null: fail
 
 benchmark: null  # set by data=NAME

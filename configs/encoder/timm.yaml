@@ -4,7 +4,7 @@ name: resnet18.a1_in1k  # a timm name, a name on the Hugging Face hub, or a fold
 pretrained: true  # start from the published weights; false: from random ones
 frozen: false  # keep the pretrained weights and encode each row once, which is much faster than fine-tuning
 image_size: null  # the side that images are resized to, in pixels; null: what the weights were trained at
-augment: [flip, crop]  # the random changes to training images; flip is left to right, and rotate is by quarter turns
+augment: null  # [NAME,...], the random changes to training images; null: flip and crop, as far as they keep the labels
 transform: null  # the dotted path of your own augmentation, a function from one PIL image to another
 bands: null  # [N,...], the bands of a many-band image to use, counted from 1; null: all
 start_scale: 1.0  # training starts at this share of image_size, and rises to the whole

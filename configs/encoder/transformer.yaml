@@ -8,4 +8,4 @@ train_embeddings: false  # also fine-tune the token embeddings
 prompt: null  # a text that goes before every input; null: a sentence-transformers model's own
 lora: 0  # the rank of LoRA adapters, which then train instead of the weights; 0: none
 checkpointing: false  # recompute activations in the backward pass, to save memory
-windows: 1  # for long texts: encode up to this many overlapping windows, of 128 tokens unless max_length is given
+windows: null  # encode up to this many overlapping windows, of 128 tokens or max_length; null: 32 if texts are long and max_length is not given, else 1

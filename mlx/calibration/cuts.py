@@ -1,10 +1,15 @@
 """The cuts worth trying for each label."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
+from mlx.calibration.held_out import HeldOut
 from mlx.metrics.ranks import Ranks
+
+_ENTRIES_AT_ONCE = 1 << 14
 
 
 def midpoint(high: np.ndarray, low: np.ndarray) -> np.ndarray:
@@ -59,3 +64,25 @@ class Candidates:
         """[labels] the index of each label's candidate with the most merit; of equals, the highest cut."""
         is_best = merit >= np.maximum.reduceat(merit, self.starts[:-1])[self.label] - 1e-12
         return np.minimum.reduceat(np.where(is_best, np.arange(len(merit)), len(merit)), self.starts[:-1])
+
+
+def ranked_entries(held_out: HeldOut, order: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield the known entries, by label in the given `order` and then from the highest score down, a part at a time.
+
+    A part has its labels' places in `order`, where each one's entries start and the last one's end, and the entries'
+    scores and truth. A label without an entry is left out.
+    """
+    known = ~np.isnan(held_out.truth)
+    cells = (held_out.scored.labels[known], np.arange(known.sum()))
+    # As a sparse matrix, the entries are grouped by label without a sort.
+    by_label = sparse.csr_array((np.ones(len(cells[1]), bool), cells), shape=(len(order), len(cells[1])))[order]
+    scores, positive = held_out.scores[known][by_label.indices], held_out.truth[known][by_label.indices] > 0
+    turns = np.flatnonzero(np.diff(by_label.indptr))
+    for part in np.split(turns, np.flatnonzero(np.diff(by_label.indptr[turns] // _ENTRIES_AT_ONCE)) + 1):
+        if len(part):
+            starts = by_label.indptr[np.append(part, part[-1] + 1)]
+            own = slice(starts[0], starts[-1])
+            falling = np.argsort(-scores[own])
+            place = np.repeat(np.arange(len(part), dtype=np.int16), np.diff(starts))
+            entries = falling[np.argsort(place[falling], kind="stable")]
+            yield part, starts - starts[0], scores[own][entries], positive[own][entries]

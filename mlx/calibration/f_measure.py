@@ -1,19 +1,16 @@
 """Cuts that maximise an F-measure."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
-from mlx.calibration.cuts import Candidates, above_all, midpoint
+from mlx.calibration.cuts import Candidates, above_all, midpoint, ranked_entries
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import BROUGHT, CutRule
 from mlx.errors import require
 from mlx.metrics.sets import Counts, share
 
-_ENTRIES_AT_ONCE = 1 << 14
 _POSITIVES_FOR_HALF_A_SAY = 5  # With so many held-out positives, a cut lies halfway from the shared one to its own.
 
 
@@ -41,7 +38,7 @@ class BalancedF1(CutRule):
     def cuts(self, held_out: HeldOut) -> np.ndarray:
         positives, cuts = held_out.labels.positive_counts, np.zeros(len(held_out.labels.names), np.float32)
         order, before = np.argsort(-positives, kind="stable"), np.array([0.0, 1e-12])
-        for turns, starts, scores, positive in _ranked_entries(held_out, order):
+        for turns, starts, scores, positive in ranked_entries(held_out, order):
             labels = order[turns]
             cuts[labels], before = self._cuts_in_turn(turns, starts, scores, positive, positives[labels], before)
         if held_out.scored.is_shortlist:
@@ -59,7 +56,7 @@ class BalancedF1(CutRule):
         positives: np.ndarray,
         before: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the cuts of a run of labels from `_ranked_entries`, and the micro counts after them.
+        """Return the cuts of a run of labels from `ranked_entries`, and the micro counts after them.
 
         Micro-F1 is 2 hits / cells, with cells = predicted + positives; `before` has both for the earlier labels. Each
         label's cut depends on those before it, so all are chosen at once and again until none changes. That is the
@@ -89,28 +86,6 @@ class BalancedF1(CutRule):
             if np.array_equal(totals[:-1], earlier):
                 return np.where(predicts, midpoint(scores[best], lower[best]), above_all(scores[firsts])), totals[-1]
             earlier = totals[:-1]
-
-
-def _ranked_entries(held_out: HeldOut, order: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield the known entries, by label in the given `order` and then from the highest score down, a part at a time.
-
-    A part has its labels' places in `order`, where each one's entries start and the last one's end, and the entries'
-    scores and truth. A label without an entry is left out.
-    """
-    known = ~np.isnan(held_out.truth)
-    cells = (held_out.scored.labels[known], np.arange(known.sum()))
-    # As a sparse matrix, the entries are grouped by label without a sort.
-    by_label = sparse.csr_array((np.ones(len(cells[1]), bool), cells), shape=(len(order), len(cells[1])))[order]
-    scores, positive = held_out.scores[known][by_label.indices], held_out.truth[known][by_label.indices] > 0
-    turns = np.flatnonzero(np.diff(by_label.indptr))
-    for part in np.split(turns, np.flatnonzero(np.diff(by_label.indptr[turns] // _ENTRIES_AT_ONCE)) + 1):
-        if len(part):
-            starts = by_label.indptr[np.append(part, part[-1] + 1)]
-            own = slice(starts[0], starts[-1])
-            falling = np.argsort(-scores[own])
-            place = np.repeat(np.arange(len(part), dtype=np.int16), np.diff(starts))
-            entries = falling[np.argsort(place[falling], kind="stable")]
-            yield part, starts - starts[0], scores[own][entries], positive[own][entries]
 
 
 class F1(CutRule):

@@ -2,19 +2,24 @@
 
 import logging
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, expit
 
-from mlx.calibration.cuts import Candidates
+from mlx.calibration.cuts import Candidates, midpoint, ranked_entries
 from mlx.calibration.given import PerLabel, for_each_label
 from mlx.calibration.held_out import HeldOut
-from mlx.calibration.rule import NEVER, CutRule
+from mlx.calibration.rule import BROUGHT, NEVER, CutRule
 from mlx.errors import listing, require
 from mlx.metrics.sets import share
 
 log = logging.getLogger(__name__)
+
+# Chosen on halves of the held-out rows of eleven tables, and on generated data; see benchmarks/honesty.py.
+_SMOOTHING, _STANDARD_ERRORS, _CELLS_OF_THE_CALIBRATION = 0.5, 1.3, 20
+_LEAST_MISSED = 0.1  # Of the misses that a recall allows. Leaving none would take every row.
 
 
 class Cost(CutRule):
@@ -54,7 +59,7 @@ def assured_rate(hits: np.ndarray, trials: np.ndarray, confidence: float | None)
 
     It is the lower bound of Clopper and Pearson (Biometrika 1934) for half the counts, since the new trials vary too.
     """
-    if confidence is None:
+    if not confidence:
         return share(hits, trials)
     return np.where(hits > 0, betaincinv(np.maximum(hits, 1) / 2, (trials - hits) / 2 + 1, 1 - confidence), 0)
 
@@ -66,11 +71,60 @@ def never_predicted(cuts: np.ndarray, held_out: HeldOut) -> list[str]:
     return [space[label] for label in np.flatnonzero(cuts >= NEVER) if space[label] not in kept]
 
 
+def _margin(targets: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return _STANDARD_ERRORS * np.sqrt(targets * (1 - targets) / (cells + _CELLS_OF_THE_CALIBRATION))
+
+
+class _Entries(NamedTuple):
+    """The held-out cells of some labels, label by label from the highest score down. Each stands for a cut below it.
+
+    Attributes:
+        firsts: [labels] where each one's entries start. The others are [entries].
+        hits, all_hits: The smoothed positives from the cut up, and in all.
+        ends_a_tie, adds_a_positive: The next score is lower, and this one or an equal one is a positive's.
+    """
+
+    firsts: np.ndarray
+    label: np.ndarray
+    cut: np.ndarray
+    predicted: np.ndarray
+    hits: np.ndarray
+    all_hits: np.ndarray
+    ends_a_tie: np.ndarray
+    adds_a_positive: np.ndarray
+
+    @classmethod
+    def of(cls, held_out: HeldOut) -> Iterator["_Entries"]:
+        positives = held_out.labels.positive_counts
+        for labels, starts, scores, positive in ranked_entries(held_out, np.arange(len(positives))):
+            firsts, place = starts[:-1], np.repeat(np.arange(len(labels)), np.diff(starts))
+            likely = np.where(scores == BROUGHT, positive, expit(scores.astype(float)))
+            totals = np.append(0, np.cumsum(_SMOOTHING * likely + (1 - _SMOOTHING) * positive))
+            unlisted = positives[labels] - np.add.reduceat(positive, firsts, dtype=int)
+            lower = np.where(np.append(np.diff(place) > 0, True), -np.inf, np.roll(scores, -1))
+            tie = np.append(0, np.cumsum(scores > lower))[:-1]
+            yield cls(
+                firsts,
+                labels[place],
+                midpoint(scores, lower),
+                np.arange(len(scores)) - firsts[place] + 1,
+                totals[1:] - totals[firsts][place],
+                (np.diff(totals[starts]) + unlisted)[place],
+                scores > lower,
+                (np.bincount(tie, positive) > 0)[tie],
+            )
+
+
 class _Target(CutRule):
-    """Reaches a target on the held-out rows. New rows will scatter around it, widely for a rare label.
+    """Reaches a target on new rows.
+
+    A cut that just reaches it on the held-out rows follows their luck, and fails on new ones half of the time. So by
+    default each cell's truth is averaged with its calibrated probability, which has pooled what all labels know, and
+    the rate must clear the target by a margin that shrinks as the label's cells grow.
 
     Args:
-        confidence: Leave a margin, so that the target holds on new rows with about this chance.
+        confidence: Go by the held-out counts alone, with a margin for the target to hold with about this chance. That
+            assumes nothing of the probabilities, but needs far more rows. With 0 there is no margin.
     """
 
     measure: str
@@ -78,7 +132,7 @@ class _Target(CutRule):
 
     def __init__(self, target: PerLabel = 0.9, at_least_one: bool = False, confidence: float | None = None) -> None:
         super().__init__(at_least_one)
-        require(confidence is None or 0 < confidence < 1, "decision.confidence must lie between 0 and 1")
+        require(confidence is None or 0 <= confidence < 1, "decision.confidence must lie in [0, 1)")
         self.target, self.confidence = target, confidence
 
     def check(self, names: list[str], option: str = "target") -> None:
@@ -92,11 +146,25 @@ class _Target(CutRule):
     def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of two arrays for these rates, the one that must reach the target, and the one to make the most of."""
 
+    @abstractmethod
+    def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
+        """Return for each label of `entries` the last one to predict, or -1. `targets` has a value for each entry."""
+
     def cuts(self, held_out: HeldOut) -> np.ndarray:
+        targets = self.goals(held_out.labels.names)[self.measure]
+        if self.confidence is not None:
+            return self._counted_cuts(held_out, targets)
+        cuts = np.full(len(targets), NEVER)
+        for entries in _Entries.of(held_out):
+            best = self.best_entry(entries, targets[entries.label])
+            cuts[entries.label[entries.firsts]] = np.where(best >= 0, entries.cut[best], NEVER)
+        # No probability is 1, so only counts can show such a target.
+        return np.where(targets < 1, cuts, self._counted_cuts(held_out, targets)) if (targets == 1).any() else cuts
+
+    def _counted_cuts(self, held_out: HeldOut, targets: np.ndarray) -> np.ndarray:
         found = Candidates.of(held_out.by_label())
         bound, free = self.rates(found.predicted, found.positives[found.label])
-        targets = self.goals(held_out.labels.names)[self.measure][found.label]
-        reached = assured_rate(found.hits, bound, self.confidence) >= targets - 1e-12
+        reached = assured_rate(found.hits, bound, self.confidence) >= targets[found.label] - 1e-12
         best = found.best(np.where(reached, share(found.hits, free), -1))
         return np.where(reached[best], found.cut[best], self.last_resort(found))
 
@@ -121,6 +189,11 @@ class Precision(_Target):
     def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return precision, recall
 
+    def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
+        reaches = entries.hits / entries.predicted >= targets + _margin(targets, entries.predicted)
+        places = np.where(reaches & entries.ends_a_tie & entries.adds_a_positive, np.arange(len(targets)), -1)
+        return np.maximum.reduceat(places, entries.firsts)
+
 
 class Recall(_Target):
     """For each label, the most precision at a recall of `target` or more.
@@ -133,8 +206,14 @@ class Recall(_Target):
     def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return recall, precision
 
+    def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
+        needed = np.minimum(targets + _margin(targets, entries.all_hits), 1 - _LEAST_MISSED * (1 - targets))
+        is_last = np.append(np.diff(entries.label) != 0, True)
+        reaches = is_last | (entries.ends_a_tie & (entries.hits >= needed * entries.all_hits))
+        return np.minimum.reduceat(np.where(reaches, np.arange(len(targets)), len(targets)), entries.firsts)
+
     def last_resort(self, found: Candidates) -> Any:
-        return np.where((found.positives > 0) & (self.confidence is not None), found.cut[found.starts[1:] - 1], NEVER)
+        return np.where((found.positives > 0) & bool(self.confidence), found.cut[found.starts[1:] - 1], NEVER)
 
 
 class Conformal(CutRule):

@@ -102,12 +102,12 @@ class ExampleF1(Rule):
     exact for up to 100 labels; the less likely ones beyond those count toward S as a Poisson variable.
 
     Args:
-        reward_empty: Score an empty prediction for an empty row 1, not 0 as the `example_f1` metric does.
+        reward_empty: Score an empty prediction for an empty row 1, as the `example_f1` metric does, and not 0.
     """
 
     constants = {"largest_set": 100}
 
-    def __init__(self, reward_empty: bool = False) -> None:
+    def __init__(self, reward_empty: bool = True) -> None:
         super().__init__()
         self.reward_empty = reward_empty
 

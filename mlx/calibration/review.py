@@ -20,7 +20,7 @@ class Review(CutRule):
     """Accepts a label at the asked `precision`, and rejects it only so far as the asked `recall` survives.
 
     Args:
-        confidence: Leave a margin, so that each goal holds on new rows with about this chance.
+        confidence: As for `Precision` and `Recall`.
     """
 
     constants = {"curve_precisions": [0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99]}

@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 _SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
 _OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
-_OF_TRAINING = ["answers", "pool", "hide_labels", "group", "hierarchy", "descriptions"]
+_OF_TRAINING = ["answers", "pool", "hide_labels", "group", "date", "hierarchy", "descriptions"]
 IDLE_DATA_SETTINGS = {
     "train": ["input"],
     "compare": ["input"],
@@ -19,7 +19,7 @@ IDLE_DATA_SETTINGS = {
     "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "complete": [*_SPLITS, *_OF_TRAINING],
-    "suggest": [*_SPLITS, "pool", "hide_labels", "group", "hierarchy", "descriptions"],
+    "suggest": [*_SPLITS, "pool", "hide_labels", "group", "date", "hierarchy", "descriptions"],
 }
 
 
@@ -27,8 +27,12 @@ def warn_of_idle_settings(command: str, config: dict) -> None:
     idle = {f"data.{name}": f"mlx {command} does not use it" for name in IDLE_DATA_SETTINGS.get(command, [])}
     if command == "train" and not config["init"]:
         idle["trust"] = "there is no init= model to load"
+    if "out" in config and not config["out"]:
+        idle["overwrite"] = "no out= is given"
     if command == "audit" and config["model"]:
-        idle |= dict.fromkeys(["seed", "data.pool", "data.hide_labels", "data.group"], "the model is trained already")
+        idle |= dict.fromkeys(
+            ["seed", "data.pool", "data.hide_labels", "data.group", "data.date"], "the model is trained already"
+        )
     if command == "suggest" and config["unit"] == "rows":
         idle |= {f"data.{name}": "unit=rows takes every row for unlabelled" for name in _OF_LABELS}
     for key in map(key_of, config["overrides"]):

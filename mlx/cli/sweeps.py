@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from mlx.display import console
-from mlx.ownership import is_ours
+from mlx.ownership import is_unchanged
 
 _COLUMNS = ("macro_f1", "micro_f1", "map")
 
@@ -26,7 +26,7 @@ class Sweep:
     def show(self) -> None:
         """Print the jobs that wrote metrics, the best on validation rows first, with the overrides that differ."""
         files = {number: Path(out, "metrics.json") for number, (_, out) in enumerate(self.jobs) if out}
-        results = {number: json.loads(file.read_bytes()) for number, file in files.items() if is_ours(file)}
+        results = {number: json.loads(file.read_bytes()) for number, file in files.items() if is_unchanged(file)}
         if not results:
             return
         shared = set.intersection(*(set(overrides) for overrides, _ in self.jobs))

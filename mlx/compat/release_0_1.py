@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx.datasets import Features, Images, Inputs, Schema, Texts  # noqa: F401
-from mlx.datasets.leaks import warn_of_overlap  # noqa: F401
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.options import Request

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,6 @@ from mlx.datasets.dataset import Dataset, input_of, row_keys
 from mlx.datasets.files import existing
 from mlx.datasets.label_space import name_key
 from mlx.datasets.labels import Labels
-from mlx.datasets.leaks import warn_of_overlap
 from mlx.datasets.loading import Splits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import WORDS
@@ -125,9 +125,7 @@ def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) ->
     missing = answered.difference(*keys.values())
     for pool, own in zip(pools, in_pools, strict=True):
         if rows := [row for row, key in enumerate(own) if key in missing]:
-            extra, others = pool[np.array(rows)], [dataset for dataset in (splits.val, splits.test) if dataset]
-            warn_of_overlap(extra, others, f"the answered rows of {pool.source}")
-            datasets["train"] = _extended(datasets["train"], extra)
+            datasets["train"] = _extended(datasets["train"], pool[np.array(rows)])
             keys["train"] += [own[row] for row in rows]
             missing -= set(own)
     advice = "add the file that it came from to data.pool=, with its inputs and columns as they were"
@@ -136,9 +134,10 @@ def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) ->
     log.info(f"took {given:,} answers, which add {len(datasets['train']) - len(splits.train):,} training rows")
     if splits.test and (tested := answered.intersection(keys["test"])):
         log.warning(f"{splits.test.source}: {len(tested):,} rows are tested on their answers, and not trained on")
-    return Splits(
-        **{name: replace(own, labels=applied(own.truth, keys[name], answers)) for name, own in datasets.items()}
-    )
+    answered_splits: dict[str, Any] = {
+        name: replace(own, labels=applied(own.truth, keys[name], answers)) for name, own in datasets.items()
+    }
+    return replace(splits, **answered_splits)
 
 
 def _extended(train: Dataset, extra: Dataset) -> Dataset:
@@ -148,7 +147,10 @@ def _extended(train: Dataset, extra: Dataset) -> Dataset:
     labels = Labels.joined([train.truth, own.aligned(names)])
     groups = None
     if train.groups is not None:
-        log.warning(f"{extra.source}: data.group is not read from this file, so each added row is a group of its own")
+        log.warning(f"{extra.source}: groups are not read from this file, so each added row is a group of its own")
         groups = np.concatenate([train.groups, objects(row_keys(extra))])
     ids = objects([*train.ids.tolist(), *extra.ids.tolist()])
-    return replace(train, ids=ids, inputs=train.inputs.joined(extra.inputs), labels=labels, groups=groups)
+    dates = None if train.dates is None else np.append(train.dates, np.full(len(extra), np.nan))
+    weights = None if train.weights is None else np.append(train.weights, np.full(len(extra), train.weights.mean()))
+    inputs = train.inputs.joined(extra.inputs)
+    return replace(train, ids=ids, inputs=inputs, labels=labels, groups=groups, dates=dates, weights=weights)

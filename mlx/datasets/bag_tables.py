@@ -103,6 +103,14 @@ def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
     )
 
 
+def shared_cells(table: Table, lines: Lines, columns: list[str]) -> Table:
+    """Return a line for each bag, with those of `columns` in which all of a bag's lines agree."""
+    firsts = np.unique(lines.row_of_line, return_index=True)[1]
+    cells = {name: pd.factorize(as_text(table.frame[name]))[0] for name in columns}
+    shared = [name for name, own in cells.items() if (own == own[firsts][lines.row_of_line]).all()]
+    return replace(table, frame=table.frame[shared]).take(firsts)
+
+
 def refuse_split_bags(table: Table, splits: np.ndarray, request: Request) -> None:
     """`splits` is each line's; a bag that had lines in two would be tested on what it was trained on."""
     key = table.columns.get(request.options.bag or "")

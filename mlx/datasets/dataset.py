@@ -1,30 +1,26 @@
 """Rows of inputs, with their ids and labels."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from mlx.compat import moved_names
+from mlx.datasets.copies import are_common, codes_of, digest, first_rows
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
 from mlx.processes import shared_out
 
 __getattr__ = moved_names(__name__)
 
-MOST_FILES_COMPARED = 20_000
 _HASHED_AT_ONCE = 8192
 
 
 def digests(inputs: Inputs) -> list[bytes]:
     """A short hash of each row's input; empty for an empty input."""
-    return _hashed(inputs.contents())
-
-
-def _hashed(contents: Iterable[bytes]) -> list[bytes]:
-    return [content and hashlib.blake2b(content, digest_size=12).digest() for content in contents]
+    return list(map(digest, inputs.contents()))
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,8 @@ class Dataset:
         groups: [rows]; a split keeps the rows that share a value together.
         roles: For a table, the columns that are used as each thing, and those that are "ignored".
         weights: [rows], all positive; training draws a row in proportion to its weight. None draws each once.
+        dates: [rows] when each arose, in days, or NaN. Folds are then blocks of time.
+        other_labels: The file's labels that the model or the training data lacks. Their positives count as misses.
     """
 
     source: str
@@ -45,17 +43,15 @@ class Dataset:
     groups: np.ndarray | None = None
     roles: dict[str, list[str]] = field(default_factory=dict)
     weights: np.ndarray | None = None
+    dates: np.ndarray | None = None
+    other_labels: Labels | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Dataset":
-        labels = None if self.labels is None else self.labels[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(
-            self, ids=self.ids[rows], inputs=self.inputs[rows], labels=labels, groups=groups, weights=weights
-        )
+        by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels")
+        return replace(self, **{name: own[rows] for name in by_row if (own := getattr(self, name)) is not None})
 
     @cached_property
     def digests(self) -> list[bytes]:
@@ -63,24 +59,32 @@ class Dataset:
             return digests(self.inputs)
         starts = range(0, len(self), _HASHED_AT_ONCE)
         parts = shared_out(lambda start: digests(self.inputs[start : start + _HASHED_AT_ONCE]), starts)
-        return [digest for part in parts for digest in part]
+        return [own for part in parts for own in part]
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """[rows] codes that copies of one input share, with -1 for an input that new rows are likely to repeat.
+
+        A model that trained on one copy would be tested on what it has learned by heart. That does not hold for a very
+        common input, or where inputs are so few that they repeat by chance, as in a table of two categories.
+        """
+        if self.inputs.repeats_by_chance():
+            return np.full(len(self), -1)
+        are_only_equal = type(self.inputs).copies is Inputs.copies
+        codes = codes_of(self.digests) if are_only_equal else self.inputs.copies()
+        return np.where(are_common(codes), -1, codes)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """[rows] the first row of what a split must keep together: a group's rows, and the copies of one input."""
+        groups = [] if self.groups is None else [pd.factorize(self.groups)[0]]
+        return first_rows(self.copies, *groups)
 
     @property
     def truth(self) -> Labels:
         """The labels of a data set that was read with them."""
         assert self.labels is not None
         return self.labels
-
-
-def are_too_many_to_read(*datasets: Dataset) -> bool:
-    """Whether reading all their files to compare them would hold up the start of training."""
-    return any(dataset.inputs.is_read_lazily and len(dataset) > MOST_FILES_COMPARED for dataset in datasets)
-
-
-def input_keys(*datasets: Dataset) -> list[list[bytes]]:
-    """Return `digests` for each data set. If those are too many to read, files count as equal only by their paths."""
-    by_path = are_too_many_to_read(*datasets)
-    return [_hashed(dataset.inputs.quick_contents()) if by_path else dataset.digests for dataset in datasets]
 
 
 def row_keys(dataset: Dataset) -> list[str]:
@@ -101,10 +105,10 @@ def fingerprint(dataset: Dataset, always_by_content: bool = False) -> str:
     """
     matrix, groups = dataset.truth.matrix.sorted_indices(), None if dataset.groups is None else dataset.groups.tolist()
     by_ids = dataset.inputs.is_read_lazily and not always_by_content
-    digest = hashlib.sha256(ascii(dataset.ids.tolist()).encode() if by_ids else b"|".join(dataset.digests))
-    digest.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
+    checksum = hashlib.sha256(ascii(dataset.ids.tolist()).encode() if by_ids else b"|".join(dataset.digests))
+    checksum.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
     space = dataset.truth.space
-    digest.update(ascii([space.parents, space.descriptions]).encode() if space.parents or space.descriptions else b"")
+    checksum.update(ascii([space.parents, space.descriptions]).encode() if space.parents or space.descriptions else b"")
     for part in (matrix.indptr, matrix.indices, matrix.data, *([] if dataset.weights is None else [dataset.weights])):
-        digest.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
-    return digest.hexdigest()
+        checksum.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
+    return checksum.hexdigest()

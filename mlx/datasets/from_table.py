@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.datasets.bag_tables import gathered_rows, lines_of
+from mlx.datasets.bag_tables import gathered_rows, lines_of, shared_cells
 from mlx.datasets.dataset import Dataset
+from mlx.datasets.implied_columns import candidate_columns, with_group_and_date
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
 from mlx.datasets.modalities.combined import Combined
@@ -67,7 +68,7 @@ def with_implied_settings(table: Table, request: Request) -> tuple[Table, Reques
     options, schema = request.options, request.schema
     implied = {key: value for key, value in table.defaults.items() if not (options.named(key) and request.needs(key))}
     request = replace(request, options=reduce(lambda own, pair: own.with_column(*pair), implied.items(), options))
-    settings = ("id", "group", "labels", "features", "categorical", "lists", "ignore", "split", "label_value")
+    settings = ("id", "group", "date", "labels", "features", "categorical", "lists", "ignore", "split", "label_value")
     wanted = [
         *item_columns(request.options),
         *(name for setting in settings for name in request.options.named(setting)),
@@ -80,11 +81,23 @@ def with_implied_settings(table: Table, request: Request) -> tuple[Table, Reques
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:
     """Read a table as the request says. Paths start from `folder`; rows without an id count from `first_row`."""
     if lines := lines_of(table, request, first_row):
-        return gathered_rows(_row_for_each_line(lines.table, folder, lines.request, first_row), lines, request)
-    return _row_for_each_line(table, folder, request, first_row)
+        dataset, table = _row_for_each_line(lines.table, folder, lines.request, first_row)
+        dataset = gathered_rows(dataset, lines, request)
+    else:
+        dataset, table = _row_for_each_line(table, folder, request, first_row)
+    if request.role != "train":
+        return dataset
+    if lines:
+        table = shared_cells(table, lines, candidate_columns(table, request.options))
+    named = [*item_columns(request.options), *dataset.roles["labels"], *dataset.roles["split"]]
+    taken = {*map(table.columns.get, named)}
+    return with_group_and_date(
+        dataset, table, request, dict.fromkeys(own for own in table.columns.names if own not in taken)
+    )
 
 
-def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: int) -> Dataset:
+def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: int) -> tuple[Dataset, Table]:
+    """Also returns the table with a line for each of the data set's rows."""
     table, request = with_implied_settings(table, request)
     readers = input_requests(request)
     claimed = {name: reader.claimed_columns(table, own) for name, (reader, own) in readers.items()}
@@ -124,7 +137,7 @@ def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: 
             *special["ignored"]
         }
         roles["ignored"] = [name for name in table.columns.names if name not in used and name.strip() not in used]
-    return Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles)
+    return Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles), table
 
 
 def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
@@ -137,7 +150,7 @@ def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
         "label_value": request.labelled and request.needs("label_value"),
     }
     for setting, needed in is_needed.items():
-        name = getattr(options, setting)
+        name = options.column(setting) if setting == "group" else getattr(options, setting)
         column = (
             columns.find(name, f"data.{setting}") if name and needed else columns.get(name or "id" * (setting == "id"))
         )

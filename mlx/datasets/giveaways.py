@@ -1,9 +1,10 @@
 """Finding features that give a label away, such as a copy of it that was left in the table."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mlx.datasets.labels import Labels
@@ -12,12 +13,25 @@ _LEAST_CORRELATION = 0.97
 _LEAST_ROWS = 8  # Of each class. With fewer, some column of a wide table would match by chance.
 _MOST_LABELS = 200
 _COLUMNS_AT_ONCE = 10_000
+_LEAST_AGREEMENT = 0.95
+_FEWEST_WORD_COUNTS = 64  # So many columns of mostly zeros count words, of which one may well name a label.
 
 
-def find_giveaways(
-    numbers: Any, names: Sequence[str], words: dict[str, list[Any]], labels: Labels
-) -> list[tuple[str, str]]:
-    """Return (column, label) for each column that is all but perfectly correlated with one of the commonest labels.
+class Giveaway(NamedTuple):
+    """A column that all but decides some labels.
+
+    Attributes:
+        is_copy: The labels decide it too, so it is only another way to write them. A true cause of a label, such as
+            a town or a measurement, says more than the labels do.
+    """
+
+    column: str
+    labels: list[str]
+    is_copy: bool
+
+
+def find_giveaways(numbers: Any, names: Sequence[str], words: dict[str, list[Any]], labels: Labels) -> list[Giveaway]:
+    """Return each column that is all but perfectly correlated with one of the commonest labels.
 
     A number is tried as it is, by whether it is missing, and by whether it is zero. A column of `words`, which has
     a tuple of names for each row, is tried by what the other rows with the same names say of the label.
@@ -31,14 +45,31 @@ def find_giveaways(
     is_known, is_true = (~np.isnan(truth)).astype(np.float32), (truth > 0).astype(np.float32)
     cells = sparse.csr_array(numbers, dtype=float)
     used, places = np.unique(cells.indices, return_inverse=True)
-    found: list[tuple[str, int]] = []
+    label_set = np.unique(np.nan_to_num(truth, nan=-1), axis=0, return_inverse=True)[1].ravel()
+    counts_words = cells.shape[1] >= _FEWEST_WORD_COUNTS and cells.nnz < np.prod(cells.shape) / 4
+    found: dict[str, list[int]] = {}
+    copies = set()
     for values in (np.nan_to_num(cells.data), np.isnan(cells.data), np.nan_to_num(cells.data) != 0):
         view = sparse.csr_array((values.astype(float), places, cells.indptr), shape=(len(truth), len(used)), copy=True)
         view.eliminate_zeros()
-        found += [(names[used[column]], label) for column, label in _correlated(view, is_true, is_known)]
+        for column, label in _correlated(view, is_true, is_known):
+            found.setdefault(name := names[used[column]], []).append(label)
+            if not counts_words and _follows(view[:, [column]].toarray()[:, 0].tolist(), label_set):
+                copies.add(name)
     for name, rows in words.items():
-        found += [(name, label) for label in _told_by_words(rows, is_true, is_known)]
-    return list(dict.fromkeys((name, labels.names[tried[label]]) for name, label in found))
+        if told := _told_by_words(rows, is_true, is_known):
+            found[name] = sorted(told)
+            copies |= {name} if _follows(list(map(frozenset, rows)), label_set) else set()
+    return [
+        Giveaway(name, [labels.names[tried[label]] for label in dict.fromkeys(own)], name in copies)
+        for name, own in found.items()
+    ]
+
+
+def _follows(values: list[Any], label_set: np.ndarray) -> bool:
+    """Whether the rows that have the same labels nearly always have the same value."""
+    counts = pd.Series(values, dtype=object).groupby(label_set).value_counts().groupby(level=0)
+    return bool((counts.max() - 1).sum() >= _LEAST_AGREEMENT * (counts.sum() - 1).sum())
 
 
 def _correlated(columns: sparse.csr_array, is_true: np.ndarray, is_known: np.ndarray) -> list[tuple[int, int]]:

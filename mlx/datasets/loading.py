@@ -15,16 +15,17 @@ from mlx.datasets.bag_tables import needs_whole_table, refuse_split_bags
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.from_table import dataset_from_table, input_requests, with_implied_settings
 from mlx.datasets.hierarchy import conformed_labels
+from mlx.datasets.implied_columns import with_text_columns
 from mlx.datasets.label_files import with_labels_from
 from mlx.datasets.label_space import LabelSpace
-from mlx.datasets.leaks import warn_of_leaks
+from mlx.datasets.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
 from mlx.datasets.modalities.series import array_file
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import format_of, mat, read_files, read_whole
 from mlx.datasets.shards import Paths, expand
-from mlx.datasets.structure import structured
-from mlx.errors import MlxError, listing, require
+from mlx.datasets.structure import lacks_labels, structured
+from mlx.errors import MlxError, NoFeatures, listing, require
 
 __getattr__ = moved_names(__name__)
 log = logging.getLogger(__name__)
@@ -123,8 +124,9 @@ def stream(path: Paths, options: ReadOptions, schema: Schema) -> Iterator[Datase
 
 def _conformed(dataset: Dataset, request: Request) -> Dataset:
     source, inputs, labels, schema = dataset.source, dataset.inputs, dataset.labels, request.schema
-    if request.role == "train" and request.options.group:
-        require(dataset.groups is not None, f"{source}: this format has no columns for data.group to name")
+    for setting, found in {"group": dataset.groups, "date": dataset.dates}.items():
+        is_asked = request.role == "train" and request.options.column(setting)
+        require(not is_asked or found is not None, f"{source}: this format has no columns for data.{setting} to name")
     if schema:
         require(inputs.kind == schema.kind, f"{source}: holds {inputs.kind} inputs, but the model takes {schema.kind}")
         inputs = inputs.conformed(schema, source)
@@ -136,7 +138,12 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
                 len(extra) < len(labels.names),
                 f"{source}: has none of the labels {listing(schema.labels)}, but {listing(extra)}",
             )
-            log.warning(f"{source}: has labels that the training data lacks, left out of all metrics: {listing(extra)}")
+            others = labels.aligned(extra)
+            if missed := [extra[label] for label in np.flatnonzero(others.positive_counts)]:
+                log.warning(
+                    f"{source}: has labels that the training data lacks, which count as missed: {listing(missed)}"
+                )
+                dataset = replace(dataset, other_labels=others.aligned(missed))
         if not labels.listed and (absent := labels.space.strangers(schema.label_space.leaves())):
             log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
         labels = conformed_labels(labels, schema.labels, source)
@@ -156,12 +163,15 @@ def readable_rows(dataset: Dataset, unreadable: Any, in_training: bool = False) 
 
 @dataclass(frozen=True)
 class Splits:
+    """A run's rows. `text_columns` are those of the training table, if some were found that no setting names."""
+
     train: Dataset
     val: Dataset | None = None
     test: Dataset | None = None
+    text_columns: list[str] | None = None
 
     def named(self) -> dict[str, Dataset]:
-        return {name: dataset for name, dataset in vars(self).items() if dataset is not None}
+        return {name: dataset for name, dataset in vars(self).items() if isinstance(dataset, Dataset)}
 
 
 def _files(source: Source) -> list[Path]:
@@ -180,6 +190,30 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _training_rows(
+    content: Table | Dataset, folder: Path, request: Request, labels: Source | None
+) -> tuple[Dataset, ReadOptions]:
+    """Also returns the options for the run's other files, with the texts and the group that were found in this one."""
+    given = options = request.options
+    finds_inputs = given.screens_data and not request.schema
+    if finds_inputs and isinstance(content, Table):
+        options = with_text_columns(content, given)
+    try:
+        training = _dataset(content, folder, replace(request, options=options), labels)
+    except NoFeatures:
+        if options.text == given.text:
+            raise
+        options = replace(options, features=None)  # The columns beside the texts were only ids.
+        training = _dataset(content, folder, replace(request, options=options), labels)
+    if given.screens_data and given.long is None and not given.label_value:
+        refuse_unmarked_long_table(training)
+    group = options.group or next(iter(training.roles.get("group", [])), None)
+    is_row_id = not options.group and group in training.roles.get("id", [])  # Each file may count those from 1.
+    return without_giveaways(training, given) if finds_inputs else training, replace(
+        options, group=None if is_row_id else group
+    )
+
+
 @_collector_paused()
 def read_splits(
     train: Source,
@@ -188,14 +222,15 @@ def read_splits(
     options: ReadOptions,
     inherited: Schema | None = None,
     label_files: Mapping[str, Source | None] | None = None,
-    keep_labels: bool = False,
+    keep_labels: bool | None = False,
 ) -> Splits:
-    """Read a run's files, and warn of whatever in them would flatter its figures.
+    """Read a run's files, without the columns that would flatter its figures.
 
     Args:
         inherited: A model's schema, to which the inputs are held. The labels are still the training file's own.
         label_files: For "train", "val" and "test", the file that has its labels, where that is another one.
-        keep_labels: The `inherited` labels all stay. Those that the training file lacks are unknown there.
+        keep_labels: The `inherited` labels all stay. Those that the training file lacks are unknown there. With
+            None they stay if it lacks any.
     """
     label_files, paths = label_files or {}, _files(train)
     advice = "put all the rows in one table with a data.split column, or give each row's series as a file"
@@ -207,8 +242,11 @@ def read_splits(
     inputs_schema, labels_elsewhere = inherited and replace(inherited, labels=[]), bool(label_files.get("train"))
     request = Request(options, "train", inputs_schema, labels_elsewhere=labels_elsewhere, in_training=may_skip_later)
     content, folder = _content(train, request)
-    training = _dataset(content, folder, request, label_files.get("train"))
+    training, options = _training_rows(content, folder, request, label_files.get("train"))
+    text_columns = options.named("text") if options.text != request.options.text else None
     earlier = inherited.label_space if inherited else LabelSpace()
+    if keep_labels is None:
+        keep_labels = lacks_labels(training.truth, earlier)
     training = replace(training, labels=structured(training.truth, training.source, options, earlier, keep_labels))
     schema, others = schema_of(training), {}
     if not test and paths and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
@@ -229,4 +267,4 @@ def read_splits(
         else:
             require(not label_files.get(role), f"data.{role}_labels is set, but data.{role} is not")
     warn_of_leaks(training, list(others.values()))
-    return Splits(training, **others)
+    return Splits(training, others.get("val"), others.get("test"), text_columns)

@@ -14,6 +14,7 @@ from scipy import sparse
 from mlx.compat import moved_names
 from mlx.datasets import frames
 from mlx.datasets.from_table import dataset_from_table
+from mlx.datasets.implied_columns import is_prose
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, ItemInputs, modality
 from mlx.datasets.modalities.bag import Bags
@@ -98,7 +99,7 @@ def guessed_roles(values: Any) -> dict[str, Any]:
         cells = column.dropna().tolist()
         kind = (
             frames.item_kind(cells)
-            if cells and (not isinstance(cells[0], str) or _names_files(cells) or _is_prose(cells))
+            if cells and (not isinstance(cells[0], str) or _names_files(cells) or is_prose(cells))
             else None
         )
         roles |= {kind: [*roles.get(kind, []), str(name)]} if kind else {}
@@ -109,16 +110,6 @@ def guessed_roles(values: Any) -> dict[str, Any]:
 
 def _names_files(cells: list[Any]) -> bool:
     return Images.recognises(cells) and Path(cells[0]).is_file()
-
-
-def _is_prose(cells: list[Any]) -> bool:
-    texts = pd.Series(cells, dtype="str")
-    words, phrases = texts.str.split().str.len().mean(), texts.str.count("[,;|]").mean() + 1
-    in_lower_case = texts.str.count(r"\s[a-z]").mean() > words / 2  # Unlike the names of people.
-    is_unspaced = texts.str.count("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]").mean() >= 6 * phrases
-    has_sentences = words >= (1.5 if in_lower_case else 3) * phrases and words >= 3
-    has_letters = sum(map(str.isalpha, "".join(texts))) > texts.str.len().sum() / 2
-    return bool(has_letters and (has_sentences or is_unspaced) and texts.nunique() > len(texts) / 2)
 
 
 def as_rows(values: Any, name: str) -> Any:

@@ -31,7 +31,7 @@ class ReadOptions:
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     header: bool = True
-    quoting: bool = True
+    quoting: bool | None = None
     sheet: str | None = None
     root: str | None = None
     unreadable: Literal["fail", "skip"] = "fail"
@@ -39,7 +39,7 @@ class ReadOptions:
     insisted: list[str] = field(default_factory=list)
     lists: list[str] | None = None
     zero: Meaning | None = None
-    long: bool = False
+    long: bool | None = None
     label_value: str | None = None
     split: str | None = None
     day_first: bool | None = None
@@ -53,6 +53,9 @@ class ReadOptions:
     rate: float | None = None
     hierarchy: str | dict | list | Table | None = None
     descriptions: str | dict | Table | None = None
+    date: str | None = None
+    # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
+    screens_data: bool = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the newer options."""
@@ -64,6 +67,10 @@ class ReadOptions:
             {setting: column} if is_built_in else {"own_inputs": self.own_inputs | {setting: column}}
         )
         return replace(self, **changes)
+
+    def column(self, setting: str) -> str | None:
+        """The column of `group` or `date`, unless the setting says "none"."""
+        return None if (name := getattr(self, setting)) == "none" else name
 
     def named(self, setting: str) -> list[str]:
         """The columns that a setting names, be it one or a list."""

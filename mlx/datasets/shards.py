@@ -105,7 +105,9 @@ def joined_datasets(parts: list[Dataset]) -> Dataset:
     )
     by_part = [part.groups for part in parts if part.groups is not None]
     groups = np.concatenate(by_part) if len(by_part) == len(parts) else None
-    return Dataset(_source([part.source for part in parts]), ids, inputs, labels, groups)
+    by_row = np.concatenate([np.ones(len(part)) if part.weights is None else part.weights for part in parts])
+    weights = by_row if np.ptp(by_row) else None
+    return Dataset(_source([part.source for part in parts]), ids, inputs, labels, groups, weights=weights)
 
 
 def renumbered(dataset: Dataset, first_row: int) -> Dataset:

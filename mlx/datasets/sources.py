@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
 _OF_INPUTS = ("text", "image", "features", "series", "bag", "time")
-_COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "split", "categorical", "lists", "ignore")
+_COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "date", "split", "categorical", "lists", "ignore")
 # What describes one file and not the data, or is held by the schema. It could make a later file be misread: a stale
 # `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
 _NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types", "rate"]
-_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions"]
+_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Sources:
         self._warn_of_idle_settings(schema, has_model=True)
         return stream(self.path("input"), self.options, schema)
 
-    def splits(self, seed: int = 0, inherited: Schema | None = None, keep_labels: bool = False) -> Splits:
+    def splits(self, seed: int = 0, inherited: Schema | None = None, keep_labels: bool | None = False) -> Splits:
         """Read the training, validation and test rows. With `inherited`, their inputs are held to that schema."""
         require(self.answers or not self.pools, "data.pool is set, but data.answers is not")
         labels = {role: self.paths.get(f"{role}_labels") for role in ("train", "val", "test")}
@@ -147,19 +147,22 @@ class Sources:
         named |= {"hierarchy": self.options.hierarchy, "descriptions": self.options.descriptions}
         return named_files(named) + self.also_protected
 
-    def for_model(self) -> ReadOptions:
-        """Return the options that a model trained on these files should remember."""
+    def for_model(self, splits: Splits) -> ReadOptions:
+        """Return the options that a model should remember, if it is trained on the `splits` of these files."""
         kept = {name: value for name, value in vars(self.options).items() if name not in _NOT_KEPT_WITH_MODEL}
+        kept["text"] = splits.text_columns or kept["text"]
         if isinstance(kept["labels"], str) and Path(kept["labels"]).suffix.lower() == ".xml":
             kept["labels"] = None
         if array_file(self.options):  # It holds the training rows, which a new table must not be paired with.
             kept["series"] = None
         return ReadOptions(**kept, label_names=read_label_names(self.options))
 
-    def as_in_release_0_1(self) -> "Sources":
-        """Return sources that give the inputs which that release read, in order to resume one of its runs."""
-        features = None if item_columns(self.options) else self.options.features
-        return replace(self, options=replace(self.options, infers_types=False, features=features))
+    def as_in_format(self, version: int) -> "Sources":
+        """Return sources that give the rows which a run read, whose checkpoint has this format."""
+        options = replace(self.options, screens_data=version > 2)
+        if version == 1:
+            options = replace(options, infers_types=False, features=None if item_columns(options) else options.features)
+        return replace(self, options=options)
 
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""Seeded, iteratively stratified splits."""
+"""Seeded splits: iteratively stratified, or into blocks of time."""
 
 from collections.abc import Sequence
 from itertools import islice
 from operator import add
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mlx.datasets.labels import Labels, row_cells
@@ -87,3 +88,18 @@ def _without_empty_parts(part_of_unit: np.ndarray, sizes: np.ndarray, parts: int
         donors = np.flatnonzero(part_of_unit == np.bincount(part_of_unit).argmax())
         part_of_unit[donors[sizes[donors].argmin()]] = part
     return part_of_unit
+
+
+def by_time(dates: np.ndarray, shares: Sequence[float], seed: int, groups: np.ndarray) -> np.ndarray | None:
+    """Assign the rows to blocks of time with about these shares, or return None if the dates are too few for that.
+
+    Equal dates stay together, and so does a group, which goes by its middle date. Undated ones go anywhere.
+    """
+    unit_of_row = np.unique(groups, return_inverse=True)[1]
+    middles = pd.Series(dates).groupby(unit_of_row).median().to_numpy(copy=True)
+    if (is_missing := np.isnan(middles)).all():
+        return None
+    middles[is_missing] = np.random.default_rng(seed).choice(middles[~is_missing], is_missing.sum())
+    _, moment, sizes = np.unique(middles[unit_of_row], return_inverse=True, return_counts=True)
+    parts = np.searchsorted(np.cumsum(shares)[:-1], (np.cumsum(sizes) - sizes / 2) / len(dates))[moment]
+    return parts if (np.bincount(parts, minlength=len(shares)) >= np.multiply(shares, len(dates) / 4)).all() else None

@@ -26,6 +26,15 @@ _NESTED_SUFFIXES = (".json", ".yaml", ".yml")
 _MOST_LABELS = 10_000
 
 
+def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
+    """Whether training data has no positive of some label that an earlier model learned from rows."""
+    described = set(earlier.unlisted).intersection(earlier.descriptions)
+    learned = [name for name in earlier.leaves() if name not in described]
+    if len(earlier) > _MOST_LABELS:  # Among so many, some have no positive in any file.
+        return bool(labels.space.strangers(learned))
+    return bool(learned) and not labels.aligned(learned).positive_counts.all()
+
+
 def structured(labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool) -> Labels:
     """Return the training labels with their parents and descriptions, and with any labels that those bring.
 
@@ -44,7 +53,8 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
     space = LabelSpace(dict.fromkeys(spelling[name_key(name)] for name in [*names, *mentioned]))
     require(
         len(space) <= _MOST_LABELS or not (edges or keeps),
-        f"{source}: has over {_MOST_LABELS:,} labels, which is too many for a hierarchy or keep_labels",
+        f"{source}: has over {_MOST_LABELS:,} labels, which is too many for a hierarchy, or to keep those of the "
+        "init model; see data.hierarchy and keep_labels=false",
     )
     for parent, child in edges:
         own = space.parents.setdefault(spelling[name_key(child)], []) if parent else []

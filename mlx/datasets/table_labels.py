@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mlx.datasets.blanks import refuse_ticks, refuse_untagged_block
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities.base import request_column
 from mlx.datasets.options import Request
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     """Return the labels of each line, and the columns that they came from. A wildcard leaves `taken` columns alone."""
     wanted, columns = request.options.labels, table.columns
+    checks_blanks = request.options.screens_data and request.options.blank is None and request.role != "partial"
     if request.schema and not request.needs("labels") and not columns.get("labels"):
         has_own = any(columns.matching(name) for name in request.options.named("labels"))
         if not has_own and all(columns.get(name) not in (None, *taken) for name in request.schema.labels or [""]):
@@ -45,6 +47,8 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
             labels = read_label_lists(table, name, request)
             if labels.listed and not request.options.long:
                 _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
+            if checks_blanks:
+                refuse_untagged_block(table, name, labels)
             return labels, [name]
         wanted = [wanted]
     if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
@@ -54,7 +58,10 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
     names = columns.find_all(wanted, "data.labels", taken)
     require(names, "data.labels=[] names no column")
     _warn_if_given(table, request, ["label_separator", "label_names"], "each label has a column of its own")
-    return read_label_columns(table, names, request.options), names
+    labels = read_label_columns(table, names, request.options)
+    if checks_blanks:
+        refuse_ticks(table, names, labels)
+    return labels, names
 
 
 def _warn_if_given(table: Table, request: Request, settings: list[str], reason: str) -> None:

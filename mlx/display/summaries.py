@@ -63,9 +63,9 @@ def _described(found: Statistics) -> dict[str, str]:
 
 
 def show_results(evaluations: dict[str, "Evaluation"]) -> None:
-    from mlx.evaluation import FITTED_MARK, LABELS_SHOWN, OPTIMISM_NOTE, warn_of_odd_decisions
+    from mlx.evaluation import LABELS_SHOWN, leading, warn_of_odd_decisions
 
-    split, last = list(evaluations.items())[-1]
+    split, last = leading(evaluations)
     table, order = last.per_label, np.argsort(-last.per_label["support"], kind="stable")
     measures = ["threshold", "precision", "recall", "f1", "ap"]
     rows = [
@@ -76,7 +76,7 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
     if len(order) > LABELS_SHOWN:
         console.say(f"... and {len(order) - LABELS_SHOWN:,} rarer labels, in per_label_{split}.csv", "dim")
 
-    figures = {split + "*" * found.metrics[FITTED_MARK]: found.metrics for split, found in evaluations.items()}
+    figures = {name: found.metrics for name, found in evaluations.items()}
     shown = [name for name in HEADLINE if name in last.metrics]
     rows = [[name, described(name), *(figure(own[name], 4) for own in figures.values())] for name in shown]
     console.table(["metric", "meaning (↓: lower is better)", *figures], rows, text_columns=2)
@@ -93,8 +93,12 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
         console.table([f"level ({split})", "labels", "micro_f1", "map"], rows)
     for goal in last.goals:
         console.say(goal.sentence(split))
-    if "trained" in table:
-        names = [table["label"][label] for label in np.flatnonzero(~table["trained"])]
+    if last.other_labels:
+        console.say(
+            f"The model lacks these labels, so each of their rows counts as a miss: {listing(last.other_labels)}"
+        )
+    untrained = np.flatnonzero(~table.get("trained", np.ones(0, bool))[: len(order) - len(last.other_labels)])
+    if names := [table["label"][label] for label in untrained]:
         console.say(
             f"These had no training row, so their probabilities and thresholds are unmeasured: {listing(names)}"
         )
@@ -102,8 +106,6 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
         f"{name} was {figure(last.metrics[f'{name}_uncalibrated'], 4)}" for name in ("brier", "calibration_error")
     )
     console.say(f"Before calibration, on {split}, {' and '.join(before)}.", "dim")
-    if any(name.endswith("*") for name in figures):
-        console.say(OPTIMISM_NOTE, "dim")
     for name, found in evaluations.items():
         skipped = [found.metrics[f"{metric}_skipped_labels"] for metric in ("map", "macro_auc")]
         if any(skipped):

@@ -25,6 +25,7 @@ class BagEncoder(Encoder):
     def __init__(self, each: Encoder) -> None:
         super().__init__()
         require(getattr(each, "windows", 1) == 1, "encoder.windows cannot be used with bags, whose texts are instances")
+        vars(each)["finds_windows"] = False
         self.each, self.frozen, self.mean_size = each, each.frozen, 1.0
 
     def _built(self) -> Self:
@@ -37,7 +38,8 @@ class BagEncoder(Encoder):
         return self
 
     def fit(self, inputs: Bags) -> Self:
-        self.each.fit(inputs.instances)
+        with self.each.knowing(self.origins.of_instances(inputs.sizes)):
+            self.each.fit(inputs.instances)
         self.mean_size = float(inputs.sizes.mean())
         return self._built()
 
@@ -108,7 +110,8 @@ class BagEncoder(Encoder):
         return self.each.description_vectors(texts, cache)
 
     def grow(self, inputs: Bags) -> None:
-        self.each.grow(inputs.instances)
+        with self.each.knowing(self.origins.of_instances(inputs.sizes)):
+            self.each.grow(inputs.instances)
 
     def linear_inputs(self) -> list[str]:
         return self.each.linear_inputs()

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -12,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from mlx.compat import renamed_arguments
-from mlx.datasets import Schema, Texts
+from mlx.datasets import Labels, Schema, Texts
 from mlx.datasets.modalities.base import Part
+from mlx.encoders.origins import Origins
 from mlx.hardware import to_device
 
 if TYPE_CHECKING:
@@ -195,6 +197,7 @@ class Encoder(nn.Module, ABC):
         scoring_rows: The batch size outside training, on a small device.
         output_scale: What its pooled vector has been multiplied by, to suit the heads' learning rates.
         unexportable: Why it cannot be written as ONNX, if so.
+        origins: During `fit`, which of the inputs come from one row. It must keep nothing that only one origin has.
     """
 
     kind: ClassVar[str]
@@ -205,6 +208,7 @@ class Encoder(nn.Module, ABC):
     constants: Mapping[str, Any] = {}
     output_scale: float = 1.0
     unexportable: ClassVar[str | None] = None
+    origins = Origins()
 
     @abstractmethod
     def fit(self, inputs: Any) -> Self:
@@ -223,6 +227,23 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         """Rebuild the preprocessing and the layers from what `save` returned, without downloading anything."""
+
+    @contextmanager
+    def knowing(self, origins: Origins) -> Iterator[Self]:
+        """Tell `fit` or `grow` the origins of its inputs."""
+        self.origins = origins
+        try:
+            yield self
+        finally:
+            del self.origins
+
+    def choose_augmentation(self, inputs: Any, labels: Labels, device: torch.device) -> None:
+        """Where the user named none, switch on the usual augmentations that these training rows show to be harmless."""
+
+    @property
+    def augments_by_default(self) -> bool:
+        """Whether `choose_augmentation` has anything to choose."""
+        return any(own.augments_by_default for own in self.input_encoders().values())
 
     @property
     def trains_quickly(self) -> bool:

@@ -19,7 +19,7 @@ class Cnn(ImageEncoder):
         self,
         channels: int = 16,
         image_size: int = 32,
-        augment: Augmentations = ("crop",),
+        augment: Augmentations | None = None,
         bands: Sequence[int] | None = None,
         transform: str | Transform | None = None,
     ) -> None:

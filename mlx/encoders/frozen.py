@@ -125,7 +125,7 @@ class EncodingCache:
 
     def _key(self, encoder: Encoder, inputs: Inputs) -> str:
         decisive = (self.recipe, self.with_tokens, self.inference.precision, inputs.kind, digests(inputs))
-        digest = hashlib.sha256(repr(decisive).encode())
+        digest = hashlib.sha256(repr((decisive, encoder.has_instances)).encode())
         for tensor in encoder.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mlx.components import Component
-from mlx.datasets import Combined, Inputs, Schema, Texts
+from mlx.datasets import Combined, Inputs, Labels, Schema, Texts
 from mlx.datasets.modalities import modality
 from mlx.encoders.base import (
     OWN_SHARE,
@@ -138,7 +138,8 @@ class Fusion(Encoder):
         for name, own in inputs.parts.items():
             require(own.present.any(), f"no training row has the input {name!r}; leave it out")
             try:
-                parts[name] = self._new_part(own.kind).fit(own[np.flatnonzero(own.present)])
+                with self._new_part(own.kind).knowing(self.origins[rows := np.flatnonzero(own.present)]) as part:
+                    parts[name] = part.fit(own[rows])
             except MlxError as error:
                 raise MlxError(f"{name}: {str(error).replace('encoder.', f'{own.encoder_setting}.')}") from error
         return self._assemble(parts)
@@ -244,7 +245,13 @@ class Fusion(Encoder):
 
     def grow(self, inputs: Combined) -> None:
         for part, own in self.paired(inputs):
-            part.grow(own)
+            with part.knowing(self.origins):
+                part.grow(own)
+
+    def choose_augmentation(self, inputs: Combined, labels: Labels, device: torch.device) -> None:
+        for part, own in self.paired(inputs):
+            if part.augments_by_default and len(rows := np.flatnonzero(own.present)):
+                part.choose_augmentation(own[rows], labels[rows], device)
 
     def input_prefixes(self) -> dict[str, str]:
         return {name: f"{index}." for index, name in enumerate(self.names)}

@@ -42,7 +42,7 @@ class HfVision(ImageEncoder):
         name: str = "facebook/dinov2-small",
         frozen: bool = False,
         image_size: int | None = None,
-        augment: Augmentations = ("flip", "crop"),
+        augment: Augmentations | None = None,
         bands: Sequence[int] | None = None,
         transform: str | Transform | None = None,
         start_scale: float = 1.0,

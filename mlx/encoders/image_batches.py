@@ -88,7 +88,7 @@ class Pixels(Prepared):
         cache: RowCache | None = None,
     ) -> None:
         self.images, self.settings, self.augment, self.transform = images, settings, augment, transform
-        self.cache, self.told_of_depth = cache, shared_flags(1)
+        self.cache = cache
         self.skipped = shared_flags(len(images)) if images.skips_unreadable else None
 
     def __len__(self) -> int:
@@ -137,11 +137,14 @@ class Pixels(Prepared):
         is_jpeg = getattr(item, "suffix", "").lower() in (".jpg", ".jpeg")
         if self.settings.bands or is_jpeg or not is_deep(item):
             return
-        if (count := raw_bands(item).shape[2]) > 4:
-            raise UnreadableInput(f"{described(item)}: has {count} bands, but the model takes RGB images")
-        if not self.told_of_depth[0]:
-            self.told_of_depth[0] = True
-            log.warning(f"{described(item)}: has more bits or bands than the model's 8-bit RGB, and is reduced to that")
+        bands = raw_bands(item)
+        if bands.shape[2] > 4:
+            raise UnreadableInput(f"{described(item)}: has {bands.shape[2]} bands, but the model takes RGB images")
+        is_unit = isinstance(item, np.ndarray) and item.dtype.kind == "f" and item.min() >= 0 and item.max() <= 1
+        # A model of format 1, which does not decode quickly, was itself trained on deeper images in 8 bits.
+        if bands.dtype != np.uint8 and not is_unit and self.settings.decodes_quickly:
+            problem = f"has {bands.dtype} pixels, but the model takes 8-bit images"
+            raise UnreadableInput(f"{described(item)}: {problem}; convert it as those were, or train on images like it")
 
     def _transformed(self, pixels: np.ndarray, seed: int, name: str) -> np.ndarray:
         """Transforms draw from the global generators, which are therefore seeded for each row."""

@@ -1,5 +1,6 @@
 """What the image encoders share: their options, normalisation and recipe."""
 
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,22 +15,30 @@ from torch.nn import functional as F
 
 from mlx.compat import renamed_attribute
 from mlx.components import import_class
-from mlx.datasets import Images, Schema
+from mlx.datasets import Images, Labels, Schema
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.image import grid_cells
-from mlx.encoders.augmentation import Augmentations, augmented
+from mlx.encoders.augmentation import Augmentations, augmented, drawn
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.bands import Bands, widen_first_convolution
-from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
+from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe, on_device
 from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.harmless import Probe
 from mlx.encoders.image_batches import ImageSettings, Pixels, Transform
 from mlx.encoders.onnx_adapters import PixelAdapter
 from mlx.errors import MlxError, first_line, require
+from mlx.hardware import Inference, fastest_precision
+from mlx.processes import from_main
+
+log = logging.getLogger(__name__)
 
 Look = ImageSettings  # Its name in release 0.1.
 
 _SIZE_STEP = 16  # Kernels are tuned for each shape that they meet, so shapes should be few.
 _RISING_SHARE = 0.75  # Of the steps, after which images have their full size.
+_USUAL_AUGMENTATIONS: Augmentations = ("flip", "crop")
+_LEAST_KEPT = 0.85  # Of each label's ranking above chance.
+_LAYOUT_CELLS, _LAYOUT_STRIPS = 6, 24
 
 
 class ImageEncoder(BackboneEncoder):
@@ -38,7 +47,7 @@ class ImageEncoder(BackboneEncoder):
     Args:
         image_size: The side that images are resized to; by default the one that the weights were trained at.
         augment: Any of "flip" (left to right), "crop" (a mild random one), "rotate" (by quarter turns), "colour",
-            "randaugment", "mixup" and "cutmix".
+            "randaugment", "mixup" and "cutmix". By default "flip" and "crop", each if it is shown to keep the labels.
         bands: The bands of an image to use, counted from 1; by default all.
         transform: Your own augmentation, or its dotted path: a function from a resized PIL image to another. Images
             that are not 8-bit RGB come as float tensors [bands, size, size]. It is not saved with the model.
@@ -54,6 +63,7 @@ class ImageEncoder(BackboneEncoder):
     blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
     bands: Sequence[int] | None = None
     transform: str | Transform | None = None
+    is_augment_open = False
     start_scale: float = 1.0
     training_side: int | None = None  # While it is still smaller than the whole.
 
@@ -62,7 +72,7 @@ class ImageEncoder(BackboneEncoder):
         pretrained: bool,
         frozen: bool,
         image_size: int | None,
-        augment: Augmentations,
+        augment: Augmentations | None,
         bands: Sequence[int] | None = None,
         transform: str | Transform | None = None,
         start_scale: float = 1.0,
@@ -73,7 +83,8 @@ class ImageEncoder(BackboneEncoder):
         require(image_size is None or 8 <= image_size <= 4096, "encoder.image_size must lie between 8 and 4096")
         require(bands is None or min(bands, default=0) > 0, "encoder.bands must list bands, counted from 1")
         require(0 < start_scale <= 1, "encoder.start_scale must lie in (0, 1]")
-        self.pretrained, self.image_size, self.augment = pretrained, image_size, augment
+        self.pretrained, self.image_size, self.augment = pretrained, image_size, augment or ()
+        self.is_augment_open = augment is None
         self.bands, self.start_scale = bands, start_scale
         vars(self)["transform"] = transform  # Even if it is a module, it is no part of the network.
         self.train_with(frozen, lora, checkpointing)
@@ -110,6 +121,35 @@ class ImageEncoder(BackboneEncoder):
         return self.train()
 
     finish = finish_building  # Its name in release 0.1.
+
+    @property
+    def augments_by_default(self) -> bool:
+        return self.is_augment_open and not self.frozen
+
+    def choose_augmentation(self, inputs: Images, labels: Labels, device: torch.device) -> None:
+        def objections() -> list[str | None]:
+            plain, *changed = self.to(device).eval()._probe_features(inputs, device)
+            self.cpu().train()
+            probe = Probe(plain, labels)
+            return [probe.objection(own, _LEAST_KEPT) for own in changed]
+
+        found = dict(zip(_USUAL_AUGMENTATIONS, from_main(objections), strict=True))
+        self.augment = [name for name, objection in found.items() if not objection]
+        for name, objection in found.items():
+            if objection:
+                log.info(f"training goes without the augmentation {name}, since {objection}; see encoder.augment")
+
+    @torch.no_grad()
+    def _probe_features(self, inputs: Images, device: torch.device) -> list[list[np.ndarray]]:
+        """The backbone's vectors and the layouts of the images: as they are, then mirrored, and then cropped."""
+        prepared, by_batch = self.prepare(inputs), []
+        for rows in np.array_split(np.arange(len(inputs)), -(-len(inputs) // 32)):
+            plain, crops = prepared.batch(rows), drawn(["crop"], list(map(np.random.default_rng, rows)))
+            views = [on_device(own, device) for own in (plain, {"pixels": plain["pixels"].flip(2)}, plain | crops)]
+            with Inference(fastest_precision(device)).autocast(device):
+                by_batch.append([(self(own).pooled.float(), _layout(own)) for own in views])
+        by_view = (zip(*own, strict=True) for own in zip(*by_batch, strict=True))
+        return [[torch.cat(block).cpu().numpy() for block in blocks] for blocks in by_view]
 
     def take_bands(self, count: int) -> None:
         widen_first_convolution(self.backbone, count)
@@ -212,6 +252,16 @@ class ImageEncoder(BackboneEncoder):
         self.blueprint = state["blueprint"]
         self.rebuild()
         return self.finish_building()
+
+
+def _layout(batch: Batch) -> Tensor:
+    """What lies where, which a pooled vector hardly tells: a small copy, and the extremes of each row and column."""
+    images = batch["pixels"].permute(0, 3, 1, 2).float()
+    with torch.autocast(images.device.type, enabled=False):
+        grey = (augmented(images, batch) if "warp" in batch else images).mean(dim=1, keepdim=True).cpu()
+    shapes = [(_LAYOUT_STRIPS, 1), (1, _LAYOUT_STRIPS)]
+    extremes = [F.adaptive_max_pool2d(own, shape) for own in (grey, -grey) for shape in shapes]
+    return torch.cat([own.flatten(1) for own in (F.adaptive_avg_pool2d(grey, _LAYOUT_CELLS), *extremes)], dim=1)
 
 
 def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:

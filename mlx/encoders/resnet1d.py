@@ -1,5 +1,6 @@
 """A compact residual network for time series and audio."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Any, Self
@@ -9,16 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.datasets import Schema, Series
+from mlx.datasets import Labels, Schema, Series
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.parsing.table import objects
-from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, fine_tuning_batch
+from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, fine_tuning_batch, on_device
+from mlx.encoders.harmless import Probe
 from mlx.encoders.log_mel import LogMel
 from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.errors import require
+from mlx.processes import from_main
+
+log = logging.getLogger(__name__)
 
 _LEAST_AUDIO_RATE = 4000
 _ROWS_MEASURED = 500
+_USUAL_CROP, _LEAST_KEPT = 0.2, 0.6  # A short stretch is noisier than the whole, even where it has the same labels.
 _STEPS_OF_A_ROW = 4000  # A longer series counts as several rows, where memory is concerned.
 _FEWEST_TOKENS, _MOST_HALVINGS = 32, 7
 _FEWEST_CROPPED_STEPS, _FEWEST_DROPPED_CHANNELS = 64, 8
@@ -75,7 +81,8 @@ class Resnet1d(Encoder):
 
     Args:
         channels: The width of the first block; the later ones have up to four times as many.
-        crop: Training takes a random stretch of this share of each series.
+        crop: Training takes a random stretch of this share of each series. By default it is a fifth, if such
+            stretches are shown to keep the labels, and otherwise the whole.
         input_dropout: The chance that training blanks a channel of a row, if there are at least eight, or mel bands.
         mel_bands: Go through a log-mel spectrogram of this many bands; by default 64 from a rate of 4,000 on.
     """
@@ -83,17 +90,19 @@ class Resnet1d(Encoder):
     kind = "series"
     scoring_rows = 256
     constants = {"mel_window_seconds": 0.025, "mel_hop_seconds": 0.01, "mel_floor": 1e-4}
+    is_crop_open = False
 
     def __init__(
         self,
         channels: int = 32,
-        crop: float = 0.2,
+        crop: float | None = None,
         dropout: float = 0.1,
         input_dropout: float = 0.15,
         mel_bands: int | None = None,
     ) -> None:
         super().__init__()
         require(channels > 0 and (mel_bands or 0) >= 0, "encoder.channels must be positive, and mel_bands not negative")
+        self.is_crop_open, crop = crop is None, 1.0 if crop is None else crop
         require(0 < crop <= 1 and 0 <= dropout < 1, "encoder.crop must lie in (0, 1], and encoder.dropout in [0, 1)")
         require(0 <= input_dropout < 1, "encoder.input_dropout must lie in [0, 1)")
         self.channels, self.crop, self.mel_bands = channels, crop, mel_bands
@@ -118,6 +127,32 @@ class Resnet1d(Encoder):
             "halvings": int(np.clip(halvings, 0, _MOST_HALVINGS)),
         }
         return self.restore(self.shape, Path())
+
+    @property
+    def augments_by_default(self) -> bool:
+        return self.is_crop_open
+
+    def choose_augmentation(self, inputs: Series, labels: Labels, device: torch.device) -> None:
+        def objection() -> str | None:
+            whole, cropped = (self.to(device).eval()._probe_features(inputs, own, device) for own in (1, _USUAL_CROP))
+            self.cpu().train()
+            return Probe(whole, labels).objection(cropped, _LEAST_KEPT)
+
+        if inputs.lengths.max() <= _FEWEST_CROPPED_STEPS:
+            return
+        if reason := from_main(objection):
+            log.info(f"training takes whole series, and no random crop, since {reason}; see encoder.crop")
+        else:
+            self.crop = _USUAL_CROP
+
+    @torch.no_grad()
+    def _probe_features(self, inputs: Series, crop: float, device: torch.device) -> list[np.ndarray]:
+        """The mean and the highest response of the network's filters, which even at random tell much of a series."""
+        steps, found = Steps(inputs, crop), np.empty((2, len(inputs), self.width), np.float32)
+        for rows in steps.like_lengths(np.arange(len(inputs)), 32):
+            pooled, tokens, mask = self(on_device(steps.batch(rows, (0,)), device))
+            found[:, rows] = torch.stack([pooled, (tokens * mask[..., None]).amax(dim=1)]).cpu().numpy()
+        return list(found)
 
     def _build_front_end(self) -> None:
         rate, self.mel = self.shape["rate"], None

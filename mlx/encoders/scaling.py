@@ -1,27 +1,26 @@
 """From a table's numbers, gaps and categories to one matrix on a scale that a network learns from."""
 
-import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from mlx.datasets import Features
 from mlx.datasets.label_space import name_key
-from mlx.errors import listing
-
-log = logging.getLogger(__name__)
+from mlx.encoders.origins import Origins
 
 Scaling = Literal["auto", "standard", "none"]
 
 _SPARSE_DENSITY = 0.25
 _SPARSE_COLUMNS = 64
 _MOST_DENSE_ONE_HOT = 512
-_QUANTILES = 65
+_QUANTILES, _ROWS_OF_A_QUANTILE = 65, 3
 _MOST_UNUSED_COLUMNS = 4096  # Fewer cost little, and a model that starts from this one can still learn them.
 _MOST_NAMES = 30_000  # Of one column of lists.
 _MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
@@ -35,6 +34,7 @@ class Scaler:
     In a wide table that is mostly zeros, the mostly empty columns stay sparse: "auto" brings their rows to length 1,
     "standard" divides each by its root mean square, and a gap becomes 0. The other columns are dense: "auto" maps
     their quantiles to a normal distribution's, "standard" standardises them, and a gap becomes the median.
+    It holds no value of a single row: a quantile is a mean of several, and a category or a name needs two rows.
 
     Attributes:
         is_dense, fill, centre, scale: [numeric columns].
@@ -61,9 +61,15 @@ class Scaler:
 
     @classmethod
     def fit(
-        cls, features: Features, scaling: Scaling, merges_spellings: bool = True, drops_unused_columns: bool = True
+        cls,
+        features: Features,
+        scaling: Scaling,
+        merges_spellings: bool = True,
+        drops_unused_columns: bool = True,
+        origins: Origins | None = None,
     ) -> Self:
         """Learn from the training rows. Release 0.1 did neither of the two things that the flags name."""
+        origins = origins or Origins()
         stored, used, width = sparse.csr_array(features.numbers, copy=True), None, features.numbers.shape[1]
         stored.eliminate_zeros()
         if (
@@ -90,18 +96,26 @@ class Scaler:
                 *np.median(typical) * np.array([1 / _MAGNITUDE_RANGE, _MAGNITUDE_RANGE])
             )
 
+        if origins.hides_rows and (is_lone := (origins.counts(stored) == 1) & ~is_dense).any():
+            scale[is_lone] = np.median(scale[~is_lone & (filled > 0)]) if (~is_lone & (filled > 0)).any() else 1
+
         numbers, knots = cells[:, is_dense].toarray().astype(float), np.zeros((0, _QUANTILES))
         if is_dense.any():
             numbers[:, np.isnan(numbers).all(axis=0)] = 0
-            fill[is_dense] = np.nanmedian(numbers, axis=0)
+            if origins.hides_rows:
+                numbers = _without_extremes(numbers[_without_repeats(numbers, origins)])
+            fill[is_dense] = _middle(numbers) if origins.hides_rows else np.nanmedian(numbers, axis=0)
             numbers = np.where(np.isnan(numbers), fill[is_dense], numbers)
             if scaling != "none":
                 centre[is_dense], scale[is_dense] = numbers.mean(axis=0), numbers.std(axis=0)
             if scaling == "auto":
-                knots = np.quantile(numbers, np.linspace(0, 1, _QUANTILES), axis=0).T
+                levels = np.linspace(0, 1, _QUANTILES)
+                knots = (_slice_means(numbers) if origins.hides_rows else np.quantile(numbers, levels, axis=0)).T
         gappy = np.unique(column_of_cell[np.isnan(cells.data)])
-        categories = {name: _distinct(values, merges_spellings) for name, values in features.categories.items()}
-        lists = {name: _recurring_names(own.cells) for name, own in features.lists.items()}
+        categories = {
+            name: _categories(values, merges_spellings, origins) for name, values in features.categories.items()
+        }
+        lists = {name: _recurring_names(own.cells, origins) for name, own in features.lists.items()}
         learned = (is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
         return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, BESIDE_UNIT_ROWS, lists, used)
 
@@ -150,17 +164,15 @@ class Scaler:
     @cached_property
     def quantile_maps(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each dense column, its distinct knots and the levels that they map to."""
-        count = self.knots.shape[-1]
-        normal = special.ndtri((np.arange(count) + 0.5) / max(count, 1))
+        size = self.knots.shape[-1]
+        normal = special.ndtri((np.arange(size) + 0.5) / max(size, 1))
         distinct = (np.unique(knots, return_inverse=True) for knots in self.knots)
         return [(knots, np.bincount(tie, normal) / np.bincount(tie)) for knots, tie in distinct]
 
-    def places(self, name: str, values: np.ndarray, warn: bool = True) -> np.ndarray:
+    def places(self, name: str, values: np.ndarray) -> np.ndarray:
         """Return each value's place among a column's categories, whatever its case or Unicode form, or -1."""
         index = self._category_columns[name]
         place_of = {value: index.get(value, index.get(f" {name_key(value)}", -1)) for value in set(values)}
-        if warn and (unseen := sorted(value[:80] for value, place in place_of.items() if value and place < 0)):
-            log.warning(f"column {name!r} has categories that training lacked, which count as none: {listing(unseen)}")
         return np.array([place_of[value] for value in values], int)
 
     @cached_property
@@ -208,18 +220,62 @@ def _columns(matrix: sparse.csr_array, chosen: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((matrix.data[kept], places[kept], offsets), shape=(matrix.shape[0], len(chosen)))
 
 
-def _distinct(values: np.ndarray, merges_spellings: bool) -> list[str]:
-    """The categories. Those that differ only in case or Unicode form are one, under the commonest spelling."""
-    spellings: dict[str, str] = {}
-    for value, _ in Counter(values).most_common():
-        spellings.setdefault(name_key(value) if merges_spellings else value, value)
-    return sorted(spellings.values())
+def _without_repeats(numbers: np.ndarray, origins: Origins) -> np.ndarray:
+    """The rows, less those that only repeat the numbers of another from the same origin."""
+    if origins.codes is None:
+        return np.arange(len(numbers))
+    contents = pd.util.hash_pandas_object(pd.DataFrame(numbers), index=False).to_numpy()
+    return np.flatnonzero(~pd.DataFrame({"origin": origins.codes, "content": contents}).duplicated())
 
 
-def _recurring_names(cells: np.ndarray) -> list[str]:
-    """The names in more than one row, commonest first. One that a single row has could only be learned by heart."""
-    counts = Counter(chain(*cells)).most_common(_MOST_NAMES)
-    return [name for name, count in counts if count > 1] or [name for name, _ in counts] or [""]
+def _without_extremes(numbers: np.ndarray) -> np.ndarray:
+    """Each column's lowest and highest value take that of the next row, since a mean could give them away."""
+    ordered, counts = np.sort(numbers, axis=0), np.count_nonzero(~np.isnan(numbers), axis=0)
+    inner = np.stack([np.minimum(counts - 1, 1), np.maximum(counts - 2, 0)])
+    low, high = np.take_along_axis(ordered, inner, axis=0)
+    return np.where(
+        counts >= 2 * _ROWS_OF_A_QUANTILE, numbers.clip(low, high), np.where(counts > 1, numbers, 0 * numbers)
+    )
+
+
+def _middle(numbers: np.ndarray) -> np.ndarray:
+    """[columns], the mean of the few values around each one's median."""
+    counts = np.count_nonzero(~np.isnan(numbers), axis=0)
+    places = np.stack([(counts - 3) // 2, (counts - 1) // 2, counts // 2, counts // 2 + 1]).clip(0, counts - 1)
+    return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0).mean(axis=0)
+
+
+def _slice_means(numbers: np.ndarray) -> np.ndarray:
+    """[quantiles, columns], the means of equal slices of each sorted column."""
+    slices = int(np.clip(len(numbers) // _ROWS_OF_A_QUANTILE, 1, _QUANTILES))
+    edges, ordered = np.linspace(0, len(numbers), slices + 1).round().astype(int), np.sort(numbers, axis=0)
+    means = np.add.reduceat(ordered, edges[:-1]) / np.diff(edges)[:, None]
+    return means.clip(ordered[edges[:-1]], ordered[edges[1:] - 1])  # A slice of equal values gives exactly that one.
+
+
+def _in_rows(cells: Iterable[Iterable[str]], origins: Origins) -> Counter[str]:
+    """For each name, the number of origins whose cells have it."""
+    codes = count() if origins.codes is None else origins.codes.tolist()
+    pairs = dict.fromkeys((name, code) for names, code in zip(cells, codes, strict=False) for name in names)
+    return Counter(name for name, _ in pairs)
+
+
+def _categories(values: np.ndarray, merges_spellings: bool, origins: Origins) -> list[str]:
+    """Those that differ only in case or Unicode form are one, under the commonest spelling."""
+    key_of = {value: name_key(value) if merges_spellings else value for value, _ in Counter(values).most_common()}
+    spellings = {key: value for value, key in reversed(key_of.items())}
+    in_rows = _in_rows(([key_of[value]] for value in values), origins)
+    return sorted(value for key, value in spellings.items() if in_rows[key] > 1 or not origins.hides_rows) or [""]
+
+
+def _recurring_names(cells: np.ndarray, origins: Origins) -> list[str]:
+    """The commonest of the names that several rows have. One that a single row has could only be learned by heart."""
+    counts = _in_rows(cells, origins)
+    if not origins.hides_rows:
+        commonest = counts.most_common(_MOST_NAMES)
+        return [name for name, rows in commonest if rows > 1] or [name for name, _ in commonest] or [""]
+    recurring = sorted(name for name, rows in counts.items() if rows > 1)
+    return sorted(sorted(recurring, key=counts.__getitem__, reverse=True)[:_MOST_NAMES]) or [""]
 
 
 def _array(matrix: np.ndarray | sparse.sparray) -> np.ndarray:

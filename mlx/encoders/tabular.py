@@ -28,9 +28,8 @@ class TableEncoder(Encoder):
     def build(self, inputs: int) -> Self: ...
 
     def fit(self, inputs: Features) -> Self:
-        self.scaler = Scaler.fit(
-            inputs, self.scaling, **{name: self.constants[name] for name in TableEncoder.constants}
-        )
+        flags = {name: self.constants[name] for name in TableEncoder.constants}
+        self.scaler = Scaler.fit(inputs, self.scaling, **flags, origins=self.origins)
         return self.build(self.scaler.width)
 
     def prepare(self, inputs: Features) -> Matrix:
@@ -48,10 +47,11 @@ class TableEncoder(Encoder):
 
     def unseen_values(self, inputs: Features) -> Iterator[tuple[int, str]]:
         for name, values in inputs.categories.items():
-            for row in np.flatnonzero((self.scaler.places(name, values, warn=False) < 0) & (values != "")):
+            for row in np.flatnonzero((self.scaler.places(name, values) < 0) & (values != "")):
                 yield (
                     int(row),
-                    f"column {name!r}: training lacked the category {values[row][:80]!r}, so it counts as none",
+                    f"column {name!r}: training lacked the category {values[row][:80]!r} or had it only once, "
+                    "so it counts as none",
                 )
 
     def onnx_adapter(self, schema: Schema) -> TableAdapter:

@@ -37,7 +37,7 @@ class Tfidf(ShallowEncoder):
 
     Args:
         ngrams: 2 adds pairs of words. Characters of a script without spaces are always paired.
-        max_features: The most terms to keep, commonest first.
+        max_features: The most terms to keep, commonest first. One that only a row and its copies have is never kept.
         skip_path: Also train the linear member, an SVM.
         characters: Also count the runs of 3 to 5 characters in each word, which survive typos and endings. They have
             a `max_features` of their own, and together weigh as much as the words do.
@@ -113,9 +113,10 @@ class Tfidf(ShallowEncoder):
         weights, blocks, lengths = [], [], []
         for found, counts in self._all_counts(inputs.items):
             require(found or terms, "the training texts hold no words")
-            in_texts = np.bincount(counts.indices, minlength=len(found))
-            common = np.argsort(-in_texts, kind="stable")[: self.max_features]
-            common = common[in_texts[common] > 1] if (in_texts > 1).any() else common
+            in_texts, common = np.bincount(counts.indices, minlength=len(found)), self._common(found, counts)
+            require(
+                len(common) or terms, "no word occurs in two different training texts, so there is nothing to learn"
+            )
             idf = np.log((1 + len(inputs)) / (1 + in_texts[common])) + 1
             lengths.append(np.sqrt(in_texts[common] @ idf**2) or 1.0)
             terms += [found[index] for index in common]
@@ -125,13 +126,20 @@ class Tfidf(ShallowEncoder):
         self._counted = rows, sparse.hstack(blocks, "csr").sorted_indices()
         return self.restore({"terms": terms, "idf": np.concatenate(weights).tolist()}, Path())
 
+    def _common(self, terms: list[str], counts: sparse.csr_array) -> np.ndarray:
+        """The terms to keep: those of several rows, in alphabetical order, so that no text can be read from them."""
+        in_rows = self.origins.counts(counts)
+        shared = np.flatnonzero(in_rows > 1)
+        if not self.origins.hides_rows:
+            return np.argsort(-in_rows, kind="stable")[: min(self.max_features, len(shared) or len(terms))]
+        ordered = np.array(sorted(shared.tolist(), key=terms.__getitem__), int)
+        return ordered[np.sort(np.argsort(-in_rows[ordered], kind="stable")[: self.max_features])]
+
     def grow(self, inputs: Texts) -> None:
         """A new term counts as being as rare as the rarest known one, since the earlier texts lacked it."""
         terms = list(self.columns)
         for found, counts in self._all_counts(inputs.items):
-            in_texts = np.bincount(counts.indices, minlength=len(found))
-            common = np.argsort(-in_texts, kind="stable")[: min(self.max_features, np.count_nonzero(in_texts > 1))]
-            terms += [found[index] for index in common if found[index] not in self.columns]
+            terms += [found[index] for index in self._common(found, counts) if found[index] not in self.columns]
         idf = np.pad(self.idf, (0, len(terms) - len(self.idf)), constant_values=self.idf.max())
         self.restore({"terms": terms, "idf": idf}, Path())
 

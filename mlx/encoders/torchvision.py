@@ -35,7 +35,7 @@ class Torchvision(ImageEncoder):
         pretrained: bool = True,
         frozen: bool = False,
         image_size: int | None = None,
-        augment: Augmentations = ("flip", "crop"),
+        augment: Augmentations | None = None,
         bands: Sequence[int] | None = None,
         transform: str | Transform | None = None,
         start_scale: float = 1.0,

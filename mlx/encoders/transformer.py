@@ -33,6 +33,7 @@ from mlx.processes import shared_out
 log = logging.getLogger(__name__)
 
 _DEFAULT_LENGTH, _WINDOW_LENGTH = 256, 128
+LEAST_SHARE_OF_LONG_TEXTS, _MOST_FOUND_WINDOWS = 0.05, 32
 _TEXTS_MEASURED = 200
 _PAD_TO_MULTIPLE = 4  # Kernels are tuned for each shape that they meet, so shapes should be few.
 _TEXTS_AT_ONCE = 4096
@@ -85,7 +86,8 @@ class Transformer(BackboneEncoder):
         prompt: Goes before every text; by default a sentence-transformers model's own for classification.
         lora, checkpointing: See `BackboneEncoder`.
         windows: Encode up to this many overlapping windows of a text, of 128 tokens unless `max_length` is given. Each
-            window's vector is then one token of the encoding.
+            window's vector is then one token of the encoding. Without either option it is 32 if a twentieth of the
+            training texts would be cut, and otherwise 1.
     """
 
     kind = "text"
@@ -97,6 +99,8 @@ class Transformer(BackboneEncoder):
     }
     told_of_cuts = False
     windows = 1
+    finds_windows = False
+    usual_windows: float | None = None  # Of a training text, where `fit` found that the texts need them.
 
     def __init__(
         self,
@@ -108,12 +112,13 @@ class Transformer(BackboneEncoder):
         prompt: str | None = None,
         lora: int = 0,
         checkpointing: bool = False,
-        windows: int = 1,
+        windows: int | None = None,
     ) -> None:
         super().__init__()
         require(max_length is None or max_length > 2, "encoder.max_length must be at least 3")
-        require(windows > 0, "encoder.windows must be at least 1")
-        self.name, self.max_length, self.prompt, self.windows = name, max_length, prompt, windows
+        require(windows is None or windows > 0, "encoder.windows must be at least 1")
+        self.name, self.max_length, self.prompt, self.windows = name, max_length, prompt, windows or 1
+        self.finds_windows = windows is None and max_length is None
         self.pooling, self.train_embeddings = pooling, train_embeddings
         self.train_with(frozen, lora, checkpointing)
 
@@ -128,7 +133,18 @@ class Transformer(BackboneEncoder):
             require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
             self.embedding = self._embedding(Stated.of(self.name))
         self.length = self.usable_length()
+        if self.finds_windows and self.tokenizer.is_fast and len(inputs):
+            self._find_windows(inputs[np.unique(np.linspace(0, len(inputs) - 1, 2 * _TEXTS_MEASURED).astype(int))])
         return self
+
+    def _find_windows(self, sample: Texts) -> None:
+        if (share := np.mean(self._tokens(sample).lengths == self.length)) < LEAST_SHARE_OF_LONG_TEXTS:
+            return
+        found = f"{share:.0%} of the texts are longer than {self.length} tokens"
+        self.windows = _MOST_FOUND_WINDOWS
+        self.length = self.usable_length()
+        self.usual_windows = float(np.mean([len(self.spans(text)) for text in sample.items]))
+        log.info(f"{found}, so each is read in up to {self.windows} windows of {self.length}; see encoder.windows")
 
     def usable_length(self) -> int:
         """Return the number of tokens to keep of a text."""
@@ -291,8 +307,9 @@ class Transformer(BackboneEncoder):
             return light_recipe(rows, lr=5e-3)
         # Wider models need smaller steps: 1.5e-4 at width 384, 5e-5 at 768, 3e-5 at 1024.
         ratio = 0.25 if self.lora else 0.075 * min(1, 384 / self.width) ** 1.6
-        epochs = int(np.clip(30_000 / rows / self.windows, 3, 20))
-        batch: dict[str, Any] = fine_tuning_batch(rows) if self.windows == 1 else {"batch_size": 8}
+        windows = self.usual_windows or self.windows
+        epochs = int(np.clip(30_000 / rows / windows, 3, 20))
+        batch: dict[str, Any] = fine_tuning_batch(rows) if windows < 2 else {"batch_size": 8}
         return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
 
     def idle_options(self) -> dict[str, str]:
@@ -304,10 +321,12 @@ class Transformer(BackboneEncoder):
     def save(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save_pretrained(folder)
         (folder / "config.json").write_text(self.config, encoding="utf-8")
-        return {"length": self.length, "embedding": asdict(self.embedding)}
+        windows = {"windows": self.windows, "usual_windows": self.usual_windows}
+        return {"length": self.length, "embedding": asdict(self.embedding), **windows}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         with hugging_face.loading(self.name):
             self._load(str(folder.resolve()), pretrained=False)
         self.length, self.embedding = state["length"], Embedding(**state.get("embedding", {"pooling": self.pooling}))
+        self.windows, self.usual_windows = state.get("windows", self.windows), state.get("usual_windows")
         return self

@@ -97,7 +97,7 @@ class ImageModule(ImageEncoder):
         image_size: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
-        augment: Augmentations = ("flip", "crop"),
+        augment: Augmentations | None = None,
         bands: Sequence[int] | None = None,
         transform: str | Transform | None = None,
         lora: int = 0,
@@ -165,7 +165,7 @@ class TextModule(Transformer):
         max_length: int | None = None,
         lora: int = 0,
     ) -> None:
-        super().__init__(plain(module), frozen, max_length, "mean", lora=lora)
+        super().__init__(plain(module), frozen, max_length, "mean", lora=lora, windows=1)
         self.source, self.tokenizer, self.pretrained, self.embedding = (
             [module],
             tokenizer,

@@ -21,9 +21,7 @@ from mlx.encoders.base import with_prefix
 from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.errors import MlxError, first_line, require, require_extra
 from mlx.model import Model, as_model
-from mlx.outputs import output_file
-from mlx.ownership import is_export
-from mlx.storage import replacing
+from mlx.outputs import output_file, writing
 
 TOLERANCE = 1e-4  # Of a probability.
 ROWS_CHECKED = 256
@@ -81,13 +79,16 @@ def feed(model: Model, inputs: Any) -> dict[str, np.ndarray]:
     return {name: array for own in arrays for name, array in own.items()}
 
 
-def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, trust: Trust = ()) -> Checked:
+def export(
+    model: Model | str | Path, path: str | Path, sample: Any = None, *, overwrite: bool = False, trust: Trust = ()
+) -> Checked:
     """Write a model as one ONNX file, if onnxruntime agrees with PyTorch on a sample. `mlx.export(...)` calls this.
 
     Args:
         model: A `Model`, a `Run`, or the folder of either.
         path: The file to write, which must end in .onnx.
         sample: Inputs to check on, as `Model.predict` takes them. By default they are generated.
+        overwrite: Replace the file, even if it is not an earlier export.
         trust: Your own classes that a saved model uses; see `mlx.load`.
 
     Returns:
@@ -98,7 +99,7 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
         mlx.export(run.model, "tickets.onnx", frame)
     """
     require_extra("export", "onnx", "onnxruntime", "onnxscript")
-    path = output_file(path, [], (".onnx",), is_export)
+    path = output_file(path, [], (".onnx",), overwrite)
     model = as_model(model, "cpu", trust).on_cpu()
     if sample is not None:
         sample = as_inputs(sample, model.schema, model.reading)[:ROWS_CHECKED]
@@ -135,7 +136,7 @@ def export(model: Model | str | Path, path: str | Path, sample: Any = None, *, t
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported.
-    with replacing(Path(path)) as draft:
+    with writing(path, overwrite) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())
         try:
             difference = _largest_difference(model, draft, sample)

@@ -19,11 +19,11 @@ from mlx.errors import require
 from mlx.evaluation import score
 from mlx.labelling.suspects import suspects
 from mlx.model import Model
-from mlx.outputs import questions_file
+from mlx.outputs import writing
 from mlx.ownership import stored_config
 from mlx.storage import write_csv
 from mlx.training import Settings, fit, records
-from mlx.training.warm_start import WarmStart
+from mlx.training.held_out_rows import unlearned_rows
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Doubt(NamedTuple):
     key: str
 
 
-def audit(audited: Audited, out: str | Path | None, top: int = 1000) -> tuple[list[Doubt], int]:
+def audit(audited: Audited, out: Path | None, top: int = 1000, overwrite: bool = False) -> tuple[list[Doubt], int]:
     """Return the `top` most doubtful cells and the number of doubtful cells in all. `out` is a CSV file for them."""
     require(top > 0, "top must be positive")
     found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
@@ -62,7 +62,8 @@ def audit(audited: Audited, out: str | Path | None, top: int = 1000) -> tuple[li
         shown = shortened(inputs[key][0].excerpt(inputs[key][1]), 2000) if inputs else ""
         lines.append(Doubt(audited.ids[row], names[label], "yes" if given else "no", round(doubt, 6), "", shown, key))
     if out:
-        write_csv(questions_file(out), [Doubt._fields, *lines])
+        with writing(out, overwrite) as draft:
+            write_csv(draft, [Doubt._fields, *lines])
     return lines, len(found.rows)
 
 
@@ -85,7 +86,8 @@ def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto", **traine
         Settings.of({"folds": 5, "device": device} | trainer),
         seed,
     )
-    return _of_rows(fitted.model, fitted.held_out, [splits.train, *([splits.val] if splits.val else [])])
+    held_out = splits.train[np.flatnonzero(fitted.fold_of_row >= 0)]
+    return _of_rows(fitted.model, fitted.held_out, [held_out, *([fitted.val] if fitted.val else [])])
 
 
 def scored_by(model: Model, run_folder: Path | None, sources: Sources) -> Audited:
@@ -103,9 +105,9 @@ def scored_by(model: Model, run_folder: Path | None, sources: Sources) -> Audite
 
 def is_the_runs_data(model: Model, run_folder: Path, sources: Sources) -> bool:
     """Whether most rows of the "input" file are ones that the model's run trained or validated on."""
-    if not (run_folder / records.SCORES).exists():
+    if not records.are_of(model, run_folder):
         return False
-    record = records.read(run_folder, model.labels)
+    record = records.read(run_folder, model)
     known = set(map(input_of, [*record.keys, *record.fold_of_key]))
     return (
         np.mean([input_of(key) in known for key in row_keys(sources.read("input", "test", model.schema))]).item() > 0.5
@@ -120,14 +122,13 @@ def _runs_answers(run_folder: Path | None) -> list[str]:
 def _scored_rows(model: Model, sources: Sources, run_folder: Path | None) -> Audited:
     if not run_folder or sources.paths["input"] or (not sources.is_benchmark and sources.paths["test"]):
         dataset = sources.read("input" if sources.paths["input"] else "test", "test", model.schema)
-        if run_folder:
-            WarmStart.of(model, run_folder).warn_if_learned(dataset)
+        purpose = "audit; give the run's own file as data.train="
+        dataset = unlearned_rows(dataset, records.with_learned_rows(model).learned_rows, purpose)
         return _of_rows(model, score(model, dataset), [dataset])
-    record = records.read(run_folder, model.labels)
+    record = records.read(run_folder, model)
     if left_out := int((record.fold_of_row < 0).sum()):
-        log.warning(
-            f"{left_out:,} training rows were never held out, so they are not audited; trainer.folds=5 covers all"
-        )
+        advice = "they are unlabelled, or init= had learned them" if model.folds > 1 else "trainer.folds=5 covers all"
+        log.warning(f"{left_out:,} training rows were never held out, so they are not audited; {advice}")
     roles = [role for role in ("train", "val") if sources.paths[role]]
     if not roles:
         log.info("add the run's data.train= to see each row's input beside its id")

@@ -17,8 +17,8 @@ from mlx.encoders.base import on_device
 from mlx.errors import listing, require
 from mlx.losses import Targets
 from mlx.model import Model
-from mlx.outputs import is_csv, output_file, write_jsonl
-from mlx.ownership import is_completion
+from mlx.model.prediction import require_finite
+from mlx.outputs import ROW_FORMATS, is_csv, output_file, write_jsonl, writing
 from mlx.storage import write_csv
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
         not model.shortlists, "the model scores only a shortlist, and cannot complete labels; see trainer.shortlist"
     )
     for rows in model.row_chunks(len(dataset)):
-        prepared, labels = blend.prepare(dataset.inputs[rows]), dataset.truth[rows]
+        prepared, labels = blend.prepare(model.checked_inputs(dataset.inputs[rows])), dataset.truth[rows]
         truth, everything = labels.dense(), np.arange(len(labels))
         sets = blend.score_rows(prepared, everything, decode=True).sets if model.rule.needs_sets else None
         scores = np.empty_like(truth)
@@ -46,14 +46,15 @@ def complete(model: Model, dataset: Dataset) -> Iterator[Completed]:
             batch, targets = on_device(prepared.batch(own), blend.device), Targets.of(labels, own, blend.device)
             with torch.no_grad():
                 scores[own] = blend.complete(batch, targets).cpu().numpy()
+        require_finite(scores, rows.start)
         prediction, unknown = model.decide(Scored(scores, sets)), np.isnan(truth)
         filled = np.where(unknown, prediction.chosen, truth), np.where(unknown, prediction.probabilities, np.nan)
         yield from map(Completed, *filled)
 
 
-def complete_file(model: Model, sources: Sources, out: str | Path) -> tuple[int, int]:
+def complete_file(model: Model, sources: Sources, out: str | Path, overwrite: bool = False) -> tuple[int, int]:
     """Complete the "input" file into a .jsonl or .csv file. Return the numbers of cells filled in, and of rows."""
-    out = output_file(out, sources.protected_files(), recognise=is_completion)
+    out = output_file(out, sources.protected_files(), ROW_FORMATS, overwrite)
     given = sources.read("input", "partial", model.schema)
     dataset = replace(given, labels=conformed_labels(given.truth, model.label_space, given.source))
     known, others = model.labels, model.label_space.strangers(given.truth.names)
@@ -81,9 +82,10 @@ def complete_file(model: Model, sources: Sources, out: str | Path) -> tuple[int,
     rows = zip(
         dataset.ids.tolist(), (row._replace(values=np.append(row.values, kept)) for row, kept in whole), strict=True
     )
-    if is_csv(out):
-        cells = ([identifier, *(f"{value:g}" for value in row.values)] for identifier, row in rows)
-        write_csv(out, [["id", *names], *cells])
-    else:
-        write_jsonl(out, (line(*row) for row in rows))
+    with writing(out, overwrite) as draft:
+        if is_csv(out):
+            cells = ([identifier, *(f"{value:g}" for value in row.values)] for identifier, row in rows)
+            write_csv(draft, [["id", *names], *cells])
+        else:
+            write_jsonl(draft, (line(*row) for row in rows))
     return unknown, len(dataset)

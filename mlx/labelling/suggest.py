@@ -15,17 +15,17 @@ from mlx.datasets.sources import Sources
 from mlx.errors import nearest, require
 from mlx.labelling.picks import Picks, suggest
 from mlx.model import Model
-from mlx.outputs import label_joiner, questions_file
+from mlx.outputs import label_joiner, output_file, writing
 from mlx.storage import write_csv
 
 _UNITS = ("rows", "cells")
 
 
 def write_suggestions(
-    model: Model, sources: Sources, out: str | Path, count: int = 100, unit: str = "rows"
+    model: Model, sources: Sources, out: str | Path, count: int = 100, unit: str = "rows", overwrite: bool = False
 ) -> tuple[int, int]:
     """Pick from the "input" file, passing over what is answered. Return the numbers of picks and of its rows."""
-    out = questions_file(out)
+    out = output_file(out, sources.protected_files(), (".csv",), overwrite)
     require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
     require(count > 0, "count must be positive")
     answers = read_answers(sources.answers, model.labels)
@@ -41,7 +41,8 @@ def write_suggestions(
     require(
         len(picks.rows), f"{pool.source}: has no {unit} left to label; a blank or ? in a label's own column is unknown"
     )
-    write_csv(out, _questions(model, pool[picks.rows], picks))
+    with writing(out, overwrite) as draft:
+        write_csv(draft, _questions(model, pool[picks.rows], picks))
     return len(picks.rows), len(pool)
 
 

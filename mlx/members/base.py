@@ -17,6 +17,7 @@ from mlx.datasets import Dataset, Inputs, LabelSpace
 from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.origins import Origins
 from mlx.errors import listing
 from mlx.hardware import Inference
 from mlx.heads.base import SharedLabels
@@ -30,8 +31,6 @@ from mlx.processes import together
 
 log = logging.getLogger(__name__)
 
-_MOST_SEEN_ROWS = 0.05
-
 
 @dataclass(frozen=True)
 class Previous:
@@ -39,7 +38,7 @@ class Previous:
 
     Attributes:
         members: Its members by name.
-        seen_rows: [training rows] bool, true for the new run's rows that it has trained or validated on.
+        seen_rows: [training rows] bool, true for the new run's rows that it has trained on, and that are held out.
     """
 
     members: Mapping[str, Any]
@@ -53,16 +52,15 @@ class Previous:
     @property
     def knows_the_rows(self) -> bool:
         """Whether a member that kept one model for all folds must start anew, lest it know the held-out rows."""
-        return bool(self.seen_rows.mean() > _MOST_SEEN_ROWS)
+        return bool(self.seen_rows.any())
 
-    def announce_labels(self, names: list[str], can_keep: bool) -> None:
-        """Say which labels are new, and warn of those that are lost."""
+    def announce_labels(self, names: list[str]) -> None:
+        """Say which labels are new, and which are dropped."""
         shared = self.shared_labels(names)
         added, dropped = np.delete(names, shared.new.numpy()), np.delete(self.labels, shared.old.numpy())
         log.info(f"{len(shared.old):,} labels are those of the init model; new labels: {listing(added) or 'none'}")
         if len(dropped):
-            advice = "; see keep_labels=true" * can_keep
-            log.warning(f"the new data lacks these labels, so the new model will too: {listing(dropped)}{advice}")
+            log.info(f"the new data lacks these labels, so the new model will too: {listing(dropped)}")
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,7 @@ class Job:
         checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
         inference: How the fitted model will score, which is also how the held-out rows are to be scored.
         allowance: The time that the member has.
+        origins: Which training rows are copies of one another.
         prepared: Where `folds` is kept, for all the jobs that have this encoder.
     """
 
@@ -93,6 +92,7 @@ class Job:
     resume: bool = False
     inference: Inference = field(default_factory=Inference)
     allowance: Allowance = field(default_factory=Allowance)
+    origins: Origins = field(default_factory=Origins)
     prepared: list[Folds] = field(default_factory=list)
 
     @property

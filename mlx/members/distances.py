@@ -1,4 +1,4 @@
-"""What the members share that go by a row's distance to training rows, and so keep those rows' vectors."""
+"""What the members share that go by the distances among rows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mlx.architecture import Architecture
 from mlx.calibration import HeldOut, Scored
-from mlx.encoders import Batch, Encoder
+from mlx.encoders import Encoder
 from mlx.errors import require
 from mlx.members.base import Job
 from mlx.members.vectors import VectorMember, buffer_shapes, centred_targets, empty_buffers
@@ -30,9 +30,10 @@ class DistanceMember(VectorMember):
     Args:
         ramps: Each column of a dense table is cut into this many ramps over its distribution. Distances then add up
             as those of ranks do, so one odd column cannot make two rows unlike. 0 keeps the columns as they are.
+        centre_rows: It keeps the means of so many similar rows each. With 1, the model holds the rows themselves.
 
     Attributes:
-        landmarks: [landmarks, embedded columns], the training rows that are kept.
+        landmarks: [landmarks, embedded columns], those means.
     """
 
     landmarks: Tensor
@@ -40,10 +41,10 @@ class DistanceMember(VectorMember):
     gain: Tensor  # [embedded columns]
     prior: Tensor  # [labels]
 
-    def __init__(self, ramps: int, inputs: Sequence[str] | None) -> None:
+    def __init__(self, ramps: int, inputs: Sequence[str] | None, centre_rows: int) -> None:
         super().__init__(inputs)
-        require(ramps >= 0, "a member's ramps must not be negative")
-        self.ramps = ramps
+        require(ramps >= 0 and centre_rows > 0, "a member's ramps must not be negative, and its centre_rows positive")
+        self.ramps, self.centre_rows = ramps, centre_rows
 
     @property
     def batch_rows(self) -> int:
@@ -55,6 +56,8 @@ class DistanceMember(VectorMember):
             return f"{width:,} features are too many to keep rows of"
         if len(job.train) * labels > _MOST_CELLS:
             return f"{labels:,} labels are too many for {len(job.train):,} rows"
+        if len(job.origins.one_of_each(np.flatnonzero(job.fold_of_row != 0))) < self.centre_rows:
+            return "the rows are too few to make centres of"
         return super().obstacle(job)
 
     def fit_embedding(self, job: Job, blocks: dict[str, Any]) -> tuple[np.ndarray, "Search"]:
@@ -93,15 +96,15 @@ class DistanceMember(VectorMember):
             parts.append(block)
         return parts
 
-    def _embedded(self, blocks: list[Tensor]) -> Tensor:
+    def embedded(self, blocks: list[Tensor]) -> Tensor:
         return (torch.cat(self._with_ramps(blocks), dim=1) - self.centre) * self.gain
 
     def embedded_rows(self, blocks: dict[str, Any], rows: np.ndarray) -> Tensor:
-        return self._embedded(_dense_rows(blocks, rows))
+        return self.embedded(_dense_rows(blocks, rows))
 
-    def distances(self, batch: Batch) -> Tensor:
-        """Return the squared distances to the landmarks, [batch, landmarks]."""
-        return squared_distances(self._embedded(self.dense_blocks(batch)), self.landmarks)
+    def distinct(self, job: Job, rows: np.ndarray) -> np.ndarray:
+        """Return the rows to make centres of. A centre of a row's copies would be that row."""
+        return rows if self.centre_rows == 1 else job.origins.one_of_each(rows)
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"widths": self.widths, "ramped": self.ramped, "buffers": buffer_shapes(self)}
@@ -116,7 +119,7 @@ class Search:
     """Cross-validation on a sample of the training rows.
 
     Attributes:
-        distances: [rows, rows], squared.
+        embedded: [rows, embedded columns].
         targets: [rows, labels], centred.
         held_out: The rows of each fold.
     """
@@ -125,19 +128,13 @@ class Search:
         self.labels, fold_of_row = job.train.truth[rows], job.fold_of_row[rows]
         fold_of_row = fold_of_row if len(set(fold_of_row)) > 1 else np.arange(len(rows)) % 5
         self.held_out = [torch.from_numpy(np.flatnonzero(fold_of_row == fold)) for fold in np.unique(fold_of_row)]
-        self.distances = squared_distances(embedded, embedded)
+        self.embedded = embedded
         self.targets = torch.from_numpy(centred_targets(self.labels))
 
     def merit(self, by_fold: list[Tensor]) -> float:
         """Return how well each fold's centred scores of its `held_out` rows rank them."""
         scores = torch.empty_like(self.targets).index_copy(0, torch.cat(self.held_out), torch.cat(by_fold)).numpy()
         return HeldOut(Scored(scores + self.labels.priors().astype(np.float32)), self.labels).validation_metrics()[1]
-
-
-def squared_distances(rows: Tensor, landmarks: Tensor) -> Tensor:
-    """[rows, landmarks]."""
-    squares = rows.square().sum(dim=1, keepdim=True) + landmarks.square().sum(dim=1)
-    return (squares - 2 * rows @ landmarks.T).clamp(min=0)
 
 
 def _dense_rows(blocks: dict[str, Any], rows: np.ndarray) -> list[Tensor]:

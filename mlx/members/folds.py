@@ -1,38 +1,57 @@
 """Which rows each fold model trains on, and which it is judged on."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels
-from mlx.datasets.leaks import split_units
-from mlx.datasets.splits import stratify, stratify_by_rarest
+from mlx.datasets.splits import by_time, stratify, stratify_by_rarest
 from mlx.encoders import Prepared
 from mlx.heads.base import has_many_labels
 from mlx.members.cluster import score_together
 from mlx.members.scorer import Scorer
 from mlx.processes import from_all
 
+log = logging.getLogger(__name__)
+
 MOST_VALIDATION_ROWS = 10_000  # Of a hold-out. More would only be taken from training and slow each epoch.
 
 
-def assign_folds(
-    train: Dataset, folds: int, val_size: float, has_val: bool, seed: int, is_current: bool = True
-) -> np.ndarray:
+def assign_folds(train: Dataset, folds: int, val_size: float, has_val: bool, seed: int) -> np.ndarray:
     """Return [rows] the fold model that each row is held out from, or -1 for a row that every model trains on.
 
-    Without `is_current` they are the folds of release 0.1, whose checkpoints do not hold theirs.
+    Copies and groups stay together, dated rows go by blocks of time, and a row without a known label is never held out.
     """
+    fold_of_row = np.full(len(train), -1)
     if folds == 1 and has_val:
-        return np.full(len(train), -1)
-    units = split_units(train, max(folds, 2)) if is_current else train.groups
-    split = stratify_by_rarest if is_current and has_many_labels(len(train.truth.names)) else stratify
-    if folds > 1:
-        return split(train.truth, [1 / folds] * folds, seed, units)
-    share = min(val_size, MOST_VALIDATION_ROWS / len(train))
-    return split(train.truth, [1 - share, share], seed, units) - 1
+        return fold_of_row
+    rows = labelled_rows(train)
+    share = min(val_size, MOST_VALIDATION_ROWS / len(rows))
+    shares, units = [1 / folds] * folds if folds > 1 else [1 - share, share], train.units[rows]
+    if copied := np.count_nonzero(np.bincount(train.copies + 1)[train.copies + 1][train.copies >= 0] > 1):
+        log.info(f"{train.source}: {copied:,} rows have the same input as another, or nearly; such copies share a fold")
+    if len(np.unique(units)) < len(shares):  # Too few to keep the copies together.
+        units = rows if train.groups is None else pd.factorize(train.groups[rows])[0]
+    parts = None if train.dates is None else by_time(train.dates[rows], shares, seed, units)
+    if train.dates is not None:
+        how = "the folds are blocks of time" if folds > 1 else "the latest rows are held out"
+        how = "the dates are too few to make blocks of, so the folds are random" if parts is None else how
+        log.info(f"{train.source}: {how}; data.date= names another column, or none")
+    if parts is None:
+        split = stratify_by_rarest if has_many_labels(len(train.truth.names)) else stratify
+        are_rows = train.groups is None and len(np.unique(units)) == len(rows)
+        parts = split(train.truth[rows], shares, seed, None if are_rows else units)
+    fold_of_row[rows] = parts - (folds == 1)
+    return fold_of_row
+
+
+def labelled_rows(dataset: Dataset) -> np.ndarray:
+    """Return the rows that have a known cell."""
+    return np.flatnonzero(dataset.truth.unknown.sum(axis=1) < len(dataset.truth.names))
 
 
 @dataclass(frozen=True)

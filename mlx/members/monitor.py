@@ -21,6 +21,9 @@ class Monitor:
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
         """`mlx.training.train` has read the data and chosen the components."""
 
+    def settled(self, architecture: Architecture) -> None:
+        """The encoder has seen the data, and the default head has followed what it found."""
+
     def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
         """With `preset=` or `members=`: these members will be fitted, in this order."""
 

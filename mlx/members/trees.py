@@ -45,6 +45,7 @@ class TreeMember(VectorMember):
     Args:
         trees: The number of trees, which the folds divide among them.
         depth: The most splits from a root to a leaf.
+        leaf_rows: The fewest rows in a leaf, of which none is a copy of another. With 1, a leaf can give a row away.
     """
 
     constants = {"least_share": 0.01}
@@ -55,10 +56,12 @@ class TreeMember(VectorMember):
     leaf: Tensor
     shares: Tensor
 
-    def __init__(self, trees: int = 200, depth: int = 48, inputs: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, trees: int = 200, depth: int = 48, inputs: Sequence[str] | None = None, leaf_rows: int = 3
+    ) -> None:
         super().__init__(inputs)
-        require(min(trees, depth) > 0, "a trees member's trees and depth must be positive")
-        self.trees, self.depth = trees, depth
+        require(min(trees, depth, leaf_rows) > 0, "a trees member's trees, depth and leaf_rows must be positive")
+        self.trees, self.depth, self.leaf_rows = trees, depth, leaf_rows
 
     @property
     def batch_rows(self) -> int:
@@ -82,7 +85,7 @@ class TreeMember(VectorMember):
 
         def grown(number: int) -> _Tree:
             random = np.random.default_rng([job.seed, number])
-            rows = random.permutation(folds.training_rows[number // each])[:_MOST_ROWS]
+            rows = job.origins.one_of_each(random.permutation(folds.training_rows[number // each]))[:_MOST_ROWS]
             tree = self._grow(inputs[rows], targets[rows], weights[rows], random)
             return tree._replace(shares=(tree.shares + priors).clip(0, 1).astype(np.float16))
 
@@ -105,7 +108,7 @@ class TreeMember(VectorMember):
         projected = targets if labels <= _MOST_TARGETS else targets @ random.normal(size=(labels, _MOST_TARGETS))
         model = ExtraTreeRegressor(
             max_depth=self.depth,
-            min_samples_leaf=max(1 if is_sparse else 2, rows * labels * self.trees // _MOST_LEAF_CELLS),
+            min_samples_leaf=max(self.leaf_rows, rows * labels * self.trees // _MOST_LEAF_CELLS),
             max_features="sqrt" if is_sparse else int(np.clip(0.3 * width, 1, _MOST_TRIED_COLUMNS)),
             random_state=int(random.integers(2**31)),
         ).fit(inputs, projected, weights)

@@ -82,7 +82,7 @@ def label_table(cells: Cells | Shortlists, chosen: np.ndarray) -> dict[str, np.n
     return {
         "support": counts.positives,
         "predicted": counts.predicted,
-        **counts.rates(),
+        **counts.rates(np.nan),
         "ap": ranking.average_precision(ranks),
         "auc": ranking.auc(ranks),
     }

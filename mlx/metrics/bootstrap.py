@@ -25,7 +25,13 @@ def random_weights(rows: int) -> Iterator[np.ndarray]:
 def f1_scores(weights: np.ndarray, positive: sparse.csr_array, chosen: sparse.csr_array) -> dict[str, np.ndarray]:
     """Macro-F1 and micro-F1 in each replicate, from 0/1 matrices [rows, labels] of the known cells."""
     hits, sizes = (cells.T.astype(np.float32) @ weights for cells in (positive * chosen, positive + chosen))
-    return {"macro_f1": share(2 * hits, sizes).mean(axis=0), "micro_f1": share(2 * hits.sum(axis=0), sizes.sum(axis=0))}
+    return averaged_f1(hits, sizes)
+
+
+def averaged_f1(hits: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """Macro-F1 and micro-F1 for each column of [labels, columns]. `sizes` counts positives and predictions."""
+    macro = share(share(2 * hits, sizes).sum(axis=0), np.count_nonzero(sizes, axis=0))
+    return {"macro_f1": macro, "micro_f1": share(2 * hits.sum(axis=0), sizes.sum(axis=0))}
 
 
 def row_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import re
 
 MEANINGS = {
     "macro_f1": "F1 averaged over labels",
+    "macro_f1_all_labels": "macro-F1 in which an absent label counts 0",
     "micro_f1": "F1 over all cells together",
     "example_f1": "F1 averaged over rows",
     "macro_precision": "precision averaged over labels",

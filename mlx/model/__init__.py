@@ -1,6 +1,7 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 import copy
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
 from mlx.compat import renamed_arguments
 from mlx.components import Choice, Component, Trust, as_list
-from mlx.datasets import Inputs, LabelSpace, ReadOptions, Schema, as_inputs
+from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
+from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Encoder
 from mlx.errors import listing, require
@@ -23,13 +25,17 @@ from mlx.hardware import Inference, check_precision, fastest_precision, pick_dev
 from mlx.members import Blend
 from mlx.members.neural.network import Network
 from mlx.model import explaining, migrations
-from mlx.model.prediction import Prediction, ReviewedPrediction
+from mlx.model.identity import derived_id
+from mlx.model.prediction import Prediction, ReviewedPrediction, require_finite
 from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
 from mlx.model.support import Support
 
-__all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "load", "model_folder"]
+__all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "derived_id", "load", "model_folder"]
+
+log = logging.getLogger(__name__)
 
 _CHUNK_ROWS = 1024
+_ENOUGH_POSITIVES = 30
 
 
 @renamed_arguments(network="blend")
@@ -42,6 +48,8 @@ class Model:
         reading: How the training file was read, which is how new files are read unless told otherwise.
         importance: With several inputs, how far the held-out mAP falls when each one is shuffled among the rows.
         folder: Where it was loaded from, or where its run saved it.
+        id: Tells it from every other model. Its run's held-out scores carry it.
+        learned_rows: Knows the rows that it was fitted on, without holding them.
     """
 
     architecture: Architecture
@@ -53,6 +61,8 @@ class Model:
     reading: ReadOptions = field(default_factory=ReadOptions, repr=False)
     importance: dict[str, float] = field(default_factory=dict, repr=False)
     folder: Path | None = field(default=None, repr=False)
+    id: str = field(default="", repr=False)
+    learned_rows: LearnedRows = field(default_factory=LearnedRows, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.blend, Network):
@@ -131,11 +141,11 @@ class Model:
                 frame or a list of dicts. A model with several inputs takes a data frame or a list of dicts.
                 A Hugging Face or torch `Dataset` is taken as in training.
         """
-        return [line["labels"] for line in self.lines(inputs, top=0)]
+        return [line["labels"] for line in self.lines(self.checked_inputs(inputs), top=0)]
 
     def predict_proba(self, inputs: Any) -> Any:
         """Return calibrated probabilities, [rows, labels]; if the model `shortlists`, as a sparse array."""
-        prediction = self.prediction(inputs)
+        prediction = self.prediction(self.checked_inputs(inputs))
         return prediction.matrix(prediction.probabilities, len(self.schema.labels))
 
     def predict_frame(self, inputs: Any) -> pd.DataFrame:
@@ -148,7 +158,7 @@ class Model:
         Example:
             tagged = frame.join(model.predict_frame(frame)["labels"].rename("predicted"))
         """
-        prediction, names = self.prediction(inputs), np.array(self.labels, object)
+        prediction, names = self.prediction(self.checked_inputs(inputs)), np.array(self.labels, object)
         scores = prediction.matrix(prediction.probabilities, len(names))
         columns = [f"{name} (score)" if name in prediction.marks else name for name in names]
         build = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(scores) else pd.DataFrame
@@ -195,6 +205,13 @@ class Model:
                 line = {title: names(np.sort(labels[marks[row]])) for title, marks in chunk.marks.items()}
                 yield line | {"scores": dict(zip(names(labels[shown]), probabilities[shown].tolist(), strict=True))}
 
+    def checked_inputs(self, inputs: Any) -> Inputs:
+        """Read what `predict` takes, and warn of the values in it that training lacked."""
+        given = as_inputs(inputs, self.schema, self.reading)
+        if messages := dict.fromkeys(message for _, message in self.encoder.unseen_values(given)):
+            log.warning(listing(messages, most=3))
+        return given
+
     def names(self, chosen: np.ndarray) -> list[str]:
         """Return the names that a [labels] mask marks."""
         return [self.schema.labels[label] for label in np.flatnonzero(chosen)]
@@ -218,7 +235,9 @@ class Model:
         given: Inputs = as_inputs(inputs, self.schema, self.reading)
         for rows in self.row_chunks(len(given)):
             prepared = self.blend.prepare(given[rows])
-            yield self.blend.score_rows(prepared, np.arange(len(prepared)), decode=decode or self.rule.needs_sets)
+            scored = self.blend.score_rows(prepared, np.arange(len(prepared)), decode=decode or self.rule.needs_sets)
+            require_finite(scored.values, rows.start)
+            yield scored
 
     def decide(self, scored: Scored) -> Prediction:
         """Calibrate raw scores and apply the rule."""
@@ -234,23 +253,39 @@ class Model:
         return prediction
 
     def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
-        """Return this model with another decision rule, fitted on the raw scores in `held_out`.
+        """Return this model with a decision rule that is fitted on the raw scores in `held_out`.
 
-        If the rule stays the same, a label that is unknown in all of them keeps its threshold.
+        If the rule stays the same, the `unproven_labels` keep their thresholds.
         """
         architecture = replace(self.architecture, decision=Component.of("decision", decision))
         rule = architecture.decision.build().within(self.rule.hierarchy).fit(self.calibration.applied(held_out))
-        unknown = np.flatnonzero(held_out.labels.known_counts == 0)
+        unproven = self.unproven_labels(held_out.labels)
         if architecture.decision.saved() == self.architecture.decision.saved():
-            rule.keep(self.rule, unknown)
+            rule.keep(self.rule, unproven)
         elif rule.fits_cuts and rule.thresholds is not None:
-            kept = np.setdiff1d(np.intersect1d(unknown, self.blend.weights.sole_labels()), self.support.unseen)
-            names = listing([self.labels[label] for label in kept.astype(int)])
+            kept = np.setdiff1d(np.intersect1d(unproven, self.blend.weights.sole_labels()), self.support.unseen)
+            names = listing([self.labels[label] for label in kept.astype(int) if self.support.positives[label]])
             require(
                 not names,
-                f"decision={architecture.decision.name} needs rows that have these kept labels, as data.val=: {names}",
+                f"decision={architecture.decision.name} needs more rows with these kept labels, as data.val=: {names}",
             )
-        return replace(self, architecture=architecture, rule=rule, folder=None)
+        new_id = derived_id(
+            self.id,
+            *rule.learned.values(),
+            self.calibration.slope,
+            self.calibration.offset,
+            repr(architecture.decision.saved()),
+        )
+        return replace(self, architecture=architecture, rule=rule, folder=None, id=new_id)
+
+    def unproven_labels(self, labels: Labels) -> np.ndarray:
+        """Return the labels of which these rows say too little to fit them anew.
+
+        They have no positive here, or they were kept from an earlier model, and have far fewer than it had.
+        """
+        is_few = labels.positive_counts < np.minimum(_ENOUGH_POSITIVES, np.array(self.support.positives) / 2)
+        is_kept = np.isin(np.arange(len(is_few)), self.blend.weights.sole_labels())
+        return np.flatnonzero((labels.positive_counts == 0) | (is_few & is_kept))
 
     def on_cpu(self) -> "Model":
         """Return this model if it runs on the CPU in fp32, and otherwise a copy that does."""
@@ -258,9 +293,14 @@ class Model:
             return self
         return replace(self, blend=copy.deepcopy(self.blend).cpu().infer_with(Inference()))
 
-    def save(self, folder: str | Path) -> None:
-        """Write a folder that `mlx.load` opens. It appears whole or not at all."""
-        write_model(self, Path(folder))
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write a folder that `mlx.load` opens. It appears whole or not at all.
+
+        Args:
+            folder: A new or empty folder, or that of a model which is as mlx wrote it.
+            overwrite: Replace the model's files in any folder. Other files there stay.
+        """
+        write_model(self, Path(folder), overwrite)
 
 
 def load(

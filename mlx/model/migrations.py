@@ -1,4 +1,4 @@
-"""Opening what earlier releases stored: model folders of format 1, and the pickled models inside estimators."""
+"""Opening what earlier releases stored: model folders of formats 1 and 2, and the pickled models inside estimators."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from mlx.architecture import GROUPS, Architecture
 from mlx.components import Component
 from mlx.datasets import ReadOptions, Schema
+from mlx.datasets.learned_rows import LearnedRows
 from mlx.errors import listing, require
 from mlx.members import Blend
 from mlx.members.blend import MemberRecipe
@@ -15,6 +16,7 @@ from mlx.members.linear import LinearMember
 from mlx.members.neural import NeuralMember
 from mlx.members.neural.network import Network
 from mlx.members.weights import Weight, Weights
+from mlx.model.identity import derived_id
 
 # Format 1 left these numbers in the source. They are its values, and must never change.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -37,15 +39,34 @@ _FORMAT_1_CONSTANTS = {
     "quick_cpu_steps": False,
 }
 _FORMAT_1_MANY_LABELS, _FORMAT_1_SHORTLIST = 10_000, 100
+_FORMAT_2_AUGMENTATIONS = [("augment", ["flip", "crop"]), ("augment", ["crop"]), ("crop", 0.2)]
 
 
 def upgraded(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Return the contents of model.json and of weights.safetensors in today's format.
+    """Return the contents of model.json and of weights.safetensors in today's format."""
+    if saved["format_version"] == 1:
+        saved, weights = _from_format_1(saved, weights)
+    return saved if saved["format_version"] > 2 else _from_format_2(saved), weights
 
-    Format 1 had one network, with an optional "skip path" in it. They become a neural and a linear member.
-    """
-    if saved["format_version"] > 1:
-        return saved, weights
+
+def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """It had no id, and it stored the defaults of its time, which must not pass for settings that the user gave."""
+    architecture = saved["architecture"]
+    for encoder in [architecture["encoder"], *architecture.get("input_encoders", {}).values()]:
+        options = encoder["options"]
+        options |= {name: None for name, usual in _FORMAT_2_AUGMENTATIONS if options.get(name) == usual}
+    own_id = derived_id(*saved["sha256"].values(), repr(saved["rule"]), repr(saved["calibration"]))
+    return saved | {"id": own_id, "reading": _without_format_2_defaults(saved["reading"])}
+
+
+def _without_format_2_defaults(reading: dict[str, Any]) -> dict[str, Any]:
+    return reading | {
+        name: None for name, usual in {"quoting": True, "long": False}.items() if reading.get(name) is usual
+    }
+
+
+def _from_format_1(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """It had one network, with an optional "skip path" in it. They become a neural and a linear member."""
     names = saved["schema"].pop("labels")
     path = {key.removeprefix("skip_path."): weights.pop(key) for key in list(weights) if key.startswith("skip_path.")}
     weights = {f"neural.network.{key}": value for key, value in weights.items()}
@@ -64,8 +85,15 @@ def upgraded(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
 
 def upgraded_pickle(state: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of an unpickled `Model` as they are today."""
-    if "blend" in state:
+    if "id" in state:
         return state
+    state = state if "blend" in state else _pickle_from_format_1(state)
+    reading = ReadOptions(**_without_format_2_defaults(vars(state["reading"])))
+    own_id = derived_id(state["calibration"].slope, state["calibration"].offset)
+    return state | {"id": own_id, "learned_rows": LearnedRows(), "reading": reading}
+
+
+def _pickle_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     network, old = state.pop("network"), state["architecture"]
     path = dict(own.named_buffers()) if (own := network._modules.pop("skip_path", None)) else {}
     network.shortlist = _shortlist(network.heads[0].labels)

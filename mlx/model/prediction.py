@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from mlx.calibration import Scored
+from mlx.errors import MlxError
 
 
 class Prediction(NamedTuple):
@@ -41,3 +42,10 @@ class Prediction(NamedTuple):
 
 class ReviewedPrediction(Prediction):
     review: np.ndarray | None = None
+
+
+def require_finite(scores: np.ndarray, first_row: int) -> None:
+    """Refuse scores [rows, entries] that are no numbers, as an input far outside the training range can give."""
+    if len(rows := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
+        problem = "its scores are not numbers, since a value is too large for the model; correct it, or make it a gap"
+        raise MlxError(f"row {first_row + rows[0] + 1} of the inputs: {problem}")

@@ -18,6 +18,7 @@ from mlx.calibration import Calibration, Rule
 from mlx.components import Component, Trust, as_list
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.files import existing
+from mlx.datasets.learned_rows import LearnedRows
 from mlx.encoders import Encoder
 from mlx.errors import MlxError, first_line, require
 from mlx.members import Blend
@@ -25,13 +26,13 @@ from mlx.members.blend import OWN, MemberRecipe, SharedEncoder
 from mlx.members.kept import KEPT
 from mlx.members.weights import Weight, Weights
 from mlx.model import migrations
-from mlx.ownership import is_ours
-from mlx.storage import replacing, write_json
+from mlx.storage import replacing, sha256, write_json
 
 if TYPE_CHECKING:
     from mlx.model import Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_LEARNED_ROWS = "learned_rows.safetensors"
 
 
 def model_folder(path: str | Path) -> Path:
@@ -49,20 +50,36 @@ def is_model_folder(path: Any) -> bool:
     return is_path and any(Path(path, name, "model.json").expanduser().is_file() for name in ("", "model"))
 
 
-def write_model(model: "Model", folder: Path) -> None:
-    replaceable = (
-        not folder.exists() or is_ours(folder / "model.json") or (folder.is_dir() and not any(folder.iterdir()))
-    )
-    require(replaceable, f"{folder}: holds files that are not a model, which saving would delete")
+def saved_format(folder: Path) -> int:
+    """Return the format version of the model in a folder."""
+    return json.loads((folder / "model.json").read_bytes())["format_version"]
+
+
+def refuse_replacing_model(folder: Path, overwrite: bool) -> None:
+    """Raise unless the folder is empty, its model matches its own checksums, or the user has said `overwrite`."""
+    require(not folder.is_file(), f"{folder}: is a file, but a model is a folder; move it")
+    if overwrite or not folder.exists() or not any(folder.iterdir()):
+        return None
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        saved = json.loads((folder / "model.json").read_bytes())
+        if "checksum" in saved:
+            return _check_sums(folder, saved)
+    raise MlxError(f"{folder}: would be replaced, but is not a model as mlx wrote it; move it, or say overwrite=true")
+
+
+def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
+    refuse_replacing_model(folder, overwrite)
     blend = model.blend
     with replacing(folder) as draft:
         parts = _write_blend(blend, model.architecture, draft)
         weights = {name: value.cpu().contiguous().clone() for name, value in blend.saved_weights().items()}
         save_file(weights, draft / "weights.safetensors")
+        save_file({name: torch.tensor(own) for name, own in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS)
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
             "written_by": f"mlx {mlx.__version__}",
+            "id": model.id,
             **parts,
             "schema": model.schema.state(),
             "labels": model.label_space.state(),
@@ -71,10 +88,11 @@ def write_model(model: "Model", folder: Path) -> None:
             "importance": model.importance,
             "calibration": model.calibration.state(),
             "rule": model.rule.state(),
-            "sha256": {file.relative_to(draft).as_posix(): _sha256(file) for file in files},
+            "sha256": {file.relative_to(draft).as_posix(): sha256(file) for file in files},
         }
         write_json(draft / "model.json", description | {"checksum": _checksum(description)})
-        (draft / "weights.safetensors").chmod((draft / "model.json").stat().st_mode)  # Not for its owner alone.
+        for name in ("weights.safetensors", _LEARNED_ROWS):  # They are not for their owner alone.
+            (draft / name).chmod((draft / "model.json").stat().st_mode)
         carry_over(folder, draft)
 
 
@@ -115,10 +133,10 @@ def _read_encoder(architecture: Architecture, folder: Path) -> SharedEncoder:
 
 def carry_over(old: Path, new: Path) -> None:
     """Copy the user's own files from a model's folder into the folder that is about to replace it."""
-    if not is_ours(old / "model.json"):
-        return
-    ours = {"model.json", "weights.safetensors", "encoder/preprocessing.json"}
-    with suppress(ValueError, KeyError):  # A damaged list: the files that every model has are still known.
+    ours = {"model.json", "weights.safetensors", _LEARNED_ROWS, "encoder/preprocessing.json"}
+    with suppress(
+        OSError, ValueError, KeyError, TypeError
+    ):  # A damaged list: the files that every model has are still known.
         ours |= set(json.loads((old / "model.json").read_bytes())["sha256"])
     for path in sorted(old.rglob("*")):
         name = path.relative_to(old).as_posix()
@@ -141,12 +159,7 @@ def read_model(folder: Path, trust: Trust) -> dict[str, Any]:
         require(
             version <= FORMAT_VERSION, f"has format {version}, but this mlx reads up to {FORMAT_VERSION}; upgrade mlx"
         )
-        is_whole = version == 1 or saved["checksum"] == _checksum(saved)
-        require(is_whole, "is damaged: model.json was changed after it was written; mlx calibrate sets new thresholds")
-        require("weights.safetensors" in saved["sha256"], "is damaged: model.json has no checksum of the weights")
-        for name, digest in saved["sha256"].items():
-            require((folder / name).is_file(), f"is damaged: {name} is missing")
-            require(_sha256(folder / name) == digest, f"is damaged: {name} does not match its checksum")
+        _check_sums(folder, saved)
         saved, weights = migrations.upgraded(saved, load_file(folder / "weights.safetensors"))
         with torch.random.fork_rng(devices=[]):  # Building layers draws numbers, which must not shift the caller's.
             return _rebuilt(folder, saved, weights, as_list(trust))
@@ -154,6 +167,15 @@ def read_model(folder: Path, trust: Trust) -> dict[str, Any]:
         raise MlxError(f"{folder}: {error}") from error
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise MlxError(f"{folder}: is damaged: {type(error).__name__} in model.json: {first_line(error)}") from error
+
+
+def _check_sums(folder: Path, saved: dict[str, Any]) -> None:
+    is_whole = saved["format_version"] == 1 or saved["checksum"] == _checksum(saved)
+    require(is_whole, "is damaged: model.json was changed after it was written; mlx calibrate sets new thresholds")
+    require("weights.safetensors" in saved["sha256"], "is damaged: model.json has no checksum of the weights")
+    for name, digest in saved["sha256"].items():
+        require((folder / name).is_file(), f"is damaged: {name} is missing")
+        require(sha256(folder / name) == digest, f"is damaged: {name} does not match its checksum")
 
 
 def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust: list[type | str]) -> dict[str, Any]:
@@ -165,7 +187,10 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
         architecture.decision.build().restore(saved["rule"]),
     )
     _check_sizes(len(labels), calibration, rule, saved["support"])
+    filters = load_file(folder / _LEARNED_ROWS) if _LEARNED_ROWS in saved["sha256"] else {}
     return {
+        "id": saved["id"],
+        "learned_rows": LearnedRows.from_arrays({name: own.numpy().copy() for name, own in filters.items()}),
         "architecture": architecture,
         "schema": Schema.from_state(saved["schema"], labels),
         "blend": blend,
@@ -215,8 +240,3 @@ def _checksum(description: dict[str, Any]) -> str:
     """Of all that must fit together. The components are left out, so that a class of one's own can be renamed."""
     covered = {key: value for key, value in description.items() if key not in ("architecture", "checksum")}
     return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -25,14 +25,18 @@ def write_report(
     path: Path, model: Model, split: str, evaluation: Evaluation, ids: Sequence[object], inputs: Inputs | None = None
 ) -> None:
     """`ids` and `inputs` are those of the rows that were evaluated."""
-    findings, table, labels = Findings(evaluation), evaluation.per_label, model.labels
+    findings, table, labels = Findings(evaluation), evaluation.per_label, evaluation.per_label["label"]
     order = np.argsort(-table["support"], kind="stable")[:MOST_LABELS]
     curves = findings.f1_curves()
     drawn = curves["labels"][order[:LABELS_WITH_CURVES]]
     cells, probabilities, truths, _ = evaluation.reliability.sums
 
     outcomes = {row: list(map(list, findings.outcomes(row))) for row in findings.worst_rows().tolist()}
-    mistaken = {row: [label for label, _ in [*wrong, *missed]] for row, (missed, wrong, _) in outcomes.items()}
+    mistaken = {
+        row: own
+        for row, (missed, wrong, _) in outcomes.items()
+        if (own := [label for label, _ in [*wrong, *missed] if label < len(model.schema.labels)])
+    }
     explained = {} if inputs is None else for_report(model, inputs, mistaken)
 
     def mistake(row: int) -> dict[str, Any]:
@@ -52,7 +56,8 @@ def write_report(
         importance=sorted(model.importance.items(), key=lambda pair: -pair[1]),
         metrics=evaluation.metrics,
         meanings=MEANINGS,
-        is_optimistic=evaluation.metrics[FITTED_MARK],
+        has_learned_rows=evaluation.metrics[FITTED_MARK],
+        other_labels=evaluation.other_labels,
         is_shortlisted=model.shortlists,
         headline=findings.headline(),
         label_count=len(labels),

@@ -13,8 +13,7 @@ from mlx.datasets.sources import Sources
 from mlx.errors import UnreadableInput, require
 from mlx.model import Model
 from mlx.model.explaining import explain_row, label_columns, shortened_line
-from mlx.outputs import output_file, write_jsonl
-from mlx.ownership import is_explanation
+from mlx.outputs import output_file, write_jsonl, writing
 from mlx.report.templates import write_page
 
 log = logging.getLogger(__name__)
@@ -32,9 +31,10 @@ def explain_file(
     top: int = 5,
     rows: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    overwrite: bool = False,
 ) -> int:
     """Explain the first `rows` of the "input" file in a .html or .jsonl file, and return their number."""
-    path = output_file(out, sources.protected_files(), (".html", ".jsonl"), is_explanation)
+    path = output_file(out, sources.protected_files(), (".html", ".jsonl"), overwrite)
     require(top > 0 and (rows is None or (type(rows) is int and rows > 0)), "top and rows must be at least 1")
     columns, is_page = None if labels is None else label_columns(model, labels), path.suffix.lower() == ".html"
     dataset = sources.read("input", "input", model.schema)
@@ -49,10 +49,11 @@ def explain_file(
             yield {"id": name} | (line | {"shown": _shown(one, line, top)} if is_page else shortened_line(line, top))
             progress(row + 1, count)
 
-    if is_page:
-        write_page(path, "explanations.html", rows=list(lines()), source=dataset.source)
-    else:
-        write_jsonl(path, lines())
+    with writing(path, overwrite) as draft:
+        if is_page:
+            write_page(draft, "explanations.html", rows=list(lines()), source=dataset.source)
+        else:
+            write_jsonl(draft, lines())
     return count
 
 

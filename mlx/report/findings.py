@@ -47,7 +47,7 @@ class Findings:
         """The main metrics; and for the two F1s, `_at_half` at a cut of 0.5 and the `_gain` over that."""
         counts = self.held_out.cells.counts(1, self.prediction.chosen)
         by_row = {
-            "example_f1": np.where(counts.known > 0, counts.rates()["f1"], np.nan),
+            "example_f1": np.where(counts.known > 0, counts.rates(1.0)["f1"], np.nan),
             "subset_accuracy": np.where(counts.known > 0, counts.errors == 0, np.nan),
             "lrap": ranking.average_precision(self.held_out.cells.by_row()),
         }
@@ -55,8 +55,6 @@ class Findings:
 
         def set_figures(weights: np.ndarray) -> dict[str, np.ndarray]:
             found, halved = (bootstrap.f1_scores(weights, self.positive, own) for own in (self.chosen, at_half))
-            for own in (found, halved):
-                own["macro_f1"] /= self.evaluation.measured_share
             for name, values in halved.items():
                 found |= {f"{name}_at_half": values, f"{name}_gain": found[name] - values}
             return found | {name: bootstrap.row_mean(weights, values) for name, values in by_row.items()}
@@ -82,13 +80,7 @@ class Findings:
             for weights in (None, self.held_out.truth[above] > 0)
         )
         sizes = predicted + self.positive.sum(axis=0)[:, None]
-        by_label = share(2 * hits, sizes)
-        micro = share(2 * hits.sum(axis=0), sizes.sum(axis=0))
-        return {
-            "macro_f1": by_label.mean(axis=0) / self.evaluation.measured_share,
-            "micro_f1": micro,
-            "labels": by_label,
-        }
+        return bootstrap.averaged_f1(hits, sizes) | {"labels": share(2 * hits, sizes)}
 
     def confusions(self) -> list[tuple[int, int, int, int]]:
         """A label, one that was wrongly given where it was missed, on how many rows, and of how many misses."""

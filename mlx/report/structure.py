@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from mlx.datasets import LabelSpace
@@ -15,7 +14,7 @@ _RULES_SHOWN = 12
 
 def label_structure(space: LabelSpace, evaluation: Evaluation) -> dict[str, Any]:
     """Return the variables of structure.html."""
-    labels = replace(evaluation.calibrated.labels, names=space)
+    labels = evaluation.calibrated.labels.aligned(space)
     found, mined = associations(labels), mined_hierarchy(labels)
     shown = [
         own for relation in (IMPLIES, EXCLUDES) for own in [o for o in found if o.relation == relation][:_RULES_SHOWN]

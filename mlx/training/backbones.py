@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from mlx.datasets import Bags, Inputs, Texts
+from mlx.encoders.transformer import LEAST_SHARE_OF_LONG_TEXTS
 from mlx.hardware import fastest_precision
 from mlx.processes import process_count
 
@@ -49,9 +50,11 @@ def _token_counts(inputs: Inputs) -> np.ndarray:
 
 
 def window_counts(inputs: Inputs) -> list[int]:
-    """Return the values of `encoder.windows` worth having, largest first: just 1, unless most texts would be cut."""
+    """Return the values of `encoder.windows` worth having, largest first: just 1, unless many texts would be cut."""
     texts = [own for own in inputs.each_input().values() if own.kind == Texts.kind and Bags.kind not in inputs.kinds]
-    long = [counts for counts in map(_token_counts, texts) if np.median(counts) > _TOKENS_KEPT]
+    long = [
+        counts for counts in map(_token_counts, texts) if np.mean(counts > _TOKENS_KEPT) >= LEAST_SHARE_OF_LONG_TEXTS
+    ]
     most = max((int(np.ceil(np.log2(counts.max() / _WINDOW_STRIDE))) for counts in long), default=0)
     return [2**power for power in range(min(most, 9), 1, -1)] + [1]
 
@@ -62,7 +65,7 @@ def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[B
         (length or _TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
     )
     tokens = overlap * sum(_token_counts(own).clip(max=kept).mean() for own in inputs)
-    choice = {"_target_": "transformer"} | ({"windows": windows} if windows > 1 else {})
+    choice = {"_target_": "transformer", "windows": windows}
     choice |= {"max_length": length} if length else {}
     # With the number of weights that each token passes through.
     english = {"all-MiniLM-L6-v2": 11e6, "all-mpnet-base-v2": 85e6}

@@ -15,9 +15,12 @@ from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 from mlx import metrics
-from mlx.calibration import Calibration, HeldOut, Rule, Scored
-from mlx.datasets import Splits
+from mlx.calibration import Calibration, HeldOut, Scored
+from mlx.components import Component
+from mlx.datasets import Labels, Splits
 from mlx.datasets.hierarchy import Hierarchy
+from mlx.model import Prediction
+from mlx.training.cross_fitting import cross_fitted, parts_of_run
 
 
 class _Logistic(ClassifierMixin, BaseEstimator):
@@ -60,7 +63,7 @@ def run_baseline(
     features: dict[str, Any],
     fold_of_row: np.ndarray,
     held_out: HeldOut,
-    rule: Rule,
+    decision: Component,
     seed: int,
 ) -> dict[str, dict[str, float]]:
     """Metrics by split. `held_out` gives the held-out rows' labels. In training, unknown labels count as negative."""
@@ -82,17 +85,22 @@ def run_baseline(
         scores[fold_of_row == fold] = logits([model], features["train"][fold_of_row == fold])
     parts = [scores[fold_of_row >= 0], *([logits(models, features["val"])] if splits.val else [])]
     held_out = HeldOut(Scored(np.vstack(parts)), held_out.labels)
-    calibration = Calibration.fit(held_out).within(Hierarchy.of(splits.train.truth.space), held_out)
-    rule.within(calibration.hierarchy).fit(calibration.applied(held_out))
-    judged = {"val": held_out[-len(splits.val) :] if splits.val else held_out}
-    if splits.test:
-        judged["test"] = HeldOut(Scored(logits(models, features["test"])), splits.test.truth)
-    calibrated = {split: calibration.applied(found) for split, found in judged.items()}
+    hierarchy = Hierarchy.of(splits.train.truth.space)
 
-    def figures(found: HeldOut) -> dict[str, float]:
+    def decided(fitted_on: HeldOut, raw: np.ndarray) -> Prediction:
+        calibration = Calibration.fit(fitted_on).within(hierarchy, fitted_on)
+        rule = decision.build().within(hierarchy).fit(calibration.applied(fitted_on))
+        calibrated = calibration(torch.from_numpy(raw))
+        return Prediction(calibrated.numpy(), rule(calibrated).numpy())
+
+    def figures(labels: Labels, prediction: Prediction) -> dict[str, float]:
         """As for mlx's own models, a label that has only a description counts only on rows that have it."""
-        measured = (splits.train.truth.known_counts > 0) | (found.labels.positive_counts > 0)
-        chosen = rule(torch.from_numpy(found.scores)).numpy()
-        return metrics.evaluate(*(own[:, measured] for own in (found.truth, found.scores, chosen)))
+        measured = (splits.train.truth.known_counts > 0) | (labels.positive_counts > 0)
+        return metrics.evaluate(*(own[:, measured] for own in (labels.dense(), prediction.logits, prediction.chosen)))
 
-    return {split: figures(found) for split, found in calibrated.items()}
+    judged = parts_of_run(held_out, fold_of_row, splits.train, splits.val)
+    val = cross_fitted(held_out, judged, lambda others, rows: decided(held_out[others], held_out.scores[rows]))
+    found = {"val": figures(held_out.labels[np.flatnonzero(judged >= 0)], val)}
+    if splits.test:
+        found["test"] = figures(splits.test.truth, decided(held_out, logits(models, features["test"])))
+    return found

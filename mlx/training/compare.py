@@ -16,25 +16,36 @@ from mlx.architecture import Architecture
 from mlx.components import Component, plain
 from mlx.datasets import Splits
 from mlx.datasets.dataset import fingerprint
+from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.sources import Sources
 from mlx.errors import nearest, require
 from mlx.hardware import pick_device
 from mlx.members.settings import Settings
 from mlx.metrics.meanings import LOWER_IS_BETTER
 from mlx.model import load
+from mlx.outputs import writing
 from mlx.storage import write_csv, write_json
 from mlx.training import folders, records
 from mlx.training.baselines import BASELINES, run_baseline
 from mlx.training.encodings import encoding_cache
 from mlx.training.entries import Candidates, folder_name, named_entries
 from mlx.training.fit import fit
+from mlx.training.held_out_rows import validation_rows
 from mlx.training.results import evaluate_run, write_run_results
 
 log = logging.getLogger(__name__)
 
 Result = dict[str, Any]  # Metrics by split, and "seconds".
 _METRICS = ["macro_f1", "micro_f1", "map", "lrap", "subset_accuracy"]
-_OTHER_METRICS = ["example_f1", "macro_auc", "hamming_loss", "ranking_loss", "coverage", "one_error"]
+_OTHER_METRICS = [
+    "macro_f1_all_labels",
+    "example_f1",
+    "macro_auc",
+    "hamming_loss",
+    "ranking_loss",
+    "coverage",
+    "one_error",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +103,7 @@ def compare(
     seeds: int = 3,
     metric: str = "macro_f1",
     settings: Settings | None = None,
+    overwrite: bool = False,
     on_data: Callable[[Splits], None] = lambda splits: None,
     on_result: Callable[[str, int, float], None] = lambda name, seed, seconds: None,
     **choices: Any,
@@ -99,6 +111,7 @@ def compare(
     """Train every entry with every seed, and write leaderboard.csv. Entries that `out` already holds are reused.
 
     Args:
+        overwrite: Train them anew instead.
         on_data, on_result: Called once the data is read, and after each new result.
         choices: The encoders and the decision rule that all entries share; see `Architecture.choose`.
     """
@@ -108,8 +121,9 @@ def compare(
     for name in baselines:
         require(name in BASELINES, f"there is no baseline {name!r}; {nearest(name, BASELINES)}")
     folder = folders.output_folder(out)
-    folders.refuse_clashes(folder, ["comparison.json", "leaderboard.csv"])
+    folders.refuse_clashes(folder, ["comparison.json", "leaderboard.csv"], overwrite, sources.protected_files())
     splits = sources.splits()
+    splits = replace(splits, val=validation_rows(splits.val, splits.train, LearnedRows()))
     entries = named_entries(splits.train.inputs.kinds, encoders, heads, losses, choices)
     speeds = {own.build_encoder().trains_quickly for own in entries.values()} if encoders else set()
     if len(speeds) > 1 and not (splits.val or settings.folds):
@@ -125,38 +139,42 @@ def compare(
 
     def trained(architecture: Architecture, seed: int, place: Path) -> Result:
         fitted = fit(splits.train, splits.val, architecture, settings, seed, encodings=encodings)
-        model = replace(fitted.model, reading=sources.for_model())
-        model.save(place / "model")
-        records.write(place, fitted, splits)
-        write_run_results(place, model, evaluate_run(model, fitted, splits), fitted, splits)
+        model = replace(fitted.model, reading=sources.for_model(splits))
+        with folders.publishing(place, overwrite, folders.RESULTS) as draft:
+            model.save(draft / "model")
+            records.write(draft, fitted, splits)
+            write_run_results(draft, model, evaluate_run(fitted, splits), fitted, splits)
         return json.loads((place / "metrics.json").read_bytes())
 
     first = next(iter(entries))
     features = cache(lambda: _features(seed_folder(first, 0), entries[first], splits, settings, encodings))
 
     def baseline(name: str, seed: int, place: Path) -> Result:
-        record = records.read(seed_folder(first, seed), splits.train.truth.names)
-        rule = entries[first].decision.build()
-        return run_baseline(name, splits, features(), record.fold_of_row, record.held_out, rule, seed)
+        run = seed_folder(first, seed)
+        record = records.read(run, load(run, "cpu", entries[first].own_code))
+        return run_baseline(
+            name, splits, features(), record.fold_of_row, record.held_out, entries[first].decision, seed
+        )
 
     def once(name: str, job: Callable[[int, Path], Result], seed: int) -> Result:
         path, started = seed_folder(name, seed) / "result.json", time.perf_counter()
-        folders.refuse_clashes(path.parent, [path.name, "model", *folders.RESULTS, *folders.RECORDS])
-        if path.exists():
+        folders.refuse_clashes(path.parent, [path.name, "model", *folders.RESULTS, *folders.RECORDS], overwrite)
+        if path.exists() and not overwrite:
             log.info(f"{folder}: holds results for {name} already, which are not trained again")
         else:
             found = {
                 split: {k: None if v != v else v for k, v in own.items()}
                 for split, own in job(seed, path.parent).items()
             }
-            write_json(path, found | {"seconds": time.perf_counter() - started})
+            with writing(path, overwrite) as draft:
+                write_json(draft, found | {"seconds": time.perf_counter() - started})
             on_result(name, seed, time.perf_counter() - started)
         return json.loads(path.read_bytes())
 
     jobs: dict[str, Any] = {name: partial(trained, architecture) for name, architecture in entries.items()}
     jobs |= {f"sklearn-{name}": partial(baseline, name) for name in baselines}
     with folders.exclusive(folder):
-        _check_same_comparison(folder, choices, entries, settings, splits)
+        _check_same_comparison(folder, choices, entries, settings, splits, overwrite)
         unranked = Comparison(
             {name: [once(name, job, seed) for seed in range(seeds)] for name, job in jobs.items()}, folder
         )
@@ -167,12 +185,18 @@ def compare(
             {name: unranked.results[name] for name in ranked}, seed_folder(winner, 0) / "model", metric
         )
         board = comparison.leaderboard.reset_index()
-        write_csv(folder / "leaderboard.csv", [list(board), *board.to_numpy().tolist()])
+        with writing(folder / "leaderboard.csv", overwrite) as draft:
+            write_csv(draft, [list(board), *board.to_numpy().tolist()])
     return comparison
 
 
 def _check_same_comparison(
-    folder: Path, choices: dict[str, Any], entries: dict[str, Architecture], settings: Settings, splits: Splits
+    folder: Path,
+    choices: dict[str, Any],
+    entries: dict[str, Architecture],
+    settings: Settings,
+    splits: Splits,
+    overwrite: bool,
 ) -> None:
     """Finished entries are reused, which is right only for the same data, settings and parts."""
     data = {name: fingerprint(dataset) for name, dataset in splits.named().items()}
@@ -183,13 +207,16 @@ def _check_same_comparison(
     identity = choices | {"trainer": settings.plain(), "data": data, "entries": parts}
     identity = json.loads(json.dumps(identity, default=_described))
     path = folder / "comparison.json"
-    before = json.loads(path.read_bytes()) if path.exists() else dict(identity)
-    # An earlier release lacked some settings, and entries may come and go.
-    before["trainer"], earlier = Settings().plain() | before["trainer"], before.get("entries", {})
+    before = json.loads(path.read_bytes()) if path.exists() and not overwrite else dict(identity)
+    earlier = before["entries"]  # Entries may come and go.
     before["entries"], identity["entries"] = identity["entries"] | earlier, earlier | identity["entries"]
     changed = [key for key in identity | before if before.get(key) != identity.get(key)]
-    require(not changed, f"{folder}: holds a comparison with other {' and '.join(changed)}; choose another out=")
-    write_json(path, identity)
+    require(
+        not changed,
+        f"{folder}: holds a comparison with other {' and '.join(changed)}; choose another out=, or say overwrite=true",
+    )
+    with writing(path, overwrite) as draft:
+        write_json(draft, identity)
 
 
 def _described(choice: Any) -> Any:

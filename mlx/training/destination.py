@@ -8,6 +8,7 @@ from typing import Any
 
 from mlx.architecture import Architecture
 from mlx.datasets.files import existing
+from mlx.datasets.sources import named_files
 from mlx.errors import require
 from mlx.members.neural.checkpoints import FILE_NAME, check_all_have_the_same
 from mlx.model import model_folder
@@ -18,8 +19,8 @@ from mlx.training import folders
 log = logging.getLogger(__name__)
 
 
-def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, has_data: bool) -> Path:
-    """Check that the run may use `folder`, and return where it works: there, or beside the run that it will replace."""
+def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, data: Mapping[str, Any]) -> Path:
+    """Check that the run may use `folder`, and return where it works: there, or beside the files that it replaces."""
     require(not (resume and overwrite), "give resume=true or overwrite=true, not both")
     require(is_named or not resume, "resume=true needs the folder of the run, as out=")
     if resume:
@@ -27,19 +28,19 @@ def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, 
     if folder.exists() and is_main_process():
         with folders.exclusive(folder):
             pass
-    written = ["config.yaml", FILE_NAME, folders.MEMBER_CHECKPOINTS, "model", *folders.RECORDS, *folders.RESULTS]
-    folders.refuse_clashes(folder, written + ["demo"] * (not has_data))
     if resume and (resumed_folder(folder) / FILE_NAME).exists():
         return resumed_folder(folder)
     folders.refuse_finished(folder, overwrite)
     advice = "say resume=true to go on with it, or overwrite=true"
-    require(overwrite or not (folder / FILE_NAME).exists(), f"{folder}: holds an unfinished run; {advice}")
+    require(overwrite or not (folder / FILE_NAME).exists(), f"{folder / FILE_NAME}: is of an earlier run; {advice}")
     folders.refuse_model(folder, overwrite)
+    written = ["config.yaml", FILE_NAME, folders.MEMBER_CHECKPOINTS, "model", *folders.RECORDS, *folders.RESULTS]
+    folders.refuse_clashes(folder, written if data.get("train") else [*written, "demo"], overwrite, named_files(data))
     if resume:
-        require(has_data or stored_config(existing(folder)), f"{folder}: holds no run to resume")
+        require(data.get("train") or stored_config(existing(folder)), f"{folder}: holds no run to resume")
         log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")
-    has_run = any((folder / name).exists() for name in ("config.yaml", FILE_NAME, "metrics.json", "model/model.json"))
-    return from_all(folder / REPLACEMENT if overwrite and has_run else folder)[0]
+    replaces = overwrite and any((folder / name).exists() for name in written)
+    return from_all(folder / REPLACEMENT if replaces else folder)[0]
 
 
 def check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """The job for each encoding that members work on: the run's own encoder, or one that a preset adds."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,8 +9,11 @@ import numpy as np
 import torch
 
 from mlx.architecture import Architecture
-from mlx.datasets import Dataset, Inputs
+from mlx.datasets import Inputs
+from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.harmless import probe_rows
+from mlx.encoders.origins import Origins
 from mlx.errors import MlxError, UnreadableInput
 from mlx.hardware import Inference, fastest_precision
 from mlx.members import Job
@@ -36,9 +38,26 @@ def encoding_cache(architecture: Architecture, settings: Settings, device: torch
     return EncodingCache(device, recipe, getattr(architecture.head.cls, "uses_tokens", False), *rest, **options)
 
 
-def preprocessing_rows(train: Dataset, fold_of_row: np.ndarray, folds: int) -> Inputs:
+def preprocessing_rows(fold_of_row: np.ndarray, folds: int) -> np.ndarray:
     """Preprocessing never sees a hold-out. Fold models share one, which sees their inputs but no labels."""
-    return train.inputs if folds > 1 else train.inputs[np.flatnonzero(fold_of_row < 0)]
+    return np.arange(len(fold_of_row)) if folds > 1 else np.flatnonzero(fold_of_row < 0)
+
+
+def fit_encoder(encoder: Encoder, inputs: Inputs, origins: Origins, rows: np.ndarray) -> None:
+    """Fit an encoder's preprocessing on these rows."""
+    with encoder.knowing(origins[rows]):
+        encoder.fit(inputs if len(rows) == len(inputs) else inputs[rows])
+
+
+def choose_augmentation(job: Job) -> None:
+    """Let the job's encoder try its usual augmentations on some rows that are trained on."""
+    if not job.encoder.augments_by_default:
+        return
+    rows = job.origins.one_of_each(preprocessing_rows(job.fold_of_row, job.settings.folds))
+    rows = probe_rows(job.train.truth, rows)
+    job.monitor.working("trying augmentations", 0, len(rows))
+    job.encoder.choose_augmentation(job.train.inputs[rows], job.train.truth[rows], job.device)
+    job.monitor.working("trying augmentations", len(rows), len(rows))
 
 
 class EncodingJobs:
@@ -72,11 +91,11 @@ class EncodingJobs:
     def _first_that_loads(self, encoding: str) -> SharedEncoder:
         job, candidates = self.jobs[OWN], list(enumerate(self.lineup.encodings[encoding]))
         candidates = [candidates[self.loaded[encoding]]] if encoding in self.loaded else candidates
-        rows = preprocessing_rows(job.train, job.fold_of_row, job.settings.folds)
+        rows = preprocessing_rows(job.fold_of_row, job.settings.folds)
         for index, architecture in candidates:
             encoder = architecture.build_encoder()
-            fitting: Callable[[], Any] = partial(encoder.fit, rows.of_kinds(architecture.input_encoders))
-            outcome = outcome_of(fitting)
+            inputs = job.train.inputs.of_kinds(architecture.input_encoders)
+            outcome = outcome_of(partial(fit_encoder, encoder, inputs, job.origins, rows))
             if not (errors := [own for own in from_all(isinstance(outcome, MlxError) and outcome) if own]):
                 self.loaded[encoding] = index
                 names = (own.options.get("name") for own in architecture.components.values())
@@ -97,4 +116,6 @@ class EncodingJobs:
             settings = replace(settings, epochs=min(settings.epochs, self.lineup.most_epochs or settings.epochs))
         cache = encoding_cache(architecture, given, job.device, None, partial(job.monitor.working, ENCODING))
         cache.with_tokens = self._needs_tokens(encoding)
-        return replace(job, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
+        job = replace(job, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
+        choose_augmentation(job)
+        return job

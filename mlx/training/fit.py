@@ -15,23 +15,27 @@ from mlx.architecture import Architecture
 from mlx.calibration import Calibration, HeldOut, Rule
 from mlx.components import Choice, Component
 from mlx.datasets import Dataset, schema_of
+from mlx.datasets.copies import first_rows
+from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows, fold_uses
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import Encodings
+from mlx.encoders.origins import Origins
 from mlx.errors import listing, require
 from mlx.hardware import Inference, pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Blend, Job, cluster
-from mlx.members.blend import MemberRecipe
+from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.budget import Allowance, Budget
-from mlx.members.folds import assign_folds
+from mlx.members.folds import assign_folds, labelled_rows
 from mlx.members.kept import KEPT
 from mlx.members.monitor import ENCODING, Monitor
-from mlx.members.neural.checkpoints import StoppedRun
+from mlx.members.neural.checkpoints import FORMAT_VERSION, StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
 from mlx.members.weights import Weight, calibrated_weights, greedy_weights
-from mlx.model import Model, Support
+from mlx.model import Model, Support, derived_id
 from mlx.processes import from_all, from_main, together
-from mlx.training.encodings import encoding_cache, preprocessing_rows
+from mlx.training.encodings import choose_augmentation, encoding_cache, fit_encoder, preprocessing_rows
+from mlx.training.held_out_rows import validation_rows
 from mlx.training.idle_settings import warn_of_idle_settings
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
@@ -40,8 +44,8 @@ from mlx.training.many_labels import check_shortlists, for_label_tree, recipe_fo
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Best, Sizes, chosen_preset
-from mlx.training.resuming import resumed_architecture, resumed_settings
-from mlx.training.sole_labels import kept_member, labels_to_keep, with_structure, with_unseen_labels
+from mlx.training.resuming import folds_of_release_0_1, resumed_architecture, resumed_settings
+from mlx.training.sole_labels import kept_member, labels_to_keep, unflattered, with_structure, with_unseen_labels
 from mlx.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
@@ -56,6 +60,7 @@ class Fitted:
         fold_of_row: [training rows] the fold that each was held out in, or -1.
         by_member: Each fitted member's own scores of the same rows, also if it earned no share of the blend.
         leaderboard: With `preset=` or `members=`, how each member did and what it cost.
+        val: The validation rows that were used: those of the given ones that are labelled, and were not trained on.
     """
 
     model: Model
@@ -64,6 +69,7 @@ class Fitted:
     settings: ResolvedSettings
     by_member: dict[str, HeldOut] = field(default_factory=dict)
     leaderboard: pd.DataFrame | None = None
+    val: Dataset | None = None
 
 
 def fit(
@@ -99,15 +105,21 @@ def fit(
     settings, monitor = settings or Settings(), monitor or Monitor()
     budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
-    check_shortlists(train.truth, architecture, settings, bool(start and start.keeps_labels))
-    if start and start.keeps_labels:
-        start.check_keeping(architecture)
+    check_shortlists(train.truth, architecture, settings)
+    if start and len(start.labels_at_stake(train.truth)):
+        start.check_keeping(architecture, train.truth, settings.shortlist_for(len(train.truth.names)))
     for_neural = setting_for_neural(architecture, bool(start and start.has_network))
     has_neural = not members or "neural" in named_recipes(members)
     require(has_neural or not for_neural, f"{for_neural} is for the neural member, which members= leaves out")
     device = cluster.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
+    is_of_earlier_release = bool(stopped and stopped.version < FORMAT_VERSION)
+    learned = start.model.learned_rows if start else LearnedRows()
+    with together():
+        val = val if is_of_earlier_release else validation_rows(val, train, learned)
+        origins = Origins(hides_rows=False) if is_of_earlier_release else Origins(first_rows(train.copies))
+        uses = learned.uses(train)
     is_settled = for_neural or start or (stopped and not stopped.sizes)
     without_network = None if is_settled else for_label_tree(train, architecture, settings, typed, members)
     tree: Choice = LABEL_TREE
@@ -124,11 +136,20 @@ def fit(
     torch.manual_seed(seed)
 
     encoder = architecture.build_encoder()
-    count, fold_of_row = _make_folds(train, val, encoder, settings, seed, start, stopped, sizes)
-    encoder = _fit_preprocessing(encoder, train, fold_of_row, count, start)
-    is_from_release_0_1 = bool(stopped and stopped.is_from_release_0_1)
-    if start and start.model.label_space.strangers(train.truth.names) and not is_from_release_0_1:
-        encoder.grow(preprocessing_rows(train, fold_of_row, count))
+    count = _fold_count(train, encoder, settings, start, sizes)
+    fold_of_row = _stopped_folds(train, val, settings, seed, count, stopped)
+    if fold_of_row is None:
+        fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed)
+        fold_of_row = start.keep_folds(train, uses, fold_of_row, count, val is not None) if start else fold_of_row
+    is_from_release_0_1, rows = bool(stopped and stopped.is_from_release_0_1), preprocessing_rows(fold_of_row, count)
+    if not start:
+        fit_encoder(encoder, train.inputs, origins, rows)
+        monitor.settled(architecture := architecture.for_fitted(encoder))
+    else:
+        start.restore(encoder)
+        if start.model.label_space.strangers(train.truth.names) and not is_from_release_0_1:
+            with encoder.knowing(origins[rows]):
+                encoder.grow(train.inputs[rows])
     if architecture.head.is_wrapper:  # It should fail now, and not after a frozen encoder has run.
         with torch.random.fork_rng(devices=[]):
             architecture.build_head(encoder.width, len(train.truth.names))
@@ -148,18 +169,19 @@ def fit(
         device=device,
         monitor=monitor,
         cache=encoding_cache(architecture, encoding, device, encodings, partial(monitor.working, ENCODING)),
-        previous=start.previous(train) if start else None,
+        previous=start.previous((uses >= TRAINED) & (fold_of_row >= 0)) if start else None,
         checkpoint_folder=checkpoint_folder,
         resume=resume,
         inference=Inference("fp32" if settings.precision == "auto" else settings.precision, chosen.eval_batch_size),
         allowance=Allowance(budget),
+        origins=origins,
     )
     lineup = chooser.lineup(job, sizes, members, extra_members) if chooser and sizes else Lineup.plain(extra_members)
     lineup = replace(lineup, needs_neural=bool(for_neural))
     warn_of_idle_settings(job, settings, typed, lineup)
-    return _finish(
-        job, _fit_members(job, settings, lineup, sizes), start.model if start and start.keeps_labels else None
-    )
+    if any(own.is_network and own.encoding == OWN for own in lineup.recipes.values()):
+        choose_augmentation(job)
+    return _finish(job, _fit_members(job, settings, lineup, sizes), start)
 
 
 def _fit_members(job: Job, given: Settings, lineup: Lineup, sizes: Sizes | None) -> MemberFitting:
@@ -174,8 +196,10 @@ def _fit_members(job: Job, given: Settings, lineup: Lineup, sizes: Sizes | None)
     return fitting
 
 
-def _finish(job: Job, fitting: MemberFitting, earlier: Model | None) -> Fitted:
-    """Blend the fitted members, calibrate the blend, and fit the rule. The labels of an `earlier` model are kept."""
+def _finish(job: Job, fitting: MemberFitting, start: WarmStart | None) -> Fitted:
+    """Blend the fitted members, calibrate the blend, and fit the rule. Labels of the `start` model may be kept."""
+    at_stake = start.labels_at_stake(job.train.truth) if start else np.empty(0, int)
+    earlier = start.model if start and len(at_stake) else None
     by_member = {name: own.held_out for name, own in sorted(fitting.fitted.items(), key=lambda own: own[0] != "neural")}
     is_plain, members = fitting.lineup.is_plain, {name: own.member for name, own in fitting.fitted.items()}
     weights = (
@@ -190,8 +214,9 @@ def _finish(job: Job, fitting: MemberFitting, earlier: Model | None) -> Fitted:
     blend, kept = fitting.blend(weights).eval(), np.empty(0, int)
     importance = input_importance(fitting.encodings.jobs, blend)
     if earlier:
-        its_scores = (member := kept_member(earlier, job)).fit(job)
-        if len(kept := labels_to_keep(earlier, its_scores, weights.blended(by_member))):
+        new_scores = calibration.applied(weights.blended(by_member))
+        its_scores = unflattered((member := kept_member(earlier, job)).fit(job), new_scores, job)
+        if len(kept := labels_to_keep(earlier, at_stake, its_scores, new_scores)):
             by_member[KEPT], weights = its_scores, weights.with_weight(KEPT, Weight(0.0, sole=tuple(kept.tolist())))
             parts = (
                 {**blend.members, KEPT: member},
@@ -211,7 +236,17 @@ def _finish(job: Job, fitting: MemberFitting, earlier: Model | None) -> Fitted:
     head = blend.leader.network.heads[0] if "neural" in weights else None
     architecture = job.architecture.with_built_modules(job.encoder, head)
     model = Model(architecture, schema_of(job.train), blend, calibration, rule, support, importance=importance)
-    return Fitted(model, held_out, job.fold_of_row, job.settings, by_member, board)
+    model.id = derived_id(held_out.scores, job.fold_of_row, *rule.learned.values())
+    model.learned_rows = _learned_rows(job, start)
+    return Fitted(model, held_out, job.fold_of_row, job.settings, by_member, board, job.val)
+
+
+def _learned_rows(job: Job, start: WarmStart | None) -> LearnedRows:
+    folds = job.settings.folds
+    learned = start.model.learned_rows.passed_on(folds) if start else LearnedRows()
+    with together():
+        learned = learned.with_rows(job.train, fold_uses(job.fold_of_row, folds), folds)
+        return learned.with_rows(job.val, VALIDATED) if job.val else learned
 
 
 def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed: int) -> None:
@@ -235,39 +270,26 @@ def _check(train: Dataset, val: Dataset | None, architecture: Architecture, seed
     rule.check(labels.names)
 
 
-def _make_folds(
-    train: Dataset,
-    val: Dataset | None,
-    encoder: Encoder,
-    settings: Settings,
-    seed: int,
-    start: WarmStart | None,
-    stopped: StoppedRun | None,
-    sizes: Sizes | None,
-) -> tuple[int, np.ndarray]:
-    """The number of fold models, and the fold that each training row is held out in."""
-    units = len(train) if train.groups is None else len(set(train.groups))
+def _fold_count(
+    train: Dataset, encoder: Encoder, settings: Settings, start: WarmStart | None, sizes: Sizes | None
+) -> int:
+    rows = labelled_rows(train)
+    units = len(rows) if train.groups is None else len(set(train.groups[rows]))
     is_large = len(train) > 100_000 or has_many_labels(len(train.truth.names))
     usual = start.model.folds if start and start.model.encoder.trains_quickly else 5
     wanted = (sizes and sizes.folds) or (usual if (sizes or encoder.trains_quickly) and not is_large else 1)
-    count = settings.folds or min(start.model.folds if start and sizes else wanted, units)
-    stored = stopped.fold_of_row if stopped and stopped.identity["trainer.folds"] == count else None
-    if stored is not None and len(stored) == len(train):  # An image that was replaced since could shift them all.
-        return count, stored
-    with together():
-        is_current = not (stopped and stopped.is_from_release_0_1)
-        fold_of_row = assign_folds(train, count, settings.val_size, val is not None, seed, is_current)
-    return count, start.keep_folds(train, fold_of_row, count) if start else fold_of_row
+    return settings.folds or min(start.model.folds if start and sizes else wanted, units)
 
 
-def _fit_preprocessing(
-    encoder: Encoder, train: Dataset, fold_of_row: np.ndarray, count: int, start: WarmStart | None
-) -> Encoder:
-    if start:
-        start.restore(encoder)
-    else:
-        encoder.fit(preprocessing_rows(train, fold_of_row, count))
-    return encoder
+def _stopped_folds(
+    train: Dataset, val: Dataset | None, settings: Settings, seed: int, count: int, stopped: StoppedRun | None
+) -> np.ndarray | None:
+    """A resumed run keeps its folds, which an image that was replaced since could otherwise shift."""
+    if not stopped or stopped.identity["trainer.folds"] != count:
+        return None
+    if stopped.fold_of_row is None:
+        return folds_of_release_0_1(train, count, settings.val_size, val is not None, seed)
+    return stopped.fold_of_row if len(stopped.fold_of_row) == len(train) else None
 
 
 def _warn_of_skipped_rows(job: Job) -> None:

@@ -1,20 +1,25 @@
 """The folders that commands write to."""
 
 import itertools
+import logging
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from mlx.errors import MlxError, require
-from mlx.model.saving import carry_over
-from mlx.ownership import is_ours, refuse_foreign
+from mlx.members.neural.checkpoints import FILE_NAME as CHECKPOINT
+from mlx.model.saving import carry_over, refuse_replacing_model
+from mlx.ownership import is_unchanged, record, refuse_inputs, refuse_replacing
 from mlx.storage import naming_failures, remove, swap_in
 
-RESULTS = ("metrics.json", "per_label_val.csv", "per_label_test.csv", "report.html", "members.csv")
+log = logging.getLogger(__name__)
+
+_PER_LABEL = [f"per_label_{split}{rows}.csv" for split in ("val", "test") for rows in ("", "_unseen")]
+RESULTS = ("metrics.json", *_PER_LABEL, "report.html", "members.csv")
 RECORDS = ("held_out.safetensors", "splits.json")
 MEMBER_CHECKPOINTS = "member_checkpoints"
 EVENTS_SUFFIX = ".mlx"
@@ -32,61 +37,64 @@ def output_folder(out: str | Path | None) -> Path:
     return next(folder for name in names if not (folder := Path("runs", name)).exists())
 
 
-def refuse_clashes(folder: Path, names: Iterable[str]) -> None:
-    """Raise if the folder has one of the user's own files under a name that the command writes, even with overwrite."""
+def refuse_clashes(folder: Path, names: Iterable[str], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
+    """Raise if writing these names in the folder would lose a file. No input is replaced, even with `overwrite`."""
     for name in names:
-        refuse_foreign(folder / name)
+        refuse_inputs(folder / name, inputs)
+        if name == "model":
+            refuse_replacing_model(folder / name, overwrite)
+        else:
+            refuse_replacing(folder / name, overwrite)
 
 
 def refuse_finished(folder: Path, overwrite: bool) -> None:
-    refuse_clashes(folder, RESULTS)
-    finished = is_ours(folder / "metrics.json")
-    require(overwrite or not finished, f"{folder}: holds a finished run; choose another out=, or say overwrite=true")
+    is_finished = is_unchanged(folder / "metrics.json")
+    require(overwrite or not is_finished, f"{folder}: holds a finished run; choose another out=, or say overwrite=true")
 
 
 def refuse_model(folder: Path, overwrite: bool) -> None:
     require(not (folder / "model.json").exists(), f"{folder}: is a model's own folder; choose another out=")
-    refuse_clashes(folder, ("model", *RECORDS))
     require(
         overwrite or not (folder / "model" / "model.json").exists(),
-        f"{folder}: holds a model; say overwrite=true to replace it",
+        f"{folder / 'model'}: holds a model; say overwrite=true to replace it",
     )
 
 
-def clear(folder: Path, names: tuple[str, ...]) -> None:
-    for name in names:
-        if is_ours(folder / name):
-            remove(folder / name)
-
-
-def publish(draft: Path, folder: Path, stale: tuple[str, ...]) -> None:
-    """Move a complete set of results into a folder, in place of ours that are there and of the `stale` ones.
+def publish(draft: Path, folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> None:
+    """Move a complete set of files into a folder, and remove the `stale` ones that are as mlx wrote them.
 
     metrics.json marks a folder as finished, so it goes first and comes last. The settings and the checkpoint come just
     before it, so that a run which is killed in between can be resumed.
     """
-    last = ["config.yaml", "checkpoint.pt", "metrics.json"]
+    last = ["config.yaml", CHECKPOINT, "metrics.json"]
     names = sorted(
         (path.name for path in draft.iterdir() if path.name[0] != "."),
         key=lambda name: last.index(name) if name in last else -1,
     )
-    refuse_clashes(folder, set(names) - {"tensorboard"})
+    refuse_clashes(folder, set(names) - {"tensorboard"}, overwrite)
     if "model" in names:
         carry_over(folder / "model", draft / "model")
     with naming_failures(folder):
-        clear(folder, ("metrics.json", *(name for name in stale if name not in names)))
+        if "metrics.json" in names:
+            remove(folder / "metrics.json")
+        for path in (folder / name for name in stale if name not in names and (folder / name).exists()):
+            if is_unchanged(path):
+                remove(path)
+            else:
+                log.warning(f"{path}: is not of these results, but stays, since it is not as mlx wrote it")
         for name in names:
             if name == "tensorboard":
                 _replace_events(draft / name, folder / name)
-            else:
-                swap_in(draft / name, folder / name, folder / f".{name}.{time.time_ns()}.previous")
+                continue
+            if name not in ("model", CHECKPOINT, MEMBER_CHECKPOINTS):  # These hold checksums of their own.
+                record(folder / name, draft / name)
+            swap_in(draft / name, folder / name, folder / f".{name}.{time.time_ns()}.previous")
         remove(draft)
 
 
 def _replace_events(new: Path, target: Path) -> None:
-    """Only our own event files go. Those of release 0.1 have no mark, and are known by the settings beside them."""
-    unmarked = target.glob("events.out.tfevents.*") if is_ours(target.with_name("config.yaml")) else []
-    for file in list(target.rglob(f"events.out.tfevents.*{EVENTS_SUFFIX}")) or list(unmarked):
+    """Other programs may log to the same folder, so only the event files with our suffix go."""
+    for file in list(target.rglob(f"events.out.tfevents.*{EVENTS_SUFFIX}")):
         file.unlink()
     for file in [own for own in new.rglob("*") if own.is_file()]:  # A further network has a folder of its own.
         (place := target / file.relative_to(new)).parent.mkdir(parents=True, exist_ok=True)
@@ -94,12 +102,13 @@ def _replace_events(new: Path, target: Path) -> None:
 
 
 @contextmanager
-def publishing(folder: Path, stale: tuple[str, ...]) -> Iterator[Path]:
-    """Hold the folder, and yield a draft whose files take their places in it once all of them are written."""
-    with exclusive(folder), tempfile.TemporaryDirectory(".partial", ".results.", folder) as name:
+def publishing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a draft whose files take their places in the folder once all of them are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".results.", folder) as name:
         with naming_failures(folder, draft := Path(name)):
             yield draft
-        publish(draft, folder, stale)
+        publish(draft, folder, overwrite, stale)
 
 
 @contextmanager

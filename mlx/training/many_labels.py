@@ -43,14 +43,13 @@ def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> 
     return replace(recipe, batch_size=recipe.batch_size // 2, lr=max(recipe.lr, 6e-3), **_SHORT_RECIPE)
 
 
-def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings, keeps_labels: bool) -> None:
+def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings) -> None:
     """Refuse what needs every score of a row, if the run keeps only the highest."""
     if not (size := settings.shortlist_for(len(labels.names))):
         return
     architecture.decision.build().check_listing(True)
     needs = {
         "a hierarchy": labels.space.parents,
-        "keep_labels": keeps_labels,
         "a label that has only a description": Support.of(labels).unseen,
         "a function as trainer.monitor": resolved_function(settings.monitor),
         "a loss on distributions": settings.shortlist

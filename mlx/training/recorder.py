@@ -14,7 +14,7 @@ from mlx.evaluation import Evaluation
 from mlx.members.monitor import Monitor
 from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
-from mlx.ownership import stored_config
+from mlx.ownership import record, stored_config
 from mlx.storage import naming_failures, remove, replacing
 from mlx.training.tensorboard import TensorBoard, final_figures, validation_figures
 from mlx.training.trackers import Tracker
@@ -52,6 +52,9 @@ class Recorder(Monitor):
             yield
 
     def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
+        self.settled(architecture)
+
+    def settled(self, architecture: Architecture) -> None:
         components = architecture.components.items()
         self.parts = {setting: {"_target_": own.name, **own.plain_options()} for setting, own in components}
 
@@ -86,6 +89,7 @@ class Recorder(Monitor):
             remove(self.stale)
         with replacing(self.folder / "config.yaml") as draft:
             draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
+            record(self.folder / "config.yaml", draft)
         for tracker in self.trackers:
             tracker.configure(self.config)
 

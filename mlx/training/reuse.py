@@ -8,32 +8,37 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.calibration import Calibration
 from mlx.components import Choice, Component
+from mlx.datasets import Dataset
+from mlx.datasets.learned_rows import VALIDATED
 from mlx.datasets.sources import Sources
 from mlx.errors import listing, nearest, require
-from mlx.evaluation import evaluate, score
+from mlx.evaluation import Evaluation, by_split, evaluate, measure, score
 from mlx.members.weights import calibrated_weights
 from mlx.model import Model
-from mlx.ownership import is_ours
 from mlx.training import folders, records
+from mlx.training.cross_fitting import cross_fitted_prediction, labels_fitted_elsewhere, parts_of, recalibrated
+from mlx.training.held_out_rows import unlearned_rows
 from mlx.training.outcome import Run
 from mlx.training.results import write_results
+from mlx.training.warm_start import changed
 
 log = logging.getLogger(__name__)
 
 
 def evaluate_files(model: Model, sources: Sources, out: str | Path | None = None, overwrite: bool = False) -> Run:
     """Measure a model on the "test" file, and on the "val" file if there is one, and write the results to `out`."""
-    folder, paths = folders.output_folder(out), dict(sources.paths)
+    folder, paths, model = folders.output_folder(out), dict(sources.paths), records.with_learned_rows(model)
     folders.refuse_finished(folder, overwrite)
+    folders.refuse_clashes(folder, set(folders.RESULTS) - {"members.csv"}, overwrite, sources.protected_files())
     if sources.is_benchmark and not paths["test"] and str(sources.path("train")).endswith(".mat"):
         sources = replace(sources, paths=paths | {"test": paths["train"]})
-    roles = [role for role in ("val", "test") if sources.paths[role]] or ["test"]
-    datasets = {role: sources.read(role, role, model.schema) for role in roles}
-    evaluations = {role: evaluate(model, score(model, dataset)) for role, dataset in datasets.items()}
-    with folders.publishing(folder, folders.RESULTS) as draft:
-        write_results(draft, model, evaluations, datasets[roles[-1]].ids.tolist(), datasets[roles[-1]].inputs)
+    evaluations: dict[str, Evaluation] = {}
+    for role in [role for role in ("val", "test") if sources.paths[role]] or ["test"]:
+        dataset = sources.read(role, role, model.schema)
+        evaluations |= by_split(role, measure(model, dataset))
+    with folders.exclusive(folder), folders.publishing(folder, overwrite, folders.RESULTS) as draft:
+        write_results(draft, model, evaluations, dataset.ids.tolist(), dataset.inputs)
     return Run(folder, model, evaluations)
 
 
@@ -41,76 +46,95 @@ def recalibrate(
     model: Model,
     run_folder: Path,
     sources: Sources,
-    decision: Choice = "balanced_f1",
+    decision: Choice | None = None,
     out: str | Path | None = None,
     probabilities: bool = False,
     overwrite: bool = False,
     members: Sequence[str] | None = None,
 ) -> Run:
-    """Fit another decision rule, and save the model with it in `out`.
+    """Fit the decision rule anew, and save the model with it in `out`.
 
     Args:
         run_folder: The run that the model came from. Its held-out scores are used if `sources` has no "val" file.
+        decision: Another rule, or a mapping of other options for the model's own. By default that stays as it is.
         probabilities: Also fit the calibration anew.
         members: Keep only these members of a blend. Their weights and the calibration are then fitted anew.
     """
-    folder, decision = folders.output_folder(out), Component.of("decision", decision)
+    folder, decision = folders.output_folder(out), changed(model.architecture.decision, decision, "decision")
     folders.refuse_finished(folder, overwrite)
     folders.refuse_model(folder, overwrite)
-    kept = _kept_members(model, members, decision)
-    # A named benchmark brings its training file along, which must not be taken for new data.
-    roles = ["val"] if sources.is_benchmark else ["val", "train", "input"]
-    given = [role for role in roles if sources.paths[role]]
-    require(len(given) < 2, "give the rows to fit on as one file, with data.val=")
-    if given:
-        role = "train" if given == ["train"] else "val"
-        rows = sources.read(given[0], role, model.schema)
+    written = {"model", *folders.RESULTS, *folders.RECORDS} - {"members.csv"}
+    folders.refuse_clashes(folder, written, overwrite, sources.protected_files())
+    model, kept = records.with_learned_rows(model), _kept_members(model, members, decision)
+    record = records.read(run_folder, model) if records.are_of(model, run_folder) else None
+    if rows := _given_rows(model, sources, decision):
         alone = {name: replace(model, blend=model.blend.alone(name)) for name in kept}
         by_member = {name: score(own, rows, own.decodes) for name, own in alone.items()}
         scored = next(iter(by_member.values())) if kept else score(model, rows, model.decodes)
-        ids, inputs = rows.ids.tolist(), rows.inputs
-        require(scored.labels.positive_counts.any(), f"{rows.source}: has no positive label to fit on")
-        if absent := model.names(scored.labels.positive_counts == 0):
-            log.warning(f"{rows.source}: has no positive to fit these labels' cuts on: {listing(absent)}")
+        parts, ids = parts_of(scored, np.empty(0, int), rows.units), rows.ids.tolist()
+        model = replace(model, learned_rows=model.learned_rows.with_rows(rows, VALIDATED))
     else:
         require(
             not decision.build().fits_on_training_rows, "decision.rows=train needs the training file, as data.train="
         )
-        require((run_folder / records.SCORES).exists(), f"{run_folder}: has no held-out scores; give data.val=")
-        record = records.read(run_folder, model.labels)
-        scored, ids, inputs = record.held_out, record.ids, None
+        require(record, f"{run_folder}: has no held-out scores of this model; give data.val=")
+        assert record
         require(not kept or record.by_member, f"{run_folder}: has no held-out scores of each member; give data.val=")
-        by_member = {name: record.by_member[name] for name in kept}
-    log.info(f"fitting decision={decision.name} on {len(scored.labels):,} {'given' if given else 'held-out'} rows")
+        scored, by_member = record.held_out, record.by_member
+        parts, ids = record.parts, record.ids
+    log.info(f"fitting decision={decision.name} on {len(scored.labels):,} {'given' if rows else 'held-out'} rows")
+    unproven = model.unproven_labels(scored.labels) if rows else labels_fitted_elsewhere(model, scored.labels)
+    if rows and len(unproven):
+        names = listing([model.labels[label] for label in unproven])
+        log.warning(
+            f"{rows.source}: has too few positives of these labels, which keep what they can of their fit: {names}"
+        )
     if kept:
-        weights = calibrated_weights(by_member, kept)
+        weights = calibrated_weights({name: by_member[name] for name in kept}, kept)
         model, scored = (
             replace(model, blend=model.blend.with_weights(weights), importance={}),
             weights.blended(by_member),
         )
     if probabilities or kept:
-        old, unknown = model.calibration, np.flatnonzero(scored.labels.known_counts == 0)
-        fitted = Calibration.fit(scored, old.distribution)
-        calibration = replace(old, slope=fitted.slope, offset=fitted.offset, curve=fitted.curve)
-        if not kept:
-            calibration = calibration.with_maps(unknown, old.slope[unknown], old.offset[unknown])
-        model = replace(model, calibration=calibration)
+        model = replace(model, calibration=recalibrated(model.calibration, scored, unproven[: 0 if kept else None]))
     model = model.with_rule(decision, scored)
 
-    evaluations = {"val": evaluate(model, scored, fitted_here=True)}
+    judged, is_recalibrated = np.flatnonzero(parts >= 0), bool(probabilities or kept or not rows)
+    prediction = cross_fitted_prediction(model, scored, parts, by_member, unproven, is_recalibrated)
+    is_trained_on = decision.build().fits_on_training_rows
+    evaluations = {
+        "val": evaluate(model, scored[judged], is_trained_on, prediction, rows.other_labels if rows else None)
+    }
+    ids, inputs = [ids[row] for row in judged], rows.inputs if rows else None
     if sources.paths["test"]:
         test = sources.read("test", "test", model.schema)
-        seen = bool(given) and set(test.digests) <= set(rows.digests)
-        evaluations["test"] = evaluate(model, score(model, test), fitted_here=seen)
+        evaluations |= by_split("test", measure(model, test))
         ids, inputs = test.ids.tolist(), test.inputs
-    with folders.publishing(folder, (*folders.RESULTS, *folders.RECORDS)) as draft:
+    with (
+        folders.exclusive(folder),
+        folders.publishing(folder, overwrite, (*folders.RESULTS, *folders.RECORDS)) as draft,
+    ):
         model.save(draft / "model")
-        for name in (name for name in folders.RECORDS if is_ours(run_folder / name)):  # To calibrate again from here.
-            shutil.copyfile(run_folder / name, draft / name)
-        if kept:
-            _keep_records_of(model, draft)
+        if record and (record.by_member or not kept):  # To calibrate again from here.
+            shutil.copyfile(run_folder / records.SPLITS, draft / records.SPLITS)
+            held_out = model.blend.weights.blended(record.by_member) if kept else record.held_out
+            records.write_scores(draft, model, held_out, record.by_member)
         write_results(draft, model, evaluations, ids, inputs)
-    return Run(folder, model, evaluations)
+    return Run(folder, replace(model, folder=folder / "model"), evaluations)
+
+
+def _given_rows(model: Model, sources: Sources, decision: Component) -> Dataset | None:
+    """The rows of the file to fit on, without those that the model has trained on, unless the rule asks for them."""
+    # A named benchmark brings its training file along, which must not be taken for new data.
+    given = [role for role in (["val"] if sources.is_benchmark else ["val", "train", "input"]) if sources.paths[role]]
+    require(len(given) < 2, "give the rows to fit on as one file, with data.val=")
+    if not given:
+        return None
+    rows = sources.read(given[0], "train" if given == ["train"] else "val", model.schema)
+    if not decision.build().fits_on_training_rows:
+        rows = unlearned_rows(rows, model.learned_rows, "fit on; without data.val=, the run's held-out scores are used")
+    require(rows.truth.positive_counts.any(), f"{rows.source}: has no positive label to fit on")
+    return rows
 
 
 def _kept_members(model: Model, members: Sequence[str] | None, decision: Component) -> list[str]:
@@ -125,13 +149,3 @@ def _kept_members(model: Model, members: Sequence[str] | None, decision: Compone
     needs_neural = decision.build().needs_sets and "neural" not in members
     require(not needs_neural, f"decision={decision.name} takes the neural member's label sets, so keep that member")
     return [name for name in model.members if name in members] if set(members) != set(model.members) else []
-
-
-def _keep_records_of(model: Model, folder: Path) -> None:
-    """Make the copied held-out scores those of a blend of fewer members, or remove them if that cannot be done."""
-    has_records = all((folder / name).exists() for name in folders.RECORDS)
-    if by_member := has_records and records.read(folder, model.labels).by_member:
-        kept = {name: by_member[name] for name in model.members}
-        records.write_scores(folder, model.blend.weights.blended(kept), kept)
-    else:
-        folders.clear(folder, folders.RECORDS)

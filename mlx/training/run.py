@@ -1,5 +1,6 @@
 """What `mlx train` does: from files to a run's folder."""
 
+import copy
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,18 +12,19 @@ from typing import Any
 from mlx.architecture import Architecture
 from mlx.components import Choice, Trust, as_list
 from mlx.datasets.demo import ROWS, write_demo
-from mlx.datasets.leaks import warn_of_copies_after_training
 from mlx.datasets.sources import Sources, described, plain_settings
 from mlx.errors import listing, require
 from mlx.hardware import pick_device
 from mlx.members import cluster
 from mlx.members.budget import Budget
 from mlx.members.monitor import Monitor, Monitors
-from mlx.members.neural.checkpoints import Interrupted, StoppedRun
+from mlx.members.neural.checkpoints import FORMAT_VERSION, Interrupted, StoppedRun
 from mlx.members.settings import Settings
-from mlx.model import load, model_folder
-from mlx.ownership import REPLACEMENT, is_ours
+from mlx.model import Model, load
+from mlx.model.saving import is_model_folder
+from mlx.ownership import REPLACEMENT, record
 from mlx.processes import from_all, is_main_process, together
+from mlx.storage import remove
 from mlx.training import folders, records
 from mlx.training.callbacks import Callbacks
 from mlx.training.destination import check_same_results, working_folder
@@ -42,7 +44,7 @@ def train(
     *,
     settings: Settings | None = None,
     seed: int = 0,
-    init: str | Path | None = None,
+    init: Model | str | Path | None = None,
     trust: Trust = (),
     resume: bool = False,
     overwrite: bool = False,
@@ -53,7 +55,7 @@ def train(
     extra_members: Sequence[Choice] = (),
     preset: Choice | None = None,
     members: Sequence[Choice] | None = None,
-    keep_labels: bool = False,
+    keep_labels: bool | None = None,
     **choices: Choice | None,
 ) -> Run:
     """Read the data, fit a model, and write the run's folder.
@@ -79,14 +81,17 @@ def train(
     own_callbacks, own_trackers = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
     cluster.join(pick_device(settings.device))
     folder = from_all(folders.output_folder(out))[0]
-    work = working_folder(folder, out is not None, resume, overwrite, bool(data.get("train")))
+    work = working_folder(folder, out is not None, resume, overwrite, data)
+    require(keep_labels in (None, True, False), f"keep_labels must be true or false, not {keep_labels!r}")
     require(init or not keep_labels, "keep_labels needs init=, the model whose labels are to be kept")
+    stopped = StoppedRun.in_folder(work if resume else None)
+    if stopped and stopped.version < FORMAT_VERSION:
+        keep_labels = bool(keep_labels)
     start = _warm_start(init, trust, folder, data, keep_labels) if init else None
     if not data.get("train"):
         data, choices = _demo(data, choices, folder)
     sources = Sources.of(data, start.model.reading if start else None)
-    if resume and (stopped := StoppedRun.in_folder(work)) and stopped.is_from_release_0_1:
-        sources = sources.as_in_release_0_1()
+    sources = sources.as_in_format(stopped.version) if stopped else sources
     with together():
         splits = sources.splits(seed, start.model.schema if start else None, keep_labels)
     architecture = Architecture.choose(splits.train.inputs.kinds, **(start.choices(choices) if start else choices))
@@ -94,18 +99,14 @@ def train(
         not splits.test or splits.test.truth.known_counts.any(),
         f"{splits.test and splits.test.source}: every label is unknown",
     )
-    for dataset in (splits.val, splits.test):
-        if start and dataset:
-            start.warn_if_learned(dataset)
-    was_finished = resume and work == folder and is_ours(folder / "metrics.json")
+    was_finished = bool(stopped) and work == folder and (folder / "metrics.json").exists() and is_model_folder(folder)
     if was_finished:
         check_same_results(folder, architecture, described(data))
     typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
     typed |= {"callbacks"} if as_list(callbacks) else set()
     writes = is_main_process() and not was_finished
-    given = {"data": described(data), "seed": seed, "init": init and str(init)} | (
-        {"keep_labels": True} if keep_labels else {}
-    )
+    given = {"data": described(data), "seed": seed, "init": init and _name(init)}
+    given |= {} if keep_labels is None else {"keep_labels": keep_labels}
     unfinished_replacement = folder / REPLACEMENT if overwrite else None
     recorder = Recorder(work, given, overrides, own_trackers, unfinished_replacement)
 
@@ -123,31 +124,42 @@ def train(
             fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, work, resume, **options)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
-        reading = start.reading(sources.for_model()) if start else sources.for_model()
-        model = replace(fitted.model, reading=reading, folder=folder / "model")
+        splits, reading = replace(splits, val=fitted.val), sources.for_model(splits)
+        reading = start.reading(reading, splits.train.truth) if start else reading
+        fitted = replace(fitted, model=(model := replace(fitted.model, reading=reading, folder=folder / "model")))
         if writes:
-            model.save(work / "model")
-        with together():
-            warn_of_copies_after_training(splits.train, fitted.fold_of_row, list(splits.named().values())[1:])
+            with folders.publishing(work, work != folder) as draft:
+                model.save(draft / "model")
+                records.write(draft, fitted, splits)
+        evaluations = evaluate_run(fitted, splits)
         if writes:
-            records.write(work, fitted, splits, start.passed_on(model.folds) if start else None)
-        evaluations = evaluate_run(model, fitted, splits)
-        if writes:
-            recorder.conclude(model, evaluations, held_out_rows(fitted, splits))
-            write_run_results(work, model, evaluations, fitted, splits)
+            recorder.conclude(model, evaluations, held_out_rows(fitted, splits.train))
+            with folders.publishing(work, work != folder) as draft:
+                write_run_results(draft, model, evaluations, fitted, splits)
         if writes and work != folder:
-            folders.publish(work, folder, (*folders.RESULTS, folders.MEMBER_CHECKPOINTS))
+            if not (work / folders.MEMBER_CHECKPOINTS).exists():
+                remove(folder / folders.MEMBER_CHECKPOINTS)
+            folders.publish(work, folder, True, folders.RESULTS)
     return Run(folder, model, evaluations, was_finished, fitted.leaderboard)
 
 
-def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, Any], keep_labels: bool) -> WarmStart:
+def _name(init: Model | str | Path) -> str:
+    return f"the model {init.id}" if isinstance(init, Model) else str(init)
+
+
+def _warm_start(
+    init: Model | str | Path, trust: Trust, out: Path, data: Mapping[str, Any], keep_labels: bool | None
+) -> WarmStart:
     require(data.get("train"), "init= needs the new data, as data.train=")
-    run_folder = model_folder(init).resolve().parent
-    require(run_folder != out.resolve(), f"out={out}: holds the init model, which training would replace")
-    model = load(init, "cpu", trust)
+    model = copy.deepcopy(init.on_cpu()) if isinstance(init, Model) else load(init, "cpu", trust)
+    require(
+        records.run_folder(model) != out.resolve(), f"out={out}: holds the init model, which training would replace"
+    )
     carried = {"neural", LABEL_TREE}
     advice = f"it has only {listing(model.members)}, and members=[neural] trains one"
-    require(carried & set(model.members), f"init={init}: has no neural member or label tree to go on from; {advice}")
+    require(
+        carried & set(model.members), f"init={_name(init)}: has no neural member or label tree to go on from; {advice}"
+    )
     others = [name for name, own in model.blend.recipes.items() if name not in carried and not own.is_plain]
     if others and not keep_labels:
         log.info(
@@ -156,7 +168,7 @@ def _warm_start(init: str | Path, trust: Trust, out: Path, data: Mapping[str, An
     labels = model.reading.labels
     if not data.get("labels") and isinstance(labels, list) and not all("*" in name for name in labels):
         log.info("the label columns are those of the init model; to add one, name those of this file with data.labels=")
-    return WarmStart.of(model, run_folder, keep_labels)
+    return WarmStart(records.with_learned_rows(model), keep_labels)
 
 
 def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -165,6 +177,7 @@ def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tup
     require(not given, f"data.{given and given[0]} is set, but data.train is not; name the training file")
     if is_main_process():
         write_demo(folder / "demo")
+        record(folder / "demo")
     from_all(None)  # The other processes wait for the files.
     encoder = choices.get("encoder") or {}
     if (

@@ -65,13 +65,23 @@ def kept_member(earlier: Model, job: Job) -> KeptMember:
     return KeptMember().hold(*parts, len(job.train.truth.names)).to(job.device).infer_with(job.inference)
 
 
-def labels_to_keep(earlier: Model, its_scores: HeldOut, new_scores: HeldOut) -> np.ndarray:
-    """Return the earlier labels, less those that the new members have learned clearly better."""
+def labels_to_keep(earlier: Model, at_stake: np.ndarray, its_scores: HeldOut, new_scores: HeldOut) -> np.ndarray:
+    """Return the earlier labels that are `at_stake`, less those that the new members have learned clearly better."""
     count = len(earlier.labels)
     old, new = (average_precision(own.by_label())[:count] for own in (its_scores, new_scores))
     positives = new_scores.labels.positive_counts[:count]
     was_unseen = (np.array(earlier.support.positives) == 0) & (positives > 0)
     is_better = ((positives >= _FEWEST_POSITIVES) & (new > old + _LEAST_GAIN)) | was_unseen
+    is_better |= ~np.isin(np.arange(count), at_stake)
     others = f"; these are learned anew: {listing(earlier.names(is_better))}" * bool(is_better.any())
     log.info(f"{count - is_better.sum():,} labels keep the init model's probabilities and thresholds{others}")
     return np.flatnonzero(~is_better)
+
+
+def unflattered(its_scores: HeldOut, new_scores: HeldOut, job: Job) -> HeldOut:
+    """Return the earlier model's scores, with the new members' log-odds standing in on the rows that it has learned."""
+    assert job.previous
+    scores = its_scores.scores.copy()
+    seen = np.flatnonzero(job.previous.seen_rows[job.fold_of_row >= 0])
+    scores[seen] = new_scores.scores[seen]
+    return its_scores.with_scores(scores)

@@ -52,7 +52,7 @@ class TensorBoard(Monitor):
     def conclude(self, model: Model, config: dict[str, Any], evaluations: dict[str, Evaluation]) -> None:
         """Add the PR curves of the commonest labels, the head's pictures, and the settings with the final metrics."""
         val = evaluations["val"]
-        for label in np.argsort(-val.per_label["support"], kind="stable")[:MOST_CURVES]:
+        for label in np.argsort(-val.per_label["support"][: len(model.schema.labels)], kind="stable")[:MOST_CURVES]:
             logits, truth = val.calibrated.column(label)
             self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, expit(logits), self.step)
         pictures = (picture for member in model.blend.members.values() for picture in member.pictures().items())

@@ -9,21 +9,19 @@ from mlx.datasets.sources import Sources
 from mlx.display import console
 from mlx.errors import listing
 from mlx.labelling.audit import audit, cross_fitted, scored_by
-from mlx.outputs import questions_file
+from mlx.outputs import output_file
 from mlx.training import Settings
 
 
 def run(config: Config) -> None:
-    out = questions_file(config["out"])
-    if config["model"]:
-        model, sources = open_model(config)
+    model, sources = open_model(config) if config["model"] else (None, Sources.of(config["data"]))
+    out = output_file(config["out"], sources.protected_files(), (".csv",), config["overwrite"])
+    if model:
         audited = scored_by(model, run_folder(config), sources)
     else:
         trainer = checked_options(Settings, config["trainer"], "trainer")
-        audited = cross_fitted(
-            Sources.of(config["data"]), config["seed"], **{key: trainer[key] for key in config["trainer"]}
-        )
-    lines, total = audit(audited, out, config["top"])
+        audited = cross_fitted(sources, config["seed"], **{key: trainer[key] for key in config["trainer"]})
+    lines, total = audit(audited, out, config["top"], config["overwrite"])
     if lines:
         console.table(["id", "label", "given", "doubt"], ([*line[:3], f"{line.doubt:.4f}"] for line in lines[:10]), 3)
         counts = Counter(line.label for line in lines).most_common()

@@ -9,7 +9,7 @@ from mlx.training.compare import compare
 
 
 def run(config: Config) -> None:
-    keys = ["out", "encoders", "heads", "losses", "baselines", "seeds", "metric", *components_in(config)]
+    keys = ["out", "encoders", "heads", "losses", "baselines", "seeds", "metric", "overwrite", *components_in(config)]
     if config["encoders"]:  # Each with every default head would take all day.
         typed = set(map(key_of, config["overrides"]))
         config |= {key: [] for key in ("heads", "losses", "baselines") if key not in typed}

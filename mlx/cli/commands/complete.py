@@ -7,5 +7,5 @@ from mlx.labelling.complete import complete_file
 
 
 def run(config: Config) -> None:
-    cells, rows = complete_file(*open_model(config), config["out"])
+    cells, rows = complete_file(*open_model(config), config["out"], config["overwrite"])
     console.say(f"Filled in {cells:,} unknown cells of {rows:,} rows; wrote {config['out']}")

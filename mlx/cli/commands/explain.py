@@ -12,7 +12,7 @@ from mlx.report.explanations import explain_file
 
 def run(config: Config) -> None:
     model, sources = open_model(config)
-    options = {key: config[key] for key in ("out", "labels", "top", "rows")}
+    options = {key: config[key] for key in ("out", "labels", "top", "rows", "overwrite")}
     with closing(TerminalBar()) as bar:
         count = explain_file(model, sources, **options, progress=partial(bar.show, "explaining"))
     console.say(f"Wrote the explanations of {count:,} rows to {config['out']}")

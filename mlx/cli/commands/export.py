@@ -6,11 +6,10 @@ from mlx.display import console
 from mlx.errors import MlxError
 from mlx.export import export
 from mlx.outputs import output_file
-from mlx.ownership import is_export
 
 
 def run(config: Config) -> None:
-    out = output_file(config["out"], [], (".onnx",), is_export)
+    out = output_file(config["out"], [], (".onnx",), config["overwrite"])
     model, sources = open_model(config | {"trainer": {"device": "cpu"}})
     sample = None
     if path := sources.paths["input"]:
@@ -18,7 +17,7 @@ def run(config: Config) -> None:
         if not first:
             raise MlxError(f"{path}: has no rows")
         sample = first.inputs
-    checked = export(model, out, sample)
+    checked = export(model, out, sample, overwrite=config["overwrite"])
     console.say(f"Inputs: {', '.join(checked.inputs)}. Outputs: {', '.join(checked.outputs)}.")
     console.say(
         f"onnxruntime agrees with PyTorch on {checked.rows} {'given' if path else 'generated'} rows: "

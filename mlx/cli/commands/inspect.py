@@ -11,12 +11,14 @@ from mlx.datasets.sources import Sources
 from mlx.datasets.statistics import commonest_pairs
 from mlx.display import console, summaries
 from mlx.errors import require
-from mlx.outputs import output_file
+from mlx.outputs import output_file, writing
 from mlx.storage import write_json
 
 
 def run(config: Config) -> None:
-    splits, top = Sources.of(config["data"]).splits(), config["top"]
+    sources, top = Sources.of(config["data"]), config["top"]
+    path = config["out"] and output_file(config["out"], sources.protected_files(), (".json",), config["overwrite"])
+    splits = sources.splits()
     summaries.show_data(splits.named())
     labels = splits.train.truth
     counts, known = labels.positive_counts, labels.known_counts
@@ -30,13 +32,12 @@ def run(config: Config) -> None:
     if pairs := commonest_pairs(labels, top):
         console.table(["commonest pairs", "", "rows"], ([one, two, f"{rows:,}"] for one, two, rows in pairs), 2)
     _show_associations(labels, top)
-    if config["out"]:
-        path = output_file(config["out"], [], (".json",))
-        require(not path.exists(), f"out={config['out']}: exists; choose another name, or delete it")
+    if path:
         require(
             children := mined_hierarchy(labels), "no label always implies another, so there is no hierarchy to write"
         )
-        write_json(path, children)
+        with writing(path, config["overwrite"]) as draft:
+            write_json(draft, children)
         console.say(f"Wrote {path}. Check it, and train with data.hierarchy={shlex.quote(str(path))}")
     elif mined_hierarchy(labels):
         console.say("To write the implications without an exception as a hierarchy, add out=hierarchy.json")

@@ -11,7 +11,8 @@ from mlx.prediction import predict_file, predictions
 def run(config: Config) -> None:
     (model, sources), out = open_model(config), config["out"]
     if out:
-        console.say(f"Wrote {predict_file(model, sources, out, config['top']):,} predictions to {out}")
+        count = predict_file(model, sources, out, config["top"], config["overwrite"])
+        console.say(f"Wrote {count:,} predictions to {out}")
         return
     for line in predictions(model, sources, config["top"]):
         print(json.dumps(line, ensure_ascii=console.out.encoding != "utf-8"))

@@ -11,7 +11,7 @@ from mlx.labelling.suggest import write_suggestions
 
 def run(config: Config) -> None:
     (model, sources), out, unit = open_model(config), config["out"], config["unit"]
-    picked, rows = write_suggestions(model, sources, out, config["count"], unit)
+    picked, rows = write_suggestions(model, sources, out, config["count"], unit, config["overwrite"])
     console.say(f"Picked {picked:,} {unit} from {rows:,} rows; wrote {out}", "bold")
     how = "yes or no under 'answer'" if unit == "cells" else "each row's names under 'labels', as a|b, or [] for none"
     again = shlex.join([f"data.pool=[{','.join(map(str, expand(sources.path('input'))))}]", f"data.answers=[{out}]"])

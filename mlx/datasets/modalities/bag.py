@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mlx.datasets.copies import codes_of
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
@@ -50,15 +51,14 @@ class Bags(Inputs):
     def joined(self, other: Self) -> Self:
         return type(self)(self.instances.joined(other.instances), np.concatenate([self.sizes, other.sizes]))
 
-    def _gathered(self, contents: Iterator[bytes]) -> Iterator[bytes]:
+    def contents(self) -> Iterator[bytes]:
+        contents = self.instances.contents()
         for size in self.sizes.tolist():  # Sorted, since a bag has no order.
             yield b"".join(b"%d:%b" % (len(own), own) for own in sorted(next(contents) for _ in range(size)))
 
-    def contents(self) -> Iterator[bytes]:
-        return self._gathered(self.instances.contents())
-
-    def quick_contents(self) -> Iterator[bytes]:
-        return self._gathered(self.instances.quick_contents())
+    def copies(self) -> np.ndarray:
+        by_bag = np.split(self.instances.copies(), np.cumsum(self.sizes))[:-1]
+        return codes_of(np.unique(own).tobytes() for own in by_bag)
 
     @property
     def is_read_lazily(self) -> bool:

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from mlx.datasets.copies import codes_of, digest
+from mlx.datasets.giveaways import Giveaway
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
@@ -90,9 +93,17 @@ class Inputs(ABC):
         """Whether the inputs are in too many files to read before training starts."""
         return False
 
-    def quick_contents(self) -> Iterator[bytes]:
-        """Like `contents`, but with a file's path in place of its bytes."""
-        return self.contents()
+    def copies(self) -> np.ndarray:
+        """Return [rows] codes that copies of one input share, and -1 for an empty one. By default copies are equal."""
+        return codes_of(map(digest, self.contents()))
+
+    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
+        """Yield for each row the hashes that its near copies have too, by which a model knows the rows that it learned.
+
+        Args:
+            is_query: They are to be looked up, and not stored.
+        """
+        return repeat([], len(self))
 
     @property
     def present(self) -> np.ndarray:
@@ -116,9 +127,13 @@ class Inputs(ABC):
         """Whether equal rows are to be expected among independent ones, and so are no copies of each other."""
         return False
 
-    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
-        """Return each column that alone all but decides a label, with that label."""
+    def giveaways(self, labels: Labels) -> list[Giveaway]:
+        """Return the columns that alone all but decide a label."""
         return []
+
+    def without_columns(self, columns: Collection[str]) -> "Inputs | None":
+        """Return the inputs without some columns that `giveaways` named, or None if nothing would be left."""
+        return self
 
     @classmethod
     @abstractmethod

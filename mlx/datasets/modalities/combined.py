@@ -7,13 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlx.datasets.copies import are_common, codes_of, digest, first_rows
+from mlx.datasets.giveaways import Giveaway
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
-from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
+from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns
 from mlx.errors import MlxError, listing, require
+
+_ROWS_SAMPLED = 1000
+_FEWEST_WORDS = 6  # Of a text that many rows share, for those to be copies.
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,45 @@ class Combined(Inputs):
     def contents(self) -> Iterator[bytes]:
         return map(_concatenated, zip(*(part.contents() for part in self.parts.values()), strict=True))
 
-    def quick_contents(self) -> Iterator[bytes]:
-        return map(_concatenated, zip(*(part.quick_contents() for part in self.parts.values()), strict=True))
+    def copies(self) -> np.ndarray:
+        """Rows are copies if all their inputs are, or if one of the main inputs is, whatever its metadata."""
+        codes = {name: part.copies() for name, part in self.parts.items()}
+        whole = codes_of(
+            row if max(row) >= 0 else () for row in zip(*(own.tolist() for own in codes.values()), strict=True)
+        )
+        main = [np.where(are_common(codes[name]), -1, codes[name]) for name in self._main_inputs()]
+        return np.where(whole < 0, -1, first_rows(whole, *main))
+
+    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
+        names = (
+            [name for name, own in self.parts.items() if isinstance(own, ItemInputs)]
+            if is_query
+            else self._main_inputs()
+        )
+        by_part = [
+            zip(map(digest, self.parts[name].contents()), self.parts[name].marks(is_query), strict=True)
+            for name in names
+        ]
+        for _ in range(len(self)):
+            yield [mark for whole, near in map(next, by_part) for mark in (whole, *near) if mark]
+
+    def _main_inputs(self) -> list[str]:
+        """Of each kind but features, the longest input, such as a body and not its title.
+
+        One that many rows share, as a topic is, says what a row is about and not which row it is.
+        """
+        sample = self[np.unique(np.linspace(0, len(self) - 1, _ROWS_SAMPLED).astype(int))]
+        longest: dict[str, tuple[int, str]] = {}
+        for name, part in sample.parts.items():
+            excerpts = list(filter(None, map(part.excerpt, range(len(part))))) if isinstance(part, ItemInputs) else []
+            is_topic = (
+                part.is_line_of_text
+                and 2 * len(set(excerpts)) < len(excerpts)
+                and len(max(excerpts, key=len).split()) < _FEWEST_WORDS
+            )
+            if excerpts and not is_topic:
+                longest[part.kind] = max(longest.get(part.kind, (0, name)), (sum(map(len, excerpts)), name))
+        return [name for _, name in longest.values()]
 
     @property
     def is_read_lazily(self) -> bool:
@@ -59,8 +101,12 @@ class Combined(Inputs):
     def of_kinds(self, kinds: Collection[str]) -> Self:
         return replace(self, parts={name: part for name, part in self.parts.items() if part.kind in kinds})
 
-    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
+    def giveaways(self, labels: Labels) -> list[Giveaway]:
         return [found for part in self.parts.values() for found in part.giveaways(labels)]
+
+    def without_columns(self, columns: Collection[str]) -> Inputs:
+        parts = {name: part.without_columns(columns) for name, part in self.parts.items()}
+        return self.of({name: part for name, part in parts.items() if part is not None})
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.datasets.giveaways import find_giveaways
+from mlx.datasets.giveaways import Giveaway, find_giveaways
 from mlx.datasets.label_space import name_key
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits, TooLarge
@@ -105,10 +105,23 @@ class Features(Inputs):
         agreements = [(pd.Series(own).value_counts(normalize=True, dropna=False) ** 2).sum() for own in columns]
         return bool(np.prod(agreements) * len(self) > 0.5)
 
-    def giveaways(self, labels: Labels) -> list[tuple[str, str]]:
+    def giveaways(self, labels: Labels) -> list[Giveaway]:
         words = {name: [(name_key(value),) for value in own[:_ROWS_SAMPLED]] for name, own in self.categories.items()}
         words |= {name: list(own.cells[:_ROWS_SAMPLED]) for name, own in self.lists.items()}
         return find_giveaways(self.numbers[:_ROWS_SAMPLED], self.names, words, labels[:_ROWS_SAMPLED])
+
+    def without_columns(self, columns: Collection[str]) -> Self | None:
+        spellings = self.spellings or {}
+        parts = {part: key for key, own in spellings.items() for part in own.features(key)}
+        gone = {parts.get(name, name) for name in columns}
+        kept = [index for index, name in enumerate(self.names) if parts.get(name, name) not in gone]
+        order = [name for name in self.columns if name not in gone]
+        by_name = {key: getattr(self, key) for key in ("categories", "lists", "spellings")}
+        rest: dict[str, Any] = {
+            key: own and {name: own[name] for name in own if name not in gone} for key, own in by_name.items()
+        }
+        names = [self.names[index] for index in kept]
+        return replace(self, numbers=self.numbers[:, kept], names=names, order=order, **rest) if order else None
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:

@@ -18,6 +18,7 @@ from PIL import Image
 from mlx.datasets.files import existing
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
+from mlx.datasets.modalities.image_copies import content, equal_images
 from mlx.datasets.modalities.image_decoding import (
     ImageItem,
     as_tiff,
@@ -62,10 +63,10 @@ class Images(ItemInputs):
     is_file_in_request = True
 
     def contents(self) -> Iterator[bytes]:
-        return map(_content, self.items)
+        return map(content, self.items)
 
-    def quick_contents(self) -> Iterator[bytes]:
-        return (os.fsencode(item) if isinstance(item, Path) else _content(item) for item in self.items)
+    def copies(self) -> np.ndarray:
+        return equal_images(self.items)
 
     @property
     def is_read_lazily(self) -> bool:
@@ -91,7 +92,7 @@ class Images(ItemInputs):
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
         cells = list(map(_unpacked, column)) if column.dtype == object else []
-        size = sum(len(_content(cell)) for cell in cells if isinstance(cell, Embedded) or _has_pixels(cell))
+        size = sum(len(content(cell)) for cell in cells if isinstance(cell, Embedded) or _has_pixels(cell))
         if not spill.overflows(size) or not size:
             return column
         cells = [Embedded([as_tiff(cls.read_value(cell, ""))]) if _has_pixels(cell) else cell for cell in cells]
@@ -216,10 +217,6 @@ def grid_cells(side: int) -> list[Part]:
     """Return the cells of a square grid, row by row, each with its left, top, right and bottom as shares."""
     corners = ((left, top, left + 1, top + 1) for top, left in np.ndindex(side, side))
     return [{"box": [round(edge / side, 4) for edge in own]} for own in corners]
-
-
-def _content(item: ImageItem | None) -> bytes:
-    return b"" if item is None else item.read_bytes() if isinstance(item, Path | Embedded) else item.tobytes()
 
 
 def _problem(item: ImageItem | None) -> str | None:

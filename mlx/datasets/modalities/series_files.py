@@ -17,6 +17,7 @@ from mlx.errors import MlxError, first_line, listing, require
 ARRAY_SUFFIXES = (".npy", ".npz")
 SUFFIXES = (".npy", ".wav", ".csv", ".tsv")
 _MOST_CHANNELS_OF_FEW_STEPS = 256
+_LARGEST_VALUE = 1e30  # Instruments write the largest float for a value that they lack.
 
 
 class Recording(NamedTuple):
@@ -42,7 +43,11 @@ def as_recording(value: Any, place: str) -> Recording:
         raise MlxError(f"{place}: is not a series, which is a list of equally long channels of numbers") from None
     require(values.ndim == 2, f"{place}: has the shape {values.shape}, but a series is channels x steps")
     require(values.size and not np.isnan(values).all(), f"{place}: is an empty series")
-    require(not np.isinf(values).any(), f"{place}: has a value that is infinite or too large")
+    if (is_huge := np.abs(values) > _LARGEST_VALUE).any():
+        channel, step = np.argwhere(is_huge)[0] + 1
+        raise MlxError(
+            f"{place}: step {step} of channel {channel} is infinite or too large; write NaN for a missing value"
+        )
     is_turned = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
     require(not is_turned, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first")
     return Recording(values, names)

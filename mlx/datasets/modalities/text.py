@@ -14,6 +14,7 @@ from mlx.datasets.files import open_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
+from mlx.datasets.modalities.text_copies import near_copies, text_marks
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
@@ -38,6 +39,12 @@ class Texts(ItemInputs):
 
     def contents(self) -> Iterator[bytes]:
         return (text.strip().encode(errors="replace") for text in self.items)
+
+    def copies(self) -> np.ndarray:
+        return near_copies(self.items)
+
+    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
+        return (text_marks(text, is_query) for text in self.items)
 
     @property
     def present(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Which columns of a table are features, and whether each holds numbers, dates, categories or lists of names."""
 
 import logging
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.dates import date_features, date_spelling
+from mlx.datasets.parsing.dates import are_date_serials, date_features, date_spelling
+from mlx.datasets.parsing.identifiers import (
+    ENOUGH_ROWS,
+    ID_NAME,
+    is_in_order,
+    is_numbering,
+    is_shared_id,
+    may_be_shared_id,
+)
 from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, read_names
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
 from mlx.datasets.parsing.spelling import Spelling
@@ -18,8 +25,6 @@ from mlx.errors import MlxError, NoFeatures, require
 
 log = logging.getLogger(__name__)
 
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|row|no\.?|#)|.*[a-z]I[dD]")
-_ENOUGH_ROWS = 10  # In fewer, any column may be all different by chance.
 _ADVICE = "correct it, or blank it if it is missing"
 
 
@@ -114,10 +119,20 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
     unmarked = []
     for name, is_insisted in columns.items():
         key, is_told = name.strip(), name in categorical or name in listed
+        if (
+            options.screens_data
+            and not is_insisted
+            and may_be_shared_id(name)
+            and is_shared_id(name, table.frame[name])
+        ):
+            _leave_out(table, name, "it is an id")
+            continue
         is_bare = not is_told and reader.are_bare_numbers(name)
+        if is_bare and options.screens_data:
+            is_bare = not are_date_serials(name, reader.bare_values(name), table.is_sheet)
         infers = options.infers_types and not is_told and not is_bare
         units = reader.units(name) if infers else None
-        if infers and not units and (dates := date_spelling(table, name, options.day_first)):
+        if infers and not units and (dates := date_spelling(table, name, options)):
             found.spellings[key], found.numbers[key] = dates, date_features(table, name, dates)
         elif (name in listed or (infers and not units)) and (
             separator := list_separator(table.frame[name], name in listed)
@@ -129,13 +144,15 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
             spelling = replace(marks or Spelling(), units=units or ("",))
             advice = f"{_ADVICE}; if the column holds categories, say data.categorical=[{key}]"
             numbers = reader.features(name, spelling, advice)
-            if not (is_insisted or units or _describes_rows(table, name, _numeric_id(table, name, numbers[:, 0]))):
+            if not (is_insisted or units) and (reason := _numeric_id(table, name, numbers[:, 0], options.screens_data)):
+                _leave_out(table, name, reason)
                 continue
             found.spellings[key], found.numbers[key] = spelling, numbers
-        elif is_insisted or _describes_rows(table, name, _unique_words(table, name)):
-            found.categories[key] = read_categories(table.frame[name])
-        else:
+        elif not is_insisted and (reason := _unique_words(table, name)):
+            _leave_out(table, name, reason)
             continue
+        else:
+            found.categories[key] = read_categories(table.frame[name])
         found.order.append(key)
     if any(own.decimal == "," for own in found.spellings.values()):  # Whole numbers go with the other columns' mark.
         found.spellings |= {
@@ -154,28 +171,31 @@ def _with_blank_columns(table: Table, names: list[str]) -> Table:
     return replace(table, frame=table.frame.reindex(columns=[*table.frame.columns, *absent]))
 
 
-def _numeric_id(table: Table, name: str, values: np.ndarray) -> str | None:
+def _numeric_id(table: Table, name: str, values: np.ndarray, finds_serials: bool) -> str | None:
     """Why a column of numbers is taken for an id, if it is."""
     filled = values[~np.isnan(values)]
-    is_named = bool(ID_NAME.fullmatch(name.strip()))
-    if (
-        not len(filled)
-        or (filled % 1).any()
-        or not (is_named or abs(np.ptp(filled) + 1 - len(filled)) <= 2 * np.spacing(filled.max()))
-    ):
+    if not len(filled) or (filled % 1).any():
+        return None
+    is_named = bool(ID_NAME.fullmatch(name.strip())) or (finds_serials and is_numbering(name, len(filled)))
+    steps = np.diff(filled)
+    may_count = abs(np.ptp(filled) + 1 - len(filled)) <= 2 * np.spacing(filled.max())
+    may_be_in_order = np.ptp(filled) > len(filled) and min((steps > 0).mean(), (steps < 0).mean()) < 0.1
+    if not (is_named or may_count or may_be_in_order):
         return None
     cells = as_text(table.frame[name]).str.strip()  # As written, since float32 cannot tell large ids apart.
     if not ((cells := cells[cells != ""]).is_unique and cells.str.fullmatch(r"\d{1,18}").all()):
         return None
-    counts_up = len(cells) >= _ENOUGH_ROWS and np.ptp(cells.astype("int64").to_numpy()) == len(cells) - 1
-    return "it looks like an id" if is_named or counts_up else None
+    numbers = cells.astype("int64").to_numpy()
+    if is_named or (len(cells) >= ENOUGH_ROWS and np.ptp(numbers) == len(cells) - 1):
+        return "it looks like an id"
+    return "it is a serial number, which only tells the rows' order" if finds_serials and is_in_order(numbers) else None
 
 
 def _unique_words(table: Table, name: str) -> str | None:
     """Why a column of words is not taken for categories, if it is not. It warns of one that has very many."""
     cells = as_text(table.frame[name]).str.strip()
     filled, distinct = cells[cells != ""], cells[cells != ""].nunique()
-    if distinct > 0.9 * len(filled) and (ID_NAME.fullmatch(name.strip()) or len(filled) >= _ENOUGH_ROWS):
+    if distinct > 0.9 * len(filled) and (ID_NAME.fullmatch(name.strip()) or len(filled) >= ENOUGH_ROWS):
         return f"nearly every row has its own value (for a text or an image, say data.text= or data.image={name})"
     if distinct > max(30, 0.3 * len(filled)) or (
         distinct > 10 and filled.str.match(r"\W?\d[\d.,]* ?\D*$").mean() > 0.8
@@ -185,14 +205,8 @@ def _unique_words(table: Table, name: str) -> str | None:
     return None
 
 
-def _describes_rows(table: Table, name: str, objection: str | None) -> bool:
-    if objection:
-        log.warning(
-            f"{table.source}: column {name!r} is not a feature, since {objection}; data.features= overrules this"
-        )
-    elif ID_NAME.fullmatch(name.strip()):
-        log.warning(f"{table.source}: column {name!r} is a feature, though named like an id; see data.ignore=[{name}]")
-    return objection is None
+def _leave_out(table: Table, name: str, reason: str) -> None:
+    log.warning(f"{table.source}: column {name!r} is not a feature, since {reason}; data.features= overrules this")
 
 
 def _with_vectors_spread(table: Table, candidates: list[str]) -> tuple[Table, dict[str, list[str]]]:

@@ -190,6 +190,10 @@ class NumberReader:
         cells = self._cells(name)
         return cells.units is None and not np.any(cells.is_word)
 
+    def bare_values(self, name: str) -> np.ndarray:
+        """Return a column of bare numbers as they read with a decimal point."""
+        return self._plain[name].values if name in self._plain else self._cells(name).point
+
     def units(self, name: str) -> tuple[str, ...] | None:
         """Return the units of a column of amounts, such as `170 kg`; None if it holds anything else."""
         cells = self._cells(name)

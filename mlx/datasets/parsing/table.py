@@ -109,6 +109,7 @@ class Table:
         row_numbers: [rows] each row's number from 0 in its source, where rows were left out; or a frame's index.
         folders: [rows] the folder of each row's file, where there are several files.
         positions, source_rows: Where rows were left out: each row's position in the whole table, and its length.
+        is_sheet: It is from a spreadsheet, which keeps a date as a number of days.
     """
 
     source: str
@@ -121,6 +122,7 @@ class Table:
     folders: np.ndarray | None = None
     positions: np.ndarray | None = None
     source_rows: int | None = None
+    is_sheet: bool = False
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str, has_header: bool = True) -> "Table":

@@ -3,11 +3,14 @@
 import logging
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from mlx.datasets.copies import can_be_split, codes_of
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import parse_xml
 from mlx.datasets.from_table import input_requests
@@ -17,8 +20,8 @@ from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.modalities.text import Texts
-from mlx.datasets.options import Request
-from mlx.datasets.parsing.feature_columns import ID_NAME
+from mlx.datasets.options import ReadOptions, Request
+from mlx.datasets.parsing.identifiers import ID_NAME, is_in_order, is_shared_id, may_be_shared_id
 from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
 from mlx.datasets.parsing.table import Columns, cell_text, objects
 from mlx.datasets.readers import clus
@@ -29,7 +32,17 @@ log = logging.getLogger(__name__)
 
 
 def read(path: Path, request: Request) -> Dataset:
-    options, arff = request.options, parse(path, request.options.encoding)
+    """Training draws a row in proportion to its instance weight, and leaves out one of weight 0."""
+    arff = parse(path, request.options.encoding)
+    dataset = _dataset(path, arff, request)
+    if arff.weights is None or request.role != "train" or not request.options.screens_data:
+        return dataset
+    require(arff.weights.any(), f"{path}: every row has the instance weight 0")
+    return replace(dataset, weights=arff.weights)[np.flatnonzero(arff.weights)]
+
+
+def _dataset(path: Path, arff: Arff, request: Request) -> Dataset:
+    options = request.options
     names = [attribute.name for attribute in arff.attributes]
     repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
     require(not repeated, f"{path}: declares the attribute {listing(repeated)} more than once")
@@ -47,11 +60,8 @@ def read(path: Path, request: Request) -> Dataset:
         labels = _labels(path, arff, [position[name] for name in label_names], request) if request.labelled else None
     id_name = options.id if options.id and (columns.get(options.id) or request.needs("id")) else None
     ids = words(id_name, "data.id") if id_name else np.arange(len(arff.lines))
-    groups = (
-        words(options.group, "data.group")
-        if options.group and (request.role == "train" or columns.get(options.group))
-        else None
-    )
+    group = options.column("group") if options.group else _repeating_id(path, arff, request)
+    groups = words(group, "data.group") if group and (request.role == "train" or columns.get(group)) else None
     if bags := [attribute.name for attribute in arff.attributes if attribute.kind == "relational"]:
         require(len(bags) == 1, f"{path}: has several relational attributes, {listing(bags)}, but a row is one bag")
         others = [name for name in names if name not in {*bags, *label_names, id_name, options.group}]
@@ -82,14 +92,17 @@ def _chosen_features(path: Path, arff: Arff, columns: Columns, used: list[str], 
     options, position = request.options, {name: index for index, name in enumerate(columns.names)}
     if request.schema:  # The caller picks the model's columns.
         return _features(arff, sorted(set(position.values()) - {position[name] for name in used}), [])
-    unused = [*used, *filter(None, [options.id, options.group]), *(options.ignore or [])]
+    unused = [*used, *filter(None, [options.id, options.column("group")]), *(options.ignore or [])]
     taken = set(columns.find_all(unused, "data.ignore"))
     chosen = columns.find_all(options.features, "data.features", taken)
     if not chosen or options.features == ["*"]:
         free = [name for name in columns.names if name not in taken]
-        strings = {name for name in free if _identifies(arff, position[name])}
+        serials = _serial_numbers(arff) if options.screens_data else set()
+        strings = {name for name in free if position[name] in serials or _identifies(arff, position[name], options)}
         if strings:
-            log.warning(f"{path}: left out the id or string attributes {listing(strings)}; see data.text=")
+            log.warning(
+                f"{path}: left out the id or string attributes {listing(strings)}; see data.text= and data.features="
+            )
         chosen = [name for name in free if name not in strings]
     require(chosen, f"{path}: has no attributes left to be features")
     categorical = columns.find_all(options.categorical, "data.categorical")
@@ -167,9 +180,34 @@ def _labels(path: Path, arff: Arff, positions: list[int], request: Request) -> L
     )
 
 
-def _identifies(arff: Arff, position: int) -> bool:
+def _is_shared_id(arff: Arff, position: int) -> bool:
+    name = arff.attributes[position].name
+    return may_be_shared_id(name) and is_shared_id(name, pd.Series(_words(arff, position), dtype="str"))
+
+
+def _repeating_id(path: Path, arff: Arff, request: Request) -> str | None:
+    """The first attribute of ids that repeat, unless it is a feature."""
+    options = request.options
+    features = {*options.named("features"), *(request.schema.columns if request.schema else ())}
+    for position, attribute in enumerate(arff.attributes if request.role == "train" and options.screens_data else []):
+        if attribute.name not in features and _is_shared_id(arff, position):
+            codes = codes_of(_words(arff, position))
+            if codes.max() + 1 < len(codes) and can_be_split(codes):
+                log.info(f"{path}: the rows that share a value of {attribute.name!r} share a fold; see data.group=")
+                return attribute.name
+    return None
+
+
+def _serial_numbers(arff: Arff) -> set[int]:
+    """The attributes whose whole numbers rise or fall through the file."""
+    filled = np.flatnonzero(np.bincount(arff.cells.indices) >= len(arff.lines) - 1)
+    columns = zip(filled.tolist(), arff.cells[:, filled].toarray().T, strict=True)
+    return {position for position, values in columns if not (values % 1).any() and is_in_order(values)}
+
+
+def _identifies(arff: Arff, position: int, options: ReadOptions) -> bool:
     attribute = arff.attributes[position]
-    if attribute.kind == "string":
+    if attribute.kind == "string" or (options.screens_data and _is_shared_id(arff, position)):
         return True
     return bool(ID_NAME.fullmatch(attribute.name)) and len(set(_words(arff, position))) == len(arff.lines) > 2
 

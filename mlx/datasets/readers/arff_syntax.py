@@ -4,12 +4,12 @@ liac-arff is not used because it leaves escapes in quoted attribute names and tr
 attributes without a word; SciPy's reader has no sparse rows.
 """
 
-import logging
 import math
 import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -20,13 +20,11 @@ from scipy import sparse
 from mlx.datasets.files import read_lines
 from mlx.errors import MlxError, listing, require
 
-log = logging.getLogger(__name__)
-
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _ITEM = re.compile(rf"""((?:\s*\d+\s+)?\s*(?:{_QUOTED})\s*|[^,]*)(?:,|$)""")
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
-_INSTANCE_WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
+_INSTANCE_WEIGHT = re.compile(r",\s*\{\s*([\d.eE+-]+)\s*\}$")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -59,24 +57,26 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Arff:
-    """`cells` is [rows, attributes] with NaN for `?`; `lines` gives each row's line."""
+    """`cells` is [rows, attributes] with NaN for `?`; `lines` gives each row's line, and `weights` any weights."""
 
     relation: str
     attributes: list[Attribute]
     cells: sparse.csr_array
     lines: np.ndarray
+    weights: np.ndarray | None = None
 
 
 def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
-    relation, in_data, weighted, declared = "", False, 0, attributes
+    relation, in_data, declared = "", False, attributes
+    weights: dict[int, float] = {}
     values, columns, row_ends, lines = array("d"), array("i"), array("q", [0]), array("q")
     sparse_cell = lru_cache(1 << 16)(partial(_sparse_cell, attributes))  # Most files repeat items such as "12 1".
     for number, line in _statements(path, encoding):
         try:
             if in_data:
                 if line.endswith("}") and (weight := _INSTANCE_WEIGHT.search(line)):
-                    line, weighted = line[: weight.start()], weighted + 1
+                    line, weights[len(lines)] = line[: weight.start()], _weight(weight[1])
                 for column, value in _row(line, attributes, sparse_cell):
                     if value:
                         columns.append(column)
@@ -97,10 +97,16 @@ def parse(path: Path, encoding: str) -> Arff:
         except MlxError as error:
             raise MlxError(f"{path}, line {number}: {error}") from None
     require(in_data and attributes, f"{path}: is not ARFF: it needs @attribute lines and then @data")
-    if weighted:
-        log.warning(f"{path}: {weighted:,} rows have an instance weight, which is not used; every row counts once")
     cells = sparse.csr_array((np.asarray(values), columns, row_ends), shape=(len(lines), len(attributes)))
-    return Arff(relation, attributes, cells, np.asarray(lines))
+    by_row = np.array([weights.get(row, 1.0) for row in range(len(lines))])
+    return Arff(relation, attributes, cells, np.asarray(lines), by_row if weights else None)
+
+
+def _weight(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise MlxError(f"the instance weight {text} is not a number of at least 0")
 
 
 def instances(path: Path, arff: Arff, position: int) -> tuple[Arff, np.ndarray]:

@@ -18,6 +18,8 @@ from mlx.errors import MlxError, require
 
 log = logging.getLogger(__name__)
 
+_FEWEST_UNFAMILIAR_LINES, _MOST_VALUES_SEEN = 8, 20_000
+
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
 
@@ -26,22 +28,34 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     if _plain_texts(path, request):
         log.info(f"{path}: read as one text a line")
         lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(read_lines(path, options.encoding), 1))
-        return grid.tables(str(path), grid.filled(chain([(0, ["text"])], lines)), request, "line")
+        return grid.tables(str(path), chain([(0, ["text"])], lines), request, "line")
     separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator) or _separator(path, request)
     require(len(separator) == 1, f"data.separator must be one character or 'tab', not {separator!r}")
-    rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting, strict=True)
-    return grid.tables(
-        str(path), grid.filled(_with_warnings(path, rows, separator, request)), request, "line", separator == "\t"
-    )
+    rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting is not False, strict=True)
+    if options.quoting is None and options.screens_data:
+        rows = _without_stray_quotes(path, rows, separator)
+    return grid.tables(str(path), rows, request, "line", separator == "\t")
 
 
-def _with_warnings(path: Path, rows: Iterator[grid.Row], separator: str, request: Request) -> Iterator[grid.Row]:
+def _without_stray_quotes(path: Path, rows: Iterator[grid.Row], separator: str) -> Iterator[grid.Row]:
+    """Refuse a quoted cell that holds whole rows, which two stray quotes make of all the lines between them.
+
+    A text may have a comma on each of a few lines, so those must also have values that their columns have had.
+    """
+    seen: set[tuple[int, str]] = set()
     for line, cells in rows:
-        if separator == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
-            advice = "if the quotes are part of the text, say data.quoting=false"
-            log.warning(f"{path}, line {line}: a quoted cell takes in further lines, tabs and all; {advice}")
-        if cells and not request.labelled and not any(map(str.strip, cells)):
-            log.warning(f"{path}: rows with nothing in them get no prediction, and no row number")
+        joined = separator.join(cells)
+        if "\n" in joined and len(cells) > 1:
+            lines = [own.split(separator) for own in joined.splitlines() if own]
+            if len(lines) > 1 and all(len(own) == len(cells) for own in lines):
+                familiar = sum(not seen.isdisjoint(enumerate(own)) for own in lines[:-1])
+                require(
+                    separator != "\t" and len(lines) < _FEWEST_UNFAMILIAR_LINES and 2 * familiar < len(lines) - 1,
+                    f"{path}, line {line}: a quoted cell takes in {len(lines) - 1:,} lines that look like rows; "
+                    "say data.quoting=false if the quotes are part of the text, and otherwise data.quoting=true",
+                )
+        if len(seen) < _MOST_VALUES_SEEN:
+            seen.update((column, cell) for column, cell in enumerate(cells) if cell)
         yield line, cells
 
 
@@ -80,7 +94,7 @@ def _separator(path: Path, request: Request) -> str:
     lines = list(islice(read_lines(path, request.options.encoding), 200))
 
     def fit(separator: str) -> tuple[int, float]:
-        rows = _rows(path, lines, separator, request.options.quoting, strict=False)
+        rows = _rows(path, lines, separator, request.options.quoting is not False, strict=False)
         start = list(islice(grid.filled(rows), grid.HEADER_SEARCH_ROWS))
         if not start:
             return 0, 0

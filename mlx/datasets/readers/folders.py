@@ -34,6 +34,10 @@ def read(path: Path, request: Request) -> Dataset:
 
     loose = [name for name in names if len(name.parts) == 1]
     require(not loose, f"{path}: every file must be in the folder of a label, but these are not: {listing(loose)}")
+    tops = {name.parts[0] for name in names if len(name.parts) > 2}
+    splits = [top for top in sorted(tops) if top.lower() in ("train", "training", "val", "valid", "validation", "test")]
+    advice = f"name one each, as in data.train={path / 'train'}"
+    require(len(splits) < 2, f"{path}: has folders for the splits {listing(splits)}, and not for labels; {advice}")
     # Copies are known by content, since names such as 001.jpg recur. Two copies within one folder stay two rows.
     copies: Counter[tuple[str, bytes]] = Counter()
     rows: dict[tuple[bytes, int], tuple[int, dict[str, float]]] = {}

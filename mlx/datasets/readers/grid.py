@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
@@ -35,6 +35,22 @@ def filled(rows: Iterable[Row]) -> Iterator[Row]:
     return ((place, cells) for place, cells in rows if any(map(str.strip, cells)))
 
 
+def _filled_noting(rows: Iterable[Row], empty: deque[Row]) -> Iterator[Row]:
+    for place, cells in rows:
+        if any(map(str.strip, cells)):
+            yield place, cells
+        else:
+            empty.append((place, cells))
+
+
+def _numbers_its_rows(names: list[str], request: Request) -> bool:
+    """Whether a model's results for this table go by row number, so that leaving out an empty row would shift them."""
+    schema, options = request.schema, request.options
+    has_ids = name_key(options.id or "id") in map(name_key, names)
+    can_be_empty = schema is not None and schema.kind in ("text", "features", "combined")
+    return request.role in ("input", "partial") and can_be_empty and not has_ids
+
+
 def find_header(rows: list[Row], request: Request) -> tuple[int, int]:
     """Which of a file's first rows is the header, and how many expected columns it names."""
     expected = expected_columns(request)
@@ -56,9 +72,12 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
     A spreadsheet's row may stop short. A line of a text file must have every cell, unless `may_trim` says that its
     separator is white space, which editors strip from the end of a line.
     """
+    empty: deque[Row] = deque()
+    rows = _filled_noting(rows, empty)
     start = list(islice(rows, HEADER_SEARCH_ROWS))
     require(start, f"{source}: is empty")
     header: list[str] | None = None
+    last_place = 0
     # A model that was trained on a file without a header may be given one that has the usual one.
     names_input = request.schema is not None and request.schema.kind in map(name_key, start[0][1])
     if request.options.header or names_input:
@@ -70,7 +89,7 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
             log.warning(f"{source}: the header is {unit} {place}; skipped what stands above it: {titles}")
         names = [name if name.strip() else f"Unnamed: {column}" for column, name in enumerate(header)]
         needed = max(column for column, name in enumerate(header) if name.strip()) + 1
-        start = start[index + 1 :]
+        start, last_place = start[index + 1 :], place
     else:
         needed = len(start[0][1]) if unit == "line" and not may_trim else max(len(cells) for _, cells in start)
         names = [str(column) for column in range(needed)]
@@ -81,9 +100,18 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
     may_have_totals = not request.options.text and not (request.schema and names[0] in request.schema.categorical)
 
     short: list[int] = []
+    keeps_empty = _numbers_its_rows(names, request)
+
+    def empty_rows_before(place: int) -> Iterator[Row]:
+        """A line without even a separator is no row, unless the table has only one column."""
+        while empty and empty[0][0] < place:
+            own, cells = empty.popleft()
+            if keeps_empty and own > last_place and (len(cells) > 1 or len(names) == 1 or unit == "row"):
+                yield own, [""] * len(names)
 
     def body() -> Iterator[Row]:
         for (place, cells), following in pairwise(chain(start, rows, [(0, [])])):
+            yield from empty_rows_before(place)
             if not following[1] and may_have_totals and _is_total(cells):
                 log.warning(f"{source}, {unit} {place}: skipped the last row, which holds totals")
                 continue

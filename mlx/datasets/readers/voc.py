@@ -59,9 +59,11 @@ def _side_by_side(folder: Path, request: Request) -> tuple[list[str], Images, li
     images = [file for file in visible_files(folder) if file.suffix.lower() in Images.file_suffixes]
     if request.labelled:
         splits = splits_named_by({file.parent.relative_to(folder) for file in images})
-        if len(splits) > 1:
-            advice = "to keep them apart, name one folder each as data.train, data.val and data.test"
-            log.warning(f"{folder}: its folders for {listing(sorted(splits))} are read as one set; {advice}")
+        advice = "name one folder each as data.train, data.val and data.test, or several as data.train=[FOLDER,...]"
+        require(
+            len(splits) < 2 or not request.options.screens_data,
+            f"{folder}: has folders for the splits {listing(sorted(splits))}; {advice}",
+        )
         if bare := {file for file in images if not file.with_suffix(".xml").exists()}:
             names = listing(sorted(file.relative_to(folder) for file in bare))
             log.warning(f"{folder}: left out {len(bare):,} images that have no XML file beside them: {names}")

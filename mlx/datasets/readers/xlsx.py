@@ -1,13 +1,17 @@
 """Excel workbooks."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 from mlx.datasets.files import open_bytes
+from mlx.datasets.label_space import name_key
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import Table, cell_text
 from mlx.datasets.readers import grid
@@ -22,17 +26,45 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     with open_bytes(path) as file:
         try:
             sheets = {sheet.title: sheet for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True)}
-            name = request.options.sheet or next(iter(sheets))
-            require(name in sheets, f"{path}: has no sheet {name!r}; {nearest(name, sheets)}")
-            if len(sheets) > 1 and not request.options.sheet:
-                log.warning(f"{path}: read only the first of the sheets {listing(sheets)}; data.sheet= picks another")
-            sheets[name].reset_dimensions()  # Some writers declare a wrong size, which would cut the sheet short.
-            _refuse_uncomputed(path, sheets[name], openpyxl.load_workbook(file, read_only=True)[name])
-            mark = request.options.decimal or "."
-            rows = enumerate(([_text(cell, mark) for cell in row] for row in sheets[name].values), start=1)
-            yield from grid.tables(str(path), grid.filled(rows), request, "row")
+            formulas, mark = openpyxl.load_workbook(file, read_only=True), request.options.decimal or "."
+
+            def rows(name: str) -> Iterator[grid.Row]:
+                sheets[name].reset_dimensions()  # Some writers declare a wrong size, which would cut the sheet short.
+                return enumerate(([_text(cell, mark) for cell in row] for row in sheets[name].values), start=1)
+
+            names = _chosen_sheets(path, {name: partial(rows, name) for name in sheets}, request)
+            for name in names:
+                _refuse_uncomputed(path, sheets[name], formulas[name])
+                for table in grid.tables(str(path), rows(name), request, "row"):
+                    places = (
+                        table.frame.index.astype("str") + f" of sheet {name!r}" if len(names) > 1 else table.frame.index
+                    )
+                    yield replace(table, frame=table.frame.set_axis(places), is_sheet=True)
         except (BadZipFile, KeyError, ParseError) as error:
             raise MlxError(f"{path}: is not an xlsx workbook: {first_line(error)}") from error
+
+
+def _chosen_sheets(path: Path, sheets: dict[str, Callable[[], Iterator[grid.Row]]], request: Request) -> list[str]:
+    """Sheets with the same columns may be months of one table, or its training and test rows, so the user decides."""
+    asked, first = request.options.sheet, next(iter(sheets))
+    if asked in sheets or len(sheets) == 1 or asked not in (None, "*"):
+        require(asked in (*sheets, None, "*"), f"{path}: has no sheet {asked!r}; {nearest(str(asked), sheets)}")
+        return [asked if asked in sheets else first]
+
+    def header(name: str) -> object:
+        start = list(islice(grid.filled(sheets[name]()), grid.HEADER_SEARCH_ROWS))
+        cells = start[grid.find_header(start, request)[0]][1] if start else []
+        return {name_key(cell) for cell in cells if cell.strip()} if request.options.header else len(cells)
+
+    alike = [name for name in sheets if header(name) == header(first)] if request.options.screens_data else [first]
+    require(
+        asked or len(alike) == 1,
+        f"{path}: its sheets {listing(alike)} have the same columns; "
+        "name one with data.sheet=, or say 'data.sheet=*' for all",
+    )
+    if others := [name for name in sheets if name not in alike]:
+        log.warning(f"{path}: left out the sheets {listing(others)}, which have other columns; data.sheet= picks one")
+    return alike
 
 
 def _text(cell: Any, mark: str) -> str:

@@ -53,7 +53,7 @@ def _start(job: Job) -> Callable[[int, sparse.csr_array, Labels], Tree | None]:
         return lambda *_: None
     shared, is_alone = previous.shared_labels(names), "neural" not in previous.members
     if is_alone:
-        previous.announce_labels(names, can_keep=not job.shortlist)
+        previous.announce_labels(names)
     if previous.knows_the_rows or not len(shared.old):
         reason = "has seen many of these rows" if previous.knows_the_rows else "has none of these labels"
         log.log(logging.WARNING if is_alone else logging.INFO, f"the label tree is grown anew: the init model {reason}")

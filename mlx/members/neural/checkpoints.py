@@ -1,5 +1,6 @@
 """Checkpoints that survive a kill at any moment."""
 
+import re
 import time
 import zipfile
 from contextlib import suppress
@@ -14,12 +15,13 @@ from mlx.errors import MlxError, first_line, listing, require
 from mlx.processes import from_all, is_main_process, process_count
 from mlx.storage import replacing
 
-FORMAT_VERSION = 2  # Laid out as version 1, whose runs read their data and chose their folds by earlier rules.
+FORMAT_VERSION = 3  # Laid out as versions 1 and 2, whose runs read and prepared their data by earlier rules.
 FILE_NAME = "checkpoint.pt"
 _WORK_PER_WRITE = 30  # An epoch's checkpoint waits until this many times the last write's duration has passed.
 _WRITE_BYTES_PER_SECOND = 5e8  # Until a write has been timed.
 # What a checkpoint means that lacks these: the first two in version 1, and the last for a plain run.
 _ONCE_WITHOUT_CHOICE = {"trainer.optimizer": "adamw", "trainer.monitor": "auto", "members": None}
+_OF_THE_LINEUP = re.compile(r"members|the \w+ (member|encoder)")
 
 
 class Interrupted(Exception):
@@ -67,6 +69,13 @@ class Checkpoints:
             f"{key} has changed" if key.startswith("the ") else f"{key} was {value}, now {self.identity.get(key)}"
             for key, value in before.items()
             if self.identity.get(key, _ONCE_WITHOUT_CHOICE.get(key)) != value
+            # The preset of an earlier release had other members.
+            and not (
+                self.version < FORMAT_VERSION
+                and _OF_THE_LINEUP.fullmatch(key)
+                and value
+                and self.identity.get("members")
+            )
         ]
         require(not changes, f"{self.path}: cannot be resumed, since {listing(changes, most=4)}")
         return state

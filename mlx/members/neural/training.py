@@ -103,7 +103,7 @@ def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Jo
         except MlxError as error:
             raise MlxError(f"init: {error}") from error
         head.to(network.device)
-    previous.announce_labels(names, can_keep=not job.shortlist)
+    previous.announce_labels(names)
 
 
 def _weights_digest(previous: Previous) -> str:
