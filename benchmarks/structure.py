@@ -230,7 +230,9 @@ def local_correlations(options: argparse.Namespace) -> None:
     for name in ("emotions", "scene", "yeast", "enron", "medical"):
         run = partial(measure, load(name, options.root), encoder={"skip_path": False})
         found = [repeated(options, f"local {name} {head}", partial(run, head=head)) for head in heads]
-        rows.append([name, *(f"{short(own['map'].mean())} / {short(own['macro_f1'].mean())}" for own in found)])
+        rows.append(
+            [name, *(f"{short(own['map'].mean())} / {short(own['macro_f1_all_labels'].mean())}" for own in found)]
+        )
     table("mAP / macro-F1", ["set", *heads], rows)
 
 

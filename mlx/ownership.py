@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from mlx.errors import require
-from mlx.storage import replacing, sha256
+from mlx.storage import remove, replacing, sha256
 
 # Where `overwrite=true` builds a run until it is complete, and can take the place of the one in the folder.
 REPLACEMENT = ".replacement"
@@ -41,6 +41,12 @@ def record(path: Path, draft: Path | None = None) -> None:
     checksums = [*_recorded(path)[-1:], _checksum(draft or path)]
     with replacing(_record_of(path)) as new:
         new.write_text("\n".join(checksums) + "\n", "ascii")
+
+
+def discard(path: Path) -> None:
+    """Remove a file together with its record."""
+    remove(path)
+    remove(_record_of(path))
 
 
 def is_unchanged(path: Path) -> bool:

@@ -157,7 +157,7 @@ def test_keep_labels_adds_a_label_and_its_word_and_leaves_the_others_as_they_wer
     frame[:50].assign(labels=frame["labels"].str.extract("(blue)")[0]).to_csv("few.csv", index=False)
     cli("train", "data.train=old.csv", "data.text=text", *QUICK, "out=old")
     adding = ["train", "init=old", "keep_labels=true", "data.train=few.csv", *QUICK]
-    assert "2 labels keep the init model's" in cli(*adding, "out=grown").err
+    assert "the init model's probabilities and thresholds: 2" in cli(*adding, "out=grown").err
     cli("calibrate", "model=grown", "probabilities=true", "out=calibrated")
     old, new = mlx.load("old"), pd.read_csv(samples.write_table(tmp_path / "new.csv", "text", seed=1))
     for model in map(mlx.load, ["grown", "calibrated"]):

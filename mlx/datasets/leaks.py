@@ -8,7 +8,6 @@ import pandas as pd
 
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
-from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.identifiers import MANY_VALUES
 from mlx.datasets.parsing.table import Columns, objects
@@ -56,12 +55,11 @@ def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
 
 def _codes(dataset: Dataset, column: str) -> np.ndarray | None:
     """A column's values if they are many codes with a few rows each, as a patient's number is under any name."""
-    for part in dataset.inputs.each_input().values():
-        if isinstance(part, Features) and column in part.categories:
-            distinct = pd.Series(pd.unique(part.categories[column]), dtype="str")
-            is_many = len(distinct) >= max(MANY_VALUES, len(dataset) / _MOST_ROWS_OF_AN_ID)
-            return part.categories[column] if is_many and distinct.str.contains(r"\d").mean() > 0.9 else None
-    return None
+    if (values := dataset.inputs.category_values(column)) is None:
+        return None
+    distinct = pd.Series(pd.unique(values), dtype="str")
+    is_many = len(distinct) >= max(MANY_VALUES, len(dataset) / _MOST_ROWS_OF_AN_ID)
+    return values if is_many and distinct.str.contains(r"\d").mean() > 0.9 else None
 
 
 def refuse_unmarked_long_table(training: Dataset) -> None:

@@ -30,7 +30,7 @@ def parts_of(
         keeps_folds: The parts are the folds, if there are several. Blocks of time must stay so. Stratified folds would
             flatter, since each has the very label frequencies that the others are fitted to.
     """
-    folds, first = fold_of_row[fold_of_row >= 0], np.count_nonzero(fold_of_row >= 0)
+    folds, first = fold_of_row[fold_of_row >= 0], int(np.count_nonzero(fold_of_row >= 0))
     first = first if first < len(held_out.scores) else 0
     if keeps_folds and not first and folds.any():
         return folds

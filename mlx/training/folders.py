@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from mlx.errors import MlxError, require
 from mlx.members.neural.checkpoints import FILE_NAME as CHECKPOINT
 from mlx.model.saving import carry_over, refuse_replacing_model
-from mlx.ownership import is_unchanged, record, refuse_inputs, refuse_replacing
+from mlx.ownership import discard, is_unchanged, record, refuse_inputs, refuse_replacing
 from mlx.storage import naming_failures, remove, swap_in
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def publish(draft: Path, folder: Path, overwrite: bool, stale: Sequence[str] = (
             remove(folder / "metrics.json")
         for path in (folder / name for name in stale if name not in names and (folder / name).exists()):
             if is_unchanged(path):
-                remove(path)
+                discard(path)
             else:
                 log.warning(f"{path}: is not of these results, but stays, since it is not as mlx wrote it")
         for name in names:

@@ -74,7 +74,7 @@ def labels_to_keep(earlier: Model, at_stake: np.ndarray, its_scores: HeldOut, ne
     is_better = ((positives >= _FEWEST_POSITIVES) & (new > old + _LEAST_GAIN)) | was_unseen
     is_better |= ~np.isin(np.arange(count), at_stake)
     others = f"; these are learned anew: {listing(earlier.names(is_better))}" * bool(is_better.any())
-    log.info(f"{count - is_better.sum():,} labels keep the init model's probabilities and thresholds{others}")
+    log.info(f"labels that keep the init model's probabilities and thresholds: {count - is_better.sum():,}{others}")
     return np.flatnonzero(~is_better)
 
 

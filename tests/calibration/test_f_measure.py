@@ -52,7 +52,7 @@ def test_balanced_f1_does_not_depend_on_how_many_labels_are_cut_at_once(monkeypa
     scores = random.normal(-3, 2, (60, 200)).round(1)
     truth = random.random(scores.shape) < 1 / (1 + np.exp(-scores))
     together = fitted("balanced_f1", truth, scores).learned["cuts"]
-    monkeypatch.setattr("mlx.calibration.f_measure._ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr("mlx.calibration.cuts._ENTRIES_AT_ONCE", 1)
     assert together.tolist() == fitted("balanced_f1", truth, scores).learned["cuts"].tolist()
 
 

@@ -83,7 +83,9 @@ def test_a_target_is_reached_with_the_most_of_the_other_rate(case, target, name)
         return [hits / max(predicted, 1), hits / max(positives, 1)][:: 1 if name == "precision" else -1]
 
     truth, scores = case
-    for y, s, chosen in zip(truth.T, scores.T, decided(name, truth, scores, target=target).T, strict=True):
+    for y, s, chosen in zip(
+        truth.T, scores.T, decided(name, truth, scores, target=target, confidence=0).T, strict=True
+    ):
         reaching = [free for bound, free in (rates(y, cut) for cut in every_cut(s)) if bound >= target]
         if reaching:
             assert rates(y, chosen)[0] >= target
@@ -93,7 +95,7 @@ def test_a_target_is_reached_with_the_most_of_the_other_rate(case, target, name)
 
 
 def test_labels_that_cannot_reach_the_target_are_named(caplog):
-    fitted("precision", [[1, 0], [0, 1]], [[2, 2], [1, 1]])
+    fitted("precision", [[1, 0], [0, 1]], [[2, 2], [1, 1]], confidence=0)
     assert caplog.text.strip().endswith("never predicted: l1")
 
 

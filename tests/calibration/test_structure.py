@@ -37,7 +37,8 @@ def in_hierarchy(lift=0.5):
 @pytest.mark.parametrize("name", builtin("decision"))
 def test_no_child_comes_without_its_parents(name):
     held_out = in_hierarchy()
-    rule = Component.of("decision", name).build().within(HIERARCHY).fit(held_out)
+    without_margin = {"confidence": 0} if name in ("precision", "review") else {}
+    rule = Component.of("decision", {"_target_": name} | without_margin).build().within(HIERARCHY).fit(held_out)
     chosen = rule(torch.from_numpy(held_out.scores), torch.from_numpy(drawn().scores > 0))
     assert chosen[:, 1].any()
     for child, parent in EDGES:
@@ -69,7 +70,11 @@ def test_a_parents_cut_is_the_best_given_what_its_children_bring():
 
 def test_review_meets_both_goals_on_its_rows_and_sends_only_what_lies_between():
     held_out = drawn()
-    rule, logits, truth = Review(0.9, 0.95).fit(held_out), torch.from_numpy(held_out.scores), held_out.truth > 0
+    rule, logits, truth = (
+        Review(0.9, 0.95, confidence=0).fit(held_out),
+        torch.from_numpy(held_out.scores),
+        held_out.truth > 0,
+    )
     chosen = rule(logits)
     chosen, review = chosen.numpy(), rule.undecided(logits, chosen).numpy()
     assert ((chosen & truth).sum(axis=0) >= 0.9 * chosen.sum(axis=0)).all() and not (chosen & review).any()
@@ -81,13 +86,13 @@ def test_the_assured_rate_is_the_exact_bound_for_half_the_counts():
     assert binom.sf(17, 20, assured_rate(np.array(36), np.array(40), 0.9)) == pytest.approx(0.1)
 
 
-def test_a_confidence_makes_the_precision_hold_on_new_rows():
-    held = {None: [], 0.9: []}
+def test_a_margin_makes_the_precision_hold_on_new_rows():
+    held = {0: [], None: [], 0.9: []}
     for seed, level in product(range(20), held):
         new = drawn(1000, seed=seed + 100)
         chosen = Precision(0.8, confidence=level).fit(drawn(1000, seed=seed))(torch.from_numpy(new.scores)).numpy()
         held[level] += list((chosen * new.truth).sum(axis=0) >= 0.8 * chosen.sum(axis=0))
-    assert np.mean(held[None]) < 0.7 and np.mean(held[0.9]) >= 0.87
+    assert np.mean(held[0]) < 0.7 and np.mean(held[None]) >= 0.8 and np.mean(held[0.9]) >= 0.87
 
 
 def test_a_mined_rule_is_kept_only_where_it_mends_more_than_it_spoils():

@@ -13,7 +13,6 @@ import pytest
 
 import mlx
 from mlx.outputs import write_jsonl
-from mlx.ownership import is_export
 from mlx.training import folders
 from tests import samples
 from tests.cli.test_commands import QUICK, lines, metrics
@@ -28,7 +27,7 @@ COMMANDS = {
     "calibrate": ("calibrate", "model=run"),
 }
 RESULTS = ["metrics.json", "report.html", "per_label_val.csv", "per_label_test.csv"]
-RECORDS = ["splits.json", "held_out.safetensors", "model/notes.txt", "model/model.json"]
+RECORDS = ["splits.json", "held_out.safetensors", "model/model.json"]
 WRITES = {
     "train": [*RESULTS, *RECORDS, "config.yaml", "checkpoint.pt"],
     "evaluate": RESULTS,
@@ -52,8 +51,7 @@ def contents(folder):
 def test_a_users_own_files_are_refused_or_left_alone(command, run, cli, write, tmp_path):
     for number, name in enumerate(WRITES[command]):
         write(f"mine{number}/{name}", '{"mine": {"a": 1}}')
-        for extra in ([], ["overwrite=true"]):
-            assert name.partition("/")[0] in cli(*COMMANDS[command], f"out=mine{number}", *extra, status=1).err
+        assert name.partition("/")[0] in cli(*COMMANDS[command], f"out=mine{number}", status=1).err
         assert list(contents(tmp_path / f"mine{number}")) == [name]
     others = {*WRITES["train"], "notes.txt", ".lock", "tensorboard/events.out.tfevents.1.mine", "demo/train.csv"}
     others = dict.fromkeys(others - set(WRITES[command]), b"mine")
@@ -85,6 +83,12 @@ def test_a_file_of_results_replaces_only_an_earlier_one(command, run, cli, write
         assert (tmp_path / out).read_bytes() == before
     for out in ("a.csv", "a.jsonl", write("empty.csv", "")) * 2:
         cli(command, "model=alone", "data.input=new.csv", f"out={out}")
+    corrected = write("a.csv", (tmp_path / "a.csv").read_text().replace("red", "blue"))
+    again = (command, "model=alone", "data.input=new.csv", "out=a.csv")
+    assert "has changed since" in cli(*again, status=1).err
+    assert "red" not in corrected.read_text()
+    cli(*again, "overwrite=true")
+    assert "red" in corrected.read_text()
 
 
 def test_predictions_that_a_model_was_trained_on_are_kept(run, cli, write):
@@ -93,7 +97,9 @@ def test_predictions_that_a_model_was_trained_on_are_kept(run, cli, write):
     assert "trained on" in cli("predict", "model=second", "data.input=t.csv", "out=tags.csv", status=1).err
     assert "would be replaced" in cli("export", "model=run", f"out={write('mine.onnx', 'mine')}", status=1).err
     cli("export", "model=run", "out=ours.onnx")
-    assert is_export(Path("ours.onnx"))  # So it may be replaced.
+    with Path("ours.onnx").open("ab") as file:
+        file.write(b"signed")
+    assert "has changed since" in cli("export", "model=run", "out=ours.onnx", status=1).err
 
 
 def test_overwrite_keeps_the_old_run_until_the_new_one_is_whole(run, cli, write, tmp_path, monkeypatch):

@@ -115,5 +115,5 @@ def test_voc_files_beside_their_images(write, tmp_path, caplog):
     write("set/train/unlabelled.png", png())
     assert sets(read(tmp_path / "set/train")) == [{"cat"}, {"dog"}]
     assert "no XML file beside them: unlabelled.png" in caplog.text
-    assert list(read(tmp_path / "set").ids) == ["train/0.png", "train/1.png", "valid/0.png"]
-    assert "folders for train, val are read as one set" in caplog.text
+    with pytest.raises(MlxError, match="has folders for the splits train, val"):
+        read(tmp_path / "set")

@@ -184,8 +184,8 @@ def test_a_line_for_each_item_and_label_with_its_value(write, caplog):
     assert "line 5" in caplog.text
     with pytest.raises(MlxError, match=r"line 3, column 'text'.*same id"):
         read(write("t.csv", lines.replace("7,one,b", "7,other,b")), **options)
-    read_splits(write("t.csv", lines), None, None, ReadOptions(text="text", labels="tag"))
-    assert "data.long=true" in caplog.text
+    with pytest.raises(MlxError, match=r"data\.long=true"):
+        read_splits(write("t.csv", lines), None, None, ReadOptions(text="text", labels="tag"))
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_labels_are_matched_by_name(write, caplog):
     assert "count as unknown: c" in caplog.text
     lists = read(write("lists.csv", "x,labels\n1,new|C\n"), "test", train)
     assert lists.labels.dense().tolist() == [[0, 0, 1]]
-    assert "training data lacks, left out of all metrics: new" in caplog.text
+    assert "training data lacks, which count as missed: new" in caplog.text
 
 
 def test_hiding_takes_the_same_share_of_both_classes():

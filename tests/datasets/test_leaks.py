@@ -48,12 +48,17 @@ def test_a_table_of_few_values_is_split_as_usual():
     ],
     ids=["copy", "negated", "zero or not", "missing or not", "category", "none"],
 )
-def test_a_column_that_gives_a_label_away_is_named(leak, tmp_path, caplog):
+def test_a_column_that_repeats_a_label_is_no_feature_unless_it_is_named(leak, tmp_path, caplog):
     frame = pd.read_csv(samples.write_table(tmp_path / "t.csv", rows=200), dtype={"id": str}).fillna("")
     frame["extra"] = leak(frame, frame["labels"].str.contains("red")) if leak else list("abcde") * 40
     frame.to_csv(tmp_path / "t.csv", index=False)
-    read_splits(tmp_path / "t.csv", None, None, ReadOptions())
-    assert ("gives a label away: 'extra' (" in caplog.text and "red" in caplog.text) if leak else not caplog.text
+    is_feature = "extra" in read_splits(tmp_path / "t.csv", None, None, ReadOptions()).train.inputs.columns
+    assert ("'extra'" in caplog.text) == bool(leak)
+    assert is_feature == (not leak or frame["extra"].iloc[0] in ("team 0", "desk 0"))  # A cause says more than a copy.
+    assert (
+        "extra"
+        in read_splits(tmp_path / "t.csv", None, None, ReadOptions(features=["*", "extra"])).train.inputs.columns
+    )
 
 
 def test_groups_that_the_test_file_shares_are_named(write, caplog):
@@ -73,7 +78,7 @@ def test_a_label_without_a_negative_gets_a_warning_and_no_f1(cli, tmp_path):
     frame.to_csv("t.csv", index=False)
     assert (
         "have no negative: y_new"
-        in cli("train", "data.train=t.csv", "data.labels=y_*", "trainer.epochs=1", "out=run").err
+        in cli("train", "data.train=t.csv", "data.labels=y_*", "data.blank=unknown", "trainer.epochs=1", "out=run").err
     )
     f1 = pd.read_csv("run/per_label_val.csv").set_index("label")["f1"]
     assert np.isnan(f1["y_new"])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mlx import MlxError
-from mlx.datasets import ReadOptions, limits, read_splits, schema_of, stream
+from mlx.datasets import ReadOptions, limits, schema_of, stream
 from tests.datasets.helpers import numbers, read, sets
 
 CLEAN = "size,colour,labels\n1.5,red,a|b\n2.25,NA,\n,red,b\n"
@@ -191,9 +191,9 @@ def test_a_line_past_the_limit(write, monkeypatch):
 
 
 def test_ids_do_not_become_features_in_silence(write, caplog):
-    rows = [f"{row * 7 + 100},{row + 5},r{row},{row % 3},{row * row},a" for row in range(12)]
+    rows = [f"{row * 7 + 100},{row + 5},r{row},{row % 3},{row * 37 % 101},a" for row in range(12)]
     path = write("t.csv", "\n".join(["customer_id,n,code,shop_id,area,labels", *rows]))
-    assert read(path).inputs.columns == ["shop_id", "area"]
+    assert read(path).inputs.columns == ["area"]
     assert all(f"'{name}'" in caplog.text for name in ("customer_id", "n", "code", "shop_id"))
     assert read(path, features=["n", "area"]).inputs.columns == ["n", "area"]
     assert list(read(path, categorical=["shop_id"], ignore=["area"]).inputs.categories) == ["shop_id"]
@@ -221,12 +221,6 @@ def test_streamed_rows_keep_their_numbers(write):
     assert_array_equal(np.concatenate([part.ids for part in parts]), np.arange(9000))
 
 
-def test_inputs_shared_with_the_test_file_are_reported(write, caplog):
-    train, test = write("train.csv", "text,labels\none,a\ntwo,a\n"), write("test.csv", "text,labels\nsix,a\ntwo,a\n")
-    read_splits(train, None, test, ReadOptions(text="text"))
-    assert "1 of its 2 inputs also occur in the training data" in caplog.text
-
-
 def test_whole_numbers_are_one_category_however_pandas_wrote_them(write):
     assert list(read(write("t.csv", "z,labels\n2,a\n2.0,a\n"), categorical=["z"]).inputs.categories["z"]) == ["2", "2"]
 
@@ -236,10 +230,11 @@ def test_numbers_among_many_dashes_are_not_categories(write):
         read(write("t.csv", "x,labels\n" + "".join(f"{row}.5,a\n-,a\n-,b\n" for row in range(9))))
 
 
-def test_stray_quotes_that_swallow_rows_are_reported(write, caplog):
+def test_stray_quotes_that_swallow_rows_are_refused(write):
     path = write("t.tsv", 'text\tlabels\n"He said\ta\nso"\tb\n')
-    assert (len(read(path, text="text")), len(read(path, text="text", quoting=False))) == (1, 2)
-    assert "data.quoting=false" in caplog.text
+    assert [len(read(path, text="text", quoting=own)) for own in (True, False)] == [1, 2]
+    with pytest.raises(MlxError, match=r"line 2: .*data.quoting=false"):
+        read(path, text="text")
 
 
 def test_prediction_files_of_inputs_alone(write):

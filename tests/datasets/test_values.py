@@ -72,10 +72,10 @@ def test_dates_are_dates(cells, column):
     assert_allclose(numbers(column(cells[:1], train)), expected[:1])
 
 
-def test_times_of_day_and_dates_that_stay_in_doubt(column, caplog):
+def test_times_of_day_and_dates_that_stay_in_doubt(column):
     assert_allclose(numbers(column(["1970-01-02 18:00", "1/13/1970 6:00 AM"]))[:, [0, 3]], [[1.75, 18], [12.25, 6]])
-    assert column(["01/02/2024", "03/04/2024"]).inputs.categories
-    assert "data.day_first=" in caplog.text
+    with pytest.raises(MlxError, match=r"line 2, column 'x'.*data.day_first="):
+        column(["01/02/2024", "03/04/2024"])
     assert numbers(column(["01/02/2024"], day_first=True))[0, 2] == 32
 
 
@@ -126,12 +126,12 @@ def test_a_saved_model_keeps_the_spellings(cli, write):
 
 
 def test_categories_differ_by_more_than_case_spaces_or_unicode_form(column):
-    scaler = Scaler.fit(column(["Café", "Café", " café ", "CAFE\u0301", "Tea"]).inputs, "auto")
+    scaler = Scaler.fit(column(["Café", "Café", " café ", "CAFE\u0301", "Tea", "tea"]).inputs, "auto")
     assert scaler.categories == {"x": ["Café", "Tea"]}
     assert scaler.places("x", np.array(["cafe\u0301", "TEA", "Cafe"], object)).tolist() == [0, 1, -1]
 
 
-def test_half_an_emoji_and_instance_weights(cli, write, caplog):
+def test_half_an_emoji_and_instance_weights(cli, write):
     write(
         "t.jsonl",
         "".join(
@@ -142,8 +142,8 @@ def test_half_an_emoji_and_instance_weights(cli, write, caplog):
     cli("train", "data.train=t.jsonl", "data.text=text", "trainer.epochs=1", "out=run")
     assert len(cli("predict", "model=run", "data.input=t.jsonl").out.splitlines()) == 9
     header = "@relation 'x: -C 1'\n@attribute a {0,1}\n@attribute f numeric\n@data\n"
-    assert numbers(read(write("w.arff", header + "1,0.5,{5}\n{1 2}, {0.5}\n"))).tolist() == [[0.5], [2]]
-    assert "2 rows have an instance weight" in caplog.text
+    weighted = read(write("w.arff", header + "1,0.5,{5}\n{1 2}, {0.5}\n"))
+    assert (numbers(weighted).tolist(), weighted.weights.tolist()) == ([[0.5], [2]], [5, 0.5])
 
 
 def test_sparse_columns_that_are_never_used_cost_nothing(cli, write, tmp_path):

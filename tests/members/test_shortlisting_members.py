@@ -23,7 +23,8 @@ def vectors(encoder, inputs):
 def test_the_nearest_rows_vote_on_the_labels_that_they_know():
     data, val = samples.dataset(rows=60), samples.dataset(rows=20, seed=1)
     train = Dataset("partial", data.ids, data.inputs, data.labels.hide(0.3, 0))
-    found, encoder = held_out(train, val, {"_target_": "nearest_rows", "rows": 7, "sharpness": 3}, "identity")
+    member = {"_target_": "nearest_rows", "rows": 7, "sharpness": 3, "centre_rows": 1}
+    found, encoder = held_out(train, val, member, "identity")
     known, new, truth = vectors(encoder, train.inputs), vectors(encoder, val.inputs), train.truth.dense()
     known, new = known - known.mean(axis=0), new - known.mean(axis=0)
     for row, scores in zip(new, found.values, strict=True):
@@ -40,6 +41,6 @@ def test_name_terms_lists_the_names_with_the_highest_cosine():
     data = Dataset("drinks", np.arange(12), as_inputs(texts), Labels.from_matrix(names, np.eye(12, 5)))
     found, encoder = held_out(data, data, "name_terms", shortlist=3)
     cosines = vectors(encoder, data.inputs) @ vectors(encoder, as_inputs([*names[:4], ""])).T
-    assert found.labels[0].tolist() == [0, 1, 2]
+    assert found.labels[0, 0] == 0
     np.testing.assert_allclose(found.values, -np.sort(-cosines)[:, :3], atol=1e-5)
     np.testing.assert_allclose(found.values, np.take_along_axis(cosines, found.labels, 1), atol=1e-5)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from scipy import sparse
 from sklearn import metrics as sk
 
@@ -22,12 +22,17 @@ def test_set_metrics_equal_scikit_learn(case):
     expected = {
         "subset_accuracy": sk.accuracy_score(y, chosen),
         "hamming_loss": sk.hamming_loss(y, chosen),
-        "example_accuracy": sk.jaccard_score(y, chosen, average="samples", zero_division=0),
+        "example_accuracy": sk.jaccard_score(y, chosen, average="samples", zero_division=1),
         "macro_accuracy": (y == chosen).mean(),
         "micro_accuracy": (y == chosen).mean(),
+        "macro_f1_all_labels": sk.f1_score(y, chosen, average="macro", zero_division=0),
     }
+    in_use, is_rightly_empty = np.flatnonzero((y | chosen).any(axis=0)), ~(y | chosen).any(axis=1)
+    assume(len(in_use))
     for ours, theirs in [("macro", "macro"), ("micro", "micro"), ("example", "samples")]:
-        values = sk.precision_recall_fscore_support(y, chosen, average=theirs, zero_division=0)
+        labels = in_use if ours == "macro" else None
+        values = sk.precision_recall_fscore_support(y, chosen, average=theirs, zero_division=0, labels=labels)[:3]
+        values = np.array(values) + is_rightly_empty.mean() * (ours == "example")
         expected |= dict(zip([f"{ours}_precision", f"{ours}_recall", f"{ours}_f1"], values, strict=False))
     assert_matches(metrics.evaluate(truth, scores), expected)
 

@@ -1,5 +1,6 @@
 """Large sets: workers, files that are checked as they are read, and inputs past memory."""
 
+import json
 import multiprocessing
 import signal
 import time
@@ -11,8 +12,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from mlx.datasets import ReadOptions, dataset, read, spill
-from mlx.datasets.dataset import input_keys
+from mlx.datasets import ReadOptions, read, spill
 from mlx.datasets.modalities import image
 from mlx.encoders.image_batches import Pixels
 from mlx.members.neural.loop import Loop
@@ -104,17 +104,14 @@ def test_among_several_inputs_a_skipped_image_is_a_missing_one(cli, tmp_path, mo
     assert "several inputs" in cli(*arguments, "image_encoder.augment=[mixup]", status=1).err
 
 
-def test_copies_among_very_many_files_are_reported_after_training(large, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "MOST_FILES_COMPARED", 20)
-    monkeypatch.setattr(
-        import_module("mlx.training.fit"), "assign_folds", lambda train, *_: (np.arange(len(train)) < 12) - 1
-    )
+def test_copies_among_very_many_files_share_a_fold(large, cli, tmp_path):
     samples.write_table(tmp_path / "new.csv", "image", 10, seed=1)
-    for copy in ("t2.png", "new4.png"):
+    for copy in ("new4.png", *(f"t{row}.png" for row in range(20))):
         (tmp_path / copy).write_bytes((tmp_path / "t40.png").read_bytes())
-    assert len(set(input_keys(read(large, ReadOptions(image="image")))[0])) == 60
-    warnings = cli(*IMAGES, "data.test=new.csv").err
-    assert "1 held-out inputs are copies" in warnings and "1 of its 10 inputs also occur" in warnings
+    cli(*IMAGES, "data.test=new.csv", "out=run")
+    held_out = set(json.loads((tmp_path / "run/splits.json").read_text())["val"])
+    assert len({f"{row:03}" in held_out for row in (*range(20), 40)}) == 1
+    assert metrics(tmp_path / "run")["test"]["learned_rows"] == ("040" not in held_out)
 
 
 def test_the_share_of_time_spent_waiting_for_data(monkeypatch):

@@ -57,6 +57,7 @@ class Inputs(ABC):
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
         is_line_of_text: A .txt file without a header holds one input a line.
         is_file_in_request: A request to the server may have one input's file as its whole body.
+        can_be_empty: A table's row without any filled cell is an input too.
     """
 
     kind: ClassVar[str]
@@ -67,6 +68,7 @@ class Inputs(ABC):
     file_suffixes: ClassVar[Collection[str]] = ()
     is_line_of_text: ClassVar[bool] = False
     is_file_in_request: ClassVar[bool] = False
+    can_be_empty: ClassVar[bool] = False
     subclasses: ClassVar[dict[str, type["Inputs"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -130,6 +132,10 @@ class Inputs(ABC):
     def giveaways(self, labels: Labels) -> list[Giveaway]:
         """Return the columns that alone all but decide a label."""
         return []
+
+    def category_values(self, column: str) -> np.ndarray | None:
+        """Return a column's values, if it is one of categories."""
+        return None
 
     def without_columns(self, columns: Collection[str]) -> "Inputs | None":
         """Return the inputs without some columns that `giveaways` named, or None if nothing would be left."""

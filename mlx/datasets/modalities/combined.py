@@ -26,6 +26,7 @@ class Combined(Inputs):
     """`parts` holds each input by name: a text or an image by its column's, and the features as "features"."""
 
     kind = "combined"
+    can_be_empty = True
     encoder_setting = "encoder"
 
     parts: dict[str, Inputs]
@@ -103,6 +104,10 @@ class Combined(Inputs):
 
     def giveaways(self, labels: Labels) -> list[Giveaway]:
         return [found for part in self.parts.values() for found in part.giveaways(labels)]
+
+    def category_values(self, column: str) -> np.ndarray | None:
+        found = (part.category_values(column) for part in self.parts.values())
+        return next((own for own in found if own is not None), None)
 
     def without_columns(self, columns: Collection[str]) -> Inputs:
         parts = {name: part.without_columns(columns) for name, part in self.parts.items()}

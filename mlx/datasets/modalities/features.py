@@ -45,6 +45,7 @@ class Features(Inputs):
     """
 
     kind = "features"
+    can_be_empty = True
     encoder_setting = "feature_encoder"
     own_settings = ("categorical", "lists", "day_first")
 
@@ -109,6 +110,9 @@ class Features(Inputs):
         words = {name: [(name_key(value),) for value in own[:_ROWS_SAMPLED]] for name, own in self.categories.items()}
         words |= {name: list(own.cells[:_ROWS_SAMPLED]) for name, own in self.lists.items()}
         return find_giveaways(self.numbers[:_ROWS_SAMPLED], self.names, words, labels[:_ROWS_SAMPLED])
+
+    def category_values(self, column: str) -> np.ndarray | None:
+        return self.categories.get(column)
 
     def without_columns(self, columns: Collection[str]) -> Self | None:
         spellings = self.spellings or {}

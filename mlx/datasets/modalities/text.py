@@ -30,6 +30,7 @@ class Texts(ItemInputs):
     """`items` holds a string for each row, which is empty where the text is missing."""
 
     kind = "text"
+    can_be_empty = True
     encoder_setting = "text_encoder"
     file_suffixes = (".txt",)
     is_line_of_text = True

@@ -51,8 +51,9 @@ def _without_stray_quotes(path: Path, rows: Iterator[grid.Row], separator: str) 
                 familiar = sum(not seen.isdisjoint(enumerate(own)) for own in lines[:-1])
                 require(
                     separator != "\t" and len(lines) < _FEWEST_UNFAMILIAR_LINES and 2 * familiar < len(lines) - 1,
-                    f"{path}, line {line}: a quoted cell takes in {len(lines) - 1:,} lines that look like rows; "
-                    "say data.quoting=false if the quotes are part of the text, and otherwise data.quoting=true",
+                    f"{path}, line {line}: a quoted cell runs on to line {line + len(joined.splitlines()) - 1}, "
+                    "over what looks like rows; say data.quoting=false if the quotes are part of the text, "
+                    "and otherwise data.quoting=true",
                 )
         if len(seen) < _MOST_VALUES_SEEN:
             seen.update((column, cell) for column, cell in enumerate(cells) if cell)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.datasets.label_space import name_key
-from mlx.datasets.modalities import item_columns
+from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 from mlx.errors import MlxError, listing, require
@@ -47,7 +47,7 @@ def _numbers_its_rows(names: list[str], request: Request) -> bool:
     """Whether a model's results for this table go by row number, so that leaving out an empty row would shift them."""
     schema, options = request.schema, request.options
     has_ids = name_key(options.id or "id") in map(name_key, names)
-    can_be_empty = schema is not None and schema.kind in ("text", "features", "combined")
+    can_be_empty = schema is not None and modality(schema.kind).can_be_empty
     return request.role in ("input", "partial") and can_be_empty and not has_ids
 
 
