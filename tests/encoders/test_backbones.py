@@ -140,7 +140,7 @@ def test_a_decoder_is_pooled_at_its_last_token(tiny_bert, tmp_path):
 def test_position_limits_that_configs_misstate(family, config, length, tiny_bert, tmp_path):
     model = transformers.AutoModel.from_config(getattr(transformers, f"{family}Config")(**config))
     inputs = as_inputs(["red " * 300])
-    encoder = build("transformer", name=with_berts_tokenizer(model, tiny_bert, tmp_path)).fit(inputs)
+    encoder = build("transformer", name=with_berts_tokenizer(model, tiny_bert, tmp_path), windows=1).fit(inputs)
     assert encoded(encoder, inputs, ROWS[:1]).tokens.shape[1] == length
 
 

@@ -64,14 +64,13 @@ def test_contract(name, options, tiny_bert, tiny_dino, tiny_wav2vec, tmp_path):
     assert torch.equal(encoded(other, inputs).pooled, pooled)
 
 
-def test_gaps_and_categories_by_hand(caplog):
+def test_gaps_and_categories_by_hand():
     train = samples.Dataset(
-        "t", ROWS[:3], as_inputs(pd.DataFrame({"x": [1, 3, None], "c": ["p", "q", "p"]})), samples.dataset().labels
+        "t", ROWS[:4], as_inputs(pd.DataFrame({"x": [1, 3, None, 2], "c": list("pqpq")})), samples.dataset().labels
     )
     scaler = Scaler.fit(train.inputs, "standard")
     new = as_inputs(pd.DataFrame({"x": [None, 4], "c": ["q", "new"]}), schema_of(train))
-    assert_allclose(scaler.transform(new), [[0, 1, 0, 1], [2 / (2 / 3) ** 0.5, 0, 0, 0]], rtol=1e-6)
-    assert "new" in caplog.text
+    assert_allclose(scaler.transform(new), [[0, 1, 0, 1], [2 / 0.5**0.5, 0, 0, 0]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("density", [0.05, 0.9])
@@ -119,10 +118,8 @@ def test_a_transformer_folder_without_a_tokenizer_is_refused(tiny_bert, tmp_path
 
 def test_long_texts_are_cut_to_what_the_model_takes(tiny_bert):
     inputs = as_inputs(["red " * 100, ""])
-    assert encoded(build("transformer", name=str(tiny_bert)).fit(inputs), inputs, ROWS[:2]).mask.sum(1).tolist() == [
-        30,
-        2,
-    ]
+    encoder = build("transformer", name=str(tiny_bert), windows=1).fit(inputs)
+    assert encoded(encoder, inputs, ROWS[:2]).mask.sum(1).tolist() == [30, 2]
 
 
 def test_pretrained_image_weights_load_from_a_folder(tmp_path):

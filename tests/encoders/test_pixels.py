@@ -186,11 +186,11 @@ def test_a_label_that_shows_in_one_band_is_learned_saved_and_exported(cli, tmp_p
         model.predict([Image.new("RGB", (8, 8))])
 
 
-def test_a_model_of_8_bit_images_says_when_it_gets_deeper_ones(tmp_path, caplog):
+def test_a_model_of_8_bit_images_refuses_deeper_ones(tmp_path):
     encoder = build("cnn").fit(samples.dataset("image", 6).inputs)
     for name in ("12-bit.png", "bands.tif"):
         WRITERS[name][1](tmp_path / name, np.ones((8, 8, WRITERS[name][0]), np.uint16))
-    encoder.prepare(as_inputs([tmp_path / "12-bit.png"])).batch(ROWS[:1])
-    assert "12-bit.png: has more bits" in caplog.text
+    with pytest.raises(MlxError, match=r"12-bit\.png: has uint16 pixels"):
+        encoder.prepare(as_inputs([tmp_path / "12-bit.png"])).batch(ROWS[:1])
     with pytest.raises(MlxError, match=r"bands\.tif: has 13 bands"):
         encoder.prepare(as_inputs([tmp_path / "bands.tif"])).batch(ROWS[:1])

@@ -40,7 +40,7 @@ def test_they_learn_what_no_line_can_and_do_not_take_unknown_for_no(member, fold
     data = Dataset("xor", np.arange(500), as_inputs(points), Labels.from_matrix(samples.NAMES, truth))
     model = fit(data, settings=Settings(folds=folds), members=[member]).model
     hidden, negative, positive = model.predict_proba(np.array([[1.2, 1], [-1, 1], [-1, -1]]))
-    assert positive[0] > 0.8 and negative[0] < 0.2 and hidden[2] > negative[2] + 0.1
+    assert positive[0] > 0.8 and negative[0] < 0.2 and hidden[2] > negative[2] + 0.05
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])

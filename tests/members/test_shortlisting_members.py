@@ -1,5 +1,7 @@
 """`nearest_rows` and `name_terms`, against naive versions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -39,8 +41,11 @@ def test_name_terms_lists_the_names_with_the_highest_cosine():
     names = ["red wine", "red", "white wine", "green tea", "4012"]
     texts = ["red wine red", "green tea and white wine", "red tea 4012", "white wine wine green 4012"] * 3
     data = Dataset("drinks", np.arange(12), as_inputs(texts), Labels.from_matrix(names, np.eye(12, 5)))
-    found, encoder = held_out(data, data, "name_terms", shortlist=3)
-    cosines = vectors(encoder, data.inputs) @ vectors(encoder, as_inputs([*names[:4], ""])).T
+    val = replace(
+        data[:4], inputs=as_inputs([f"{text} bottles" for text in ("wine red red", "white tea", "tea", "4012")])
+    )
+    found, encoder = held_out(data, val, "name_terms", shortlist=3)
+    cosines = vectors(encoder, val.inputs) @ vectors(encoder, as_inputs([*names[:4], ""])).T
     assert found.labels[0, 0] == 0
     np.testing.assert_allclose(found.values, -np.sort(-cosines)[:, :3], atol=1e-5)
     np.testing.assert_allclose(found.values, np.take_along_axis(cosines, found.labels, 1), atol=1e-5)
