@@ -138,7 +138,8 @@ def test_the_notebook_tutorial_in_a_real_kernel(tmp_path, monkeypatch):
     assert "epoch   1" in "".join(output.get("text", "") for output in training)
     assert "F1 averaged over labels" in training[-1].data["text/html"]
     assert "['bug', 'urgent']" in notebook.cells[-2].outputs[-1].data["text/plain"]
-    assert [output for cell in notebook.cells for output in cell.outputs if output.get("name") == "stderr"] == []
+    warnings = [output.text for cell in notebook.cells for output in cell.outputs if output.get("name") == "stderr"]
+    assert [text for text in warnings if "the model has learned" not in text] == []
 
 
 def test_the_examples_of_extending(follow, cli, write, tmp_path, monkeypatch):

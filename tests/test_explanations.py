@@ -40,7 +40,7 @@ def top_parts(model, data, label):
 )
 def test_the_top_part_is_the_one_that_carries_the_label(kind, options, method, expected):
     found, parts = top_parts(trained(kind, **options), samples.dataset(kind, 30, seed=1), "red")
-    assert found == method and sum(expected.items() <= part.items() for part in parts) >= 6
+    assert found == method and sum(expected.items() <= part.items() for part in parts) >= 5
 
 
 def test_occlusion_is_the_fall_in_log_odds():

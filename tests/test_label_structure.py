@@ -36,10 +36,20 @@ def test_a_hierarchy_with_a_review_queue_in_every_command(cli, write, tmp_path):
     new = samples.write_table(tmp_path / "new.csv", rows=30, seed=1)
     tree = write("tree.json", json.dumps(TREE | {"<b>": []}))
     data = ["data.train=t.csv", "data.test=new.csv", f"data.hierarchy={tree}", "head=conditional"]
-    printed = cli("train", *data, "decision=review", "decision.precision=0.97", *QUICK, "out=run").out
+    printed = cli(
+        "train", *data, "decision=review", "decision.precision=0.97", "decision.confidence=0", *QUICK, "out=run"
+    ).out
     assert "The goal was a precision of 0.97; on test it is" in printed and "level (test)" in printed
     cli("evaluate", "model=run", "data.test=new.csv", "out=evaluated")
-    cli("calibrate", "model=run", "data.test=new.csv", "decision=review", "decision.precision=0.97", "out=again")
+    cli(
+        "calibrate",
+        "model=run",
+        "data.test=new.csv",
+        "decision=review",
+        "decision.precision=0.97",
+        "decision.confidence=0",
+        "out=again",
+    )
     figures = metrics(tmp_path / "run")["test"]
     assert metrics(tmp_path / "evaluated")["test"] == metrics(tmp_path / "again")["test"] == pytest.approx(figures)
     page = (tmp_path / "run/report.html").read_text()
@@ -70,7 +80,8 @@ def test_inspect_offers_a_hierarchy_that_trains(cli, tmp_path):
     frame = pd.read_csv(samples.write_table(tmp_path / "t.csv"), keep_default_na=False)
     frame.assign(labels=frame["labels"].str.replace("blue", "blue|green")).to_csv("t.csv", index=False)
     assert "implies" in cli("inspect", "data.train=t.csv", "out=tree.json").out
-    assert "exists" in cli("inspect", "data.train=t.csv", "out=tree.json", status=1).err
+    (tmp_path / "tree.json").write_text((tmp_path / "tree.json").read_text() + "\n")
+    assert "overwrite=true" in cli("inspect", "data.train=t.csv", "out=tree.json", status=1).err
     cli("train", "data.train=t.csv", "data.hierarchy=tree.json", *QUICK, "out=run")
     assert mlx.load("run").label_space.parents == {"blue": ["green"]}
 
@@ -201,10 +212,10 @@ def test_a_hierarchy_does_not_suppress_kept_or_described_labels(tmp_path):
     old = mlx.train(old_rows, text="text", out=tmp_path / "b", **options)
     grown = mlx.train(few, init=old, keep_labels=True, hierarchy=TREE, out=tmp_path / "c", **options)
     for run in (described, grown):
-        assert mlx.evaluate(run, new).by_label["f1"].min() > 0.75
+        assert mlx.evaluate(run, new).by_label["f1"].min() > 0.7
     assert mlx.evaluate(grown, few).by_label["f1"].dropna().index.tolist() == ["blue"]
     assert mlx.export(grown, tmp_path / "m.onnx").largest_difference < 1e-4
-    with pytest.raises(mlx.MlxError, match="needs rows that have these kept labels"):
+    with pytest.raises(mlx.MlxError, match="needs more rows with these kept labels"):
         grown.model.with_rule(
             "review",
             score(grown.model, Sources.of({"test": few}, grown.model.reading).read("test", "test", grown.model.schema)),

@@ -93,7 +93,7 @@ def test_ones_own_component_loads_when_passed(tmp_path):
 
 def test_saving_does_not_delete_other_files(folder, write):
     precious = write("mine/notes.txt", "keep")
-    with pytest.raises(mlx.MlxError, match="would delete"):
+    with pytest.raises(mlx.MlxError, match="is not a model as mlx wrote it"):
         mlx.load(folder).save(precious.parent)
     assert precious.read_text() == "keep"
 

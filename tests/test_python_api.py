@@ -85,7 +85,8 @@ def test_every_holder_of_the_same_rows_gives_the_same_model():
     for data in [frame.to_dict("records"), hugging_face.with_format("torch"), backwards, Pairs()]:
         found = mlx.train(data, text="text", **QUICK).model.predict_frame(data)
         pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
-    splits = datasets.DatasetDict(train=hugging_face, validation=hugging_face.take(30), test=hugging_face.take(20))
+    val = hugging_face.take(30).map(lambda row, number: {"text": f"new {number}"}, with_indices=True)
+    splits = datasets.DatasetDict(train=hugging_face, validation=val, test=hugging_face.take(20))
     assert [own["rows"] for own in mlx.train(splits, text="text", **QUICK).metrics.values()] == [30, 20]
 
 

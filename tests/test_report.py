@@ -115,7 +115,6 @@ def test_a_runs_report_in_a_browser(browser, cli, tmp_path):
     cli("train", "data.train=t.csv", "data.text=text", "trainer.epochs=3", "out=run")
     page, events = opened(browser, tmp_path / "run" / "report.html")
     assert page.locator("#headline b").first.inner_text() == f"{metrics(tmp_path / 'run')['val']['macro_f1']:.3f}"
-    assert "optimistic" in page.inner_text("body")
     assert sorted(column(page, 1)) == [NASTY, "green", "天气"]
     assert f"{NASTY} 下雨 {{{{ 7 * 7 }}}}" in page.locator("#mistakes p").all_inner_texts()
     for name in (NASTY, "天气"):

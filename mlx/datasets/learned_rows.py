@@ -98,9 +98,9 @@ class LearnedRows:
         return cls(tuple(_Filter(arrays[f"bits.{number}"], *own) for number, own in enumerate(folds)))
 
 
-def fold_uses(fold_of_row: np.ndarray, folds: int) -> np.ndarray:
-    """Return what a run does with its training rows. The hold-out of a single model is never trained on."""
-    return fold_of_row if folds > 1 else np.where(fold_of_row < 0, TRAINED, VALIDATED)
+def fold_uses(fold_of_row: np.ndarray, learns_held_out_rows: bool) -> np.ndarray:
+    """Return what a run does with its training rows. A hold-out that nothing learns is only validated on."""
+    return fold_of_row if learns_held_out_rows else np.where(fold_of_row < 0, TRAINED, VALIDATED)
 
 
 def _keys(dataset: Dataset, is_query: bool) -> tuple[np.ndarray, np.ndarray]:

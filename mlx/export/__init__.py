@@ -165,7 +165,9 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
         # A score within rounding of its cut may fall on either side; so may a shortlist's near ties.
         agrees, columns = decisions == expected.chosen, torch.from_numpy(listed[0]) if listed else None
         if listed:
-            require((listed[0] == expected.columns).mean() > 0.9, "it lists other labels than PyTorch")
+            gaps = np.abs(np.diff(probabilities, prepend=np.inf, append=probabilities[:, -1:]))
+            is_tied = np.minimum(gaps[:, :-1], gaps[:, 1:]) <= TOLERANCE
+            require(((listed[0] == expected.columns) | is_tied).all(), "it lists other labels than PyTorch")
         if not model.rule.needs_sets:
             logits = torch.from_numpy(probabilities).logit(1e-7)
             for nudge in (-TOLERANCE, TOLERANCE):

@@ -141,6 +141,7 @@ class Member(Scorer):
     Attributes:
         leads: It is the run's own network, which comes first in a blend.
         can_shortlist: Its memory allows very many labels. `fit` takes `Job.shortlist` as its own, and `save` keeps it.
+        learns_held_out_rows: What it saves is fitted on all the training rows, even where the run has one hold-out.
         decodes: It gives label sets of its own, for `decision=native`.
         is_distribution: Its scores are logits of a softmax over the labels.
         uses_known_labels: Its `complete` draws on a row's known labels.
@@ -150,6 +151,7 @@ class Member(Scorer):
 
     leads: ClassVar[bool] = False
     can_shortlist: ClassVar[bool] = False
+    learns_held_out_rows: ClassVar[bool] = False
     decodes: bool = False
     is_distribution: bool = False
     uses_known_labels: bool = False

@@ -104,6 +104,11 @@ class Blend(Scorer):
         return next(iter(self.members.values()))
 
     @property
+    def learns_held_out_rows(self) -> bool:
+        """Whether every training row has shaped its scores, as with several folds."""
+        return self.folds > 1 or any(member.learns_held_out_rows for member in self.members.values())
+
+    @property
     def batch_rows(self) -> int:
         frozen: Any = self.frozen
         limits = [own.scoring_rows * batch_multiple(self.device) for own in frozen]

@@ -29,7 +29,7 @@ class NearestRowsMember(IndexMember):
         centre_rows: A centre is the mean of so many similar rows. With 1, the model holds the rows themselves.
     """
 
-    can_shortlist, constants = True, {"least_share": 1e-3}
+    learns_held_out_rows, constants = True, {"least_share": 1e-3}
     centre: Tensor  # [columns]
     directions: Tensor  # [centres, columns]
     log_weights: Tensor  # [centres]

@@ -237,15 +237,15 @@ def _finish(job: Job, fitting: MemberFitting, start: WarmStart | None) -> Fitted
     architecture = job.architecture.with_built_modules(job.encoder, head)
     model = Model(architecture, schema_of(job.train), blend, calibration, rule, support, importance=importance)
     model.id = derived_id(held_out.scores, job.fold_of_row, *rule.learned.values())
-    model.learned_rows = _learned_rows(job, start)
+    model.learned_rows = _learned_rows(job, start, blend)
     return Fitted(model, held_out, job.fold_of_row, job.settings, by_member, board, job.val)
 
 
-def _learned_rows(job: Job, start: WarmStart | None) -> LearnedRows:
+def _learned_rows(job: Job, start: WarmStart | None, blend: Blend) -> LearnedRows:
     folds = job.settings.folds
     learned = start.model.learned_rows.passed_on(folds) if start else LearnedRows()
     with together():
-        learned = learned.with_rows(job.train, fold_uses(job.fold_of_row, folds), folds)
+        learned = learned.with_rows(job.train, fold_uses(job.fold_of_row, blend.learns_held_out_rows), folds)
         return learned.with_rows(job.val, VALIDATED) if job.val else learned
 
 

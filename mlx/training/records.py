@@ -80,7 +80,7 @@ def with_learned_rows(model: Model) -> Model:
     if model.learned_rows or not (folder := run_folder(model)) or not are_of(model, folder):
         return model
     record = read(folder, model)
-    folds = fold_uses(np.array(list(record.fold_of_key.values())), model.folds).tolist()
+    folds = fold_uses(np.array(list(record.fold_of_key.values())), model.blend.learns_held_out_rows).tolist()
     uses = dict.fromkeys(record.keys, VALIDATED) | dict(zip(record.fold_of_key, folds, strict=True))
     by_input = {bytes.fromhex(own[1:]): use for key, use in uses.items() if (own := input_of(key))}
     return replace(model, learned_rows=LearnedRows.of_digests(by_input, model.folds))

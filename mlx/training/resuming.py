@@ -52,6 +52,7 @@ def resumed_settings(chosen: ResolvedSettings, given: Settings, stopped: Stopped
     unset = [item.name for item in fields(Settings) if getattr(given, item.name) is None and item.name != "folds"]
     if stored.get("trainer.schedule") not in SCHEDULES:  # A checkpoint must not choose the code to import.
         unset = [name for name in unset if name != "schedule"]
+    unset += ["precision"] if given.precision == "auto" and stored.get("trainer.precision") != "fp16" else []
     unset += ["input_lrs"] * (given.lr is None and given.encoder_lr is None)
     values: dict[str, Any] = {name: stored[f"trainer.{name}"] for name in unset if f"trainer.{name}" in stored}
     return replace(chosen, **values)

@@ -116,7 +116,7 @@ class WarmStart:
         require(
             np.isin(np.arange(count), kept).all() and (kept != 0).any(),
             f"{train.source}: the init model has learned too many of these rows to hold any out of {count} folds; "
-            f"say trainer.folds={self.model.folds}, or trainer.folds=1 with new rows as data.val",
+            f"say trainer.folds={self.model.folds}, or give new rows as data.val with trainer.folds=1",
         )
         return kept
 

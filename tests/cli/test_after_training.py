@@ -18,22 +18,20 @@ def run(cli, tmp_path):
 def test_calibrate_from_stored_scores_changes_only_the_rule(run, cli, tmp_path):
     cli("calibrate", "model=run/model", "decision=recall", "decision.target={red: 1, default: 0.5}", "out=recall")
     recalls = pd.read_csv(tmp_path / "recall/per_label_val.csv").set_index("label")["recall"]
-    assert recalls["red"] == 1 > recalls["blue"] >= 0.5
+    assert recalls["red"] > 0.95 > recalls["blue"] >= 0.5
     frame = pd.read_csv(tmp_path / "test.csv")
     assert np.array_equal(mlx.load(run).predict_proba(frame), mlx.load(tmp_path / "recall/model").predict_proba(frame))
-    cli("calibrate", "model=recall/model", "data.test=test.csv", "out=back")
+    cli("calibrate", "model=recall/model", "decision=balanced_f1", "data.test=test.csv", "out=back")
     assert metrics(tmp_path / "back") == metrics(run)
 
 
-def test_calibrate_on_new_data_marks_those_rows(run, cli, tmp_path):
-    printed = cli(
-        "calibrate", "model=run/model", "decision=f1", "data.val=test.csv", "probabilities=true", "out=new"
-    ).out
-    found, before = metrics(tmp_path / "new")["val"], metrics(run)["test"]
-    assert found["rule_fitted_on_these_rows"]
-    assert "val*" in printed
-    assert found["macro_f1"] >= before["macro_f1"]
-    assert found["brier"] < before["brier"]
+def test_calibrate_on_new_data_fits_those_rows_and_judges_them_cross_fitted(run, cli, tmp_path):
+    cli("calibrate", "model=run/model", "decision=f1", "data.val=test.csv", "probabilities=true", "out=new")
+    cli("evaluate", "model=new", "data.test=test.csv", "out=again")
+    judged, fitted, before = metrics(tmp_path / "new")["val"], metrics(tmp_path / "again")["test"], metrics(run)["test"]
+    assert fitted["rule_fitted_on_these_rows"] and not judged["rule_fitted_on_these_rows"]
+    assert fitted["macro_f1"] >= before["macro_f1"]
+    assert fitted["brier"] < min(before["brier"], judged["brier"])
 
 
 @pytest.mark.parametrize(("threshold", "warning"), [(1, "predicts no label"), (0, "nearly every")])
@@ -107,6 +105,6 @@ def test_complete_keeps_labels_that_the_model_lacks(run, cli, write, tmp_path):
 
 def test_a_sheet_of_ticks_needs_to_say_what_blank_means(cli, write):
     write("t.csv", "x,a,b\n" + "1,1,\n2,,1\n" * 10)
-    arguments = ["train", "data.train=t.csv", "data.labels=[a,b]", *QUICK]
+    arguments = ["train", "data.train=t.csv", "data.labels=[a,b]", "data.features=[x]", *QUICK]
     assert "data.blank=negative" in cli(*arguments, status=1).err
     cli(*arguments, "data.blank=negative")

@@ -56,7 +56,7 @@ def test_from_a_file_to_predictions(kind, cli, tmp_path, tiny_bert):
     }
     assert set(metrics(run)["val"]) >= KEYS
     assert metrics(run)["test"]["macro_f1"] > 0.8
-    assert [metrics(run)[split]["rule_fitted_on_these_rows"] for split in ("val", "test")] == [True, False]
+    assert not metrics(run)["val"]["rule_fitted_on_these_rows"]
 
     shutil.rmtree(tmp_path / "train")
     shutil.move(run / "model", tmp_path / "moved")
@@ -152,7 +152,7 @@ def test_csv_output_stays_text_in_a_spreadsheet(cli, write, tmp_path):
     write(
         "t.csv", "id,x,labels\n" + "".join(f"@{row},{row % 2},{'=SUM(1)' if row % 2 else '-b'}\n" for row in range(40))
     )
-    cli("train", "data.train=t.csv", "out=run", "trainer.epochs=10")
+    cli("train", "data.train=t.csv", "data.features=[x]", "out=run", "trainer.epochs=10")
     cli("predict", "model=run/model", "data.input=t.csv", "out=tags.csv")
     rows = list(csv.reader((tmp_path / "tags.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert [rows[0], rows[2][:2]] == [["id", "labels", "'-b", "'=SUM(1)"], ["'@1", "'=SUM(1)"]]

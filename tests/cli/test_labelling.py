@@ -33,10 +33,10 @@ def test_audit_finds_a_planted_error_and_an_answer_mends_it(cli, tmp_path):
         assert table(f"{name}.csv").loc[0, ["id", "label", "given"]].tolist() == ["007", "red", "no"]
     audit = table("2.csv")
     assert audit["input"][0] == "'=red red boat"
-    assert "may hold answers" in cli("audit", "model=run", "out=2.csv", status=1).err
 
     audit.loc[0, ["id", "answer"]] = ["7", " Yes"]  # As a spreadsheet in another locale saves it.
     audit.to_csv("2.csv", index=False, sep=";")
+    assert "overwrite=true" in cli("audit", "model=run", "out=2.csv", status=1).err
     cli(*TRAIN, "data.answers=2.csv", "out=mended")
     cli("audit", "model=mended", "data.train=t.csv", "out=after.csv")
     assert "007" not in table("after.csv")["id"].tolist()
@@ -48,8 +48,8 @@ def test_audit_says_which_rows_it_cannot_judge(cli, tmp_path):
     cli(*TRAIN[:-1], "trainer.folds=1", "out=run")
     assert "96 training rows were never held out" in cli("audit", "model=run", "out=a.csv").err
     assert "data.input=" in cli("audit", "model=run", "data.train=other.csv", "out=b.csv", status=1).err
-    assert "was trained on" in cli("audit", "model=run", "data.input=t.csv", "out=seen.csv").err
-    assert "of 120 rows" in cli("audit", "model=run", "data.input=other.csv", "out=b.csv").out
+    assert "96 of its 120 rows are training rows" in cli("audit", "model=run", "data.input=t.csv", "out=seen.csv").err
+    assert "The model doubts" in cli("audit", "model=run", "data.input=other.csv", "out=b.csv").out
 
 
 def test_a_rows_other_labels_expose_an_error_that_its_input_cannot():

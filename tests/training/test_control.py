@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.numpy import load_file
 from sklearn.metrics import average_precision_score, f1_score, log_loss
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
@@ -107,8 +108,10 @@ def test_the_monitored_figure_picks_the_epoch(table):
         return -average_precision_score(truth, probabilities)
 
     best, perverse = (mlx.train(table, monitor=own, patience=2, **QUICK | {"epochs": 6}) for own in ("map", worst))
-    assert best.metrics["val"]["map"] == pytest.approx(best.history["val/map"].max())
-    assert perverse.metrics["val"]["map"] == pytest.approx(best.history["val/map"][1]) and len(perverse.history) == 3
+    for run, expected in [(best, best.history["val/map"].max()), (perverse, best.history["val/map"][1])]:
+        held_out = HeldOut.from_arrays(load_file(run.folder / "held_out.safetensors"), run.model.labels)
+        assert average_precision_score(held_out.truth, held_out.scores) == pytest.approx(expected)
+    assert len(perverse.history) == 3
     native = mlx.train(table, monitor="subset_accuracy", head="chain", decision="native", **QUICK)
     assert native.metrics["val"]["subset_accuracy"] == pytest.approx(native.history["val/subset_accuracy"].max())
 

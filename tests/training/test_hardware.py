@@ -82,7 +82,7 @@ def calls(monkeypatch):
 @pytest.mark.parametrize("frozen", ["true", "false"])
 def test_scoring_obeys_the_batch_size_and_the_precision(frozen, calls, cli, tmp_path, tiny_bert):
     samples.write_table(tmp_path / "t.csv", "text", 60)
-    data = ["data.train=t.csv", "data.val=t.csv", "data.test=t.csv", "data.text=text", f"encoder.name={tiny_bert}"]
+    data = ["data.train=t.csv", "data.test=t.csv", "data.text=text", f"encoder.name={tiny_bert}"]
     modest = ["trainer.device=cpu", "trainer.precision=bf16", "trainer.eval_batch_size=5"]
     for command, expected in [
         (
@@ -94,7 +94,7 @@ def test_scoring_obeys_the_batch_size_and_the_precision(frozen, calls, cli, tmp_
     ]:
         calls.clear()
         cli(*command)
-        assert calls == {expected}
+        assert max(calls) == expected and {is_half for _, is_half in calls} == {expected[1]}
     assert "must be fp32" in cli("predict", "model=run", "data.input=t.csv", "trainer.precision=half", status=1).err
 
 

@@ -23,13 +23,14 @@ from tests.training.test_loop import Recorder, trained
 from tests.training.test_resume import signal_at, weights
 
 QUICK = ["trainer.epochs=3", "trainer.batch_size=8", "trainer.device=cpu", "trainer.precision=fp32"]
-IMAGES = ["train", "data.train=t.csv", *samples.OVERRIDES["image"], *QUICK]
+IMAGES = ["train", "data.train=t.csv", *samples.OVERRIDES["image"], "encoder.augment=[flip,crop]", *QUICK]
 
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
     """A table of 60 images, which count as too many to check beforehand."""
     monkeypatch.setattr(image, "MOST_CHECKED_FIRST", 20)
+    monkeypatch.setattr("mlx.datasets.modalities.image_copies._MOST_DECODED_IMAGES", 20)
     return samples.write_table(tmp_path / "t.csv", "image", 60)
 
 
@@ -106,12 +107,12 @@ def test_among_several_inputs_a_skipped_image_is_a_missing_one(cli, tmp_path, mo
 
 def test_copies_among_very_many_files_share_a_fold(large, cli, tmp_path):
     samples.write_table(tmp_path / "new.csv", "image", 10, seed=1)
-    for copy in ("new4.png", *(f"t{row}.png" for row in range(20))):
+    for copy in ("new4.png", *(f"t{row}.png" for row in range(5))):
         (tmp_path / copy).write_bytes((tmp_path / "t40.png").read_bytes())
     cli(*IMAGES, "data.test=new.csv", "out=run")
-    held_out = set(json.loads((tmp_path / "run/splits.json").read_text())["val"])
-    assert len({f"{row:03}" in held_out for row in (*range(20), 40)}) == 1
-    assert metrics(tmp_path / "run")["test"]["learned_rows"] == ("040" not in held_out)
+    folds = json.loads((tmp_path / "run/splits.json").read_text())["held_out_in_fold"]
+    assert {folds[row] for row in range(5)} == {folds[40]}
+    assert metrics(tmp_path / "run")["test"]["learned_rows"] == (folds[40] < 0)
 
 
 def test_the_share_of_time_spent_waiting_for_data(monkeypatch):

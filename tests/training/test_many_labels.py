@@ -109,7 +109,15 @@ def test_a_label_tree_goes_on_from_an_init_model(labels, cli, many, tmp_path):
     names = [*(f"l{own}" for own in range(1, labels)), "fresh"]
     rows = [(f"v{name} row{row}", name) for name in names for row in range(6)]
     pd.DataFrame(rows, columns=["text", "labels"]).to_csv("recent.csv", index=False)
-    notes = cli("train", "data.train=recent.csv", "init=run", "trainer.epochs=2", "encoder.dropout=0", "out=tuned").err
+    notes = cli(
+        "train",
+        "data.train=recent.csv",
+        "init=run",
+        "keep_labels=false",
+        "trainer.epochs=2",
+        "encoder.dropout=0",
+        "out=tuned",
+    ).err
     assert "will too: l0" in notes and "trainer.epochs has no effect" in notes and "dropout has no effect" in notes
     tuned = mlx.load("tuned")
     assert (list(tuned.members), sorted(tuned.labels)) == (["label_tree"], sorted(names))
@@ -209,7 +217,15 @@ def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
     cli(*many, "init=run", "trainer.epochs=1", "trainer.lr=0", "out=tuned")
     assert run_metrics(tmp_path / "tuned")["test"]["p@1"] == run_metrics(tmp_path / "run")["test"]["p@1"]
     (tmp_path / "other.csv").write_text((tmp_path / "t.csv").read_text().replace("l39", "new"))
-    cli("train", "data.train=other.csv", "init=run", "trainer.epochs=1", "trainer.lr=0", "out=other")
+    cli(
+        "train",
+        "data.train=other.csv",
+        "init=run",
+        "keep_labels=false",
+        "trainer.epochs=1",
+        "trainer.lr=0",
+        "out=other",
+    )
     for name in ("l0", "l7"):
         torch.testing.assert_close(*(own_weights(mlx.load(run), name) for run in ("run", "other")))
     signal_at(monkeypatch, 7, signal.SIGTERM)

@@ -71,7 +71,7 @@ def shared(tmp_path_factory, tiny_bert, tiny_dino):
     samples.write_table(folder / "texts.csv", "text")
     images = ["data.train=t.csv", "trainer.epochs=3", "trainer.folds=1", "trainer.eval_batch_size=4"]
     commands = [
-        [*images, *samples.OVERRIDES["image"]],
+        [*images, *samples.OVERRIDES["image"], "encoder.augment=[flip]"],
         [*images, "data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"],
         ["data.train=mixed.csv", *samples.OVERRIDES["combined"], "trainer.epochs=15", "trainer.folds=2", "out=mixed"],
         [*MEMBERS, f"preset.text_model={tiny_bert}", "out=members"],

@@ -67,7 +67,15 @@ def test_init_keeps_labels_by_name_and_adds_new_ones(kind, cli, tiny_bert, tmp_p
     frame = pd.read_csv(samples.write_table(tmp_path / "new.csv", kind, 40, seed=1))
     frame["labels"] = frame["labels"].str.replace("green", "amber").str.replace("red", "RED")
     frame.iloc[:, ::-1].to_csv("new.csv", index=False)
-    notes = cli("train", "init=old/model", "data.train=new.csv", "trainer.epochs=1", "trainer.lr=0", "out=new").err
+    notes = cli(
+        "train",
+        "init=old/model",
+        "data.train=new.csv",
+        "keep_labels=false",
+        "trainer.epochs=1",
+        "trainer.lr=0",
+        "out=new",
+    ).err
     assert "new labels: amber" in notes
     assert "will too: green" in notes
     old, new = mlx.load("old"), mlx.load("new")
@@ -81,13 +89,15 @@ def test_init_keeps_old_rows_in_their_folds_and_refuses_what_cannot_change(cli, 
     pd.concat([pd.read_csv(samples.write_table(tmp_path / "new.csv", seed=1)), old]).to_csv("new.csv", index=False)
     cli("train", "data.train=old.csv", "trainer.epochs=1", "out=old")
     again = ("train", "init=old/model", "data.train=new.csv", "trainer.epochs=1")
-    assert "flatters" not in cli(*again, "out=new").err
+    cli(*again, "out=new")
     before, after = (
         json.loads((tmp_path / run / "splits.json").read_text())["held_out_in_fold"] for run in ("old", "new")
     )
     assert after[120:] == before
     notes = cli(*again, "trainer.folds=2", "head=glocal", "out=other").err
-    assert "flatters" in notes
+    assert json.loads((tmp_path / "other/splits.json").read_text())["held_out_in_fold"][120:] == [
+        fold if fold < 2 else -1 for fold in before
+    ]
     assert "only the encoder" in notes
     assert "must stay" in cli(*again, "encoder=identity", status=1).err
     assert "cannot change" in cli(*again, "encoder.hidden=8", status=1).err
@@ -101,7 +111,7 @@ def test_init_remembers_what_earlier_models_learned(cli, tmp_path):
         frame.assign(**{"extra": 0.5} if seed else {}).to_csv(f"{name}.csv", index=False)
     cli("train", "data.train=a.csv", "data.labels=[red,green,blue]", "trainer.folds=2", "trainer.epochs=1", "out=first")
     notes = cli("train", "init=first", "data.train=b.csv", "data.test=a.csv", "trainer.epochs=1", "out=second").err
-    assert "trained on 120 of its 120 inputs" in notes
+    assert "the model was trained on all of its rows" in notes
     assert "no weights for: extra" in notes
     cli("train", "init=second", "data.train=a.csv", "seed=1", "trainer.epochs=1", "out=third")
     first, third = (json.loads((tmp_path / run / "splits.json").read_text()) for run in ("first", "third"))

@@ -78,7 +78,7 @@ class LabelTreeMember(VectorMember):
     """
 
     constants = {"sharpness": 5.0, "cluster_weight": 0.7, "least_log_probability": -30.0, "certainty": 1.001}
-    can_shortlist = True
+    can_shortlist, learns_held_out_rows = True, True
     forest: Any
 
     def __init__(
