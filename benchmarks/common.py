@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from mlx.architecture import Architecture
 from mlx.cli.overrides import read_config
 from mlx.datasets import Splits
 from mlx.datasets.sources import Sources
 from mlx.evaluation import evaluate, score
+from mlx.members.architecture import Architecture
 from mlx.training import Fitted, Settings, fit
 
 Figures = dict[str, float]

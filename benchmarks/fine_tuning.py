@@ -17,12 +17,12 @@ import torch
 from common import load, model_name, ratio
 from PIL import Image
 
-from mlx.architecture import Architecture
+from mlx.base.distributed import usable_cores
+from mlx.base.hardware import fastest_precision
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.hardware import fastest_precision
+from mlx.members.architecture import Architecture
 from mlx.metrics import mean_average_precision
-from mlx.processes import usable_cores
-from mlx.training import Monitor, Settings, fit
+from mlx.training import RunListener, Settings, fit
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 GOAL, EPOCHS_TRIED = 0.95, (4, 6, 8, 12, 16, 24)
@@ -34,7 +34,7 @@ def now() -> float:
     return time.perf_counter()
 
 
-class Stopwatch(Monitor):
+class Stopwatch(RunListener):
     """Times a run from preparing its inputs on. `epochs` has each one's training seconds so far, and its mAP."""
 
     start = 0.0

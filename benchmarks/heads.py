@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.linear_model import RidgeCV
 
 from mlx import metrics
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.encoders import Encoding
 from mlx.encoders.scaling import unit_rows

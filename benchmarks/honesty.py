@@ -9,7 +9,7 @@ from common import Figures, arguments, load, repeated, short, table, train
 
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.evaluation import evaluate, score
-from mlx.training.results import validation
+from mlx.tasks.results import validation
 
 TRIALS = 20
 METRICS = ["macro_f1", "micro_f1", "example_f1", "map", "lrap"]

@@ -24,7 +24,7 @@ from scale import write_synthetic
 from scipy import sparse
 
 import mlx
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets import Labels, ReadOptions, read
 from mlx.encoders import Encoding
 from mlx.losses import Targets

@@ -15,7 +15,7 @@ from common import ROOT, arguments, ratio, table
 from fine_tuning import Files, generated, write_photos
 from PIL import Image
 
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.encoders.frozen import EncodingCache
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches

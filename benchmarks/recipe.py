@@ -13,8 +13,8 @@ import numpy as np
 from common import Figures, arguments, load, model_name, repeated, spread, table, train
 from fine_tuning import MINILM, RESNET
 
+from mlx.base.distributed import usable_cores
 from mlx.datasets import Splits
-from mlx.processes import usable_cores
 
 AERIAL = ["flip", "crop", "rotate"]
 # The data, the encoder, the epochs and the encoder's learning rate.

@@ -20,9 +20,9 @@ from sklearn import metrics as sk
 from torch.nn import functional as F
 
 from mlx import metrics
+from mlx.base.components import Component
 from mlx.calibration import HeldOut, Scored
 from mlx.calibration.f_measure import F1
-from mlx.components import Component
 from mlx.datasets import Labels
 from mlx.datasets.splits import stratify
 from mlx.encoders import Encoding

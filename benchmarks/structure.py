@@ -13,7 +13,7 @@ from instances import blended, cuad
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from mlx.datasets import Dataset, Labels, LabelSpace, Splits, as_inputs
-from mlx.datasets.hierarchy import Hierarchy
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.evaluation import evaluate, score
 from mlx.metrics.sets import Counts
 from mlx.model import load as load_model

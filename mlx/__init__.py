@@ -8,16 +8,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlx import compat
-
 if TYPE_CHECKING:
     from mlx import export, metrics
     from mlx.api import audit, compare, evaluate, train
-    from mlx.errors import MlxError
+    from mlx.base.errors import MlxError
     from mlx.estimator import MultiLabelClassifier
     from mlx.model import Model, load
+    from mlx.runs.callbacks import Callback, TrainingState
     from mlx.training import Run
-    from mlx.training.callbacks import Callback, TrainingState
 
 __version__ = "0.3.0"
 __all__ = ["Callback", "MlxError", "Model", "MultiLabelClassifier", "Run", "TrainingState"]
@@ -28,9 +26,14 @@ __all__ += ["audit", "compare", "evaluate", "export", "load", "metrics", "train"
 _own = list(__path__)
 __path__ = [folder for folder in pkgutil.extend_path(_own, __name__) if not Path(folder, "heads").is_dir()] + _own
 
-_HOMES = {"MlxError": "mlx.errors", "Model": "mlx.model", "load": "mlx.model", "MultiLabelClassifier": "mlx.estimator"}
+_HOMES = {
+    "MlxError": "mlx.base.errors",
+    "Model": "mlx.model",
+    "load": "mlx.model",
+    "MultiLabelClassifier": "mlx.estimator",
+}
 _HOMES |= dict.fromkeys(["audit", "compare", "evaluate", "train"], "mlx.api") | {"Run": "mlx.training"}
-_HOMES |= dict.fromkeys(["Callback", "TrainingState"], "mlx.training.callbacks")
+_HOMES |= dict.fromkeys(["Callback", "TrainingState"], "mlx.runs.callbacks")
 
 
 def __dir__() -> list[str]:
@@ -40,6 +43,6 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if f"mlx.{name}" in compat.MOVED_MODULES or name in (module.name for module in pkgutil.iter_modules(_own)):
+    if name in (module.name for module in pkgutil.iter_modules(_own)):
         return import_module(f"mlx.{name}")
     raise AttributeError(f"module 'mlx' has no attribute {name!r}")

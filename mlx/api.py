@@ -11,7 +11,9 @@ import pandas as pd
 import torch
 
 from mlx import evaluation, training
-from mlx.components import CONFIGS, Choice, Trust, as_list, builtin_config
+from mlx.base.components import CONFIGS, Choice, Trust, as_list, builtin_config
+from mlx.base.errors import listing, nearest, require
+from mlx.base.outputs import output_file
 from mlx.datasets import ReadOptions
 from mlx.datasets.frames import is_instance
 from mlx.datasets.modalities import modalities
@@ -19,14 +21,13 @@ from mlx.datasets.parsing.table import cell_text
 from mlx.datasets.sources import Sources, named_files, plain_settings
 from mlx.display import console, summaries
 from mlx.display.progress import Display
-from mlx.errors import listing, nearest, require
 from mlx.evaluation import Evaluation
 from mlx.labelling import audit as auditing
 from mlx.members.neural.checkpoints import Interrupted
 from mlx.model import Model, as_model
 from mlx.model.saving import is_model_folder
-from mlx.outputs import output_file
-from mlx.training import Run, Settings, records
+from mlx.runs import records
+from mlx.training import Run, Settings
 from mlx.training import compare as comparing
 from mlx.training.compare import Comparison
 from mlx.training.entries import Candidates

@@ -14,14 +14,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mlx import metrics
-from mlx.architecture import Architecture
+from mlx.base.errors import NoFeatures, listing, require
 from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, Schema, as_inputs, as_labels, frames, schema_of
 from mlx.datasets.memory import as_rows, guessed_roles, item_kind
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.sources import Sources
-from mlx.errors import NoFeatures, listing, require
+from mlx.members.architecture import Architecture
 from mlx.model import Prediction
 from mlx.training import Settings, fit
 
@@ -55,13 +55,6 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         model_: The trained `mlx.Model`, which can be saved.
         classes_: The label of each column: names where Y had them, else 0, 1, ...
     """
-
-    # An estimator that release 0.1 pickled lacks these.
-    text: Any = None
-    image: Any = None
-    features: Any = None
-    preset: Any = None
-    members: Any = None
 
     def __init__(
         self,

@@ -11,12 +11,12 @@ from scipy import sparse
 from scipy.special import expit
 
 from mlx import metrics
+from mlx.base.errors import listing, require
 from mlx.calibration import HeldOut, Scored
 from mlx.calibration.review import Review
 from mlx.datasets import Dataset, Labels
-from mlx.datasets.leaks import without_negatives
+from mlx.datasets.checks.leaks import without_negatives
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
-from mlx.errors import listing, require
 from mlx.members.folds import labelled_rows
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.goals import Goal

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mlx.base.errors import require
+from mlx.base.outputs import ROW_FORMATS, is_csv, label_joiner, output_file, write_jsonl, writing
+from mlx.base.storage import write_csv
 from mlx.calibration.review import Review
 from mlx.datasets.sources import Sources
-from mlx.errors import require
 from mlx.model import Model
-from mlx.outputs import ROW_FORMATS, is_csv, label_joiner, output_file, write_jsonl, writing
-from mlx.storage import write_csv
 
 
 def predictions(model: Model, sources: Sources, top: int | None = None) -> Iterator[dict[str, Any]]:

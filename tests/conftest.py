@@ -77,8 +77,8 @@ def cli(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def all_are_kept(monkeypatch):
     """Every member of a preset gets the same share, however little it has learned."""
-    monkeypatch.setattr("mlx.members.weights._LEAST_GAIN", -torch.inf)
-    monkeypatch.setattr("mlx.members.weights._PULL", 1e6)
+    monkeypatch.setattr("mlx.calibration.weights._LEAST_GAIN", -torch.inf)
+    monkeypatch.setattr("mlx.calibration.weights._PULL", 1e6)
 
 
 @pytest.fixture(scope="session")

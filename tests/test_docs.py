@@ -12,9 +12,9 @@ from fastapi.testclient import TestClient
 from huggingface_hub import hf_hub_download
 
 import mlx
+from mlx.base.components import Component, builtin
 from mlx.cli import COMMANDS
 from mlx.cli.overrides import translate
-from mlx.components import Component, builtin
 from mlx.datasets import Inputs
 from mlx.serving import create_app
 from mlx.training import Settings
@@ -148,7 +148,7 @@ def test_the_examples_of_extending(follow, cli, write, tmp_path, monkeypatch):
     assert min(metrics(tmp_path / "runs" / run)["val"]["map"] for run in ("cosine", "rare", "trigrams")) > 0.5
     assert metrics(tmp_path / "runs/dna")["val"]["map"] > 0.9 and len(pd.read_csv("genes.csv")) == 600
     ridge = {"text": "body", "labels": "tags", "extra_members": [names["RidgeMember"]], "epochs": 1, "progress": False}
-    monkeypatch.setattr("mlx.members.weights.SHARES", (0.9,))
+    monkeypatch.setattr("mlx.calibration.weights.SHARES", (0.9,))
     run = mlx.train("tickets/train.csv", **ridge)
     assert mlx.evaluate(run.folder, "tickets/test.csv", trust=run.model.trust).metrics["map"] > 0.5
     assert run.model.members["RidgeMember"] == 0.9

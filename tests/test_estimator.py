@@ -17,7 +17,7 @@ from torch.utils.data import TensorDataset
 import mlx
 from mlx.datasets import Labels
 from mlx.datasets.memory import guessed_roles
-from mlx.members import svm
+from mlx.members.linear import svm
 from mlx.members.neural.batches import epoch_order
 from tests import samples
 

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 import mlx
-from mlx.architecture import Architecture
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.datasets.modalities import text_parts
+from mlx.members.architecture import Architecture
 from mlx.training import Settings, fit
 from tests import samples
 

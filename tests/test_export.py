@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import mlx
-from mlx.components import builtin
+from mlx.base.components import builtin
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.encoders.onnx_adapters import TableAdapter
 from mlx.export import export, feed

@@ -11,8 +11,7 @@ import torch
 from fastapi.testclient import TestClient
 
 import mlx
-from mlx.architecture import Architecture
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets import Dataset, Labels, LabelSpace, Texts
 from mlx.datasets.parsing.table import objects
 from mlx.datasets.sources import Sources
@@ -20,6 +19,7 @@ from mlx.encoders import Encoding
 from mlx.encoders.frozen import EncodingCache
 from mlx.evaluation import score
 from mlx.export import feed
+from mlx.members.architecture import Architecture
 from mlx.serving import create_app
 from mlx.training import Settings, fit
 from tests import samples

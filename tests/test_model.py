@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import mlx
-from mlx.components import CONFIGS, Component, builtin
+from mlx.base.components import CONFIGS, Component, builtin
 from mlx.datasets import LabelSpace
 from mlx.heads.linear import Linear
 from tests import samples

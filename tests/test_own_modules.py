@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import mlx
-from mlx import blueprints
+from mlx.base import blueprints
 from mlx.datasets import Labels
 from mlx.encoders.wrappers import ImageModule
 from mlx.losses import Targets

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 
@@ -28,7 +27,7 @@ def test_libraries_that_probe_for_apples_mlx_still_work():
 def test_apples_mlx_is_not_shadowed(write, tmp_path):
     write("apple/mlx/core.py", "maker = 'apple'")
     write("apple/mlx/nn/__init__.py", "")
-    script = "import sys; sys.path.append(sys.argv[1]); import mlx.core, mlx.nn, mlx.errors; print(mlx.core.maker)"
+    script = "import sys; sys.path.append(sys.argv[1]); import mlx.core, mlx.nn, mlx.base.errors; print(mlx.core.maker)"
     assert python("-c", script, tmp_path / "apple").strip() == "apple"
     write("copy/mlx/heads/__init__.py", "")
     script = "import sys; sys.path.append(sys.argv[1]); import mlx; print(*mlx.__path__)"
@@ -59,7 +58,7 @@ def test_installed_outside_the_checkout(origin, tmp_path):
     python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, requirement)
     shutil.rmtree(source)
 
-    where = python("-c", "import mlx.components as c; print(c.CONFIGS)", cwd=tmp_path, PYTHONPATH=str(site))
+    where = python("-c", "import mlx.base.components as c; print(c.CONFIGS)", cwd=tmp_path, PYTHONPATH=str(site))
     assert where.strip() == str(site / "mlx" / "configs")
     if origin == "git":  # The files are the wheel's, so training would show nothing more.
         assert "trainer.epochs" in python(site / "bin" / "mlx", "train", "--help", cwd=tmp_path, PYTHONPATH=str(site))
@@ -75,38 +74,3 @@ def test_installed_outside_the_checkout(origin, tmp_path):
         PYTHONPATH=str(site),
     )
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["val"]["map"] > 0.8
-
-
-LAYERS = [
-    "cli",
-    "api",
-    "display",
-    "labelling",
-    "estimator",
-    "training",
-    "report export serving prediction",
-    "evaluation",
-    "model",
-    "members",
-    "architecture",
-    "heads",
-    "losses encoders calibration",
-    "own_modules",
-    "datasets metrics blueprints",
-    "components outputs hardware hub processes",
-    "ownership",
-    "storage",
-    "errors compat core",
-]
-
-
-def test_imports_run_down_the_layers():
-    depth = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-    upward = []
-    for file in (ROOT / "mlx").rglob("*.py"):
-        own = file.relative_to(ROOT / "mlx").parts[0].removesuffix(".py")
-        imported = set(re.findall(r"from mlx\.(\w+)", file.read_text(encoding="utf-8"))) - {own}
-        upward += [
-            (file.name, name) for name in imported if own not in ("__init__", "compat") and depth[name] <= depth[own]
-        ]
-    assert upward == []

@@ -19,7 +19,7 @@ from PIL import Image
 
 from mlx.datasets import Dataset, as_inputs
 from mlx.datasets.modalities import image_decoding
-from mlx.encoders.image_batches import ImageSettings
+from mlx.encoders.image.batches import ImageSettings
 from mlx.serving import Limits, bodies, create_app
 from tests import samples
 from tests.cli.test_commands import lines

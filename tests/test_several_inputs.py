@@ -11,10 +11,10 @@ from fastapi.testclient import TestClient
 
 import mlx
 from mlx import MlxError, metrics
-from mlx.architecture import Architecture
-from mlx.components import builtin
+from mlx.base.components import builtin
 from mlx.datasets import ReadOptions, as_inputs, read
 from mlx.export import export, feed
+from mlx.members.architecture import Architecture
 from mlx.serving import create_app
 from tests import samples
 from tests.training.test_loop import Recorder, trained

@@ -1,5 +1,5 @@
 # A Hugging Face vision model: DINOv2, ViT, ResNet, or the image side of CLIP or SigLIP.
-_target_: mlx.encoders.hf_vision.HfVision
+_target_: mlx.encoders.image.hf_vision.HfVision
 name: facebook/dinov2-small  # a name on the Hugging Face hub, or a folder
 frozen: false  # keep the pretrained weights and encode each row once, which is much faster than fine-tuning
 image_size: null  # the side that images are resized to, in pixels; null: its image processor's

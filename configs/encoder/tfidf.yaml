@@ -8,3 +8,4 @@ dropout: 0.5  # the share of units that is dropped in training
 input_dropout: 0.2  # the share of terms that is dropped in training
 skip_path: true  # blend in the linear member, an SVM
 characters: false  # also count runs of 3 to 5 characters within words, which survive typos and endings
+unit_length: true  # scale each text's vector to length 1

@@ -1,5 +1,5 @@
 # Any timm image model.
-_target_: mlx.encoders.timm.Timm
+_target_: mlx.encoders.image.timm.Timm
 name: resnet18.a1_in1k  # a timm name, a name on the Hugging Face hub, or a folder
 pretrained: true  # start from the published weights; false: from random ones
 frozen: false  # keep the pretrained weights and encode each row once, which is much faster than fine-tuning

@@ -1,5 +1,5 @@
 # Any torchvision classification model.
-_target_: mlx.encoders.torchvision.Torchvision
+_target_: mlx.encoders.image.torchvision.Torchvision
 name: resnet18  # an architecture, or a weights file named after one, or its folder
 pretrained: true  # start from the published weights; false: from random ones
 frozen: false  # keep the pretrained weights and encode each row once, which is much faster than fine-tuning

@@ -1,5 +1,5 @@
 # Any Hugging Face text encoder.
-_target_: mlx.encoders.transformer.Transformer
+_target_: mlx.encoders.text.transformer.Transformer
 name: sentence-transformers/all-MiniLM-L6-v2  # a name on the Hugging Face hub, or a folder
 frozen: false  # keep the pretrained weights and encode each row once, which is much faster than fine-tuning
 max_length: null  # texts are cut after this many tokens; null: 256, or the model's limit if that is less

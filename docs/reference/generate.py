@@ -10,9 +10,9 @@ from typing import Any, get_type_hints
 
 from docstring_parser import DocstringStyle, parse
 
+from mlx.base.components import CONFIGS, allowed_values, builtin, import_class
 from mlx.cli import COMMANDS
 from mlx.cli.help import EXAMPLES, Setting, settings_in
-from mlx.components import CONFIGS, allowed_values, builtin, import_class
 from mlx.datasets import ReadOptions
 from mlx.members.settings import RANGES, Settings
 

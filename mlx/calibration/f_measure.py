@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
+from mlx.base.errors import require
 from mlx.calibration.cuts import Candidates, above_all, midpoint, ranked_entries
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import BROUGHT, CutRule
-from mlx.errors import require
 from mlx.metrics.sets import Counts, share
 
 _POSITIVES_FOR_HALF_A_SAY = 5  # With so many held-out positives, a cut lies halfway from the shared one to its own.

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import logit
 from torch import Tensor
 
+from mlx.base.errors import nearest, require
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import CutRule, Rule
-from mlx.datasets.label_space import name_key
-from mlx.errors import nearest, require
+from mlx.datasets.labels.space import name_key
 
 # One value for all labels, a list in the labels' order, or values by name with "default" for the others.
 PerLabel = float | list[float] | dict[str, float]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, expit
 
+from mlx.base.errors import listing, require
 from mlx.calibration.cuts import Candidates, midpoint, ranked_entries
 from mlx.calibration.given import PerLabel, for_each_label
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import BROUGHT, NEVER, CutRule
-from mlx.errors import listing, require
 from mlx.metrics.sets import share
 
 log = logging.getLogger(__name__)

@@ -81,5 +81,3 @@ class HeldOut:
             signs = np.where(self.truth > 0, 1, self.truth - 1)
             merit += 1e-3 * np.nan_to_num(np.nanmean(np.tanh(self.scores / 2) * signs))
         return metrics, float(merit)
-
-    judged = validation_metrics  # Its name in release 0.1.

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.base.errors import listing
 from mlx.calibration.f_measure import BalancedF1
 from mlx.calibration.held_out import HeldOut
-from mlx.datasets.associations import EXCLUDES, IMPLIES, associations
-from mlx.errors import listing
+from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations
 
 log = logging.getLogger(__name__)
 

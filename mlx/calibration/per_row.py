@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mlx.base.errors import require
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import NEVER, Rule
-from mlx.errors import require
 
 
 @cache

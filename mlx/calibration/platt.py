@@ -11,7 +11,7 @@ from mlx.calibration.held_out import HeldOut
 from mlx.calibration.logistic import logistic_regressions
 from mlx.calibration.scored import for_entries
 from mlx.calibration.shortlist_curve import ShortlistCurve
-from mlx.datasets.hierarchy import Hierarchy
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.metrics.ranking import average_precision
 
 # How far a label's map is expected to stray from the shared one, as standard deviations of a Gaussian prior.

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from mlx.base.errors import listing
 from mlx.calibration.given import PerLabel
 from mlx.calibration.goals import Precision, Recall, never_predicted
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import NEVER, CutRule
 from mlx.calibration.scored import for_entries
-from mlx.errors import listing
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.base.errors import require
 from mlx.calibration.cuts import above_all
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.scored import for_entries
-from mlx.datasets.hierarchy import Hierarchy
-from mlx.errors import require
+from mlx.datasets.labels.hierarchy import Hierarchy
 
 NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
 BROUGHT = 1e6  # While cuts are fitted, the score of a cell that one of its descendants brings along.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from mlx import __version__
-from mlx.errors import MlxError, first_line, nearest, require
+from mlx.base.errors import MlxError, first_line, nearest, require
 
 COMMANDS = {
     "train": "train, calibrate and save a model",

@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mlx.base.components import CONFIGS
 from mlx.cli.idle_settings import IDLE_DATA_SETTINGS
 from mlx.cli.overrides import COMPONENTS, choices_of, groups_of, read_config
-from mlx.components import CONFIGS
 
 EXAMPLES = {
     "train": "data.train=tickets.csv data.text=body data.labels=tags out=runs/tickets",

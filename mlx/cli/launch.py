@@ -15,7 +15,9 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mlx.cli import help
+from mlx.base.components import CONFIGS
+from mlx.base.errors import MlxError, first_line, require
+from mlx.base.ownership import resumed_folder, stored_config
 from mlx.cli.idle_settings import warn_of_idle_settings
 from mlx.cli.overrides import (
     components_in,
@@ -25,11 +27,6 @@ from mlx.cli.overrides import (
     translate,
 )
 from mlx.cli.sweeps import Sweep
-from mlx.components import CONFIGS
-from mlx.errors import MlxError, first_line, require
-from mlx.ownership import resumed_folder, stored_config
-
-help_text = help.help_text  # Its place in release 0.1.
 
 Config = dict[str, Any]
 

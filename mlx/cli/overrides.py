@@ -8,8 +8,8 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from mlx.components import CONFIGS, builtin_config
-from mlx.errors import MlxError, nearest, require
+from mlx.base.components import CONFIGS, builtin_config
+from mlx.base.errors import MlxError, nearest, require
 
 COMPONENTS = ("encoder", "head", "loss", "decision")
 _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from mlx.base.errors import require
+from mlx.base.ownership import stored_config
 from mlx.cli.launch import Config
 from mlx.datasets.sources import Sources, named_files
-from mlx.errors import require
 from mlx.model import Model, load, model_folder
-from mlx.ownership import stored_config
 
 
 def load_model(config: Config) -> Model:

@@ -5,8 +5,8 @@ import math
 import re
 from pathlib import Path
 
+from mlx.base.ownership import is_unchanged
 from mlx.display import console
-from mlx.ownership import is_unchanged
 
 _COLUMNS = ("macro_f1", "micro_f1", "map")
 

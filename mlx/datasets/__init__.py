@@ -1,8 +1,8 @@
 """Reading files into inputs and labels; splits and statistics. Nothing here needs torch."""
 
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.label_space import LabelSpace
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.loading import Splits, read, read_splits, schema_of, stream
 from mlx.datasets.memory import as_inputs, as_labels
 from mlx.datasets.modalities import Inputs

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mlx.base.errors import MlxError, listing, nearest, require
+from mlx.base.storage import as_spreadsheet_text, existing
 from mlx.datasets.dataset import Dataset, input_of, row_keys
-from mlx.datasets.files import existing
-from mlx.datasets.label_space import name_key
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.loading import Splits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table, as_text, objects
 from mlx.datasets.readers import read_table
-from mlx.errors import MlxError, listing, nearest, require
-from mlx.storage import as_spreadsheet_text
 
 log = logging.getLogger(__name__)
 

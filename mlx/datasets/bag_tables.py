@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns
@@ -17,7 +18,6 @@ from mlx.datasets.modalities.series import Series, array_file
 from mlx.datasets.modalities.series_files import Recording, as_times, on_grid, usual_rate
 from mlx.datasets.options import Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, is_null, objects, read_ids, whole_number
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlx.errors import MlxError, first_line, listing
-from mlx.storage import replacing
+from mlx.base.errors import MlxError, first_line, listing
+from mlx.base.storage import replacing
 
 log = logging.getLogger(__name__)
 

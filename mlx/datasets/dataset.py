@@ -7,13 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mlx.compat import moved_names
+from mlx.base.distributed import shared_out
 from mlx.datasets.copies import are_common, codes_of, digest, first_rows
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
-from mlx.processes import shared_out
-
-__getattr__ = moved_names(__name__)
 
 _HASHED_AT_ONCE = 8192
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mlx.storage import write_csv
+from mlx.base.storage import write_csv
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 ROWS = {"train": 2400, "val": 600, "test": 600}

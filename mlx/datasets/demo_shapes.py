@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mlx.storage import write_csv
+from mlx.base.storage import write_csv
 
 _SHARES = {"circle": 0.5, "square": 0.4, "triangle": 0.3, "star": 0.15}
 _ROWS = {"train": 400, "test": 100, "new": 10}

@@ -13,22 +13,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from mlx.base.errors import MlxError
 from mlx.datasets import limits
-from mlx.errors import MlxError, nearest
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
-
-
-def existing(path: str | Path) -> Path:
-    """The path, or an error that offers the nearest name on disk."""
-    path = Path(path).expanduser()
-    if path.exists():
-        return path
-    missing = next(part for part in [path, *path.parents] if part.parent.exists())
-    neighbours = sorted(entry.name for entry in missing.parent.iterdir()) if missing.parent.is_dir() else []
-    raise MlxError(
-        f"{path}: no such file or folder; in {missing.parent.resolve()}, {nearest(missing.name, neighbours)}"
-    )
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.datasets.modalities import ItemInputs, modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.parsing.table import Table, cell_text, objects
 from mlx.datasets.readers.parquet import arrow_frame, class_label_names
 from mlx.datasets.spill import Spill
-from mlx.errors import MlxError, first_line, listing, require
 
 log = logging.getLogger(__name__)
 

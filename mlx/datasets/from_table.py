@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mlx.base.errors import listing, require
 from mlx.datasets.bag_tables import gathered_rows, lines_of, shared_cells
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.implied_columns import candidate_columns, with_group_and_date
@@ -20,7 +21,6 @@ from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
 from mlx.datasets.table_labels import gathered, is_long, read_labels
-from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
 

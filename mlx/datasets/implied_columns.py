@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.copies import can_be_split, codes_of, first_rows
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities import item_columns
@@ -16,7 +17,6 @@ from mlx.datasets.parsing.dates import date_features, date_spelling, looks_like_
 from mlx.datasets.parsing.identifiers import id_cells, is_shared_id, may_be_shared_id
 from mlx.datasets.parsing.numbers import NumberReader
 from mlx.datasets.parsing.table import Table, cell_text, objects
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

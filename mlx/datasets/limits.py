@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlx.errors import MlxError, require
+from mlx.base.errors import MlxError, require
 
 IMAGE_PIXELS = 500_000_000
 LINE_CHARACTERS = 64_000_000

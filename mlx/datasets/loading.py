@@ -10,24 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from mlx.compat import moved_names
+from mlx.base.errors import MlxError, NoFeatures, listing, require
 from mlx.datasets.bag_tables import needs_whole_table, refuse_split_bags
+from mlx.datasets.checks.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.from_table import dataset_from_table, input_requests, with_implied_settings
-from mlx.datasets.hierarchy import conformed_labels
 from mlx.datasets.implied_columns import with_text_columns
-from mlx.datasets.label_files import with_labels_from
-from mlx.datasets.label_space import LabelSpace
-from mlx.datasets.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
+from mlx.datasets.labels.files import with_labels_from
+from mlx.datasets.labels.hierarchy import conformed_labels
+from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.modalities.series import array_file
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import format_of, mat, read_files, read_whole
 from mlx.datasets.shards import Paths, expand
 from mlx.datasets.structure import lacks_labels, structured
-from mlx.errors import MlxError, NoFeatures, listing, require
 
-__getattr__ = moved_names(__name__)
 log = logging.getLogger(__name__)
 
 Source = Paths | Table  # A table has the rows of a Python object; see `frames.as_table`.

@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 from scipy import sparse
 
-from mlx.compat import moved_names
+from mlx.base.errors import require
 from mlx.datasets import frames
 from mlx.datasets.from_table import dataset_from_table
 from mlx.datasets.implied_columns import is_prose
@@ -24,9 +24,6 @@ from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import indicator_labels, read_label_columns
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table, numbered_names, objects
-from mlx.errors import require
-
-__getattr__ = moved_names(__name__)
 
 _ROWS_SAMPLED = 200
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from mlx.datasets.label_space import LabelSpace
+from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import NumberedNames, Table
 
@@ -56,10 +56,6 @@ class ReadOptions:
     date: str | None = None
     # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
     screens_data: bool = True
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of an earlier release lacks the newer options."""
-        vars(self).update(vars(type(self)()) | state)
 
     def with_column(self, setting: str, column: str) -> Self:
         is_built_in = hasattr(self, setting)

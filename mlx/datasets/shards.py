@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import listing, require
+from mlx.base.storage import existing
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import existing, uncompressed_name, visible_files
-from mlx.datasets.label_space import LabelSpace, name_key
+from mlx.datasets.files import uncompressed_name, visible_files
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import LabelSpace, name_key
 from mlx.datasets.modalities import modalities
 from mlx.datasets.parsing.table import Table, objects
-from mlx.errors import listing, require
 
 Paths = str | Path | Sequence[str | Path]
 

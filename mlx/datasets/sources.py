@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from mlx.components import checked_options
+from mlx.base.components import checked_options
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
-from mlx.datasets.hierarchy import with_denials
+from mlx.datasets.labels.hierarchy import with_denials
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
@@ -24,7 +25,6 @@ from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, format_of
 from mlx.datasets.shards import expand
 from mlx.datasets.structure import structure_files
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlx.errors import MlxError, first_line
-from mlx.processes import scratch_file
+from mlx.base.distributed import scratch_file
+from mlx.base.errors import MlxError, first_line
 
 IN_MEMORY_BYTES = 1 << 28
 

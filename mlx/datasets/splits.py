@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mlx.base.errors import require
 from mlx.datasets.labels import Labels, row_cells
-from mlx.errors import require
 
 
 def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndarray | None = None) -> np.ndarray:

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import yaml
 
-from mlx.datasets.files import existing, open_text, parse_json, uncompressed_name
-from mlx.datasets.hierarchy import Hierarchy, conformed_labels, parents_first
-from mlx.datasets.label_space import LabelSpace, name_key
+from mlx.base.errors import MlxError, listing, nearest, require
+from mlx.base.storage import existing
+from mlx.datasets.files import open_text, parse_json, uncompressed_name
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, parents_first
+from mlx.datasets.labels.space import LabelSpace, name_key
 from mlx.datasets.options import ReadOptions, Request
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import read_table
-from mlx.errors import MlxError, listing, nearest, require
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.datasets.blanks import refuse_ticks, refuse_untagged_block
+from mlx.base.errors import listing, require
+from mlx.datasets.checks.blanks import refuse_ticks, refuse_untagged_block
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities.base import request_column
 from mlx.datasets.options import Request
@@ -15,7 +16,6 @@ from mlx.datasets.parsing.label_columns import indicator_labels, read_label_colu
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.numbers import NumberReader
 from mlx.datasets.parsing.table import Table, as_text
-from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
 

@@ -4,22 +4,22 @@ import shlex
 import time
 from pathlib import Path
 
-from mlx.architecture import Architecture
-from mlx.components import resolved_function
+from mlx.base.components import resolved_function
+from mlx.base.distributed import process_count
+from mlx.base.errors import listing
+from mlx.base.hardware import pick_device
 from mlx.datasets import Splits
 from mlx.display import console
 from mlx.display.bars import NotebookBar, TerminalBar
 from mlx.display.summaries import figure, show_data
-from mlx.errors import listing
-from mlx.hardware import pick_device
-from mlx.processes import process_count
-from mlx.training import Monitor, ResolvedSettings
+from mlx.members.architecture import Architecture
+from mlx.training import ResolvedSettings, RunListener
 
 _SECONDS_BETWEEN_LINES = 2
 _LONG_WAIT = 0.25
 
 
-class Display(Monitor):
+class Display(RunListener):
     def __init__(self, is_demo: bool = False) -> None:
         self.bar, self.is_demo = NotebookBar() if console.IN_NOTEBOOK else TerminalBar(), is_demo
         self.figures: dict[str, float] = {}

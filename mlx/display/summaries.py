@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mlx.base.errors import listing
 from mlx.datasets import Dataset
-from mlx.datasets.statistics import FEW_POSITIVES, Statistics, describe
+from mlx.datasets.labels.statistics import FEW_POSITIVES, Statistics, describe
 from mlx.display import console
-from mlx.errors import listing
 from mlx.metrics.meanings import HEADLINE, described
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
 
 def show_run(run: "Run", in_python: bool = False) -> None:
     """Print a finished run's results, where it is saved, and how to use it next."""
-    from mlx.training.results import REPORT
+    from mlx.tasks.results import REPORT
 
     show_results(run.evaluations)
     show_model(run.model, run.leaderboard)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from torch import nn
 
+from mlx.base.errors import MlxError, require
 from mlx.encoders.base import Encoder
-from mlx.errors import MlxError, require
 
 
 class BackboneEncoder(Encoder):

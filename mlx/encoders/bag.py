@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from mlx.base.errors import require
 from mlx.datasets import Bags, Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.instances import PLACES, Instances, encode_instances, places
 from mlx.encoders.onnx_adapters import OnnxAdapter
-from mlx.errors import require
 
 
 class BagEncoder(Encoder):
@@ -71,6 +71,9 @@ class BagEncoder(Encoder):
     @property
     def trains_quickly(self) -> bool:
         return self.each.trains_quickly
+
+    def sparse_columns(self, inputs: Bags) -> int:
+        return self.each.sparse_columns(inputs.instances)
 
     @property
     def can_be_shared(self) -> bool:

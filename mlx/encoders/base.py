@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlx.compat import renamed_arguments
+from mlx.base.hardware import to_device
 from mlx.datasets import Labels, Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.encoders.origins import Origins
-from mlx.hardware import to_device
 
 if TYPE_CHECKING:
     from mlx.encoders.frozen import EncodingCache
@@ -76,7 +75,6 @@ class Prepared(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    @renamed_arguments(noise="augmentation_seed")
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         """Return the encoder's input for these rows.
 
@@ -260,7 +258,11 @@ class Encoder(nn.Module, ABC):
     @property
     def can_be_shared(self) -> bool:
         """Whether `for_another_fold` still gives untrained weights once this one has trained."""
-        return self.frozen or not any(weight.requires_grad for weight in self.parameters())
+        return self.frozen
+
+    def sparse_columns(self, inputs: Any) -> int:
+        """Before `fit`, return about how wide a sparse matrix it will offer to the linear member, or 0 for none."""
+        return 0
 
     def start_training(self) -> None:
         """Add what only training needs, such as adapters. It is called once the starting weights are in place."""

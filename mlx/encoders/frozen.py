@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlx.compat import renamed_arguments
+from mlx.base.distributed import from_all, from_main, is_together, shared_out
+from mlx.base.hardware import Inference, batch_multiple
 from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
-from mlx.encoders.base import Batch, Encoder, Encoding, PassThrough, Prepared, on_device
+from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, on_device
 from mlx.encoders.scratch import RowCache, scratch_array
-from mlx.hardware import Inference, batch_multiple
-from mlx.processes import from_all, from_main, is_together, shared_out
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,6 @@ class Encodings(Prepared):
         mask = steps < self.lengths[rows, None]
         return (self.starts[rows, None] + steps)[mask], mask
 
-    @renamed_arguments(noise="augmentation_seed")
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         batch = {"pooled": torch.from_numpy(np.asarray(self.pooled[rows]))}
         if self.tokens is not None:
@@ -151,6 +149,3 @@ class EncodingCache:
         if prepared.skipped is not None:
             encodings.skipped = np.any(from_all(prepared.skipped) if is_together() else [prepared.skipped], axis=0)
         return encodings
-
-
-Replay = PassThrough  # Its name in release 0.1.

@@ -12,7 +12,8 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.components import Component
+from mlx.base.components import Component
+from mlx.base.errors import MlxError, require
 from mlx.datasets import Combined, Inputs, Labels, Schema, Texts
 from mlx.datasets.modalities import modality
 from mlx.encoders.base import (
@@ -29,7 +30,6 @@ from mlx.encoders.base import (
 )
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
-from mlx.errors import MlxError, require
 
 _PRESENT, _COMPUTED = "present", "computed_rows"
 
@@ -258,7 +258,13 @@ class Fusion(Encoder):
 
     @property
     def can_be_shared(self) -> bool:
-        return all(part.can_be_shared for part in self.parts)
+        return all(part.can_be_shared for part in self._fitted_or_new_parts())
+
+    def sparse_columns(self, inputs: Combined) -> int:
+        return sum(self._new_part(part.kind).sparse_columns(part) for part in inputs.parts.values())
+
+    def _fitted_or_new_parts(self) -> list[Encoder]:
+        return getattr(self, "parts", None) or [choice.build() for choice in self.choices.values()]
 
     def linear_inputs(self) -> list[str]:
         return [f"{index}.{own}" for index, part in enumerate(self.parts) for own in part.linear_inputs()]
@@ -268,8 +274,7 @@ class Fusion(Encoder):
 
     @property
     def trains_quickly(self) -> bool:
-        parts = getattr(self, "parts", None) or [choice.build() for choice in self.choices.values()]
-        return all(part.trains_quickly for part in parts)
+        return all(part.trains_quickly for part in self._fitted_or_new_parts())
 
     def recipe(self, rows: int) -> Recipe:
         """Return the schedule of the fine-tuned input that needs the most epochs, with each input's own rate."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from mlx.errors import MlxError, first_line, listing, require
+from mlx.base.errors import MlxError, first_line, listing, require
 
 
 @contextmanager

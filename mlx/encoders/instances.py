@@ -9,9 +9,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from mlx.base.errors import require
 from mlx.datasets.modalities.bag import ranges
 from mlx.encoders.base import OWN_SHARE, Batch, Encoding, Prepared
-from mlx.errors import require
 
 PLACES = "places"
 

@@ -8,7 +8,6 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.compat import renamed_arguments
 from mlx.datasets.labels import row_cells
 from mlx.encoders.base import Batch, Prepared
 
@@ -25,7 +24,6 @@ class Matrix(Prepared):
     def matrices(self) -> dict[str, Any]:
         return {"": self.matrix}
 
-    @renamed_arguments(noise="augmentation_seed")
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         if isinstance(self.matrix, np.ndarray):
             return {"features": torch.from_numpy(self.matrix[rows])}

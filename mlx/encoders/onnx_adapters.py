@@ -9,14 +9,14 @@ from scipy import sparse
 from torch import nn
 from torch.nn import functional as F
 
-from mlx.components import class_path
+from mlx.base.components import class_path
+from mlx.base.errors import MlxError
 from mlx.datasets import Features, Images, Inputs, Schema, Texts
 from mlx.datasets.parsing.feature_columns import NameLists
 from mlx.datasets.parsing.table import objects
 from mlx.encoders.base import Batch
 from mlx.encoders.instances import PLACES
 from mlx.encoders.scaling import Scaler
-from mlx.errors import MlxError
 
 PROBES = 48
 
@@ -101,7 +101,8 @@ class TermAdapter(OnnxAdapter):
 
     def forward(self, batch: Batch) -> Batch:
         counts = batch["counts"]
-        return {"features": F.normalize((counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf)}
+        weights = (counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf
+        return {"features": F.normalize(weights) if self.encoder.unit_length else weights}
 
     def metadata(self) -> dict[str, Any]:
         stated = ["token_pattern", *["character_lengths", "most_word_characters"] * self.encoder.characters]

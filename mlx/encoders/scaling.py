@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from mlx.datasets import Features
-from mlx.datasets.label_space import name_key
+from mlx.datasets.labels.space import name_key
 from mlx.encoders.origins import Origins
 
 Scaling = Literal["auto", "standard", "none"]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.errors import MlxError
-from mlx.processes import scratch_file
+from mlx.base.distributed import scratch_file
+from mlx.base.errors import MlxError
 
 IN_MEMORY_BYTES = 1 << 30
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mlx.base.errors import require
 from mlx.encoders.base import Batch, Encoder, Encoding
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.matrices import InputLayer, dropout
-from mlx.errors import require
 
 
 class ShallowEncoder(Encoder):

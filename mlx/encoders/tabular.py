@@ -15,6 +15,8 @@ from mlx.encoders.onnx_adapters import TableAdapter
 from mlx.encoders.scaling import Scaler, Scaling
 from mlx.encoders.shallow import ShallowEncoder
 
+_MOST_SAMPLED_ROWS = 20_000
+
 
 class TableEncoder(Encoder):
     """The preprocessing that the encoders of features share."""
@@ -69,6 +71,10 @@ class Identity(TableEncoder):
         self.width = inputs
         return self
 
+    @property
+    def can_be_shared(self) -> bool:
+        return True
+
     def forward(self, batch: Batch) -> Encoding:
         return Encoding(densified(batch, self.width))
 
@@ -102,6 +108,10 @@ class Mlp(ShallowEncoder, TableEncoder):
     def build(self, inputs: int) -> Self:
         self.skip_path_cost = 0.3 if self.skip_path and self.scaler.is_sparse else None
         return self.build_layer(inputs, self.scaler.is_sparse)
+
+    def sparse_columns(self, inputs: Features) -> int:
+        sample = inputs[np.arange(0, len(inputs), 1 + len(inputs) // _MOST_SAMPLED_ROWS)]
+        return scaler.width if self.skip_path and (scaler := Scaler.fit(sample, "none")).is_sparse else 0
 
     def idle_options(self) -> dict[str, str]:
         return {} if self.scaler.is_sparse else {"skip_path": "the linear member is only for sparse features"}

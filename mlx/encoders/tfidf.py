@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from mlx.base.errors import require
 from mlx.datasets import Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.text_parts import words
@@ -20,7 +21,6 @@ from mlx.encoders.matrices import Matrix
 from mlx.encoders.onnx_adapters import TermAdapter
 from mlx.encoders.scaling import unit_rows
 from mlx.encoders.shallow import ShallowEncoder
-from mlx.errors import require
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a token.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -28,6 +28,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
 _ASCII_TOKEN = re.compile(r"\w+|[!?$%]")  # The same on ASCII text, and several times faster.
+_MOST_SAMPLED_TEXTS = 100_000
 _PIECE_LENGTH = 16_384
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}(?=\s|\Z)|.{{1,{_PIECE_LENGTH}}}", re.DOTALL)  # Up to a space, if any.
 
@@ -41,6 +42,7 @@ class Tfidf(ShallowEncoder):
         skip_path: Also train the linear member, an SVM.
         characters: Also count the runs of 3 to 5 characters in each word, which survive typos and endings. They have
             a `max_features` of their own, and together weigh as much as the words do.
+        unit_length: Scale each text to length 1. Without that, a term's value stays the same when the vocabulary grows.
     """
 
     kind = "text"
@@ -50,7 +52,7 @@ class Tfidf(ShallowEncoder):
         "character_lengths": [3, 4, 5],
         "most_word_characters": 30,
     }
-    characters = False
+    characters, unit_length = False, True
     _counted: tuple[dict[int, int], sparse.csr_array] | None = (
         None  # From `fit`, by each text's hash, until first used.
     )
@@ -65,18 +67,24 @@ class Tfidf(ShallowEncoder):
         input_dropout: float = 0.2,
         skip_path: bool = True,
         characters: bool = False,
+        unit_length: bool = True,
     ) -> None:
         super().__init__(hidden, linear, dropout, input_dropout)
         require(ngrams in (1, 2), "encoder.ngrams must be 1 or 2")
         require(max_features > 0, "encoder.max_features must be positive")
         self.ngrams, self.max_features, self.characters = ngrams, max_features, characters
-        self.skip_path_cost = 1.0 if skip_path else None
+        self.skip_path_cost, self.unit_length = 1.0 if skip_path else None, unit_length
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_counted": None}
 
     def recipe(self, rows: int) -> Recipe:
         return light_recipe(rows, lr=6e-3, patience=3)
+
+    def sparse_columns(self, inputs: Texts) -> int:
+        """A term has to occur twice, and takes at least three bytes with its space."""
+        most_terms = sum(len(text.encode(errors="replace")) for text in inputs.items[:_MOST_SAMPLED_TEXTS]) // 6
+        return min(self.max_features, most_terms + 1) if self.skip_path_cost else 0
 
     def terms(self, text: str) -> list[str]:
         return [term for terms in self._terms_by_piece(text) for term in terms]
@@ -165,7 +173,7 @@ class Tfidf(ShallowEncoder):
     def prepare(self, inputs: Texts) -> Matrix:
         counts = self.counts(inputs)
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
-        return Matrix(unit_rows(counts))
+        return Matrix(unit_rows(counts) if self.unit_length else counts)
 
     def linear_inputs(self) -> list[str]:
         return [""] if self.skip_path_cost else []

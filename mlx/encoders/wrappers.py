@@ -10,23 +10,23 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from mlx.components import plain
+from mlx.base.components import plain
+from mlx.base.errors import UnreadableInput, require
+from mlx.base.hub import model_source
+from mlx.base.own_modules import built, is_from_model_library, tried
 from mlx.datasets import Images, Texts
 from mlx.datasets.modalities.image_decoding import raw_bands
 from mlx.encoders import hugging_face
-from mlx.encoders.augmentation import Augmentations
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Recipe
-from mlx.encoders.image_batches import ImageSettings, Transform
+from mlx.encoders.image.augmentation import Augmentations
+from mlx.encoders.image.batches import ImageSettings, Transform
+from mlx.encoders.image.pixels import ImageEncoder, as_tokens
 from mlx.encoders.matrices import densified
-from mlx.encoders.pixels import ImageEncoder, as_tokens
 from mlx.encoders.scaling import Scaling
-from mlx.encoders.sentences import Embedding
 from mlx.encoders.tabular import TableEncoder
-from mlx.encoders.transformer import Transformer
-from mlx.errors import UnreadableInput, require
-from mlx.hub import model_source
-from mlx.own_modules import built, is_from_model_library, tried
+from mlx.encoders.text.sentences import Embedding
+from mlx.encoders.text.transformer import Transformer
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "input_size": (3, 224, 224)}
 _LARGEST_OWN_SIZE = 384

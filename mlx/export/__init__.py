@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlx.components import Trust
+from mlx.base.components import Trust
+from mlx.base.errors import MlxError, first_line, require, require_extra
+from mlx.base.outputs import output_file, writing
 from mlx.datasets import Inputs, as_inputs
 from mlx.encoders import Encoder
 from mlx.encoders.base import with_prefix
 from mlx.encoders.onnx_adapters import OnnxAdapter
-from mlx.errors import MlxError, first_line, require, require_extra
 from mlx.model import Model, as_model
-from mlx.outputs import output_file, writing
 
 TOLERANCE = 1e-4  # Of a probability.
 ROWS_CHECKED = 256

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
 from mlx.losses import Loss, Targets
 from mlx.losses.bce import Bce
 
@@ -27,28 +28,6 @@ LABEL_TO_LABEL_GAIN = 8.0
 def has_many_labels(labels: int) -> bool:
     """Past this, the defaults are those for many labels: a label tree, sampled negatives, shortlists and one fold."""
     return labels > MANY_LABELS
-
-
-class SharedLabels(NamedTuple):
-    """The labels that two heads share: their places in the saved head, and in the new one."""
-
-    old: Tensor
-    new: Tensor
-
-    def copy(self, target: Tensor, source: Tensor, *axes: int) -> None:
-        """Copy these labels' entries along `axes`, and all entries along the others."""
-        sizes = [[size for axis, size in enumerate(part.shape) if axis not in axes] for part in (target, source)]
-        require(sizes[0] == sizes[1], "its weights do not fit a head with these options")
-        places = [self.new if axis in axes else torch.arange(size) for axis, size in enumerate(target.shape)]
-        for axis in axes:
-            source = source.index_select(axis, self.old)
-        if axes:
-            target[torch.meshgrid(*places, indexing="ij")] = source
-        else:
-            target.copy_(source)
-
-
-Kept = SharedLabels  # Its name in release 0.1.
 
 
 class Head(nn.Module, ABC):
@@ -90,13 +69,13 @@ class Head(nn.Module, ABC):
         """Return the weight [labels, width] that descriptions may start: that of the pooled vector or of instances."""
         return None
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """After `setup`, take over a trained head's weights. Called on the CPU, without gradients."""
-        same = saved.labels == self.labels == len(kept.old) and torch.equal(*kept)
+        same = saved.labels == self.labels == len(label_map.old) and torch.equal(*label_map)
         require(same or self.label_axes is not None, "its head cannot change labels, since it has no label_axes")
         own, theirs, axes = self.state_dict(), saved.state_dict(), self.label_axes or {}
         for name in dict(self.named_parameters()) | axes:
-            kept.copy(own[name], theirs[name], *axes.get(name, ()))
+            label_map.copy(own[name], theirs[name], *axes.get(name, ()))
 
     def use_sparse_gradients(self) -> list[nn.Parameter]:
         """Give sparse gradients from now on to the weights of which a step uses few rows, and return those."""

@@ -6,10 +6,11 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, LogitHead, SharedLabels, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, LogitHead, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
 
@@ -45,9 +46,9 @@ class Chain(LogitHead):
         if len(self.place) == 1:
             self.place[0] = self.priors.argsort(descending=True, stable=True).argsort()
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         self.place += saved.labels  # New labels join at the end, where they change nothing for the others.
-        super().inherit(saved, kept, labels)
+        super().remap(saved, label_map, labels)
         self.place = self.place.argsort(dim=1).argsort(dim=1)
 
     def given(self, encoding: Encoding) -> Callable[[Tensor], Tensor]:

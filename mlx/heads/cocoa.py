@@ -8,10 +8,11 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels, uniform
+from mlx.heads.base import Encode, Head, uniform
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -78,11 +79,11 @@ class Cocoa(Head):
         partner = np.vstack([partner, np.arange(self.labels)])[: len(self.partner)]
         self._couple(labels, partner)
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """A kept label keeps its pairs. Those that it gains, or whose partner is gone, start from its old weights."""
-        new_label = torch.full((saved.labels,), -1).index_put((kept.old,), kept.new)
+        new_label = torch.full((saved.labels,), -1).index_put((label_map.old,), label_map.new)
         partner, shared = self.partner.clone(), min(self.partners, saved.partners)
-        for old, new in zip(kept.old.tolist(), kept.new.tolist(), strict=True):
+        for old, new in zip(label_map.old.tolist(), label_map.new.tolist(), strict=True):
             before, drawn = new_label[saved.partner[:shared, old]].tolist(), partner[: self.partners, new].tolist()
             spare = (label for label in drawn if label not in before)
             before += [-1] * (self.partners - shared)
@@ -90,8 +91,8 @@ class Cocoa(Head):
         self._couple(labels, partner.numpy())
         slots = torch.arange(len(partner)) % len(saved.partner)
         slots[self.partners :] = len(saved.partner) - 1
-        kept.copy(self.weight, saved.weight[:, slots], 2)
-        kept.copy(self.bias, saved.bias[:, slots], 2)
+        label_map.copy(self.weight, saved.weight[:, slots], 2)
+        label_map.copy(self.bias, saved.bias[:, slots], 2)
 
     def _couple(self, labels: Labels, partner: np.ndarray) -> None:
         self.partner.copy_(torch.from_numpy(partner))

@@ -6,10 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.base import Encode, Head
 from mlx.losses import Targets
 
 
@@ -44,12 +45,15 @@ class Compressed(Head):
         self.regression.weight *= 0.1  # Codes are far smaller than logits.
         self.regression.bias.copy_(self.priors @ self.projection)
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """Keep the saved directions as far as they go, and express the saved regression in the new code."""
         shared = slice(1, min(self.projection.shape[1], saved.projection.shape[1]))
-        self.projection[kept.new, shared] = saved.projection[kept.old, shared]
+        self.projection[label_map.new, shared] = saved.projection[label_map.old, shared]
         self.projection.copy_(torch.linalg.qr(self.projection).Q)
-        change, fresh = self.projection[kept.new].T @ saved.projection[kept.old], self.priors.index_fill(0, kept.new, 0)
+        change, fresh = (
+            self.projection[label_map.new].T @ saved.projection[label_map.old],
+            self.priors.index_fill(0, label_map.new, 0),
+        )
         self.regression.weight.copy_(change @ saved.regression.weight)
         self.regression.bias.copy_(change @ saved.regression.bias + fresh @ self.projection)
 

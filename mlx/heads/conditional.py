@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.datasets import Labels
-from mlx.datasets.hierarchy import Hierarchy
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.encoders import Encoding
 from mlx.heads.base import Encode, LogitHead, uniform
 from mlx.losses import Loss

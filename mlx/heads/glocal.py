@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels, uniform
+from mlx.heads.base import Encode, Head, uniform
 from mlx.losses import Targets
 
 _LABELS_DRAWN = 40
@@ -89,14 +90,14 @@ class Glocal(Head):
             priors = torch.from_numpy(labels.priors())
             self.bias.copy_(priors.logit() if self.objective == "logistic" else 2 * priors - 1)
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """U, W and the biases. Z is learned anew, as the groups are new."""
-        u, w = saved.u[kept.old], saved.w
+        u, w = saved.u[label_map.old], saved.w
         if saved.rank > self.rank:  # Fewer labels allow less rank, and need no more.
             basis = torch.linalg.svd(u, full_matrices=False).Vh[: self.rank].T
             u, w = u @ basis, w @ basis
-        self.u[kept.new], self.w[:, : w.shape[1]] = F.pad(u, (0, self.rank - u.shape[1])), w
-        kept.copy(self.bias, saved.bias, 0)
+        self.u[label_map.new], self.w[:, : w.shape[1]] = F.pad(u, (0, self.rank - u.shape[1])), w
+        label_map.copy(self.bias, saved.bias, 0)
 
     def factors(self) -> Tensor:
         """Every Z_m, [groups, labels, rank], with rows of unit length; not negative for a graph."""

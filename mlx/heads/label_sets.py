@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, SharedLabels, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, Encode, Head, uniform
 from mlx.losses import Targets
 
 log = logging.getLogger(__name__)
@@ -117,9 +118,9 @@ class Powerset(SetHead):
         self.weight.data = self.weight.data[..., : self.counts.shape[1]].clone()
         self.bias.data = self.counts.clamp(min=1).log()
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """Each set starts from the saved ones that agree with it best, in the subset that shares the most labels."""
-        old_label = torch.full((self.labels,), -1).index_put((kept.new,), kept.old)
+        old_label = torch.full((self.labels,), -1).index_put((label_map.new,), label_map.old)
         for subset, members in enumerate(self.members):
             matches = old_label[members][:, None] == saved.members[:, None]
             source = matches.sum(dim=(1, 2)).argmax()
@@ -152,8 +153,8 @@ class Crf(SetHead):
         super().setup(labels, encode)
         self.bias.data.copy_(torch.from_numpy(labels.priors()).logit())
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
-        super().inherit(saved, kept, labels)
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
+        super().remap(saved, label_map, labels)
         self.pairs.copy_((self.pairs + self.pairs.T).triu(1))  # A pair's two labels may have changed order.
 
     def set_logits(self, encoding: Encoding) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.hardware import to_device
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.hardware import to_device
 from mlx.heads.base import LogitHead, has_many_labels, uniform
 from mlx.losses import CellLoss, Loss, Targets
 

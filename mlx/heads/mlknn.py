@@ -5,10 +5,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.base import Encode, Head
 from mlx.heads.linear import Linear
 from mlx.losses import Targets
 
@@ -41,8 +42,8 @@ class MlKnn(Head):
         self.memory_labels = torch.from_numpy(labels.dense() > 0).to(self.log_odds.device)
         self.memory = self.log_odds.new_zeros(len(labels), self.width)
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
-        self.probe.inherit(saved.probe, kept, labels)
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
+        self.probe.remap(saved.probe, label_map, labels)
 
     def refresh(self, labels: Labels, encode: Encode) -> None:
         self.memory.copy_(encode())

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
 from mlx.heads.base import Encode, LogitHead, uniform
 from mlx.heads.glocal import k_means
 from mlx.losses import Loss, Targets

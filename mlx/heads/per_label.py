@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
 from mlx.encoders import Encoding
-from mlx.errors import require
 from mlx.heads.base import LogitHead, uniform
 from mlx.losses import Loss
 

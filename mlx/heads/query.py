@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import LogitHead, SharedLabels, uniform
+from mlx.heads.base import LogitHead, uniform
 from mlx.losses import Loss
 
 
@@ -44,15 +45,15 @@ class Query(LogitHead):
         self.feed_forward = nn.Sequential(nn.Linear(hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, hidden))
         self.readout = uniform(queries, hidden, group, fan_in=hidden)
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """Labels that share a query may have had different ones, of which their group takes the first's."""
         for name, layer in self.named_children():
             for own, theirs in zip(layer.parameters(), saved.get_submodule(name).parameters(), strict=True):
-                kept.copy(own, theirs)
-        kept.copy(self.bias, saved.bias, 0)
+                label_map.copy(own, theirs)
+        label_map.copy(self.bias, saved.bias, 0)
         group, old_group = self.readout.shape[2], saved.readout.shape[2]
-        query, old_query = kept.new // group, kept.old // old_group
-        self.readout[query, :, kept.new % group] = saved.readout[old_query, :, kept.old % old_group]
+        query, old_query = label_map.new // group, label_map.old // old_group
+        self.readout[query, :, label_map.new % group] = saved.readout[old_query, :, label_map.old % old_group]
         first = query.diff(prepend=torch.tensor([-1])) != 0
         self.queries[query[first]] = saved.queries[old_query[first]]
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.base import Encode, Head
 from mlx.heads.beam import NEGLIGIBLE_MASS, Found, State, beam_search
 from mlx.losses import Targets
 
@@ -69,21 +70,21 @@ class Seq2Seq(Head):
         most = int(labels.positive.sum(axis=1).max())
         self.longest.fill_(min(self.labels, 2 * most if labels.unknown.nnz else most))
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
-        """The kept labels stay in the order that the decoder has learned, and new ones follow them."""
-        old_places = saved.by_frequency.argsort()[kept.old]
-        places = (self.by_frequency.argsort() + saved.labels).index_put((kept.new,), old_places)
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
+        """The shared labels stay in the order that the decoder has learned, and new ones follow them."""
+        old_places = saved.by_frequency.argsort()[label_map.old]
+        places = (self.by_frequency.argsort() + saved.labels).index_put((label_map.new,), old_places)
         self.by_frequency.copy_(places.argsort())
-        new_places = self.by_frequency.argsort()[kept.new]
-        in_decoder = SharedLabels(
+        new_places = self.by_frequency.argsort()[label_map.new]
+        in_decoder = LabelMap(
             F.pad(old_places, (0, 1), value=saved.labels), F.pad(new_places, (0, 1), value=self.labels)
         )
-        rows, theirs = {"sigmoid": kept, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
+        rows, theirs = {"sigmoid": label_map, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
         for name, own in self.named_parameters():
             if (layer := name.partition(".")[0]) in rows:
                 rows[layer].copy(own, theirs[name], 0)
             elif name in theirs:
-                kept.copy(own, theirs[name])
+                label_map.copy(own, theirs[name])
 
     def forward(self, encoding: Encoding) -> Tensor:
         if self.scores == "sigmoid":

@@ -9,10 +9,11 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.errors import require
-from mlx.heads.base import Encode, Head, SharedLabels
+from mlx.heads.base import Encode, Head
 from mlx.heads.tree_levels import Level, NodeTargets
 from mlx.losses import CellLoss, Loss, Targets
 from mlx.losses.bce import Bce
@@ -59,7 +60,7 @@ class LabelTree(Head):
 
     @torch.no_grad()
     def setup(self, labels: Labels, encode: Encode) -> None:
-        from mlx.datasets.label_clusters import label_slots  # Predicting should not wait for Numba.
+        from mlx.datasets.labels.clusters import label_slots  # Predicting should not wait for Numba.
 
         self.criterion.setup(labels)
         features, self._features = self._features, None
@@ -76,15 +77,19 @@ class LabelTree(Head):
                 (children if level is self.levels[0] else children / priors[:, None]).logit(1e-6).clamp(max=3)
             )
 
-    def inherit(self, saved: Self, kept: SharedLabels, labels: Labels) -> None:
+    def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """The same labels bring their clusters. Otherwise those are new, and only the labels keep their weights."""
-        if saved.labels == self.labels == len(kept.old) and torch.equal(*kept) and saved.halvings == self.halvings:
-            super().inherit(saved, kept, labels)
+        if (
+            saved.labels == self.labels == len(label_map.old)
+            and torch.equal(*label_map)
+            and saved.halvings == self.halvings
+        ):
+            super().remap(saved, label_map, labels)
             self.slots, self.slot_of_label = saved.slots.clone(), saved.slot_of_label.clone()
             return
         for own, theirs in zip(self.levels[-1].parameters(), saved.levels[-1].parameters(), strict=True):
-            by_slot = theirs.view(len(saved.slots), -1)[saved.slot_of_label[kept.old]]
-            own.view(len(self.slots), -1)[self.slot_of_label[kept.new]] = by_slot
+            by_slot = theirs.view(len(saved.slots), -1)[saved.slot_of_label[label_map.old]]
+            own.view(len(self.slots), -1)[self.slot_of_label[label_map.new]] = by_slot
 
     def use_sparse_gradients(self) -> list[nn.Parameter]:
         for level in self.levels[1:]:

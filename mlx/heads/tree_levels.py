@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.hardware import to_device
+from mlx.base.hardware import to_device
 from mlx.losses import Targets
 
 _FLOATS_IN_CACHE = 1 << 18

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mlx.components import plain
+from mlx.base.components import plain
+from mlx.base.errors import require
+from mlx.base.own_modules import built, tried
 from mlx.encoders import Encoding
-from mlx.errors import require
 from mlx.heads.base import LogitHead
 from mlx.losses import Loss
-from mlx.own_modules import built, tried
 
 
 class HeadModule(LogitHead):

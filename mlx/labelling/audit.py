@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlx.architecture import Architecture
+from mlx.base.errors import require
+from mlx.base.outputs import writing
+from mlx.base.ownership import stored_config
+from mlx.base.storage import write_csv
 from mlx.calibration import HeldOut
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.answers import applied, located, read_answers
@@ -15,14 +18,12 @@ from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.sources import Sources
-from mlx.errors import require
 from mlx.evaluation import score
 from mlx.labelling.suspects import suspects
+from mlx.members.architecture import Architecture
 from mlx.model import Model
-from mlx.outputs import writing
-from mlx.ownership import stored_config
-from mlx.storage import write_csv
-from mlx.training import Settings, fit, records
+from mlx.runs import records
+from mlx.training import Settings, fit
 from mlx.training.held_out_rows import unlearned_rows
 
 log = logging.getLogger(__name__)

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from mlx.base.errors import listing, require
+from mlx.base.outputs import ROW_FORMATS, is_csv, output_file, write_jsonl, writing
+from mlx.base.storage import write_csv
 from mlx.calibration import Scored
 from mlx.datasets import Dataset
-from mlx.datasets.hierarchy import conformed_labels
+from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.sources import Sources
 from mlx.encoders.base import on_device
-from mlx.errors import listing, require
 from mlx.losses import Targets
 from mlx.model import Model
 from mlx.model.prediction import require_finite
-from mlx.outputs import ROW_FORMATS, is_csv, output_file, write_jsonl, writing
-from mlx.storage import write_csv
 
 log = logging.getLogger(__name__)
 

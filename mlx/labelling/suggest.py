@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from mlx.base.errors import nearest, require
+from mlx.base.outputs import label_joiner, output_file, writing
+from mlx.base.storage import write_csv
 from mlx.datasets import Dataset
 from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import row_keys
-from mlx.datasets.hierarchy import conformed_labels
+from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.sources import Sources
-from mlx.errors import nearest, require
 from mlx.labelling.picks import Picks, suggest
 from mlx.model import Model
-from mlx.outputs import label_joiner, output_file, writing
-from mlx.storage import write_csv
 
 _UNITS = ("rows", "cells")
 

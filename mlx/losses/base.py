@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlx.base.hardware import to_device
 from mlx.datasets import Labels
 from mlx.datasets.labels import row_cells
-from mlx.hardware import to_device
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mlx.base.errors import require
 from mlx.datasets import Labels
-from mlx.errors import require
 from mlx.losses.base import CellLoss, at_least_fp32
 
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mlx.base.errors import MlxError
 from mlx.datasets import Labels
-from mlx.errors import MlxError
 from mlx.losses.base import Loss, Targets, at_least_fp32
 
 

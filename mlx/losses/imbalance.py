@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.base.errors import require
 from mlx.datasets import Labels
-from mlx.errors import require
 from mlx.losses.base import Loss, Targets, at_least_fp32
 from mlx.losses.focal import focused
 

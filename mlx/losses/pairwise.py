@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.errors import require
+from mlx.base.errors import require
 from mlx.losses.base import Loss, Targets, at_least_fp32
 
 

@@ -6,7 +6,7 @@ Both are from Zhang et al., "Simple and Robust Loss Design for Multi-Label Learn
 import torch
 from torch import Tensor
 
-from mlx.errors import require
+from mlx.base.errors import require
 from mlx.losses.base import CellLoss
 from mlx.losses.focal import focused
 

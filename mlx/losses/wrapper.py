@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mlx.components import plain
+from mlx.base.components import plain
+from mlx.base.errors import MlxError, first_line, require
 from mlx.datasets import Labels
-from mlx.errors import MlxError, first_line, require
 from mlx.losses.base import CellLoss, Loss, Targets, at_least_fp32
 
 

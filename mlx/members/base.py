@@ -11,23 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlx.architecture import Architecture
+from mlx.base.distributed import together
+from mlx.base.errors import listing
+from mlx.base.hardware import Inference
+from mlx.base.label_map import LabelMap
 from mlx.calibration import HeldOut
 from mlx.datasets import Dataset, Inputs, LabelSpace
 from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.origins import Origins
-from mlx.errors import listing
-from mlx.hardware import Inference
-from mlx.heads.base import SharedLabels
 from mlx.losses import Targets
+from mlx.members.architecture import Architecture
 from mlx.members.budget import Allowance, Pace
 from mlx.members.folds import Folds
-from mlx.members.monitor import Monitor
+from mlx.members.listener import RunListener
 from mlx.members.scorer import Outputs, Scorer
 from mlx.members.settings import ResolvedSettings
-from mlx.processes import together
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ class Previous:
     labels: LabelSpace
     seen_rows: np.ndarray
 
-    def shared_labels(self, names: list[str]) -> SharedLabels:
+    def shared_labels(self, names: list[str]) -> LabelMap:
         old = self.labels.positions(names)
-        return SharedLabels(torch.from_numpy(old[old >= 0]), torch.from_numpy(np.flatnonzero(old >= 0)))
+        return LabelMap(torch.from_numpy(old[old >= 0]), torch.from_numpy(np.flatnonzero(old >= 0)))
 
     @property
     def knows_the_rows(self) -> bool:
@@ -85,7 +85,7 @@ class Job:
     settings: ResolvedSettings
     seed: int
     device: torch.device
-    monitor: Monitor
+    monitor: RunListener
     cache: EncodingCache
     previous: Previous | None = None
     checkpoint_folder: Path | None = None

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlx.architecture import Architecture
-from mlx.components import Component
+from mlx.base.components import Component
+from mlx.base.hardware import batch_multiple
+from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder, Prepared
 from mlx.encoders.base import Bundle, on_device, under_prefix, with_prefix
-from mlx.hardware import batch_multiple
 from mlx.losses import Targets
+from mlx.members.architecture import Architecture
 from mlx.members.base import Evidence
 from mlx.members.neural import NeuralMember
 from mlx.members.scorer import Outputs, Scorer
-from mlx.members.weights import Weight, Weights
 
 OWN = ""  # The name of the encoding that is the run's own encoder.
 _SHARED = "shared/"  # Where the frozen encoders lie among the saved weights.

@@ -4,9 +4,9 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from mlx.errors import MlxError
-from mlx.members.monitor import ENCODING, Monitor
-from mlx.processes import from_main
+from mlx.base.distributed import from_main
+from mlx.base.errors import MlxError
+from mlx.members.listener import ENCODING, RunListener
 
 _STEPS_TO_TIME = 3  # After the first, which warms up.
 _SECONDS_TO_TIME = 1.0
@@ -90,7 +90,7 @@ class Pace:
         return (left - closing) * self.steps / seconds
 
 
-class Deadline(Monitor):
+class Deadline(RunListener):
     """Ends a member's long task as soon as its progress shows that it would overrun.
 
     Args:

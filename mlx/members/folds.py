@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mlx.base.distributed import from_all
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.splits import by_time, stratify, stratify_by_rarest
 from mlx.encoders import Prepared
 from mlx.heads.base import has_many_labels
-from mlx.members.cluster import score_together
 from mlx.members.scorer import Scorer
-from mlx.processes import from_all
+from mlx.members.torchrun import score_together
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.architecture import Architecture
+from mlx.base.components import Component
+from mlx.base.distributed import together
 from mlx.calibration import Calibration, HeldOut
-from mlx.components import Component
 from mlx.encoders import Batch, Encoder
+from mlx.members.architecture import Architecture
 from mlx.members.base import Job, Member
 from mlx.members.blend import Blend
 from mlx.members.folds import Folds
-from mlx.processes import together
 
 KEPT = "kept"
 

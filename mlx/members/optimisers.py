@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.optim import Optimizer, lr_scheduler
 
-from mlx.components import plain, resolved_function
-from mlx.errors import nearest, require
-from mlx.own_modules import blaming
+from mlx.base.components import plain, resolved_function
+from mlx.base.errors import nearest, require
+from mlx.base.own_modules import blaming
 
 Factory = Callable[..., Optimizer]
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlx.base.hardware import Inference
 from mlx.calibration import Scored
+from mlx.calibration.shortlists import highest
 from mlx.encoders import Batch, Prepared
 from mlx.encoders.base import on_device
-from mlx.hardware import Inference
-from mlx.members.shortlists import highest
 
 
 class Outputs(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any, Literal, Self
 
 import torch
 
-from mlx.components import checked_options, plain, resolved_function
+from mlx.base.components import checked_options, plain, resolved_function
+from mlx.base.distributed import process_count
+from mlx.base.errors import nearest, require
+from mlx.base.hardware import batch_multiple, check_precision, fastest_precision
 from mlx.encoders import Recipe
-from mlx.errors import nearest, require
-from mlx.hardware import batch_multiple, check_precision, fastest_precision
 from mlx.heads.base import has_many_labels
 from mlx.members.optimisers import SCHEDULES, optimiser_factory, own_rates
 from mlx.metrics.meanings import MEANINGS, meaning
-from mlx.processes import process_count
 
 SHORTLIST = 100
 _FEWEST_ROWS_A_DEVICE = 16  # Batch normalisation sees only these.
@@ -104,8 +104,6 @@ class Settings:
             name: given.get("encoder_lr", values["lr"] * ratio) for name, ratio in recipe.input_lr_ratios.items()
         }
         return ResolvedSettings(**values, input_lrs=input_lrs | recipe.input_lrs)
-
-    completed = resolved  # Its name in release 0.1.
 
 
 def _suited_to(recipe: Recipe, device: torch.device) -> Recipe:

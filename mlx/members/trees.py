@@ -9,13 +9,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from mlx.architecture import Architecture
+from mlx.base.distributed import shared_out, together
+from mlx.base.errors import require
 from mlx.calibration import HeldOut
 from mlx.encoders import Batch, Encoder
-from mlx.errors import require
+from mlx.members.architecture import Architecture
 from mlx.members.base import Job
 from mlx.members.vectors import VectorMember, buffer_shapes, centred_targets, empty_buffers, row_weights, share_logits
-from mlx.processes import shared_out, together
 
 _MOST_ROWS = 20_000  # That one tree is grown on.
 _MOST_TRIED_COLUMNS = 100

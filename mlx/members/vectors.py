@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlx.architecture import Architecture
+from mlx.base.distributed import together
+from mlx.base.errors import nearest, require
 from mlx.datasets import Labels, Texts
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
 from mlx.encoders.instances import PLACES, gathered
 from mlx.encoders.matrices import densified
-from mlx.errors import nearest, require
+from mlx.members.architecture import Architecture
 from mlx.members.base import Job, Member
 from mlx.members.scorer import Outputs
-from mlx.processes import together
 
 _LEAST_WEIGHT = 1e-6  # Ridge regression divides by it.
 

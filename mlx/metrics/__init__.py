@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlx.errors import MlxError, require
+from mlx.base.errors import MlxError, require
 from mlx.metrics import ranking
 from mlx.metrics.ranks import Cells
 from mlx.metrics.sets import set_metrics

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlx.errors import listing
+from mlx.base.errors import listing
 from mlx.metrics.sets import Counts
 
 

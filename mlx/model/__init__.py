@@ -12,20 +12,20 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from mlx.architecture import Architecture
+from mlx.base.components import Choice, Component, Trust, as_list
+from mlx.base.errors import listing, require
+from mlx.base.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.calibration import Calibration, HeldOut, Rule, Scored
-from mlx.compat import renamed_arguments
-from mlx.components import Choice, Component, Trust, as_list
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Encoder
-from mlx.errors import listing, require
-from mlx.hardware import Inference, check_precision, fastest_precision, pick_device
 from mlx.members import Blend
+from mlx.members.architecture import Architecture
 from mlx.members.neural.network import Network
-from mlx.model import explaining, migrations
+from mlx.model import explaining
 from mlx.model.identity import derived_id
+from mlx.model.migrations import models as migrations
 from mlx.model.prediction import Prediction, ReviewedPrediction, require_finite
 from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
 from mlx.model.support import Support
@@ -38,7 +38,6 @@ _CHUNK_ROWS = 1024
 _ENOUGH_POSITIVES = 30
 
 
-@renamed_arguments(network="blend")
 @dataclass
 class Model:
     """Preprocessing, members, calibration and decision rule. `mlx.load` opens a saved one.

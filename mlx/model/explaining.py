@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mlx.base.errors import nearest, require
 from mlx.datasets import Inputs
 from mlx.datasets.modalities.base import Part
-from mlx.errors import nearest, require
 from mlx.members.base import Evidence
 
 if TYPE_CHECKING:

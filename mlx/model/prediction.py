@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from mlx.base.errors import MlxError
 from mlx.calibration import Scored
-from mlx.errors import MlxError
 
 
 class Prediction(NamedTuple):

@@ -13,20 +13,19 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import mlx
-from mlx.architecture import Architecture
+from mlx.base.components import Component, Trust, as_list
+from mlx.base.errors import MlxError, first_line, require
+from mlx.base.storage import existing, replacing, sha256, write_json
 from mlx.calibration import Calibration, Rule
-from mlx.components import Component, Trust, as_list
+from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import LabelSpace, ReadOptions, Schema
-from mlx.datasets.files import existing
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.encoders import Encoder
-from mlx.errors import MlxError, first_line, require
 from mlx.members import Blend
+from mlx.members.architecture import Architecture
 from mlx.members.blend import OWN, MemberRecipe, SharedEncoder
 from mlx.members.kept import KEPT
-from mlx.members.weights import Weight, Weights
-from mlx.model import migrations
-from mlx.storage import replacing, sha256, write_json
+from mlx.model.migrations import models as migrations
 
 if TYPE_CHECKING:
     from mlx.model import Model

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlx.datasets import Labels
-from mlx.datasets.leaks import without_negatives
+from mlx.datasets.checks.leaks import without_negatives
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mlx.base.errors import UnreadableInput, require
+from mlx.base.outputs import output_file, write_jsonl, writing
 from mlx.datasets import Inputs
 from mlx.datasets.sources import Sources
-from mlx.errors import UnreadableInput, require
 from mlx.model import Model
 from mlx.model.explaining import explain_row, label_columns, shortened_line
-from mlx.outputs import output_file, write_jsonl, writing
 from mlx.report.templates import write_page
 
 log = logging.getLogger(__name__)

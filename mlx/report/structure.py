@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlx.datasets import LabelSpace
-from mlx.datasets.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
+from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
 from mlx.evaluation import Evaluation
 
 _RULES_SHOWN = 12

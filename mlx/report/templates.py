@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from mlx.storage import replacing
+from mlx.base.storage import replacing
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

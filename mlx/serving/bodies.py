@@ -8,16 +8,13 @@ import numpy as np
 import starlette.requests
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from mlx.compat import moved_names
+from mlx.base.errors import MlxError, require
 from mlx.datasets import Inputs, Schema
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.options import Request
-from mlx.errors import MlxError, require
 from mlx.model import Model
 from mlx.serving.problems import BODY_ADVICE, timed_out
-
-__getattr__ = moved_names(__name__)
 
 STALL_SECONDS = 30
 _SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of names, and for keys that it does not use.

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mlx.base.errors import MlxError
 from mlx.datasets.limits import TooLarge
-from mlx.errors import MlxError
 
 BODY_ADVICE = 'send {"inputs": [...]} with Content-Type: application/json'
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from mlx.base.distributed import process_count
+from mlx.base.hardware import fastest_precision
 from mlx.datasets import Bags, Inputs, Texts
-from mlx.encoders.transformer import LEAST_SHARE_OF_LONG_TEXTS
-from mlx.hardware import fastest_precision
-from mlx.processes import process_count
+from mlx.encoders.text.transformer import LEAST_SHARE_OF_LONG_TEXTS
 
 SIZES = ("tiny", "small", "base")
 _SAMPLED_ROWS = 500

@@ -15,10 +15,10 @@ from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 from mlx import metrics
+from mlx.base.components import Component
 from mlx.calibration import Calibration, HeldOut, Scored
-from mlx.components import Component
 from mlx.datasets import Labels, Splits
-from mlx.datasets.hierarchy import Hierarchy
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.model import Prediction
 from mlx.training.cross_fitting import cross_fitted, parts_of_run
 

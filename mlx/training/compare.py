@@ -12,26 +12,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.architecture import Architecture
-from mlx.components import Component, plain
+from mlx.base.components import Component, plain
+from mlx.base.errors import nearest, require
+from mlx.base.hardware import pick_device
+from mlx.base.outputs import writing
+from mlx.base.storage import write_csv, write_json
 from mlx.datasets import Splits
 from mlx.datasets.dataset import fingerprint
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.sources import Sources
-from mlx.errors import nearest, require
-from mlx.hardware import pick_device
+from mlx.members.architecture import Architecture
 from mlx.members.settings import Settings
 from mlx.metrics.meanings import LOWER_IS_BETTER
 from mlx.model import load
-from mlx.outputs import writing
-from mlx.storage import write_csv, write_json
-from mlx.training import folders, records
+from mlx.runs import folders, records
+from mlx.tasks.results import evaluate_run, write_run_results
 from mlx.training.baselines import BASELINES, run_baseline
 from mlx.training.encodings import encoding_cache
 from mlx.training.entries import Candidates, folder_name, named_entries
 from mlx.training.fit import fit
 from mlx.training.held_out_rows import validation_rows
-from mlx.training.results import evaluate_run, write_run_results
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlx.base.errors import MlxError
 from mlx.calibration import Calibration, HeldOut
+from mlx.calibration.weights import Weights
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.splits import stratify_by_rarest
-from mlx.errors import MlxError
-from mlx.members.weights import Weights
 from mlx.model import Model, Prediction
 from mlx.model.prediction import ReviewedPrediction
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlx.architecture import Architecture
+from mlx.base.distributed import from_all, outcome_of
+from mlx.base.errors import MlxError, UnreadableInput
+from mlx.base.hardware import Inference, fastest_precision
 from mlx.datasets import Inputs
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache
-from mlx.encoders.harmless import probe_rows
+from mlx.encoders.image.harmless import probe_rows
 from mlx.encoders.origins import Origins
-from mlx.errors import MlxError, UnreadableInput
-from mlx.hardware import Inference, fastest_precision
 from mlx.members import Job
+from mlx.members.architecture import Architecture
 from mlx.members.blend import OWN, SharedEncoder
-from mlx.members.monitor import ENCODING
+from mlx.members.listener import ENCODING
 from mlx.members.settings import Settings
-from mlx.processes import from_all, outcome_of
 from mlx.training.lineup import FINE_TUNED, Lineup
 
 log = logging.getLogger(__name__)

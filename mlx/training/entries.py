@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlx.architecture import Architecture, encoder_options
-from mlx.components import as_list, plain
+from mlx.base.components import as_list, plain
+from mlx.base.errors import listing, require
 from mlx.datasets.modalities import modality
-from mlx.errors import listing, require
+from mlx.members.architecture import Architecture, encoder_options
 
 Candidates = Sequence[Any] | Mapping[str, Any]  # What `encoder=`, `head=` or `loss=` takes; in a dict, under a name.
 

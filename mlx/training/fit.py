@@ -11,29 +11,30 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mlx.architecture import Architecture
+from mlx.base.components import Choice, Component
+from mlx.base.distributed import from_all, from_main, together
+from mlx.base.errors import listing, require
+from mlx.base.hardware import Inference, pick_device
 from mlx.calibration import Calibration, HeldOut, Rule
-from mlx.components import Choice, Component
+from mlx.calibration.weights import Weight, calibrated_weights, greedy_weights
 from mlx.datasets import Dataset, schema_of
 from mlx.datasets.copies import first_rows
 from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows, fold_uses
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import Encodings
 from mlx.encoders.origins import Origins
-from mlx.errors import listing, require
-from mlx.hardware import Inference, pick_device
 from mlx.heads.base import has_many_labels
-from mlx.members import Blend, Job, cluster
+from mlx.members import Blend, Job, torchrun
+from mlx.members.architecture import Architecture
 from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.budget import Allowance, Budget
 from mlx.members.folds import assign_folds, labelled_rows
 from mlx.members.kept import KEPT
-from mlx.members.monitor import ENCODING, Monitor
+from mlx.members.listener import ENCODING, RunListener
 from mlx.members.neural.checkpoints import FORMAT_VERSION, StoppedRun
 from mlx.members.settings import ResolvedSettings, Settings
-from mlx.members.weights import Weight, calibrated_weights, greedy_weights
 from mlx.model import Model, Support, derived_id
-from mlx.processes import from_all, from_main, together
+from mlx.model.migrations.checkpoints import folds_of_release_0_1, resumed_architecture, resumed_settings
 from mlx.training.encodings import choose_augmentation, encoding_cache, fit_encoder, preprocessing_rows
 from mlx.training.held_out_rows import validation_rows
 from mlx.training.idle_settings import warn_of_idle_settings
@@ -44,7 +45,6 @@ from mlx.training.many_labels import check_shortlists, for_label_tree, recipe_fo
 from mlx.training.member_checkpoints import MemberCheckpoints
 from mlx.training.members import MemberFitting
 from mlx.training.presets import Best, Sizes, chosen_preset
-from mlx.training.resuming import folds_of_release_0_1, resumed_architecture, resumed_settings
 from mlx.training.sole_labels import kept_member, labels_to_keep, unflattered, with_structure, with_unseen_labels
 from mlx.training.warm_start import WarmStart
 
@@ -78,7 +78,7 @@ def fit(
     architecture: Architecture | None = None,
     settings: Settings | None = None,
     seed: int = 0,
-    monitor: Monitor | None = None,
+    monitor: RunListener | None = None,
     checkpoint_folder: Path | None = None,
     resume: bool = False,
     encodings: dict[Any, Encodings] | None = None,
@@ -102,7 +102,7 @@ def fit(
         budget: The time for the whole run, if it began before this call. By default it is `settings.minutes` from now.
     """
     architecture = architecture or (start and start.model.architecture) or Architecture.choose(train.inputs.kinds)
-    settings, monitor = settings or Settings(), monitor or Monitor()
+    settings, monitor = settings or Settings(), monitor or RunListener()
     budget, (chooser, members) = budget or Budget(settings.minutes), chosen_preset(preset, members)
     _check(train, val, architecture, seed)
     check_shortlists(train.truth, architecture, settings)
@@ -111,7 +111,7 @@ def fit(
     for_neural = setting_for_neural(architecture, bool(start and start.has_network))
     has_neural = not members or "neural" in named_recipes(members)
     require(has_neural or not for_neural, f"{for_neural} is for the neural member, which members= leaves out")
-    device = cluster.join(pick_device(settings.device))
+    device = torchrun.join(pick_device(settings.device))
     if stopped := StoppedRun.in_folder(checkpoint_folder if resume else None):
         architecture = resumed_architecture(architecture, stopped)
     is_of_earlier_release = bool(stopped and stopped.version < FORMAT_VERSION)
@@ -304,6 +304,6 @@ def _fit_rule(job: Job, blend: Blend, calibration: Calibration, held_out: HeldOu
     rule = job.architecture.decision.build().within(calibration.hierarchy)
     if rule.fits_on_training_rows:
         seen = job.train[np.flatnonzero((job.fold_of_row < 0) | (job.settings.folds > 1))]
-        scored = cluster.score_together(blend, blend.prepare(seen.inputs), np.arange(len(seen)), None, False)
+        scored = torchrun.score_together(blend, blend.prepare(seen.inputs), np.arange(len(seen)), None, False)
         held_out = HeldOut(scored, seen.truth)
     return rule.fit(calibration.applied(held_out))

@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
+from mlx.base.errors import listing, require
 from mlx.datasets import Dataset
-from mlx.datasets.leaks import are_copies_of
+from mlx.datasets.checks.leaks import are_copies_of
 from mlx.datasets.learned_rows import TRAINED, LearnedRows
-from mlx.errors import listing, require
 from mlx.members.folds import labelled_rows
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets.modalities import modality
-from mlx.encoders.pixels import ImageEncoder
+from mlx.encoders.image.pixels import ImageEncoder
 from mlx.members import Job
 from mlx.members.blend import OWN
 from mlx.members.optimisers import SCHEDULES

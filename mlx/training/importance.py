@@ -8,7 +8,7 @@ import numpy as np
 
 from mlx.calibration import HeldOut, Scored
 from mlx.encoders.base import Bundle
-from mlx.members import Blend, Job, cluster
+from mlx.members import Blend, Job, torchrun
 from mlx.members.blend import OWN
 from mlx.members.budget import Deadline, OutOfTime
 
@@ -56,7 +56,7 @@ def _measured(job: Job, used: dict[str, Job], blend: Blend, names: list[str]) ->
             prefix = own.encoder.input_prefixes().get(shuffled or "")
             parts[encoding and f"{encoding}/"] = inputs.shuffled(prefix, donors) if prefix else inputs
         prepared = Bundle(parts)
-        scored = [cluster.score_together(blend, prepared, rows, fold, False) for fold, rows in by_fold.items()]
+        scored = [torchrun.score_together(blend, prepared, rows, fold, False) for fold, rows in by_fold.items()]
         found = HeldOut(Scored.joined(scored), labels[np.concatenate(list(by_fold.values()))])
         return float(np.nan_to_num(found.validation_metrics()[0]["map"]))
 

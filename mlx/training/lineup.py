@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from mlx.architecture import Architecture
-from mlx.components import Choice, Component, builtin
-from mlx.errors import listing, nearest, require
+from mlx.base.components import Choice, Component, builtin
+from mlx.base.errors import listing, nearest, require
 from mlx.members import Member
+from mlx.members.architecture import Architecture
 from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.kept import KEPT
 from mlx.members.linear import NAME_WEIGHT

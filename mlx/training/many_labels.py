@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mlx.architecture import Architecture
-from mlx.components import Choice, resolved_function
+from mlx.base.components import Choice, resolved_function
+from mlx.base.errors import require
 from mlx.datasets import Dataset, Labels
 from mlx.encoders import Encoder, Recipe
-from mlx.errors import require
 from mlx.heads.base import has_many_labels
+from mlx.members.architecture import Architecture
 from mlx.members.blend import OWN
 from mlx.members.settings import Settings
 from mlx.model import Model, Support

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from mlx.base.distributed import from_all, is_main_process
+from mlx.base.storage import remove
 from mlx.calibration import HeldOut
 from mlx.members import Job, Member
 from mlx.members.neural.checkpoints import FILE_NAME, Checkpoints
 from mlx.members.neural.training import run_identity
-from mlx.processes import from_all, is_main_process
-from mlx.storage import remove
-from mlx.training.folders import MEMBER_CHECKPOINTS
+from mlx.runs.folders import MEMBER_CHECKPOINTS
 from mlx.training.lineup import Lineup
 from mlx.training.presets import Sizes
 

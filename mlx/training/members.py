@@ -13,19 +13,19 @@ from functools import partial
 import numpy as np
 import torch
 
-from mlx.errors import MlxError, UnreadableInput, first_line, listing, require
+from mlx.base.distributed import from_all, process_count
+from mlx.base.errors import MlxError, UnreadableInput, first_line, listing, require
+from mlx.calibration.weights import Weight, Weights
 from mlx.members import Blend, Job, Member
 from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.budget import Allowance, Deadline, OutOfTime
-from mlx.members.monitor import ENCODING, Monitors
+from mlx.members.listener import ENCODING, RunListeners
 from mlx.members.neural.checkpoints import Interrupted, StoppedRun
 from mlx.members.settings import Settings
-from mlx.members.weights import Weight, Weights
-from mlx.processes import from_all, process_count
+from mlx.model.migrations.checkpoints import resumed_settings
 from mlx.training.encodings import EncodingJobs
 from mlx.training.lineup import FINE_TUNED, Lineup, named_recipes
 from mlx.training.member_checkpoints import FittedMember, MemberCheckpoints
-from mlx.training.resuming import resumed_settings
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ class MemberFitting:
         job, monitor = self.encodings.job(recipe.encoding), self.job.monitor
         if self.budget.minutes and allowance.may_give_up:
             rows = len(job.train) + len(job.val or ()) + self.budget.later_rows
-            monitor = Monitors([monitor, Deadline(self.budget, rows)])
+            monitor = RunListeners([monitor, Deadline(self.budget, rows)])
         job.cache.progress = partial(monitor.working, ENCODING)
         job = replace(job, architecture=recipe.architecture(job.architecture), monitor=monitor, allowance=allowance)
         if recipe.head or recipe.encoding != OWN:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mlx.architecture import Architecture
-from mlx.components import Choice, Component, as_list
+from mlx.base.components import Choice, Component, as_list
+from mlx.base.errors import require
+from mlx.base.hardware import pick_device
 from mlx.datasets import Dataset, Features, Images, Texts
 from mlx.datasets.modalities import modality
-from mlx.errors import require
-from mlx.hardware import pick_device
 from mlx.heads.base import has_many_labels
 from mlx.members import Job
+from mlx.members.architecture import Architecture
 from mlx.members.label_tree import replaces_linear
 from mlx.members.settings import Settings
 from mlx.training import backbones

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.components import Choice, Component
+from mlx.base.components import Choice, Component
+from mlx.base.errors import listing, nearest, require
+from mlx.calibration.weights import calibrated_weights
 from mlx.datasets import Dataset
 from mlx.datasets.learned_rows import VALIDATED
 from mlx.datasets.sources import Sources
-from mlx.errors import listing, nearest, require
 from mlx.evaluation import Evaluation, by_split, evaluate, measure, score
-from mlx.members.weights import calibrated_weights
 from mlx.model import Model
-from mlx.training import folders, records
+from mlx.runs import folders, records
+from mlx.runs.run import Run
+from mlx.tasks.results import write_results
 from mlx.training.cross_fitting import cross_fitted_prediction, labels_fitted_elsewhere, parts_of, recalibrated
 from mlx.training.held_out_rows import unlearned_rows
-from mlx.training.outcome import Run
-from mlx.training.results import write_results
 from mlx.training.warm_start import changed
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlx.base.errors import listing, require
 from mlx.calibration import Calibration, HeldOut
+from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import Labels
-from mlx.datasets.hierarchy import Hierarchy
-from mlx.errors import listing, require
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.members import Job, Member
 from mlx.members.kept import KeptMember
-from mlx.members.names import NameMember
-from mlx.members.weights import Weight, Weights
+from mlx.members.similarity.names import NameMember
 from mlx.metrics.ranking import average_precision
 from mlx.model import Model, Support
 

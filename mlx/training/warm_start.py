@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.architecture import GROUPS, Architecture, encoder_choices
+from mlx.base.components import Choice, Component
+from mlx.base.errors import listing, require
 from mlx.calibration import CutRule
-from mlx.components import Choice, Component
 from mlx.datasets import Dataset, Labels, ReadOptions
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
-from mlx.errors import listing, require
 from mlx.members import Previous
+from mlx.members.architecture import GROUPS, Architecture, encoder_choices
 from mlx.members.folds import labelled_rows
 from mlx.model import Model
 
@@ -166,6 +166,3 @@ def changed(saved: Component, choice: Choice | None, setting: str) -> Component:
         return Component.of(saved.group, options, setting)
     merged = Component.of(saved.group, saved.options | options | {"_target_": saved.cls}, setting)
     return merged.with_constants(saved.constants)
-
-
-Start = WarmStart  # Its name in release 0.1.

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
+from mlx.base.components import Component
 from mlx.calibration import HeldOut, Scored
-from mlx.components import Component
 from mlx.datasets import Labels
 
 

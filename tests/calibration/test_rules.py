@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
+from mlx.base.components import Component, builtin
 from mlx.calibration.per_row import best_row_cuts
-from mlx.components import Component, builtin
 from tests.calibration.helpers import counts, decided, every_cut, f_score, fitted, simulated
 from tests.strategies import cases
 

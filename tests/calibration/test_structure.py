@@ -9,13 +9,13 @@ import torch
 from scipy.special import expit
 from scipy.stats import binom
 
+from mlx.base.components import Component, builtin
 from mlx.calibration import Calibration, HeldOut, Scored
 from mlx.calibration.goals import Precision, assured_rate
 from mlx.calibration.mined_rules import MinedRules
 from mlx.calibration.review import Review
-from mlx.components import Component, builtin
 from mlx.datasets import Labels, LabelSpace
-from mlx.datasets.hierarchy import Hierarchy, conformed_labels
+from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels
 
 SPACE = LabelSpace("abcde", {"b": ["a"], "c": ["b", "e"], "d": ["a"]})
 HIERARCHY, EDGES = Hierarchy.of(SPACE), [(1, 0), (2, 1), (2, 4), (3, 0)]

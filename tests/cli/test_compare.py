@@ -1,7 +1,7 @@
 import pandas as pd
 
 import mlx
-from mlx.encoders.transformer import Transformer
+from mlx.encoders.text.transformer import Transformer
 from tests import samples
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import mlx
-from mlx.outputs import write_jsonl
-from mlx.training import folders
+from mlx.base.outputs import write_jsonl
+from mlx.runs import folders
 from tests import samples
 from tests.cli.test_commands import QUICK, lines, metrics
 from tests.test_model import edit
@@ -123,7 +123,7 @@ def test_overwrite_keeps_the_old_run_until_the_new_one_is_whole(run, cli, write,
 
 def test_a_failed_evaluation_leaves_the_old_results(run, cli, monkeypatch):
     before = contents(run)
-    monkeypatch.setattr("mlx.training.results.write_report", lambda path, *_: os.write(-1, b""))
+    monkeypatch.setattr("mlx.tasks.results.write_report", lambda path, *_: os.write(-1, b""))
     assert "run: Bad file" in cli(*COMMANDS["evaluate"], "out=run", "overwrite=true", status=1).err
     assert contents(run) == before
 

@@ -5,8 +5,8 @@ import pytest
 
 from mlx import MlxError
 from mlx.datasets import Labels, LabelSpace, ReadOptions, read_splits
-from mlx.datasets.associations import associations, mined_hierarchy
-from mlx.datasets.hierarchy import Hierarchy, conformed_labels, with_denials
+from mlx.datasets.labels.associations import associations, mined_hierarchy
+from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, with_denials
 from tests.datasets.helpers import sets
 
 ROWS = "u,labels\n1,dog\n2,cat|toy\n3,toy\n"

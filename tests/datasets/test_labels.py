@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from mlx import MlxError
 from mlx.datasets import Labels, as_labels
-from mlx.datasets.label_space import name_key
-from mlx.datasets.statistics import commonest_pairs, describe
+from mlx.datasets.labels.space import name_key
+from mlx.datasets.labels.statistics import commonest_pairs, describe
 from tests.datasets.helpers import read, sets
 
 

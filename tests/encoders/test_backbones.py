@@ -15,11 +15,11 @@ from torch.nn import functional as F
 
 import mlx
 from mlx import MlxError
-from mlx.architecture import Architecture
 from mlx.datasets import as_inputs
-from mlx.encoders.cpu_dropout import attention
-from mlx.encoders.torchvision import _published_as
+from mlx.encoders.image.torchvision import _published_as
+from mlx.encoders.text.cpu_dropout import attention
 from mlx.export import export
+from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
 from mlx.training import Settings, fit
 from mlx.training.warm_start import WarmStart

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from mlx import MlxError
-from mlx.components import Component, builtin
+from mlx.base.components import Component, builtin
 from mlx.datasets import as_inputs, schema_of
 from mlx.encoders.matrices import InputLayer, Matrix, dropout
 from mlx.encoders.scaling import Scaler

@@ -11,11 +11,11 @@ from scipy import signal
 from scipy.io import wavfile
 
 import mlx
-from mlx.architecture import Architecture
 from mlx.datasets import Bags, Dataset, Labels, as_inputs
 from mlx.encoders.bag import BagEncoder
 from mlx.encoders.instances import encode_instances
-from mlx.encoders.log_mel import LogMel
+from mlx.encoders.series.log_mel import LogMel
+from mlx.members.architecture import Architecture
 from mlx.training import Settings, fit
 from mlx.training.presets import Best
 from tests import samples

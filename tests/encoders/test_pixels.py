@@ -14,9 +14,9 @@ from torchvision import transforms
 import mlx
 from mlx import MlxError
 from mlx.datasets import as_inputs
-from mlx.encoders.augmentation import augmented, drawn
 from mlx.encoders.frozen import EncodingCache
-from mlx.encoders.image_batches import ImageSettings
+from mlx.encoders.image.augmentation import augmented, drawn
+from mlx.encoders.image.batches import ImageSettings
 from mlx.export import export
 from mlx.losses import Targets
 from tests import samples

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.losses import Targets

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mlx.components import Component, builtin
+from mlx.base.components import Component, builtin
 from mlx.encoders import Encoding
 from mlx.metrics import mean_average_precision
 from tests.heads.helpers import WIDTH, problem, ready, total_loss, train

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.members.neural.network import Network
 from mlx.members.neural.sparse_updates import use_sparse_updates
 from mlx.metrics import mean_average_precision

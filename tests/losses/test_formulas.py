@@ -9,11 +9,11 @@ from scipy.spatial import distance
 from scipy.stats import entropy
 
 from mlx import MlxError
-from mlx.architecture import Architecture
-from mlx.components import Component
+from mlx.base.components import Component
 from mlx.datasets import Labels
 from mlx.evaluation import evaluate
 from mlx.losses import Targets
+from mlx.members.architecture import Architecture
 from mlx.members.neural.batches import epoch_order
 from mlx.metrics.distributions import distribution_metrics
 from mlx.training import Settings, fit

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision.ops import sigmoid_focal_loss
 
-from mlx.components import Component, builtin
+from mlx.base.components import Component, builtin
 from mlx.datasets import Labels
 from mlx.losses import Targets
 from mlx.losses.bce import Bce

@@ -7,13 +7,14 @@ import torch
 
 import mlx
 from mlx import metrics
-from mlx.architecture import Architecture
-from mlx.components import builtin
+from mlx.base.components import builtin
+from mlx.calibration import weights
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.encoders.matrices import densified
 from mlx.encoders.tfidf import Tfidf
 from mlx.export import export, feed
-from mlx.members import Member, linear, weights
+from mlx.members import Member, linear
+from mlx.members.architecture import Architecture
 from mlx.training import Settings, fit
 from tests import samples
 

@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.tree import ExtraTreeRegressor
 
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.members import ridge
+from mlx.members.similarity import ridge
 from mlx.training import Settings, fit
 from tests import samples
 

@@ -6,12 +6,12 @@ import torch
 from scipy import sparse
 from scipy.optimize import minimize
 
+from mlx.base.label_map import LabelMap
+from mlx.calibration import shortlists
 from mlx.datasets import Labels
-from mlx.datasets.label_clusters import label_slots
+from mlx.datasets.labels.clusters import label_slots
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
-from mlx.heads.base import SharedLabels
-from mlx.members import shortlists
 from mlx.members.label_tree import growing
 from mlx.members.label_tree.inheriting import inherited
 from mlx.members.label_tree.tree import _last_at_most
@@ -76,7 +76,7 @@ def test_an_inherited_tree_keeps_its_labels_scores_and_finds_a_leaf_for_each_new
     truth = np.hstack([TRUTH[:, old], TRUTH[:, :3], TRUTH[:, [5] * 9]])  # More of one kind than a leaf holds.
     labels, shared = (
         Labels.from_matrix(list(map(str, range(30))), truth),
-        SharedLabels(torch.tensor(old), torch.arange(18)),
+        LabelMap(torch.tensor(old), torch.arange(18)),
     )
     tree = inherited(saved, 30, shared, wider, labels)
     assert sorted(tree.slots[tree.slots >= 0].tolist()) == list(range(30))

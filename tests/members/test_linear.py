@@ -3,9 +3,10 @@ import pytest
 from scipy import optimize, sparse
 
 import mlx
+from mlx.calibration import weights
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.members import svm, weights
-from mlx.members.keywords import KeywordMember
+from mlx.members.linear import svm
+from mlx.members.linear.keywords import KeywordMember
 from mlx.training import fit
 from tests import samples
 from tests.training.test_loop import trained

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from mlx.architecture import Architecture
 from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.members.architecture import Architecture
 from mlx.training import Settings, fit
 from tests import samples
 

@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit
 
 from mlx.calibration import HeldOut, Scored
+from mlx.calibration.weights import calibrated_weights, greedy_weights
 from mlx.datasets import Labels
-from mlx.members.weights import calibrated_weights, greedy_weights
 from tests import samples
 
 

@@ -24,8 +24,8 @@ import yaml
 from torch import nn
 
 import mlx
+from mlx.base.components import CONFIGS
 from mlx.cli import COMMANDS, main
-from mlx.components import CONFIGS
 from tests import samples
 from tests.releases import problems
 

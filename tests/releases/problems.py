@@ -5,8 +5,8 @@ from PIL import Image
 from scipy.special import expit
 
 from mlx import metrics
-from mlx.architecture import Architecture
 from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.members.architecture import Architecture
 from mlx.training import Settings, fit
 
 TEST_ROWS = 2000

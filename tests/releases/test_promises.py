@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import mlx
+from mlx.base.components import Component
 from mlx.cli.overrides import translate
-from mlx.components import Component
 from tests.releases import pin, problems
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))

@@ -18,12 +18,12 @@ from pathlib import Path
 import torch
 
 from mlx import Callback
+from mlx.base.distributed import from_all, process_count, process_index
 from mlx.calibration import HeldOut
 from mlx.cli import main
 from mlx.datasets.modalities import image
-from mlx.encoders.image_batches import ImageSettings
+from mlx.encoders.image.batches import ImageSettings
 from mlx.members.neural.loop import Loop
-from mlx.processes import from_all, process_count, process_index
 from mlx.report import explanations
 from tests.training.worker import outcomes
 

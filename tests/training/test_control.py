@@ -15,8 +15,8 @@ from tensorboard.plugin_util import markdown_to_safe_html
 from torch.optim import lr_scheduler
 
 import mlx
+from mlx.base.components import Component
 from mlx.calibration import HeldOut, Scored
-from mlx.components import Component
 from mlx.datasets import Labels
 from mlx.members.neural.validation import Validation
 from tests import samples

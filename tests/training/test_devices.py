@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import mlx
-from mlx.architecture import Architecture
+from mlx.base.components import Component, builtin
 from mlx.calibration import Calibration, HeldOut, Scored
-from mlx.components import Component, builtin
 from mlx.encoders import Encoding
 from mlx.export import export
 from mlx.losses import Targets
+from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
 from mlx.training import Settings, fit
 from mlx.training.warm_start import WarmStart

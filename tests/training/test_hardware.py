@@ -5,9 +5,10 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
-from mlx import MlxError, hardware
-from mlx.encoders.cnn import Cnn
-from mlx.encoders.transformer import Transformer
+from mlx import MlxError
+from mlx.base import hardware
+from mlx.encoders.image.cnn import Cnn
+from mlx.encoders.text.transformer import Transformer
 from mlx.training import Settings
 from tests import samples
 from tests.training.test_loop import trained

@@ -14,7 +14,7 @@ from PIL import Image
 
 from mlx.datasets import ReadOptions, read, spill
 from mlx.datasets.modalities import image
-from mlx.encoders.image_batches import Pixels
+from mlx.encoders.image.batches import Pixels
 from mlx.members.neural.loop import Loop
 from tests import samples
 from tests.cli.test_commands import lines, metrics

@@ -6,17 +6,17 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from mlx import MlxError, metrics
-from mlx.architecture import Architecture
 from mlx.datasets import Labels
 from mlx.encoders.base import light_recipe
-from mlx.encoders.cnn import Cnn
-from mlx.encoders.transformer import Transformer
+from mlx.encoders.image.cnn import Cnn
+from mlx.encoders.text.transformer import Transformer
 from mlx.heads.linear import Linear
+from mlx.members.architecture import Architecture
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches, epoch_batches
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.optimisation import build_optimiser, rate_factor
-from mlx.training import Monitor, Settings, fit
+from mlx.training import RunListener, Settings, fit
 from tests import samples
 
 PLAIN = {"_target_": "mlp", "dropout": 0, "input_dropout": 0}
@@ -35,7 +35,7 @@ def weights(fitted):
     return fitted.model.network.state_dict()
 
 
-class Recorder(Monitor):
+class Recorder(RunListener):
     def __init__(self):
         self.epochs, self.figures = [], []
 

@@ -10,10 +10,10 @@ from scipy import sparse
 
 import mlx
 from mlx import metrics
-from mlx.architecture import Architecture
 from mlx.datasets import Labels
+from mlx.members.architecture import Architecture
 from mlx.members.label_tree import LabelTreeMember
-from mlx.members.nearest_rows import NearestRowsMember
+from mlx.members.similarity.nearest_rows import NearestRowsMember
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.shortlists import Shortlists
 from mlx.serving import create_app

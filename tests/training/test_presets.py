@@ -11,12 +11,12 @@ import torch
 from fastapi.testclient import TestClient
 
 import mlx
-from mlx.architecture import Architecture
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.members import budget
+from mlx.members.architecture import Architecture
 from mlx.members.budget import Budget
-from mlx.members.kernel import KernelMember
 from mlx.members.neural.loop import Loop
+from mlx.members.similarity.kernel import KernelMember
 from mlx.members.trees import TreeMember
 from mlx.serving import create_app
 from mlx.training import Settings, backbones, fit

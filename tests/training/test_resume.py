@@ -12,7 +12,7 @@ import mlx
 from mlx.members.folds import Folds
 from mlx.members.neural import signals
 from mlx.members.neural.loop import Loop
-from mlx.training.folders import exclusive
+from mlx.runs.folders import exclusive
 from tests import samples
 
 QUICK = ["trainer.epochs=4", "trainer.folds=2", "trainer.batch_size=16", "trainer.averaging=0.5", "trainer.device=cpu"]

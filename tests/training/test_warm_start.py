@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import mlx
-from mlx.components import builtin
+from mlx.base.components import builtin
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
-from mlx.heads.base import SharedLabels
 from mlx.training import Settings, fit
 from mlx.training.warm_start import WarmStart
 from tests import samples
@@ -24,10 +24,10 @@ def inherited(name, places, **options):
     new_truth = truth[:, places].where(places >= 0, problem(len(places), rows=60, seed=1)[1])
     head, kept = (
         ready(name, encoding, new_truth, **options),
-        SharedLabels(places[places >= 0], (places >= 0).nonzero()[:, 0]),
+        LabelMap(places[places >= 0], (places >= 0).nonzero()[:, 0]),
     )
     with torch.no_grad():
-        head.inherit(saved, kept, Labels.from_matrix(list(map(str, range(len(places)))), new_truth.numpy()))
+        head.remap(saved, kept, Labels.from_matrix(list(map(str, range(len(places)))), new_truth.numpy()))
         return saved(encoding)[:, kept.old], head(encoding)[:, kept.new]
 
 
@@ -47,7 +47,7 @@ def test_every_head_keeps_the_labels_that_remain(name, places):
 
 
 def test_the_linear_member_is_kept_where_the_new_rows_say_nothing(monkeypatch):
-    monkeypatch.setattr("mlx.members.weights.SHARES", (0.9,))
+    monkeypatch.setattr("mlx.calibration.weights.SHARES", (0.9,))
     old = trained(samples.dataset("text"), epochs=1, lr=1e-6).model
     new = samples.dataset("text", 60, seed=1)
     new = replace(new, labels=Labels.from_matrix(samples.NAMES, new.truth.dense() * [1, 1, np.nan]))

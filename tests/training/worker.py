@@ -2,7 +2,7 @@
 
 import torch
 
-from mlx.components import builtin
+from mlx.base.components import builtin
 from mlx.members.neural.loop import Loop
 from tests import samples
 from tests.training.test_loop import PLAIN, trained

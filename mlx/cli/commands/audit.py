@@ -2,14 +2,14 @@
 
 from collections import Counter
 
+from mlx.base.components import checked_options
+from mlx.base.errors import listing
+from mlx.base.outputs import output_file
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model, run_folder
-from mlx.components import checked_options
 from mlx.datasets.sources import Sources
 from mlx.display import console
-from mlx.errors import listing
 from mlx.labelling.audit import audit, cross_fitted, scored_by
-from mlx.outputs import output_file
 from mlx.training import Settings
 
 

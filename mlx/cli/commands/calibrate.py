@@ -1,8 +1,8 @@
 """`mlx calibrate`."""
 
+from mlx.base.components import Component
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model, run_folder
-from mlx.components import Component
 from mlx.display import console, summaries
 from mlx.training.reuse import recalibrate
 

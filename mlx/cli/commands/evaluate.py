@@ -3,7 +3,7 @@
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
 from mlx.display import console, summaries
-from mlx.training.results import REPORT
+from mlx.tasks.results import REPORT
 from mlx.training.reuse import evaluate_files
 
 

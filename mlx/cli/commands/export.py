@@ -1,11 +1,11 @@
 """`mlx export`."""
 
+from mlx.base.errors import MlxError
+from mlx.base.outputs import output_file
 from mlx.cli.launch import Config
 from mlx.cli.saved import open_model
 from mlx.display import console
-from mlx.errors import MlxError
 from mlx.export import export
-from mlx.outputs import output_file
 
 
 def run(config: Config) -> None:

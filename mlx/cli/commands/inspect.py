@@ -4,15 +4,15 @@ import shlex
 
 import numpy as np
 
+from mlx.base.errors import require
+from mlx.base.outputs import output_file, writing
+from mlx.base.storage import write_json
 from mlx.cli.launch import Config
 from mlx.datasets import Labels
-from mlx.datasets.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
+from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
+from mlx.datasets.labels.statistics import commonest_pairs
 from mlx.datasets.sources import Sources
-from mlx.datasets.statistics import commonest_pairs
 from mlx.display import console, summaries
-from mlx.errors import require
-from mlx.outputs import output_file, writing
-from mlx.storage import write_json
 
 
 def run(config: Config) -> None:

@@ -4,10 +4,10 @@ import ipaddress
 import logging
 import socket
 
+from mlx.base.errors import MlxError, require, require_extra
 from mlx.cli.launch import Config
 from mlx.cli.saved import load_model
 from mlx.display import console
-from mlx.errors import MlxError, require, require_extra
 
 log = logging.getLogger(__name__)
 

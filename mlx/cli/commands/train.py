@@ -6,9 +6,9 @@ import sys
 from contextlib import closing
 from typing import Any
 
+from mlx.base.components import Component, builtin_config
 from mlx.cli.launch import Config
 from mlx.cli.overrides import components_in, key_of
-from mlx.components import Component, builtin_config
 from mlx.display import console, summaries
 from mlx.display.progress import Display
 from mlx.members.neural.checkpoints import Interrupted

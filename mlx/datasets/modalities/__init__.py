@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from mlx.components import builtin, import_class
+from mlx.base.components import builtin, import_class
+from mlx.base.errors import nearest, require
 from mlx.datasets.modalities.base import Inputs, ItemInputs
 from mlx.datasets.options import ReadOptions
-from mlx.errors import nearest, require
 
 __all__ = ["Inputs", "ItemInputs", "item_columns", "modalities", "modality"]
 

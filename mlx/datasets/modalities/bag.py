@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import MlxError, require
 from mlx.datasets.copies import codes_of
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
@@ -15,7 +16,6 @@ from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, Reque
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table
-from mlx.errors import MlxError, require
 
 EMPTY = "is an empty bag; give it an instance, or leave the row out"
 _INSTANCES_SHOWN = 3

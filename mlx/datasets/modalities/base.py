@@ -10,14 +10,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import require
+from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.copies import codes_of, digest
-from mlx.datasets.giveaways import Giveaway
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns, Table, objects
 from mlx.datasets.spill import Spill
-from mlx.errors import require
 
 
 class RequestRow(NamedTuple):

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlx.base.errors import MlxError, listing, require
+from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.copies import are_common, codes_of, digest, first_rows
-from mlx.datasets.giveaways import Giveaway
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns
-from mlx.errors import MlxError, listing, require
 
 _ROWS_SAMPLED = 1000
 _FEWEST_WORDS = 6  # Of a text that many rows share, for those to be copies.

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.datasets.giveaways import Giveaway, find_giveaways
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError, listing, require
+from mlx.datasets.checks.giveaways import Giveaway, find_giveaways
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Columns, NumberedNames, Table, numbered_names
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

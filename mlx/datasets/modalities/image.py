@@ -15,7 +15,10 @@ import pandas as pd
 import pyarrow as pa
 from PIL import Image
 
-from mlx.datasets.files import existing
+from mlx.base.distributed import shared_out, usable_cores
+from mlx.base.errors import MlxError, UnreadableInput, listing, require
+from mlx.base.hub import is_transformers_model
+from mlx.base.storage import existing
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.image_copies import content, equal_images
@@ -34,9 +37,6 @@ from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_f
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
 from mlx.datasets.spill import Spill, mapped
-from mlx.errors import MlxError, UnreadableInput, listing, require
-from mlx.hub import is_transformers_model
-from mlx.processes import shared_out, usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from mlx.base.distributed import shared_out, usable_cores
+from mlx.base.errors import UnreadableInput
 from mlx.datasets.copies import codes_of, digest, first_rows
 from mlx.datasets.modalities.image_decoding import ImageItem, decode, is_deep, raw_bands
 from mlx.datasets.modalities.image_files import Embedded
-from mlx.errors import UnreadableInput
-from mlx.processes import shared_out, usable_cores
 
 _MOST_DECODED_BYTES, _MOST_DECODED_IMAGES = 20_000_000, 2_000
 _SAMPLED_BYTES = 128

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from mlx.base.errors import UnreadableInput, first_line, require
 from mlx.datasets import limits
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded
-from mlx.errors import UnreadableInput, first_line, require
 
 # An array is [height, width] or [height, width, bands], and is kept only if Pillow cannot hold it.
 ImageItem = Path | Embedded | Image.Image | np.ndarray

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mlx.base.errors import listing, require
 from mlx.datasets.files import visible_files
-from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.files import existing, open_bytes, open_text, uncompressed_name
+from mlx.base.errors import MlxError, first_line, listing, require
+from mlx.base.storage import existing
+from mlx.datasets.files import open_bytes, open_text, uncompressed_name
 from mlx.datasets.options import ReadOptions
-from mlx.errors import MlxError, first_line, listing, require
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 SUFFIXES = (".npy", ".wav", ".csv", ".tsv")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mlx.base.errors import require
 from mlx.datasets.files import open_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
@@ -18,7 +19,6 @@ from mlx.datasets.modalities.text_copies import near_copies, text_marks
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
-from mlx.errors import require
 
 log = logging.getLogger(__name__)
 

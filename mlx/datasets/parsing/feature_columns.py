@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mlx.base.errors import MlxError, NoFeatures, require
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.dates import are_date_serials, date_features, date_spelling
 from mlx.datasets.parsing.identifiers import (
@@ -21,7 +22,6 @@ from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, re
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, is_null, objects, whole_number
-from mlx.errors import MlxError, NoFeatures, require
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError, listing
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.label_cells import LabelSet
 from mlx.datasets.parsing.table import Table
-from mlx.errors import MlxError, listing
 
 log = logging.getLogger(__name__)
 

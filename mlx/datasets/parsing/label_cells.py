@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from mlx.base.errors import listing, require
+from mlx.base.storage import from_spreadsheet_text
 from mlx.datasets.parsing.table import Table, cell_text, is_null
-from mlx.errors import listing, require
-from mlx.storage import from_spreadsheet_text
 
 # A row's labels with their weights, NaN being unknown; None where all of the row is unknown.
 LabelSet = Mapping[str, float] | None

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
+from mlx.base.errors import MlxError
+from mlx.base.storage import from_spreadsheet_text
 from mlx.datasets.labels import Labels
 from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
 from mlx.datasets.parsing.table import Table
-from mlx.errors import MlxError
-from mlx.storage import from_spreadsheet_text
 
 log = logging.getLogger(__name__)
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mlx.datasets.files import existing, read_lines
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError, listing, require
+from mlx.base.storage import existing
+from mlx.datasets.files import read_lines
 from mlx.datasets.labels import Labels, cell_matrix
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.joined_names import NameSplitter, warn_of_fragments
 from mlx.datasets.parsing.label_cells import LabelSet, Weights, read_vectors, unpacked
 from mlx.datasets.parsing.label_columns import indicator_labels
 from mlx.datasets.parsing.table import Table, cell_text, whole_number
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

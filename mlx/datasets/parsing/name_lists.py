@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.label_cells import parse_list
 from mlx.datasets.parsing.numbers import looks_numeric
 from mlx.datasets.parsing.table import Table, cell_text, is_null, objects
-from mlx.errors import MlxError
 
 _SEPARATORS = "|;,"
 _SAMPLE_ROWS = 20_000

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError, listing, require
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.label_cells import parse_list
 from mlx.datasets.parsing.table import Table, cell_text, objects
-from mlx.errors import MlxError, listing, require
 
 _MOST_FIELDS = 5_000
 _MOST_LEVELS = 6

@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from mlx.base.errors import listing
 from mlx.datasets.parsing.plain_numbers import EITHER, MISSING, MISSING_AS_WRITTEN, PlainColumn, plain_columns
 from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
-from mlx.errors import listing
 
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.datasets.label_space import name_key
-from mlx.errors import MlxError, listing, nearest, require
-from mlx.storage import from_spreadsheet_text
+from mlx.base.errors import MlxError, listing, nearest, require
+from mlx.base.storage import from_spreadsheet_text
+from mlx.datasets.labels.space import name_key
 
 CHUNK_ROWS = 8192
 _MOST_LISTED_NAMES = 200_000

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_text, parse_json, uncompressed_name
 from mlx.datasets.from_table import dataset_from_table
@@ -31,7 +32,6 @@ from mlx.datasets.readers import (
 )
 from mlx.datasets.shards import joined_datasets, joined_tables, renumbered
 from mlx.datasets.spill import Spill
-from mlx.errors import MlxError, listing, nearest, require
 
 _TABLES = {
     "csv": delimited,

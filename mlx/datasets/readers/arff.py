@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.copies import can_be_split, codes_of
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import parse_xml
@@ -26,7 +27,6 @@ from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
 from mlx.datasets.parsing.table import Columns, cell_text, objects
 from mlx.datasets.readers import clus
 from mlx.datasets.readers.arff_syntax import Arff, Attribute, instances, parse
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

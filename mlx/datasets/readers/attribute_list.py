@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
+from mlx.base.errors import require
 from mlx.datasets.files import read_lines
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import grid
-from mlx.errors import require
 
 
 def _rows(path: Path, encoding: str) -> Iterator[grid.Row]:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.datasets.hierarchy import parents_first
-from mlx.datasets.label_space import LabelSpace
+from mlx.base.errors import require
 from mlx.datasets.labels import Labels, cell_matrix
+from mlx.datasets.labels.hierarchy import parents_first
+from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.readers.arff_syntax import Arff
-from mlx.errors import require
 
 _ROOT = "root"
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from mlx.base.errors import MlxError, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
-from mlx.errors import MlxError, require
 
 
 def read(path: Path, document: dict[str, Any], request: Request) -> Dataset:

@@ -10,11 +10,11 @@ from itertools import chain, islice, pairwise
 import pandas as pd
 import pyarrow as pa
 
-from mlx.datasets.label_space import name_key
+from mlx.base.errors import MlxError, listing, require
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
-from mlx.errors import MlxError, listing, require
 
 log = logging.getLogger(__name__)
 

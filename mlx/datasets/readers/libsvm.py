@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from mlx.base.errors import MlxError, require
 from mlx.datasets import limits
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import read_lines
@@ -21,7 +22,6 @@ from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import CHUNK_ROWS, numbered_names
-from mlx.errors import MlxError, require
 
 _SIZES = re.compile(r"(\d{1,20})\s+(\d{1,20})\s+(\d{1,20})")
 _ROW = re.compile(r"(\d[\d, ]*\s+)?\d+:[-+.\d]\S*(\s.*)?")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import io, sparse
 
+from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.files import open_bytes
 from mlx.datasets.modalities import Inputs
@@ -15,7 +16,6 @@ from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_columns import indicator_labels
 from mlx.datasets.parsing.label_lists import read_label_names
-from mlx.errors import MlxError, first_line, listing, require
 
 log = logging.getLogger(__name__)
 

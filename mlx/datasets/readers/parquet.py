@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mlx.base.errors import MlxError, first_line
 from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
-from mlx.errors import MlxError, first_line
 
 _CHUNK_BYTES = 1 << 26
 

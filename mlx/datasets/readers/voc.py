@@ -6,14 +6,15 @@ The labels are the names of an image's objects.
 import logging
 from pathlib import Path
 
+from mlx.base.errors import listing, require
+from mlx.base.storage import existing
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import existing, parse_xml, read_lines, visible_files
+from mlx.datasets.files import parse_xml, read_lines, visible_files
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
 from mlx.datasets.shards import splits_named_by
-from mlx.errors import listing, require
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,12 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from mlx.architecture import Architecture
-from mlx.calibration import HeldOut
+from mlx.base.errors import require
+from mlx.calibration import HeldOut, shortlists
 from mlx.datasets import Labels
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
-from mlx.errors import require
-from mlx.members import shortlists
+from mlx.members.architecture import Architecture
 from mlx.members.base import Job
 from mlx.members.label_tree.inheriting import inherited
 from mlx.members.label_tree.tree import Layer, Tree

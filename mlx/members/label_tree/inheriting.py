@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.scaling import unit_rows
-from mlx.heads.base import SharedLabels
 from mlx.members.label_tree.tree import UNTRAINED_BIAS, Layer, Tree
 
 _ROOM = 1.25  # Slots for each label, so that most new ones fit into the leaf that suits them.
 _BEAM = 4
 
 
-def inherited(saved: Tree, width: int, shared: SharedLabels, inputs: sparse.csr_array, labels: Labels) -> Tree:
+def inherited(saved: Tree, width: int, shared: LabelMap, inputs: sparse.csr_array, labels: Labels) -> Tree:
     """Return the tree with the same clusters and weights, and with each new label untrained in the nearest leaf.
 
     Args:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mlx.members.shortlists import highest
+from mlx.calibration.shortlists import highest
 
 UNTRAINED_BIAS = -1.0  # Where a rare label's bias lies.
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.

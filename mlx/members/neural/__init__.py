@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, nn
 
-from mlx.architecture import Architecture
 from mlx.calibration import HeldOut
 from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder
@@ -15,6 +14,7 @@ from mlx.encoders.base import PassThrough
 from mlx.heads import Head
 from mlx.heads.instance import Instance
 from mlx.losses import Targets
+from mlx.members.architecture import Architecture
 from mlx.members.base import Evidence, Job, Member
 from mlx.members.neural.network import Network, fold_mean
 from mlx.members.scorer import Outputs

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mlx.base.distributed import process_count, process_index
 from mlx.datasets import Labels
 from mlx.encoders import Batch
 from mlx.encoders.base import OWN_SHARE, on_device
@@ -15,7 +16,6 @@ from mlx.losses import Targets
 from mlx.members.folds import Folds
 from mlx.members.neural.loading import Loader, worker_count
 from mlx.members.settings import ResolvedSettings
-from mlx.processes import process_count, process_index
 
 _BATCHES_SORTED_TOGETHER = 50
 

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from mlx.errors import MlxError, first_line, listing, require
-from mlx.processes import from_all, is_main_process, process_count
-from mlx.storage import replacing
+from mlx.base.distributed import from_all, is_main_process, process_count
+from mlx.base.errors import MlxError, first_line, listing, require
+from mlx.base.storage import replacing
 
 FORMAT_VERSION = 3  # Laid out as versions 1 and 2, whose runs read and prepared their data by earlier rules.
 FILE_NAME = "checkpoint.pt"

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
+from mlx.base.distributed import together
 from mlx.datasets import Texts
 from mlx.datasets.parsing.table import objects
 from mlx.members.base import Job
 from mlx.members.neural.network import Network
 from mlx.members.vectors import label_directions
-from mlx.processes import together
 
 GAIN = 20.0  # The log-odds for one unit of cosine.
 _ROWS_MEASURED = 128

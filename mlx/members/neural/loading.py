@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from mlx.base.distributed import outcome_of, unless_failed, usable_cores
+from mlx.base.errors import require
 from mlx.encoders import Prepared
-from mlx.errors import require
-from mlx.processes import outcome_of, unless_failed, usable_cores
 
 _MOST_WORKERS = 8
 # A worker sends its log along with its results, since the console's lock may have been held when it was forked.

@@ -13,15 +13,15 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from mlx.compat import renamed_attribute
-from mlx.components import Choice, Component
+from mlx.base.components import Choice, Component
+from mlx.base.distributed import from_main, results_of_all
+from mlx.base.errors import MlxError, require
 from mlx.encoders import Encoder
-from mlx.errors import MlxError, require
 from mlx.losses import Loss
-from mlx.members import cluster
+from mlx.members import torchrun
 from mlx.members.budget import Pace
 from mlx.members.folds import Folds
-from mlx.members.monitor import Monitor
+from mlx.members.listener import RunListener
 from mlx.members.neural.batches import BatchSource, LoadedBatches, Step
 from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
@@ -30,7 +30,6 @@ from mlx.members.neural.saving import Progress, Saver
 from mlx.members.neural.sparse_updates import use_sparse_updates
 from mlx.members.neural.validation import Validation
 from mlx.members.settings import ResolvedSettings
-from mlx.processes import from_main, results_of_all
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +47,6 @@ class Loop:
         pace: Keeps the loop within `trainer.minutes`.
     """
 
-    adamw = renamed_attribute("torch_optimiser")
-
     def __init__(
         self,
         network: Network,
@@ -57,7 +54,7 @@ class Loop:
         settings: ResolvedSettings,
         seed: int,
         accelerator: Accelerator,
-        monitor: Monitor,
+        monitor: RunListener,
         checkpoints: Checkpoints | None = None,
         sources: Sequence[BatchSource] = (),
         decision: Choice = "balanced_f1",
@@ -238,7 +235,7 @@ class Loop:
     def validate(self, epoch: int) -> None:
         """Judge the weights, or their moving average, on the held-out rows; keep the best; decide whether to stop."""
         network, folds, progress, settings = self.network, self.folds, self.progress, self.settings
-        cluster.share_buffers(network)
+        torchrun.share_buffers(network)
         if live := snapshot(network, self.saver.fixed) if settings.averaging else None:
             decay = min(settings.averaging, (epoch - 1) / (epoch + 2))  # The first epochs are soon left behind.
             progress.average = averaged(progress.average, live, network, decay)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlx.base.hardware import batch_multiple
+from mlx.calibration import shortlists
 from mlx.encoders import Batch, Encoder, Encoding, Prepared
 from mlx.encoders.base import on_device
-from mlx.hardware import batch_multiple
 from mlx.heads import Head
 from mlx.losses import Targets
-from mlx.members import shortlists
 from mlx.members.scorer import Outputs, Scorer
 from mlx.members.settings import Settings
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlx.errors import UnreadableInput, require
+from mlx.base.distributed import from_all, process_count, process_index
+from mlx.base.errors import UnreadableInput, require
 from mlx.members.neural.checkpoints import Checkpoints, Interrupted
 from mlx.members.neural.network import Network
 from mlx.members.neural.optimisation import Weights
 from mlx.members.neural.signals import deferred_signals
-from mlx.processes import from_all, process_count, process_index
 
 
 @dataclass

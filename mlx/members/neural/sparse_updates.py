@@ -6,8 +6,8 @@ import torch
 from accelerate.utils import gather, pad_across_processes
 from torch import Tensor, nn
 
+from mlx.base.distributed import process_count
 from mlx.members.neural.network import Network
-from mlx.processes import process_count
 
 
 def use_sparse_updates(network: Network, adamw: torch.optim.Optimizer) -> set[nn.Parameter]:

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from scipy import sparse
 
+from mlx.base.distributed import process_count, process_index
+from mlx.base.errors import MlxError, require
+from mlx.base.hardware import memory_bytes
 from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder
-from mlx.errors import MlxError, require
-from mlx.hardware import memory_bytes
-from mlx.members import cluster
+from mlx.members import torchrun
 from mlx.members.base import Job, Previous
 from mlx.members.neural.checkpoints import Checkpoints, StoppedRun
 from mlx.members.neural.descriptions import start_from_descriptions
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.network import Network
-from mlx.processes import process_count, process_index
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ def train(network: Network, job: Job) -> bool:
     if job.checkpoint_folder:
         size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
         checkpoints = Checkpoints(job.checkpoint_folder, run_identity(job), job.settings.checkpoint_minutes, size)
-    with cluster.own_accelerate_state():
-        accelerator = cluster.start(job.device, job.settings.precision)
+    with torchrun.own_accelerate_state():
+        accelerator = torchrun.start(job.device, job.settings.precision)
         shared = (job.settings, job.seed, accelerator, job.monitor, checkpoints)
         Loop(trained, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(job.resume)
     for encoder in encoders:
@@ -99,7 +99,7 @@ def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Jo
         # A head suits only the encoder that it was trained with.
         source = 0 if len(network.encoders) == 1 < len(saved.encoders) else index % len(saved.heads)
         try:
-            head.cpu().inherit(saved.heads[source], shared, labels)
+            head.cpu().remap(saved.heads[source], shared, labels)
         except MlxError as error:
             raise MlxError(f"init: {error}") from error
         head.to(network.device)

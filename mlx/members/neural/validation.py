@@ -10,14 +10,14 @@ import torch
 from torch.nn import functional as F
 
 from mlx import metrics
+from mlx.base.components import Component, plain, resolved_function
+from mlx.base.errors import require
+from mlx.base.own_modules import blaming, required_arguments
 from mlx.calibration import Calibration, HeldOut
-from mlx.components import Component, plain, resolved_function
 from mlx.datasets import Labels
-from mlx.errors import require
 from mlx.metrics import meanings
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
-from mlx.own_modules import blaming, required_arguments
 
 _OF_RAW_SCORES = {"loss", "map", "macro_auc", *meanings.OF_DISTRIBUTIONS}  # Calibration would not change these.
 

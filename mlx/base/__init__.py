@@ -1,0 +1,1 @@
+"""What every layer uses: errors, files, devices, processes and the list of components."""

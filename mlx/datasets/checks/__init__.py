@@ -1,0 +1,1 @@
+"""What is checked in the data before training: leaks, columns that give the labels away, and blanks."""

@@ -1,0 +1,109 @@
+"""Keeping out of a run what would make its figures look better than the model is."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mlx.base.errors import MlxError, listing, require
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.labels import Labels
+from mlx.datasets.options import ReadOptions
+from mlx.datasets.parsing.identifiers import MANY_VALUES
+from mlx.datasets.parsing.table import Columns, objects
+
+log = logging.getLogger(__name__)
+
+_FEATURE_ROLES = ("numbers", "amounts", "dates", "categories", "lists of names")
+_MOST_ROWS_OF_AN_ID = 25  # On average. A code that more rows share is a category.
+
+
+def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
+    """Leave out the columns that copy the labels, and the codes that decide them, unless a setting names them."""
+    source, found = training.source, training.inputs.giveaways(training.truth)
+    columns = Columns(source, [own.column for own in found])
+    named = [name for key in ("features", "categorical", "lists") for name in options.named(key) if name != "*"]
+    insisted = {column for name in named for column in columns.matching(name)}
+    found = [own for own in found if own.column not in insisted]
+    codes = {own.column: values for own in found if (values := _codes(training, own.column)) is not None}
+    dropped = [own.column for own in found if own.is_copy or own.column in codes]
+    if kept := [own for own in found if own.column not in dropped]:
+        shown = listing(f"{own.column!r} ({listing(own.labels, 4)})" for own in kept)
+        advice = f"if new rows will not have it, leave it out, as in data.ignore=[{kept[0].column}]"
+        log.warning(f"{source}: a column gives a label away: {shown}; {advice}")
+    if not dropped:
+        return training
+    names, advice = listing(map(repr, dropped)), f"if new rows will have it too, say 'data.features=[*,{dropped[0]}]'"
+    if (inputs := training.inputs.without_columns(dropped)) is None:
+        raise MlxError(f"{source}: its only features, {names}, repeat the labels; {advice}")
+    log.warning(f"{source}: not a feature, since it repeats the labels: {names}; {advice}")
+    roles = training.roles and training.roles | {
+        role: [] for role in training.inputs.column_roles("") if role in _FEATURE_ROLES
+    }
+    roles = roles and roles | {role: own for role, own in inputs.column_roles("").items() if role in _FEATURE_ROLES}
+    roles = roles and roles | {"ignored": [*roles["ignored"], *dropped]}
+    training = replace(training, inputs=inputs, roles=roles)
+    if codes and training.groups is None and not options.group:
+        name, values = next(iter(codes.items()))
+        log.info(
+            f"{source}: the rows that share a value of {name!r} share a fold; data.group= names another column, or none"
+        )
+        return replace(training, groups=objects(value or f"row {row}" for row, value in enumerate(values)))
+    return training
+
+
+def _codes(dataset: Dataset, column: str) -> np.ndarray | None:
+    """A column's values if they are many codes with a few rows each, as a patient's number is under any name."""
+    if (values := dataset.inputs.category_values(column)) is None:
+        return None
+    distinct = pd.Series(pd.unique(values), dtype="str")
+    is_many = len(distinct) >= max(MANY_VALUES, len(dataset) / _MOST_ROWS_OF_AN_ID)
+    return values if is_many and distinct.str.contains(r"\d").mean() > 0.9 else None
+
+
+def refuse_unmarked_long_table(training: Dataset) -> None:
+    """A table with a line for each item and label would be read as rows that each deny their item's other labels."""
+    positive = training.truth.positive
+    if (np.diff(positive.indptr) > 1).any() or not pd.Series(training.ids).duplicated().any():
+        return
+    lines = pd.DataFrame(
+        {"id": training.ids, "input": training.digests, "label": positive @ np.arange(1, positive.shape[1] + 1)}
+    )
+    later = lines.duplicated(["id", "input"]) & ~lines.duplicated()
+    require(
+        later.mean() < 0.05,
+        f"{training.source}: ids repeat with other labels, as {lines['id'][later.idxmax()]!r} does; "
+        "if they are one item, say data.long=true, and name any column that says yes or no with data.label_value=; "
+        "if each is a row, say data.long=false",
+    )
+
+
+def warn_of_leaks(training: Dataset, others: list[Dataset]) -> None:
+    source, labels = training.source, training.truth
+    for dataset in others:
+        if training.groups is not None and dataset.groups is not None:
+            shared = dataset.groups[pd.Series(dataset.groups).isin(set(training.groups))]
+            if names := list(dict.fromkeys(shared)):
+                rows = (
+                    f"all {len(dataset):,}" if len(shared) == len(dataset) else f"{len(shared):,} of {len(dataset):,}"
+                )
+                log.warning(
+                    f"{dataset.source}: {len(names):,} groups, with {rows} rows, are also in the training data, "
+                    f"which flatters its metrics: {listing(names)}"
+                )
+    if names := [labels.names[label] for label in without_negatives(labels)]:
+        effect = "they will be predicted on every row, and get no F1; if a blank means no, say data.blank=negative"
+        log.warning(f"{source}: these labels have no negative: {listing(names)}; {effect}")
+
+
+def without_negatives(labels: Labels) -> np.ndarray:
+    """Return the labels that have positives, but no cell that is known to be less than wholly positive."""
+    whole = np.bincount(labels.matrix.indices, labels.matrix.data == 1, len(labels.names))
+    return np.flatnonzero((whole > 0) & (whole == labels.known_counts))
+
+
+def are_copies_of(dataset: Dataset, training: Dataset) -> np.ndarray:
+    """Return [rows] whether each row of a data set is a copy of a training row."""
+    codes = training.inputs.joined(dataset.inputs).copies()
+    return np.isin(codes[len(training) :], codes[: len(training)][training.copies >= 0]) & (codes[len(training) :] >= 0)

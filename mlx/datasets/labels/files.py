@@ -1,0 +1,84 @@
+"""Labels in a file of their own, joined to the rows by id."""
+
+import logging
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlx.base.errors import MlxError, listing, require
+from mlx.base.storage import from_spreadsheet_text
+from mlx.datasets.dataset import Dataset
+from mlx.datasets.from_table import with_implied_settings
+from mlx.datasets.labels import Labels
+from mlx.datasets.modalities import item_columns
+from mlx.datasets.options import Request
+from mlx.datasets.parsing.label_columns import WORDS
+from mlx.datasets.parsing.numbers import NumberReader, trimmed
+from mlx.datasets.parsing.table import Table, read_ids, whole_number
+from mlx.datasets.table_labels import gathered, is_long, read_labels
+
+log = logging.getLogger(__name__)
+
+
+def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Dataset:
+    """Return the data set with the table's labels. A row that the table lacks is unknown."""
+    table, request = with_implied_settings(table, request)
+    options, columns = request.options, table.columns
+    candidates = [options.id or options.bag or "id", *item_columns(options), "id"]
+    id_column = next(filter(None, map(columns.get, candidates)), None) or (None if options.id else columns.names[0])
+    id_column = id_column or columns.find(options.id or "id", "data.id, on which the labels are joined")
+    labels, used = read_labels(table, _with_label_columns(table, id_column, request), {id_column})
+    if is_long(table, request):
+        row_of_line, labels = gathered(table, labels, [id_column], request)
+        table = table.take(np.unique(row_of_line, return_index=True)[1])
+    given, own = _keys(read_ids(table, id_column)), _keys(dataset.ids)
+    if not own.isin(given).any():  # An image's id is often its file's name without the folder or the extension.
+        given, own = (keys.map(lambda key: PurePosixPath(key).stem) for keys in (given, own))
+        require(own.is_unique, f"{table.source}: none of its ids is that of a row of {dataset.source}; see data.id=")
+    table.refuse(
+        table.frame[id_column],
+        given.duplicated(),
+        "is repeated; for a line for each item and label, say data.long=true",
+    )
+    places = given.get_indexer(own)
+    if (places < 0).all():
+        examples = f"it has {listing(given, 2)}, and {dataset.source} has {listing(own, 2)}"
+        raise MlxError(f"{table.source}: no id in column {id_column!r} is that of a row: {examples}; see data.id=")
+    absent = (
+        "have no labels" if options.blank == "negative" else "are unknown; data.blank=negative gives them no labels"
+    )
+    if (places < 0).any():
+        lacked = own[places < 0]
+        log.warning(f"{table.source}: lacks {len(lacked):,} ids, such as {listing(lacked[:3])}; these rows {absent}")
+    if extra := len(given) - len(set(places) - {-1}):
+        log.warning(f"{table.source}: {extra:,} of its {len(given):,} ids have no row in {dataset.source}")
+    lacking = np.full((1, len(labels.names)), 0 if options.blank == "negative" else np.nan, np.float32)
+    matrix = sparse.vstack([labels.matrix, sparse.csr_array(lacking)], "csr")[places]
+    roles = dataset.roles and dataset.roles | {"labels": [f"{listing(used)} in {table.source}"]}
+    return replace(dataset, labels=Labels(labels.names, matrix, labels.listed), roles=roles)
+
+
+def _keys(ids: np.ndarray) -> pd.Index:
+    return pd.Index(
+        [whole_number(from_spreadsheet_text(str(own))).replace("\\", "/") for own in ids.tolist()], dtype=object
+    )
+
+
+def _with_label_columns(table: Table, id_column: str, request: Request) -> Request:
+    """Without a setting that the file has columns for, everything beside the id is labels."""
+    options = request.options
+    others = [
+        name for name in table.columns.names if name not in (id_column, table.columns.get(options.label_value or ""))
+    ]
+    is_named = any(table.columns.matching(name) for name in options.named("labels") or ["labels"])
+    if is_named or not others or (options.labels and request.needs("labels") and request.role == "train"):
+        return request
+    numbers = NumberReader(table, others, options.decimal)
+    is_indicator = (
+        numbers.are_bare_numbers(others[0]) or trimmed(table.frame[others[0]]).str.lower().isin(list(WORDS)).all()
+    )
+    is_list = len(others) == 1 and (is_long(table, request) or not is_indicator)
+    return replace(request, options=replace(options, labels=others[0] if is_list else others))

@@ -1,0 +1,1 @@
+"""Encoders of images, with their preprocessing and augmentation."""

@@ -1,0 +1,266 @@
+"""What the image encoders share: their options, normalisation and recipe."""
+
+import logging
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mlx.base.components import import_class
+from mlx.base.distributed import from_main
+from mlx.base.errors import MlxError, first_line, require
+from mlx.base.hardware import Inference, fastest_precision
+from mlx.datasets import Images, Labels, Schema
+from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.image import grid_cells
+from mlx.encoders.backbone import BackboneEncoder
+from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe, on_device
+from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.image.augmentation import Augmentations, augmented, drawn
+from mlx.encoders.image.bands import Bands, widen_first_convolution
+from mlx.encoders.image.batches import ImageSettings, Pixels, Transform
+from mlx.encoders.image.harmless import Probe
+from mlx.encoders.onnx_adapters import PixelAdapter
+
+log = logging.getLogger(__name__)
+
+
+_SIZE_STEP = 16  # Kernels are tuned for each shape that they meet, so shapes should be few.
+_RISING_SHARE = 0.75  # Of the steps, after which images have their full size.
+_USUAL_AUGMENTATIONS: Augmentations = ("flip", "crop")
+_LEAST_KEPT = 0.85  # Of each label's ranking above chance.
+_LAYOUT_CELLS, _LAYOUT_STRIPS = 6, 24
+
+
+class ImageEncoder(BackboneEncoder):
+    """A backbone over normalised images.
+
+    Args:
+        image_size: The side that images are resized to; by default the one that the weights were trained at.
+        augment: Any of "flip" (left to right), "crop" (a mild random one), "rotate" (by quarter turns), "colour",
+            "randaugment", "mixup" and "cutmix". By default "flip" and "crop", each if it is shown to keep the labels.
+        bands: The bands of an image to use, counted from 1; by default all.
+        transform: Your own augmentation, or its dotted path: a function from a resized PIL image to another. Images
+            that are not 8-bit RGB come as float tensors [bands, size, size]. It is not saved with the model.
+        start_scale: Training starts on images of this share of `image_size`, and rises to the whole.
+        lora, checkpointing: See `BackboneEncoder`.
+    """
+
+    kind = "image"
+    constants = {"decodes_quickly": True, "measures_bands": True}
+    unsaved_options = ("transform",)
+    image_settings: ImageSettings
+    blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
+    bands: Sequence[int] | None = None
+    transform: str | Transform | None = None
+    is_augment_open = False
+    start_scale: float = 1.0
+    training_side: int | None = None  # While it is still smaller than the whole.
+
+    def __init__(
+        self,
+        pretrained: bool,
+        frozen: bool,
+        image_size: int | None,
+        augment: Augmentations | None,
+        bands: Sequence[int] | None = None,
+        transform: str | Transform | None = None,
+        start_scale: float = 1.0,
+        lora: int = 0,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        require(image_size is None or 8 <= image_size <= 4096, "encoder.image_size must lie between 8 and 4096")
+        require(bands is None or min(bands, default=0) > 0, "encoder.bands must list bands, counted from 1")
+        require(0 < start_scale <= 1, "encoder.start_scale must lie in (0, 1]")
+        self.pretrained, self.image_size, self.augment = pretrained, image_size, augment or ()
+        self.is_augment_open = augment is None
+        self.bands, self.start_scale = bands, start_scale
+        vars(self)["transform"] = transform  # Even if it is a module, it is no part of the network.
+        self.train_with(frozen, lora, checkpointing)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"transform": None}  # Only preparing needs it, and a lambda cannot be pickled.
+
+    @abstractmethod
+    def rebuild(self) -> None:
+        """Make the backbone from `blueprint`, without pretrained weights."""
+
+    @abstractmethod
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, bands, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
+
+    def finish_building(self, inputs: Images | None = None) -> Self:
+        """Suit the backbone to the training images, if they are given, and measure its width."""
+        if inputs is not None:
+            bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
+            decodes_quickly = bool(self.constants.get("decodes_quickly"))
+            self.image_settings = replace(self.image_settings, decodes_quickly=decodes_quickly, bands=bands)
+        settings = self.image_settings
+        mean, std = (255 * torch.tensor(own).view(-1, 1, 1) for own in (settings.mean, settings.std))
+        if settings.bands:
+            low, high = (torch.tensor(own).view(-1, 1, 1) for own in (settings.bands.low, settings.bands.high))
+            self.register_buffer("low", low, persistent=False)
+            self.register_buffer("gain", 255 / (high - low), persistent=False)
+            if (count := len(low)) not in (1, 3):  # One band is repeated, as a grey image is.
+                self.take_bands(count)
+                mean, std = (own[torch.arange(count) % 3] for own in (mean, std))
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("std", std, persistent=False)
+        self.width = self.width_at(settings.size, f"encoder.image_size={settings.size}")
+        return self.train()
+
+    @property
+    def augments_by_default(self) -> bool:
+        return self.is_augment_open and not self.frozen
+
+    def choose_augmentation(self, inputs: Images, labels: Labels, device: torch.device) -> None:
+        def objections() -> list[str | None]:
+            plain, *changed = self.to(device).eval()._probe_features(inputs, device)
+            self.cpu().train()
+            probe = Probe(plain, labels)
+            return [probe.objection(own, _LEAST_KEPT) for own in changed]
+
+        found = dict(zip(_USUAL_AUGMENTATIONS, from_main(objections), strict=True))
+        self.augment = [name for name, objection in found.items() if not objection]
+        for name, objection in found.items():
+            if objection:
+                log.info(f"training goes without the augmentation {name}, since {objection}; see encoder.augment")
+
+    @torch.no_grad()
+    def _probe_features(self, inputs: Images, device: torch.device) -> list[list[np.ndarray]]:
+        """The backbone's vectors and the layouts of the images: as they are, then mirrored, and then cropped."""
+        prepared, by_batch = self.prepare(inputs), []
+        for rows in np.array_split(np.arange(len(inputs)), -(-len(inputs) // 32)):
+            plain, crops = prepared.batch(rows), drawn(["crop"], list(map(np.random.default_rng, rows)))
+            views = [on_device(own, device) for own in (plain, {"pixels": plain["pixels"].flip(2)}, plain | crops)]
+            with Inference(fastest_precision(device)).autocast(device):
+                by_batch.append([(self(own).pooled.float(), _layout(own)) for own in views])
+        by_view = (zip(*own, strict=True) for own in zip(*by_batch, strict=True))
+        return [[torch.cat(block).cpu().numpy() for block in blocks] for blocks in by_view]
+
+    def take_bands(self, count: int) -> None:
+        widen_first_convolution(self.backbone, count)
+
+    def memory_format(self, device: torch.device) -> torch.memory_format:
+        """Channels last is faster, but on MPS batch normalisation has had wrong gradients with it."""
+        return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+    def width_at(self, side: int, setting: str) -> int:
+        mean = self.eval().get_buffer("mean")
+        try:
+            with torch.no_grad():
+                return max(part.shape[-1] for part in self.features(mean.new_zeros(1, len(mean), side, side)))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise MlxError(f"{setting} does not suit this model: {first_line(error)}") from error
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """After a move to a device, lay the filters out for it."""
+        super()._apply(*arguments, **options)
+        for weight in self.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.contiguous(memory_format=self.memory_format(weight.device))
+        return self
+
+    def start_training(self) -> None:
+        self.start_step(0)
+        if self.training_side and not self.frozen:
+            self.width_at(self.training_side, f"encoder.start_scale={self.start_scale}")
+        super().start_training()
+
+    def start_step(self, done: float) -> None:
+        size = self.image_settings.size
+        share = self.start_scale + (1 - self.start_scale) * done / _RISING_SHARE
+        side = _SIZE_STEP * max(2, int(share * size / _SIZE_STEP))
+        self.training_side = side if share < 1 and side < size else None
+
+    def idle_options(self) -> dict[str, str]:
+        reason = "a frozen encoder sees each image only once"
+        return super().idle_options() | dict.fromkeys(["augment", "transform", "start_scale"] * self.frozen, reason)
+
+    def token_parts(self, inputs: Images, count: int) -> list[Part | None] | None:
+        """The last tokens are a square grid of patches. Any before them, such as a class token, have no place."""
+        side = math.isqrt(count)
+        return [*[None] * (count - side**2), *grid_cells(side)] if side > 2 else None
+
+    def onnx_adapter(self, schema: Schema) -> PixelAdapter:
+        return PixelAdapter(self, schema)
+
+    def prepare(self, inputs: Images) -> Pixels:
+        return Pixels(inputs, self.image_settings, self.augment)
+
+    def prepare_for_training(self, inputs: Images, cache: EncodingCache) -> Prepared:
+        if self.frozen:  # Encoding has no checkpoint, so a bad image must not end it halfway.
+            is_untried = inputs.is_read_lazily and not inputs.skips_unreadable
+            return cache.encodings(self, inputs.tried() if is_untried else inputs)
+        prepared, settings = self.prepare(inputs), self.image_settings
+        prepared.cache = cache.row_cache(len(inputs), math.prod(settings.shape) * settings.dtype.itemsize, "images")
+        prepared.transform = import_class(self.transform) if isinstance(self.transform, str) else self.transform
+        require(prepared.transform is None or callable(prepared.transform), "encoder.transform must be a function")
+        return prepared
+
+    def forward(self, batch: Batch) -> Encoding:
+        images = batch["pixels"].permute(0, 3, 1, 2).float()
+        with torch.autocast(images.device.type, enabled=False):
+            if self.image_settings.bands:
+                images = (images - self.get_buffer("low")) * self.get_buffer("gain")
+            if self.training and self.training_side:
+                images = F.interpolate(images, self.training_side, mode="bilinear", antialias=True)
+            if "warp" in batch:
+                images = augmented(images, batch)
+        images = (images - self.get_buffer("mean")) / self.get_buffer("std")
+        features = self.features(images.contiguous(memory_format=self.memory_format(images.device)))
+        # Some backbones widen the vector after pooling; zeros bring both outputs to the one declared width.
+        pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in features)
+        return Encoding(pooled, tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
+
+    def recipe(self, rows: int) -> Recipe:
+        if self.frozen:
+            return light_recipe(rows)
+        # Pretrained networks without batch normalisation, such as ViTs, are wrecked by a convolutional net's rate.
+        sturdy = any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+        ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.25 if self.lora else 0.025
+        epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
+        return Recipe(
+            epochs,
+            **fine_tuning_batch(rows),
+            lr=2e-3,
+            weight_decay=0.05,
+            patience=8,
+            schedule="cosine",
+            pretrained_lr_ratio=ratio,
+        )
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"look": asdict(self.image_settings), "blueprint": self.blueprint}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        bands = state["look"].get("bands")
+        self.image_settings = ImageSettings(**state["look"] | {"bands": bands and Bands(**bands)})
+        self.blueprint = state["blueprint"]
+        self.rebuild()
+        return self.finish_building()
+
+
+def _layout(batch: Batch) -> Tensor:
+    """What lies where, which a pooled vector hardly tells: a small copy, and the extremes of each row and column."""
+    images = batch["pixels"].permute(0, 3, 1, 2).float()
+    with torch.autocast(images.device.type, enabled=False):
+        grey = (augmented(images, batch) if "warp" in batch else images).mean(dim=1, keepdim=True).cpu()
+    shapes = [(_LAYOUT_STRIPS, 1), (1, _LAYOUT_STRIPS)]
+    extremes = [F.adaptive_max_pool2d(own, shape) for own in (grey, -grey) for shape in shapes]
+    return torch.cat([own.flatten(1) for own in (F.adaptive_avg_pool2d(grey, _LAYOUT_CELLS), *extremes)], dim=1)
+
+
+def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:
+    """A feature map, or tokens already, as [batch, length, width]."""
+    if features.ndim == 4:
+        return features.flatten(1, 2) if channels_last else features.flatten(2).transpose(1, 2)
+    return features if features.ndim == 3 else features[:, None]

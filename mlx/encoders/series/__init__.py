@@ -1,0 +1,1 @@
+"""Encoders of time series and audio."""

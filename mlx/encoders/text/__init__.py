@@ -1,0 +1,1 @@
+"""Pretrained encoders of texts. TF-IDF is in `mlx.encoders.tfidf`."""

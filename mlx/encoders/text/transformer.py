@@ -1,0 +1,324 @@
+"""Any Hugging Face text encoder."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from mlx.base.distributed import shared_out
+from mlx.base.errors import require
+from mlx.base.hub import model_source
+from mlx.datasets import Schema, Texts
+from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.text_parts import passage, words_at
+from mlx.datasets.parsing.table import objects
+from mlx.datasets.spill import Spill
+from mlx.encoders import hugging_face
+from mlx.encoders.backbone import BackboneEncoder
+from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
+from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.instances import PLACES, Instances, encode_instances
+from mlx.encoders.onnx_adapters import TokenAdapter
+from mlx.encoders.text.cpu_dropout import QuickAttention, QuickDropout
+from mlx.encoders.text.sentences import Embedding, Stated
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_LENGTH, _WINDOW_LENGTH = 256, 128
+LEAST_SHARE_OF_LONG_TEXTS, _MOST_FOUND_WINDOWS = 0.05, 32
+_TEXTS_MEASURED = 200
+_PAD_TO_MULTIPLE = 4  # Kernels are tuned for each shape that they meet, so shapes should be few.
+_TEXTS_AT_ONCE = 4096
+
+
+class Tokens(Prepared):
+    """A batch is `{"input_ids", "attention_mask"}`, padded only to its own longest row.
+
+    Args:
+        rows: Each row's token ids, as a list of arrays or as an Arrow array of lists, which may be memory-mapped.
+    """
+
+    lengths: np.ndarray
+
+    def __init__(self, rows: Sequence[np.ndarray] | pa.ChunkedArray, pad_id: int, max_length: int) -> None:
+        lists = rows if isinstance(rows, pa.ChunkedArray) else pa.chunked_array([pa.array(rows, pa.list_(pa.int32()))])
+        self.rows, self.pad_id, self.max_length = lists, pad_id, max_length
+        self.lengths = np.concatenate([np.empty(0, int), *(np.diff(chunk.offsets) for chunk in lists.chunks)])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
+        lengths = self.lengths[rows]
+        padded = min(-(-lengths.max() // _PAD_TO_MULTIPLE) * _PAD_TO_MULTIPLE, self.max_length)
+        mask = np.arange(padded) < lengths[:, None]
+        ids = np.full(mask.shape, self.pad_id, np.int64)
+        ids[mask] = pa.concat_arrays([self.rows[row].values for row in rows.tolist()]).to_numpy()
+        return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+
+
+def _whole(text: str) -> str:
+    """JSON can hold half a surrogate pair, which a tokenizer refuses."""
+    return text.encode(errors="replace").decode()
+
+
+class Transformer(BackboneEncoder):
+    """A pretrained transformer with its own tokenizer. Of an encoder-decoder model, only the encoder is used.
+
+    Args:
+        name: A name on huggingface.co, or a folder written by `save_pretrained`.
+        max_length: Tokens kept of a text; by default 256, or the model's limit if that is less.
+        pooling: "auto" follows a sentence-transformers model's own pooling and normalisation. Of other models it
+            takes the "last" token of a decoder, and otherwise the "mean".
+        train_embeddings: Also fine-tune the token embeddings, which are half of a small model's weights.
+        prompt: Goes before every text; by default a sentence-transformers model's own for classification.
+        lora, checkpointing: See `BackboneEncoder`.
+        windows: Encode up to this many overlapping windows of a text, of 128 tokens unless `max_length` is given. Each
+            window's vector is then one token of the encoding. Without either option it is 32 if a twentieth of the
+            training texts would be cut, and otherwise 1.
+    """
+
+    kind = "text"
+    constants: Mapping[str, Any] = {
+        "characters_per_token": 100,  # Only so much of a text is tokenised; a tokenizer would take all of it.
+        "normalised_length": 8.0,  # On vectors of length 1, a head would need many times the steps.
+        "window_overlap": 0.125,
+        "quick_cpu_steps": True,  # They draw other random numbers for dropout.
+    }
+    told_of_cuts = False
+    windows = 1
+    finds_windows = False
+    usual_windows: float | None = None  # Of a training text, where `fit` found that the texts need them.
+
+    def __init__(
+        self,
+        name: str = "sentence-transformers/all-MiniLM-L6-v2",
+        frozen: bool = False,
+        max_length: int | None = None,
+        pooling: Literal["auto", "mean", "first", "last", "max"] = "auto",
+        train_embeddings: bool = False,
+        prompt: str | None = None,
+        lora: int = 0,
+        checkpointing: bool = False,
+        windows: int | None = None,
+    ) -> None:
+        super().__init__()
+        require(max_length is None or max_length > 2, "encoder.max_length must be at least 3")
+        require(windows is None or windows > 0, "encoder.windows must be at least 1")
+        self.name, self.max_length, self.prompt, self.windows = name, max_length, prompt, windows or 1
+        self.finds_windows = windows is None and max_length is None
+        self.pooling, self.train_embeddings = pooling, train_embeddings
+        self.train_with(frozen, lora, checkpointing)
+
+    def fit(self, inputs: Texts) -> Self:
+        with hugging_face.loading(self.name):
+            self._load(model_source(self.name), pretrained=True)
+            # A folder without tokenizer files yields a tokenizer of special tokens alone.
+            has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
+            require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
+            self.embedding = self._embedding(Stated.of(self.name))
+        self.length = self.usable_length()
+        if self.finds_windows and self.tokenizer.is_fast and len(inputs):
+            self._find_windows(inputs[np.unique(np.linspace(0, len(inputs) - 1, 2 * _TEXTS_MEASURED).astype(int))])
+        return self
+
+    def _find_windows(self, sample: Texts) -> None:
+        if (share := np.mean(self._tokens(sample).lengths == self.length)) < LEAST_SHARE_OF_LONG_TEXTS:
+            return
+        found = f"{share:.0%} of the texts are longer than {self.length} tokens"
+        self.windows = _MOST_FOUND_WINDOWS
+        self.length = self.usable_length()
+        self.usual_windows = float(np.mean([len(self.spans(text)) for text in sample.items]))
+        log.info(f"{found}, so each is read in up to {self.windows} windows of {self.length}; see encoder.windows")
+
+    def usable_length(self) -> int:
+        """Return the number of tokens to keep of a text."""
+        limit = min(self.tokenizer.model_max_length, self._positions())
+        require(
+            (self.max_length or 0) <= limit, f"encoder.max_length is past the {limit} tokens that {self.name} takes"
+        )
+        return self.max_length or min(limit, _DEFAULT_LENGTH if self.windows == 1 else _WINDOW_LENGTH)
+
+    def _load(self, source: str, pretrained: bool) -> None:
+        import transformers
+
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        require(hasattr(config, "vocab_size"), f"a {config.model_type} model does not take text alone")
+        has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+        auto = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
+        self.config = config.to_json_string()
+        if pretrained:
+            model, _ = hugging_face.pretrained(auto, source, config, optional=("pooler.", "decoder.", "mask_emb"))
+        else:
+            model = hugging_face.untrained(auto, config)
+        self.backbone = model.get_encoder() if hasattr(model, "decoder") else model
+        if getattr(self.backbone.config, "use_cache", False):
+            self.backbone.config.use_cache = False  # It serves only to generate text.
+        if getattr(self.backbone, "pooler", None) is not None:
+            self.backbone.pooler.requires_grad_(False)  # Its output is unused.
+        for name, module in list(self.backbone.named_modules()):
+            if type(module) is nn.Dropout:
+                self.backbone.set_submodule(name, QuickDropout(module.p).train(module.training))
+        self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        self.width = config.hidden_size
+
+    def _positions(self) -> int:
+        """XLNet states -1 for no limit, and RoBERTa counts its positions from past the padding token's id."""
+        positions = getattr(getattr(self.backbone, "config", None), "max_position_embeddings", None) or -1
+        table = getattr(getattr(self.backbone, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        return 10**9 if positions < 0 else positions - (0 if padding is None else padding + 1)
+
+    def _embedding(self, stated: Stated) -> Embedding:
+        is_decoder = self._is_decoder()
+        advice = "its first token sees nothing of the text; say encoder.pooling=last"
+        require(not (is_decoder and self.pooling == "first"), f"it is a decoder, so {advice}")
+        prompt = stated.prompt if self.prompt is None else self.prompt
+        if prompt and self.prompt is None:
+            log.info(f"{self.name}: every text gets its prompt {prompt!r}; encoder.prompt= sets another")
+        ids = self.tokenizer(prompt)["input_ids"] if prompt and not stated.pools_prompt else []
+        unpooled = len(ids) - (ids[-1:] != [] and ids[-1] in self.tokenizer.all_special_ids)
+        if self.pooling != "auto":
+            return Embedding(self.pooling, None, prompt, unpooled)
+        length = self.constants["normalised_length"] if stated.normalises else None
+        return Embedding(stated.usable_pooling() or ("last" if is_decoder else "mean"), length, prompt, unpooled)
+
+    @torch.no_grad()
+    def _is_decoder(self) -> bool:
+        """Whether the first token's vector is blind to the tokens after it, which no config states reliably."""
+        words = [own for own in range(len(self.tokenizer))[:2000] if own not in self.tokenizer.all_special_ids]
+        ids = torch.tensor([[words[0]] * 8, [words[0]] + [words[-1]] * 7])
+        first = self.backbone.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, 0]
+        return torch.allclose(first[0], first[1], rtol=1e-6, atol=1e-6)
+
+    @property
+    def output_scale(self) -> float:  # type: ignore[override]
+        return self.embedding.length or 1.0
+
+    def set_checkpointing(self, is_on: bool) -> None:
+        hugging_face.set_checkpointing(self.backbone, is_on)
+
+    def start_training(self) -> None:
+        super().start_training()
+        self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Return where in a text each of the windows lies that are encoded."""
+        require(self.tokenizer.is_fast, f"encoder.windows needs a fast tokenizer, which {self.name} lacks")
+        room = max(1, self.length - len(self.tokenizer(self.embedding.prompt)["input_ids"]))
+        start = text[: self.windows * self.length * self.constants["characters_per_token"]]
+        found = self.tokenizer(_whole(start), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        offsets, stride = found["offset_mapping"], max(1, round(room * (1 - self.constants["window_overlap"])))
+        firsts = range(0, max(len(offsets) - room + stride, 1), stride)[: self.windows]
+        return [(offsets[own][0], offsets[own : own + room][-1][1]) for own in firsts] if offsets else [(0, 0)]
+
+    def prepare(self, inputs: Texts) -> Prepared:
+        if self.windows == 1:
+            tokens = self._tokens(inputs)
+            self._tell_of_cuts(inputs, np.flatnonzero(tokens.lengths == self.length))
+            return tokens
+        spans = list(shared_out(lambda row: self.spans(inputs.items[row]), range(len(inputs))))
+        passages = (text[start:end] for text, own in zip(inputs.items, spans, strict=True) for start, end in own)
+        sizes = np.array(list(map(len, spans)), int)
+        self._tell_of_cuts(inputs, np.flatnonzero(sizes == self.windows))
+        return Instances(self._tokens(Texts(objects(passages))), sizes)
+
+    def _tell_of_cuts(self, inputs: Texts, full: np.ndarray) -> None:
+        """Say once how much is lost, by a sample of the texts that fill all the room."""
+        if self.told_of_cuts or not len(full) or not self.tokenizer.is_fast:
+            return
+        sample = [inputs.items[row].rstrip() for row in full[:: -(-len(full) // _TEXTS_MEASURED)]]
+        lost = np.array([len(text) - self.spans(text)[-1][1] for text in sample])
+        if lost.any():
+            self.told_of_cuts = True
+            share = lost.mean() * len(full) / sum(map(len, inputs.items))
+            limit = (
+                f"encoder.max_length={self.length} tokens" if self.windows == 1 else f"encoder.windows={self.windows}"
+            )
+            advice = "encoder.windows=N reads on" if self.windows == 1 else "more windows read on"
+            cut = f"{len(full):,} of {len(inputs):,} texts reach {limit} and are cut there"
+            log.info(f"{cut}, which loses {share:.0%} of all the text; {advice}")
+
+    def _tokens(self, inputs: Texts) -> Tokens:
+        pad_id, spill = self.tokenizer.pad_token_id or 0, Spill()
+        characters = self.length * self.constants["characters_per_token"]
+        kept = slice(-characters, None) if self.tokenizer.truncation_side == "left" else slice(characters)
+
+        def tokenised(start: int) -> pa.Array:
+            texts = (self.embedding.prompt + text[kept] for text in inputs.items[start : start + _TEXTS_AT_ONCE])
+            whole = list(map(_whole, texts))
+            ids = self.tokenizer(whole, truncation=True, max_length=self.length, return_attention_mask=False)
+            return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
+
+        chunks = map(spill.kept, shared_out(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
+        return Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
+
+    def forward(self, batch: Batch) -> Encoding:
+        if PLACES in batch:
+            return encode_instances(lambda own: self._encode(own).pooled, batch, self.scoring_rows)
+        return self._encode(batch)
+
+    @property
+    def has_instances(self) -> bool:
+        return self.windows > 1
+
+    def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray:
+        return np.array(cache.encodings(self, texts).pooled)
+
+    def token_parts(self, inputs: Texts, count: int) -> list[Part | None] | None:
+        text, prompt = inputs.items[0], self.embedding.prompt
+        if not self.tokenizer.is_fast:
+            return None
+        if self.windows > 1:
+            return [passage(text, *span) for span in self.spans(text)]
+        start = _whole(prompt + text[: self.length * self.constants["characters_per_token"]])
+        found = self.tokenizer(start, truncation=True, max_length=self.length, return_offsets_mapping=True)
+        ends = [end - len(prompt) for _, end in found["offset_mapping"]]
+        return words_at(text, [end - 1 for end in ends])
+
+    def _encode(self, batch: Batch) -> Encoding:
+        is_quick = self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
+        if is_quick:  # There, padding costs more than further shapes do.
+            longest = int(batch["attention_mask"].sum(dim=1).max())
+            batch = {name: tensor[:, :longest] for name, tensor in batch.items()}
+        # With checkpointing, the layers would run again outside `QuickAttention`.
+        with QuickAttention() if is_quick and not self.checkpointing else nullcontext():
+            tokens, mask = self.backbone(**batch).last_hidden_state, batch["attention_mask"].bool()
+        return Encoding(self.embedding.pooled(tokens, mask), tokens, mask)
+
+    def recipe(self, rows: int) -> Recipe:
+        if self.frozen:
+            return light_recipe(rows, lr=5e-3)
+        # Wider models need smaller steps: 1.5e-4 at width 384, 5e-5 at 768, 3e-5 at 1024.
+        ratio = 0.25 if self.lora else 0.075 * min(1, 384 / self.width) ** 1.6
+        windows = self.usual_windows or self.windows
+        epochs = int(np.clip(30_000 / rows / windows, 3, 20))
+        batch: dict[str, Any] = fine_tuning_batch(rows) if windows < 2 else {"batch_size": 8}
+        return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
+
+    def idle_options(self) -> dict[str, str]:
+        return super().idle_options() | ({"train_embeddings": "the encoder is frozen"} if self.frozen else {})
+
+    def onnx_adapter(self, schema: Schema) -> TokenAdapter:
+        return TokenAdapter(self, schema)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        self.tokenizer.save_pretrained(folder)
+        (folder / "config.json").write_text(self.config, encoding="utf-8")
+        windows = {"windows": self.windows, "usual_windows": self.usual_windows}
+        return {"length": self.length, "embedding": asdict(self.embedding), **windows}
+
+    def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        with hugging_face.loading(self.name):
+            self._load(str(folder.resolve()), pretrained=False)
+        self.length, self.embedding = state["length"], Embedding(**state.get("embedding", {"pooling": self.pooling}))
+        self.windows, self.usual_windows = state.get("windows", self.windows), state.get("usual_windows")
+        return self

@@ -1,0 +1,67 @@
+"""The events through which a run reports its progress. `mlx.Callback` is the simpler way in for users."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlx.datasets import Splits
+from mlx.members.architecture import Architecture
+from mlx.members.settings import ResolvedSettings
+
+if TYPE_CHECKING:
+    from mlx.members.neural.loop import Loop
+
+
+ENCODING = "encoding once"  # The task of running a frozen encoder over the rows.
+
+
+class RunListener:
+    """Receives a run's events; the defaults do nothing. The progress bar and TensorBoard are two such receivers."""
+
+    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
+        """`mlx.training.train` has read the data and chosen the components."""
+
+    def settled(self, architecture: Architecture) -> None:
+        """The encoder has seen the data, and the default head has followed what it found."""
+
+    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
+        """With `preset=` or `members=`: these members will be fitted, in this order."""
+
+    def member_started(self, name: str) -> None:
+        """With `preset=` or `members=`: the events that follow are this member's."""
+
+    def member_finished(self, name: str, metrics: dict[str, float], seconds: float) -> None:
+        """With `preset=` or `members=`: a member has been fitted, with these metrics on the held-out rows."""
+
+    def attached(self, loop: "Loop") -> None:
+        """The training loop has been built, and will call this monitor."""
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
+        """The first step is about to run. `first_step` is past 0 in a resumed run."""
+
+    def working(self, what: str, done: int, total: int) -> None:
+        """A long task outside the epochs has advanced."""
+
+    def stepped(self, step: int) -> None:
+        """The optimiser has taken a step."""
+
+    def measured(self, step: int, figures: dict[str, float]) -> None:
+        """`figures` has the loss terms, learning rates and throughput since the last call."""
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
+        """An epoch has ended, with these metrics on the held-out rows."""
+
+    def finished(self, best_epoch: int, epochs: int) -> None:
+        """The last epoch has ended, and the best one's weights are back in place."""
+
+
+class RunListeners(RunListener):
+    """Passes each call on to several monitors, in order."""
+
+    def __init__(self, monitors: Iterable[RunListener]) -> None:
+        self.monitors = list(monitors)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name not in vars(RunListener):
+            return super().__getattribute__(name)
+        return lambda *arguments: [getattr(monitor, name)(*arguments) for monitor in self.monitors]

@@ -1,0 +1,113 @@
+"""What a run records as it goes: config.yaml, TensorBoard's files, and the trackers' records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mlx.base.ownership import record, stored_config
+from mlx.base.storage import naming_failures, remove, replacing
+from mlx.datasets import Dataset, Splits
+from mlx.encoders.base import with_prefix
+from mlx.evaluation import Evaluation
+from mlx.members.architecture import Architecture
+from mlx.members.listener import RunListener
+from mlx.members.settings import ResolvedSettings
+from mlx.model import Model
+from mlx.runs.tensorboard import TensorBoard, final_figures, validation_figures
+from mlx.runs.trackers import Tracker
+
+
+class Recorder(RunListener):
+    """Writes nothing before the first step, so that a run which is refused leaves the folder as it was.
+
+    Args:
+        given: The run's `data`, `seed` and `init`, as plain data.
+        overrides: The command line, or None for a run from Python.
+        stale: A folder to remove at the start.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        given: Mapping[str, Any],
+        overrides: Sequence[str] | None,
+        trackers: Sequence[Tracker],
+        stale: Path | None,
+    ) -> None:
+        self.folder, self.given, self.overrides, self.trackers, self.stale = folder, given, overrides, trackers, stale
+        self.board = TensorBoard(folder / "tensorboard")
+        self.member, self.member_board, self.is_configured = "neural", self.board, False
+        self.steps_before = self.last_step = 0  # A tracker has one count of steps for all the networks.
+
+    @contextmanager
+    def recording(self, title: str, resume: bool) -> Iterator[None]:
+        earlier_ids = stored_config(self.folder).get("tracker_runs", {}) if resume else {}
+        with closing(self.board), ExitStack() as stack:
+            stack.callback(lambda: self.member_board.close())
+            for tracker in self.trackers:
+                stack.enter_context(tracker.recording(title, earlier_ids.get(tracker.name)))
+            yield
+
+    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
+        self.settled(architecture)
+
+    def settled(self, architecture: Architecture) -> None:
+        components = architecture.components.items()
+        self.parts = {setting: {"_target_": own.name, **own.plain_options()} for setting, own in components}
+
+    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
+        self._configure(settings, members=" ".join(members))
+
+    def member_started(self, name: str) -> None:
+        """Each further network is a run of its own in TensorBoard, so that their curves lie side by side."""
+        if self.member_board is not self.board:
+            self.member_board.close()
+        self.member, self.steps_before = name, self.last_step
+        self.member_board = self.board if name == "neural" else TensorBoard(self.board.folder / name)
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
+        if not self.is_configured:
+            self._configure(settings)
+        self.member_board.started(settings, steps_per_epoch, first_step)
+
+    def _configure(self, settings: ResolvedSettings, **more: str) -> None:
+        self.is_configured = True
+        self.config = {
+            "data": self.given["data"],
+            "loss": None,
+            **self.parts,
+            "trainer": settings.plain(),
+            **self.given,
+            **more,
+        }
+        complete = self.config | {"overrides": None if self.overrides is None else list(self.overrides)}
+        complete |= {"tracker_runs": {own.name: own.run_id for own in self.trackers}} if self.trackers else {}
+        if self.stale:
+            remove(self.stale)
+        with replacing(self.folder / "config.yaml") as draft:
+            draft.write_text(yaml.safe_dump(complete, allow_unicode=True, sort_keys=False), encoding="utf-8")
+            record(self.folder / "config.yaml", draft)
+        for tracker in self.trackers:
+            tracker.configure(self.config)
+
+    def measured(self, step: int, figures: dict[str, float]) -> None:
+        self.member_board.measured(step, figures)
+        self.last_step, prefix = self.steps_before + step, "" if self.member == "neural" else f"{self.member}/"
+        for tracker in self.trackers:
+            tracker.measured(self.last_step, with_prefix(figures, prefix))
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
+        self.measured(step, validation_figures(epoch, metrics))
+
+    def conclude(self, model: Model, evaluations: dict[str, Evaluation], held_out: Dataset) -> None:
+        """Record the final metrics and some of the `held_out` rows, and close TensorBoard's file."""
+        self.member_started("neural")
+        self.steps_before = max(self.last_step - self.board.step, 0)
+        with naming_failures(self.board.folder):
+            self.board.conclude(model, self.config, evaluations)
+            self.board.show_examples(model, held_out, evaluations["val"])
+        self.measured(self.board.step, final_figures(evaluations))
+        self.board.close()

@@ -1,0 +1,83 @@
+"""The files that describe how a model did."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlx.base.distributed import results_of_all
+from mlx.base.storage import write_csv, write_json
+from mlx.calibration import HeldOut, Scored
+from mlx.datasets import Dataset, Inputs, Splits
+from mlx.evaluation import Evaluation, by_split, evaluate, leading, measure
+from mlx.members import torchrun
+from mlx.model import Model
+from mlx.report import write_report
+from mlx.training.cross_fitting import cross_fitted_prediction, labels_fitted_elsewhere, parts_of_run
+from mlx.training.fit import Fitted
+
+REPORT = "report.html"
+
+
+def write_results(
+    folder: Path, model: Model, evaluations: dict[str, Evaluation], ids: Sequence[object], inputs: Inputs | None
+) -> None:
+    """Write the per-label tables, the report, and then metrics.json, which marks the folder as finished.
+
+    The report is on the last split, whose rows `ids` and `inputs` are, without any that the model has learned.
+    """
+    for split, evaluation in evaluations.items():
+        rows = (list(map(_plain, row)) for row in zip(*evaluation.per_label.values(), strict=True))
+        write_csv(folder / f"per_label_{split}.csv", [list(evaluation.per_label), *rows])
+    split, shown = leading(evaluations)
+    if shown.rows is not None:
+        ids, inputs = [ids[row] for row in shown.rows], inputs and inputs[shown.rows]
+    write_report(folder / REPORT, model, split, shown, ids, inputs)
+    figures = {
+        split: {key: _plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()
+    }
+    write_json(folder / "metrics.json", figures)
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def validation(fitted: Fitted, train: Dataset) -> Evaluation:
+    """Return the cross-fitted figures of a run's validation rows."""
+    model, held_out, rows = fitted.model, fitted.held_out, held_out_rows(fitted, train)
+    parts = parts_of_run(held_out, fitted.fold_of_row, train, fitted.val)
+    fixed = labels_fitted_elsewhere(model, held_out.labels)
+    prediction = cross_fitted_prediction(model, held_out, parts, fitted.by_member, fixed)
+    return evaluate(model, held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
+
+
+def evaluate_run(fitted: Fitted, splits: Splits) -> dict[str, Evaluation]:
+    evaluations = {"val": validation(fitted, splits.train)}
+    if splits.test:
+        evaluations |= by_split("test", measure(fitted.model, splits.test, _score_together(fitted.model, splits.test)))
+    return evaluations
+
+
+def held_out_rows(fitted: Fitted, train: Dataset) -> Dataset:
+    """Return the rows that a run reports as "val"."""
+    return fitted.val or train[np.flatnonzero(fitted.fold_of_row >= 0)]
+
+
+def write_run_results(
+    folder: Path, model: Model, evaluations: dict[str, Evaluation], fitted: Fitted, splits: Splits
+) -> None:
+    if fitted.leaderboard is not None:
+        board = fitted.leaderboard.reset_index()
+        write_csv(folder / "members.csv", [list(board), *(list(map(_plain, row)) for row in board.to_numpy())])
+    last = splits.test or held_out_rows(fitted, splits.train)
+    write_results(folder, model, evaluations, last.ids.tolist(), last.inputs)
+
+
+def _score_together(model: Model, dataset: Dataset) -> HeldOut:
+    inputs = dataset.inputs[torchrun.own_share(np.arange(len(dataset)))]
+    own = results_of_all(lambda: list(model.raw_chunks(model.checked_inputs(inputs))))
+    return HeldOut(Scored.joined([chunk for chunks in own for chunk in chunks]), dataset.truth)
