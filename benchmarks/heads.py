@@ -17,7 +17,7 @@ from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.encoders import Encoding
 from mlx.encoders.scaling import unit_rows
 from mlx.evaluation import evaluate, score
-from mlx.labelling.complete import complete
+from mlx.tasks.complete import complete
 
 HEADS = ["linear", "per_label", "cocoa", "glocal", "seq2seq"]
 TABLES = ["emotions", "scene", "yeast", "enron", "medical", "yahoo-arts"]

@@ -6,7 +6,8 @@ defaults:
   - decision: balanced_f1
   - _self_
 
-encoders: []  # names or pretrained models; with these, heads, losses and baselines count only where you give them
+encoders: []  # names or pretrained models; with these or presets, the other lists count only where you give them
+presets: []  # whole runs to rank as well: best, or default for a run without a preset
 heads: [linear, per_label, cocoa, glocal, seq2seq, chain, powerset, crf, query, compressed]  # the heads to try
 losses: [asl, focal, zlpr, two_way]  # each is tried with the first head that takes a loss
 baselines: [logistic, chains, tree, extra_trees]  # scikit-learn's models to try

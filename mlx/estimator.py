@@ -15,17 +15,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mlx import metrics
 from mlx.base.errors import NoFeatures, listing, require
-from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, Schema, as_inputs, as_labels, frames, schema_of
+from mlx.calibration import Prediction
+from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, Schema, Splits, as_inputs, as_labels, frames, schema_of
 from mlx.datasets.memory import as_rows, guessed_roles, item_kind
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.sources import Sources
-from mlx.members.architecture import Architecture
-from mlx.model import Prediction
-from mlx.training import Settings, fit
+from mlx.training.fit import fit
+from mlx.training.options import Options
 
-Options = dict[str, Any] | None
+OptionDict = dict[str, Any] | None
 
 
 class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
@@ -59,21 +59,21 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         encoder: Any = None,
-        head: Any = "linear",
+        head: Any = None,
         loss: Any = None,
         decision: str | type = "balanced_f1",
         *,
-        encoder_options: Options = None,
-        head_options: Options = None,
-        loss_options: Options = None,
-        decision_options: Options = None,
+        encoder_options: OptionDict = None,
+        head_options: OptionDict = None,
+        loss_options: OptionDict = None,
+        decision_options: OptionDict = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         lr: float | None = None,
         folds: int | None = None,
         precision: str = "auto",
         device: str = "auto",
-        trainer_options: Options = None,
+        trainer_options: OptionDict = None,
         random_state: Any = 0,
         text: str | list[str] | None = None,
         image: str | None = None,
@@ -88,6 +88,10 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         self.precision, self.device, self.trainer_options = precision, device, trainer_options
         self.random_state, self.text, self.image, self.features = random_state, text, image, features
         self.preset, self.members = preset, members
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may lack parameters that were added since."""
+        super().__setstate__(vars(type(self)()) | state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, and with `deep` also each option that is set, as `head_options__partners`."""
@@ -141,12 +145,12 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         val = None if X_val is None else self._validation(*_with_own_labels(X_val, y_val), schema_of(train), reading)
         choices = {group: self._choice(group) for group in ("encoder", "head", "loss", "decision")}
         named = {name: getattr(self, name) for name in ("epochs", "batch_size", "lr", "folds", "precision", "device")}
-        settings = Settings.of(named | (self.trainer_options or {}))
+        trainer = {name: value for name, value in named.items() if value not in (None, "auto")}
         is_seed = isinstance(self.random_state, int | np.integer)
         seed = int(self.random_state if is_seed else check_random_state(self.random_state).randint(2**31))
         with torch.random.fork_rng(devices=[]):
-            architecture = Architecture.choose(inputs.kinds, **choices)
-            model = fit(train, val, architecture, settings, seed, preset=self.preset, members=self.members).model
+            options = Options(choices, trainer | (self.trainer_options or {}), self.preset, self.members, seed=seed)
+            model = fit(options, Splits(train, val)).model
         self.model_ = replace(model, reading=replace(reading, features=None))
         return self
 

@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from mlx import metrics
 from mlx.base.errors import listing, require
-from mlx.calibration import HeldOut, Scored
+from mlx.calibration import HeldOut, Prediction, Scored
+from mlx.calibration.platt import NEXT_TO_NEVER
 from mlx.calibration.review import Review
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.checks.leaks import without_negatives
@@ -24,14 +25,12 @@ from mlx.metrics.levels import level_metrics
 from mlx.metrics.meanings import HEADLINE, described
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
-from mlx.model import Model, Prediction
-from mlx.model.prediction import ReviewedPrediction
+from mlx.model import Model
 
 log = logging.getLogger(__name__)
 
 FITTED_MARK = "rule_fitted_on_these_rows"
 LABELS_SHOWN = 12
-_NEXT_TO_NEVER = -20.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Evaluation:
         metrics: Every figure by name, as in one split of metrics.json.
         per_label: The columns of `by_label`, each [labels].
         calibrated: The prediction's log-odds, with the truth.
+        measured_share: The share of the labels that the figures cover. One that has no negative is left out.
         goals: What the decision rule was asked to reach, and what it did.
         other_labels: The true labels that the model lacks. They come last in `per_label`, and count as missed.
         unseen: If the model has learned some of the rows, the results on the others, which are the ones to go by.
@@ -55,6 +55,7 @@ class Evaluation:
     calibrated: HeldOut
     prediction: Prediction
     reliability: Reliability
+    measured_share: float = 1.0
     goals: tuple[Goal, ...] = ()
     other_labels: Sequence[str] = ()
     unseen: "Evaluation | None" = None
@@ -162,7 +163,7 @@ def evaluate(
     unmeasured = np.union1d(unmeasured, np.union1d(unseen, _unlisted(model, scored))).astype(int)
     unmeasured = unmeasured if len(unmeasured) < len(model.labels) else unmeasured[:0]
     scored = HeldOut(scored.scored, scored.labels.unknown_in(unmeasured))
-    truth, prediction = scored.truth, prediction or model.decide(scored.scored)
+    truth, prediction = scored.truth, prediction or model.decider(scored.scored)
     before, after = (Reliability.of(truth, expit(scores)) for scores in (scored.scores, prediction.logits))
     calibrated = scored.with_scores(prediction.logits)
     if other_labels:
@@ -181,7 +182,8 @@ def evaluate(
         "rows": int(np.count_nonzero(cells.counts(1, prediction.chosen).known)),
         FITTED_MARK: fitted_here,
     }
-    figures["macro_f1_all_labels"] /= 1 - len(unmeasured) / len(names)
+    measured_share = 1 - len(unmeasured) / len(names)
+    figures["macro_f1_all_labels"] /= measured_share
     if model.calibration.distribution:
         figures |= distribution_metrics(truth, prediction.probabilities[:, : truth.shape[1]])
     thresholds = np.full(len(model.labels), np.nan) if model.rule.thresholds is None else model.rule.thresholds
@@ -196,7 +198,9 @@ def evaluate(
         figures["automated_rows"] = float(1 - prediction.review.any(axis=1).mean())
     goals = tuple(_goals(model, calibrated, prediction))
     figures |= {name: value for goal in goals for name, value in goal.metrics().items()}
-    return Evaluation(figures, per_label | table, calibrated, prediction, after, goals, names[len(model.labels) :])
+    return Evaluation(
+        figures, per_label | table, calibrated, prediction, after, measured_share, goals, names[len(model.labels) :]
+    )
 
 
 def _with_missed_labels(calibrated: HeldOut, prediction: Prediction, others: Labels) -> tuple[HeldOut, Prediction]:
@@ -209,11 +213,9 @@ def _with_missed_labels(calibrated: HeldOut, prediction: Prediction, others: Lab
     def widened(values: np.ndarray, filling: Any) -> np.ndarray:
         return np.pad(values, [(0, 0), (0, len(others.names))], constant_values=filling)
 
-    wide = ReviewedPrediction(
-        widened(prediction.logits, min(prediction.logits.min(), _NEXT_TO_NEVER) - 1), widened(prediction.chosen, False)
-    )
-    wide.review = None if prediction.review is None else widened(prediction.review, False)
-    return HeldOut(Scored(wide.logits), labels), wide
+    logits = widened(prediction.logits, min(prediction.logits.min(), NEXT_TO_NEVER) - 1)
+    review = None if prediction.review is None else widened(prediction.review, False)
+    return HeldOut(Scored(logits), labels), Prediction(logits, widened(prediction.chosen, False), None, review)
 
 
 def _unlisted(model: Model, scored: HeldOut) -> np.ndarray:

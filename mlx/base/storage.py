@@ -117,3 +117,12 @@ def existing(path: str | Path) -> Path:
     raise MlxError(
         f"{path}: no such file or folder; in {missing.parent.resolve()}, {nearest(missing.name, neighbours)}"
     )
+
+
+def model_folder(path: str | Path) -> Path:
+    """Return the folder that holds model.json: `path` itself, or the model of the run that `path` is."""
+    folder = existing(path)
+    found = next((place for place in (folder, folder / "model") if (place / "model.json").is_file()), None)
+    if found is None:
+        raise MlxError(f"{folder}: is not a saved model, since it has no model.json")
+    return found

@@ -16,8 +16,6 @@ from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.ranks import Cells, Ranks
 from mlx.metrics.shortlists import Shortlists
 
-__all__ = ["HeldOut", "Scored"]
-
 _CSR_PARTS = ("data", "indices", "indptr")
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlx.base.label_map import LabelMap
+from mlx.calibration.ancestry import Ancestry
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.logistic import logistic_regressions
 from mlx.calibration.scored import for_entries
@@ -22,6 +24,7 @@ _SLOPE_TREND_SPREADS = (0.05, 0.5)
 _LEAST_SLOPE = 0.02  # In log-odds for one standard deviation of the scores. It keeps every map rising.
 _LIFTS = (0.5, 0.0, 1.0)
 _SHARED_CELLS = 1_000_000
+NEXT_TO_NEVER = -20.0  # In log-odds.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Calibration:
         hierarchy: No child's log-odds then exceed a parent's.
         lift: How that is brought about: from 0, which caps the children, to 1, which raises the parents.
         curve: For shortlists, the map that takes the place of the labels' own.
+        added: The labels that were learned after the others. They skip the curve, and no parent caps them, since none
+            was trained to cover them.
     """
 
     slope: np.ndarray
@@ -46,6 +51,7 @@ class Calibration:
     hierarchy: Hierarchy | None = None
     lift: float = 0.0
     curve: ShortlistCurve | None = None
+    added: tuple[int, ...] = ()
 
     @classmethod
     def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
@@ -100,21 +106,22 @@ class Calibration:
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
-        scores = self.curve(scores) if self.curve else scores
+        is_added = for_entries(np.isin(np.arange(len(self.slope)), self.added), scores, columns) if self.added else None
+        scores = self.curve(scores, is_added) if self.curve else scores
         logits = scores * for_entries(self.slope, scores, columns) + for_entries(self.offset, scores, columns)
-        logits = self._consistent(logits, self.hierarchy) if self.hierarchy else logits
+        if self.hierarchy:
+            logits = self._consistent(logits, Ancestry(self.hierarchy, logits, columns), is_added)
         if not self.distribution:
             return logits
         log_shares = logits.log_softmax(dim=1)
         return log_shares - (1 - log_shares.exp()).clamp(min=1e-7).log()
 
-    def _consistent(self, logits: Tensor, hierarchy: Hierarchy) -> Tensor:
-        capped = raised = logits
-        for parents in hierarchy.steps:
-            places = torch.as_tensor(parents, device=logits.device).expand(logits.shape[0], -1)
-            capped = capped.minimum(capped.gather(1, places)) if self.lift < 1 else capped
-            raised = raised.scatter_reduce(1, places, raised, "amax") if self.lift else raised
-        return (1 - self.lift) * capped + self.lift * raised
+    def _consistent(self, logits: Tensor, ancestry: Ancestry, is_added: Tensor | None) -> Tensor:
+        if ancestry.orphans is not None:
+            logits = logits.where(~ancestry.orphans, logits.clamp(max=NEXT_TO_NEVER))
+        capped = ancestry.capped(logits) if self.lift < 1 else logits
+        mixed = (1 - self.lift) * capped + self.lift * (ancestry.raised(logits) if self.lift else logits)
+        return mixed if is_added is None else ancestry.raised(logits.where(is_added, mixed))
 
     def within(self, hierarchy: Hierarchy | None, held_out: HeldOut) -> Self:
         """Return it for a hierarchy, with the `lift` that ranks all the held-out cells best."""
@@ -130,6 +137,11 @@ class Calibration:
         copy.slope[columns], copy.offset[columns] = slope, offset
         return copy
 
+    def remap(self, label_map: LabelMap, labels: int) -> Self:
+        """Return it for another list of so many labels. The scores of the new ones are taken for log-odds."""
+        slope, offset = label_map.remapped(self.slope, labels, 1), label_map.remapped(self.offset, labels, 0)
+        return replace(self, slope=slope, offset=offset)
+
     def applied(self, held_out: HeldOut) -> HeldOut:
         scores, _, columns = held_out.scored.tensors()
         return held_out.with_scores(self(scores, columns).numpy())
@@ -139,6 +151,8 @@ class Calibration:
         if self.hierarchy:
             state["hierarchy"] = [self.hierarchy.parents.tolist(), self.hierarchy.levels.tolist()]
             state["lift"] = self.lift
+        if self.added:
+            state["added"] = list(self.added)
         return state | ({"curve": asdict(self.curve)} if self.curve else {})
 
     @classmethod
@@ -146,4 +160,5 @@ class Calibration:
         slope, offset = (np.array(state[name], np.float32) for name in ("slope", "offset"))
         hierarchy = Hierarchy(*map(np.array, state["hierarchy"])) if "hierarchy" in state else None
         curve = ShortlistCurve(**state["curve"]) if "curve" in state else None
-        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), curve)
+        added = tuple(state.get("added", ()))
+        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), curve, added)

@@ -52,7 +52,7 @@ class Review(CutRule):
         return {"cuts": cuts, "floors": floors, "curve": np.array(curve)}
 
     def undecided(self, logits: Tensor, chosen: Tensor, columns: Tensor | None = None) -> Tensor:
-        return self.with_ancestors(logits >= for_entries(self.learned["floors"], logits, columns)) & ~chosen
+        return self.with_ancestors(logits >= for_entries(self.learned["floors"], logits, columns), columns) & ~chosen
 
     def alternatives(self) -> dict[float, "Review"]:
         """Return the rule as it would be for other precisions."""

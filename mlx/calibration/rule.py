@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mlx.base.errors import require
+from mlx.calibration.ancestry import Ancestry
 from mlx.calibration.cuts import above_all
 from mlx.calibration.held_out import HeldOut
 from mlx.calibration.scored import for_entries
@@ -83,13 +84,10 @@ class Rule(ABC):
         chosen = self.decide(logits, sets) if columns is None else self.decide_listed(logits, sets, columns)
         if self.at_least_one:
             chosen = chosen | (~chosen.any(dim=1, keepdim=True) & (logits == logits.amax(dim=1, keepdim=True)))
-        return self.with_ancestors(chosen)
+        return self.with_ancestors(chosen, columns)
 
-    def with_ancestors(self, chosen: Tensor) -> Tensor:
-        for parents in self.hierarchy.steps if self.hierarchy else ():
-            places = torch.as_tensor(parents, device=chosen.device).expand(chosen.shape[0], -1)
-            chosen = chosen.float().scatter_add(1, places, chosen.float()) > 0
-        return chosen
+    def with_ancestors(self, chosen: Tensor, columns: Tensor | None) -> Tensor:
+        return Ancestry(self.hierarchy, chosen, columns).closed(chosen) if self.hierarchy else chosen
 
     def undecided(self, logits: Tensor, chosen: Tensor, columns: Tensor | None = None) -> Tensor | None:
         """Return the cells that a person should look at, shaped like `chosen`, if the rule leaves any to one."""
@@ -126,7 +124,9 @@ class CutRule(Rule):
     def constrained_cuts(self, held_out: HeldOut) -> np.ndarray:
         """Return `cuts`. In a hierarchy, a parent's is fitted knowing the rows that its descendants bring anyway."""
         cuts, scores, brought = self.cuts(held_out), held_out.scores, None
-        if not self.hierarchy or not (self.hierarchy.implied(scores >= cuts) & (scores < cuts)).any():
+        if not self.hierarchy or held_out.scored.is_shortlist:
+            return cuts
+        if not (self.hierarchy.implied(scores >= cuts) & (scores < cuts)).any():
             return cuts
         for _ in range(self.hierarchy.levels.max() - 1):  # Each round settles one more level, from the leaves up.
             before, brought = brought, self.hierarchy.implied(scores >= cuts)

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from mlx.base.errors import MlxError
 from mlx.metrics.ranks import Cells
 from mlx.metrics.shortlists import Shortlists, listed_truth
 
@@ -83,3 +84,10 @@ def for_entries(by_label: np.ndarray, scores: Tensor, columns: Tensor | None) ->
     """Return a value for each label, [labels], in the form that broadcasts over the entries of `scores`."""
     values = torch.as_tensor(by_label, device=scores.device)
     return values if columns is None else values[columns]
+
+
+def require_finite(scores: np.ndarray, first_row: int) -> None:
+    """Refuse scores [rows, entries] that are no numbers, as an input far outside the training range can give."""
+    if len(rows := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
+        problem = "its scores are not numbers, since a value is too large for the model; correct it, or make it a gap"
+        raise MlxError(f"row {first_row + rows[0] + 1} of the inputs: {problem}")

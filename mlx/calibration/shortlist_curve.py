@@ -44,9 +44,15 @@ class ShortlistCurve:
         slope, _, offset = _line_less_a_term(truth, bent(scores), torch.zeros(1), 0.0)
         return replace(bent, slope=slope, offset=offset)
 
-    def __call__(self, scores: Tensor) -> Tensor:
-        """Both are [rows, listed]."""
-        line = self.scale * (scores - self.centring * scores.mean(dim=1, keepdim=True)) + self.shift
+    def __call__(self, scores: Tensor, skipped: Tensor | None = None) -> Tensor:
+        """All are [rows, listed]. The `skipped` entries stay as they are, and do not count in the row's mean."""
+        if skipped is None:
+            return self._bent(scores, scores.mean(dim=1, keepdim=True))
+        mean = scores.masked_fill(skipped, 0).sum(dim=1, keepdim=True) / (~skipped).sum(dim=1, keepdim=True)
+        return scores.where(skipped, self._bent(scores, mean))
+
+    def _bent(self, scores: Tensor, row_mean: Tensor) -> Tensor:
+        line = self.scale * (scores - self.centring * row_mean) + self.shift
         return self.slope * (line - self.bend * F.softplus(line)) + self.offset
 
 

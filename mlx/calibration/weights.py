@@ -16,7 +16,7 @@ from mlx.metrics.shortlists import listed_truth
 SHARES = (0.5, 0.75, 0.25, 0.9, 0.0)  # Of equally good ones, the first wins.
 # In the units of the summed cross-entropy, so the pull toward equal weights fades as the rows grow.
 _PULL = 100.0
-_RIVALRIES = (0.0, 0.15, 0.3)
+_COMPETITION_PENALTIES = (0.0, 0.15, 0.3)
 _LEAST_SHARE = 0.03
 _LEAST_GAIN = 0.05  # Of the best member's gain over guessing each label's frequency.
 _MOST_CELLS = 2_000_000
@@ -62,13 +62,13 @@ class Weights(dict[str, Weight]):
     """Each member's `Weight` by name, with the leading member first.
 
     Attributes:
-        rivalry: Each label's log-odds lose this multiple of the log of the other labels' summed probabilities. Where
-            rows have about the same number of labels, evidence for one is evidence against the rest.
+        competition_penalty: Each label's log-odds lose this multiple of the log of the other labels' summed
+            probabilities. Where rows have about the same number of labels, evidence for one counts against the rest.
     """
 
-    def __init__(self, by_member: Mapping[str, Weight], rivalry: float = 0.0) -> None:
+    def __init__(self, by_member: Mapping[str, Weight], competition_penalty: float = 0.0) -> None:
         super().__init__(by_member)
-        self.rivalry = rivalry
+        self.competition_penalty = competition_penalty
 
     def combine(self, scores: list[Tensor]) -> Tensor:
         """Return the blend of the members' scores, each [rows, labels]."""
@@ -76,9 +76,9 @@ class Weights(dict[str, Weight]):
             return scores[0]
         first, *rest = (weight(own) for weight, own in zip(self.values(), scores, strict=True))
         logits = sum(rest, first)
-        if self.rivalry:
+        if self.competition_penalty:
             shared = logits.sigmoid() * ~_mask(self.sole_labels(), logits)
-            logits = logits - self.rivalry * (shared.sum(dim=1, keepdim=True) - shared + 0.01).log()
+            logits = logits - self.competition_penalty * (shared.sum(dim=1, keepdim=True) - shared + 0.01).log()
         for weight, own in zip(self.values(), scores, strict=True):
             logits = torch.where(_mask(weight.sole, own), weight.calibrated(own), logits) if weight.sole else logits
         return logits
@@ -92,7 +92,7 @@ class Weights(dict[str, Weight]):
         return sorted({label for weight in self.values() for label in weight.sole})
 
     def with_weight(self, name: str, weight: Weight) -> "Weights":
-        return Weights(self | {name: weight}, self.rivalry)
+        return Weights(self | {name: weight}, self.competition_penalty)
 
     def blended(self, held_out: Mapping[str, HeldOut]) -> HeldOut:
         """Return the blend's held-out scores, with the first member's label sets."""
@@ -160,9 +160,10 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
 
     def cost(candidate: Weights) -> float:
         blend = candidate.blended(sample)
-        return cells.cost(Calibration.fit(blend)(torch.from_numpy(blend.scores))) + _PULL * candidate.rivalry**2
+        logits = Calibration.fit(blend)(torch.from_numpy(blend.scores))
+        return cells.cost(logits) + _PULL * candidate.competition_penalty**2
 
-    return min((Weights(weights, rivalry) for rivalry in _RIVALRIES), key=cost)
+    return min((Weights(weights, penalty) for penalty in _COMPETITION_PENALTIES), key=cost)
 
 
 def _shortlist_weights(held_out: Mapping[str, HeldOut], kept: Collection[str]) -> Weights:

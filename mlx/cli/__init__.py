@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from mlx import __version__
+from mlx.base.version import __version__
 from mlx.base.errors import MlxError, first_line, nearest, require
 
 COMMANDS = {
@@ -24,6 +24,7 @@ COMMANDS = {
     "suggest": "pick the rows or cells that are most worth labelling next",
     "export": "write a saved model as ONNX",
     "serve": "answer predictions over HTTP",
+    "upgrade": "convert a pickle of an earlier release",
 }
 _OUT_OF_MEMORY = (
     "out of memory; lower trainer.batch_size (and raise trainer.accumulate to match), trainer.eval_batch_size, "

@@ -23,6 +23,7 @@ EXAMPLES = {
     "suggest": "model=runs/tickets data.input=new.csv count=50 out=questions.csv",
     "export": "model=runs/tickets out=tickets.onnx",
     "serve": "model=runs/tickets port=8000",
+    "upgrade": "classifier.pickle out=upgraded.pickle",
 }
 _GROUPS = {
     "data": "a public benchmark instead of your own files",

@@ -18,6 +18,8 @@ from omegaconf.errors import OmegaConfBaseException
 from mlx.base.components import CONFIGS
 from mlx.base.errors import MlxError, first_line, require
 from mlx.base.ownership import resumed_folder, stored_config
+from mlx.cli.checks import check
+from mlx.cli.given import Config
 from mlx.cli.idle_settings import warn_of_idle_settings
 from mlx.cli.overrides import (
     components_in,
@@ -27,8 +29,6 @@ from mlx.cli.overrides import (
     translate,
 )
 from mlx.cli.sweeps import Sweep
-
-Config = dict[str, Any]
 
 
 class _JobFailed(BaseException):
@@ -48,6 +48,8 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
     parser.add_argument("--config-dir", "-cd", type=Path)
     parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
     flags = parser.parse_intermixed_args(arguments)
+    if command == "upgrade":  # Its file may come without a key.
+        flags.overrides = [word if re.match(r"\w+=", word) else f"file={word}" for word in flags.overrides]
     folders = [flags.config_dir] if flags.config_dir else []
     overrides = [translate(command, override, flags.multirun, folders) for override in flags.overrides]
     typed = {key_of(override): override.partition("=")[2] for override in flags.overrides}
@@ -63,6 +65,7 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
             config = settings(composed)
             if flags.multirun:
                 sweep.start_job(config["overrides"], config.get("out"))
+            check(command, config)
             warn_of_idle_settings(command, config)
             return run(config)
         except Exception as error:
@@ -81,8 +84,12 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
             config["out"] = config["out"] or HydraConfig.get().runtime.output_dir
         return config | {"overrides": given}
 
-    passed = ["--multirun"] * flags.multirun + [f"--config-dir={folder}" for folder in folders]
-    with _hydra_arguments([*passed, *([f"--cfg={flags.cfg}"] * bool(flags.cfg)), *overrides]):
+    passed = {
+        "--multirun": flags.multirun,
+        f"--config-dir={flags.config_dir}": folders,
+        f"--cfg={flags.cfg}": flags.cfg,
+    }
+    with _hydra_arguments([*(flag for flag, is_given in passed.items() if is_given), *overrides]):
         try:
             try:
                 job()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from mlx.evaluation import Evaluation
     from mlx.model import Model
-    from mlx.training import Run
+    from mlx.runs.run import Run
     from mlx.training.compare import Comparison
 
 
@@ -144,7 +144,7 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
 
 def show_run(run: "Run", in_python: bool = False) -> None:
     """Print a finished run's results, where it is saved, and how to use it next."""
-    from mlx.tasks.results import REPORT
+    from mlx.runs.folders import REPORT
 
     show_results(run.evaluations)
     show_model(run.model, run.leaderboard)

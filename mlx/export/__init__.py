@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -107,7 +108,7 @@ def export(
     parts = " ".join(f"{name}={own.title}" for name, own in model.architecture.components.items() if name != "loss")
     for name, member in model.blend.members.items():
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
-        advice = "; mlx calibrate members=[...] keeps the others" * (len(model.members) > 1)
+        advice = "; mlx calibrate members=[...] keeps the others" if len(model.members) > 1 else ""
         require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}{advice}")
     for encoder in (own for own in model.blend.modules() if isinstance(own, Encoder) and own.unexportable):
         raise MlxError(f"{parts} cannot be exported to ONNX: {encoder.unexportable}")
@@ -117,7 +118,7 @@ def export(
     first_rows = sample[np.arange(2) % len(sample)]
     reviews = model.prediction(first_rows).review is not None  # Tracing relies on what a first call sets up.
     graph, example = _Graph(model, first_rows).eval(), feed(model, first_rows)
-    outputs = ["probabilities", "decisions", *["label_ids"] * model.shortlists, *["review"] * reviews]
+    outputs = ["probabilities", "decisions", *compress(["label_ids", "review"], [model.shortlists, reviews])]
     metadata = {"labels": model.labels, "kind": model.schema.kind}
     for prefix, adapter in _adapters(model).items():
         metadata |= with_prefix(adapter.metadata(), prefix)
@@ -167,6 +168,7 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
         if listed:
             gaps = np.abs(np.diff(probabilities, prepend=np.inf, append=probabilities[:, -1:]))
             is_tied = np.minimum(gaps[:, :-1], gaps[:, 1:]) <= TOLERANCE
+            is_tied[:, (model.blend.shortlist or 1) - 1] = True  # Added labels come after the members' last entry.
             require(((listed[0] == expected.columns) | is_tied).all(), "it lists other labels than PyTorch")
         if not model.rule.needs_sets:
             logits = torch.from_numpy(probabilities).logit(1e-7)

@@ -63,7 +63,7 @@ class Architecture:
         encoder: Choice | None = None,
         head: Choice | None = None,
         loss: Choice | None = None,
-        decision: Choice = "balanced_f1",
+        decision: Choice | None = None,
         **input_encoders: Choice | None,
     ) -> "Architecture":
         """Fill in the defaults for some inputs, and check that the components suit them and each other.
@@ -71,7 +71,7 @@ class Architecture:
         Args:
             kind: The kind of input, or with several inputs the kind of each, as in `Inputs.kinds`.
             encoder, head, loss, decision: A name, a class, a torch module, or a mapping of options with one of these
-                under `_target_`. An encoder or loss that is None, or options without a `_target_`, gets the default.
+                under `_target_`. None, or options without a `_target_`, gets the default.
                 The default head is "instance" for bags, series and windows, and otherwise "linear".
                 An encoder's name may also be that of a pretrained model on the hub, or its folder.
             input_encoders: `text_encoder`, `image_encoder` and `feature_encoder`, which also take the option `lr`.
@@ -81,12 +81,17 @@ class Architecture:
         is_windowed = any(
             encoder_options(own).get("windows") not in (None, 1) for own in [encoder, *input_encoders.values()]
         )
-        chosen_head = Component.of("head", head or ("instance" if is_windowed else modality(kinds[0]).default_head))
+        usual_head = "instance" if is_windowed else modality(kinds[0]).default_head
+        chosen_head = with_default("head", head, usual_head)
         of_bags, kinds = Bags.kind in kinds, [own for own in kinds if own != Bags.kind]
         loss = _as_choice(loss)
         if isinstance(loss, dict) and (loss or getattr(chosen_head.cls, "takes_loss", None)):
             loss = {"_target_": "bce"} | loss
-        rest = (chosen_head, Component.of("loss", loss) if loss else None, Component.of("decision", decision))
+        rest = (
+            chosen_head,
+            Component.of("loss", loss) if loss else None,
+            with_default("decision", decision, "balanced_f1"),
+        )
         given = encoder_choices(kinds, encoder, input_encoders)
         if len(kinds) == 1:
             return cls(
@@ -168,7 +173,7 @@ def encoder_choices(
 
     A plain `encoder=` goes to the one kind that it can be meant for.
     """
-    own_kinds = [*dict.fromkeys(kinds), *[Combined.kind] * (len(kinds) > 1)]
+    own_kinds = list(dict.fromkeys([*kinds, Combined.kind] if len(kinds) > 1 else kinds))
     kind_of = {own.encoder_setting: kind for kind, own in modalities().items() if own is not Combined}
     chosen: dict[str, Any] = {kind: {} for kind in own_kinds}
     for setting, choice in by_setting.items():
@@ -184,6 +189,11 @@ def encoder_choices(
     require(len(meant) == 1, f"with these inputs, say which encoder is meant: {listing(dict.fromkeys(settings))}")
     require(not chosen[meant[0]], f"encoder and {settings[0]} are both set, for the same input; keep one")
     return chosen | {meant[0]: general}
+
+
+def with_default(group: str, choice: Choice | None, default: str) -> Component:
+    """Return the chosen component, which is the `default` one where the choice names no class."""
+    return choice if isinstance(choice, Component) else Component.of(group, {"_target_": default} | _as_options(choice))
 
 
 def _as_options(choice: Choice | None) -> dict[str, Any]:

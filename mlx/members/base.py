@@ -1,6 +1,5 @@
 """The member contract."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,11 +11,10 @@ import torch
 from torch import Tensor
 
 from mlx.base.distributed import together
-from mlx.base.errors import listing
 from mlx.base.hardware import Inference
 from mlx.base.label_map import LabelMap
 from mlx.calibration import HeldOut
-from mlx.datasets import Dataset, Inputs, LabelSpace
+from mlx.datasets import Dataset, Inputs
 from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
@@ -27,40 +25,22 @@ from mlx.members.budget import Allowance, Pace
 from mlx.members.folds import Folds
 from mlx.members.listener import RunListener
 from mlx.members.scorer import Outputs, Scorer
-from mlx.members.settings import ResolvedSettings
-
-log = logging.getLogger(__name__)
+from mlx.members.settings import ResolvedSettings, shortlist_size
 
 
 @dataclass(frozen=True)
 class Previous:
-    """The saved model that a run starts from (a warm start), on the CPU.
+    """What a member starts from in a warm start: the member of the same name in the init model, on the CPU.
 
     Attributes:
-        members: Its members by name.
-        seen_rows: [training rows] bool, true for the new run's rows that it has trained on, and that are held out.
+        labels: From that member's labels to the new run's.
+        knows_held_out_rows: It has trained on rows that the new run holds out. Only the fold model that never saw
+            such a row may be carried over, so a member that keeps one model for all folds must start anew.
     """
 
-    members: Mapping[str, Any]
-    labels: LabelSpace
-    seen_rows: np.ndarray
-
-    def shared_labels(self, names: list[str]) -> LabelMap:
-        old = self.labels.positions(names)
-        return LabelMap(torch.from_numpy(old[old >= 0]), torch.from_numpy(np.flatnonzero(old >= 0)))
-
-    @property
-    def knows_the_rows(self) -> bool:
-        """Whether a member that kept one model for all folds must start anew, lest it know the held-out rows."""
-        return bool(self.seen_rows.any())
-
-    def announce_labels(self, names: list[str]) -> None:
-        """Say which labels are new, and which are dropped."""
-        shared = self.shared_labels(names)
-        added, dropped = np.delete(names, shared.new.numpy()), np.delete(self.labels, shared.old.numpy())
-        log.info(f"{len(shared.old):,} labels are those of the init model; new labels: {listing(added) or 'none'}")
-        if len(dropped):
-            log.info(f"the new data lacks these labels, so the new model will too: {listing(dropped)}")
+    member: "Member"
+    labels: LabelMap
+    knows_held_out_rows: bool
 
 
 @dataclass(frozen=True)
@@ -70,6 +50,7 @@ class Job:
     Attributes:
         fold_of_row: [training rows] the fold that each is held out in, or -1 for a row that every fold model sees.
         encoder: The encoder that the member works on, which as a rule is the run's, with its preprocessing fitted.
+        start_id: The id of the init model, if the run has one.
         checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
         inference: How the fitted model will score, which is also how the held-out rows are to be scored.
         allowance: The time that the member has.
@@ -88,6 +69,7 @@ class Job:
     monitor: RunListener
     cache: EncodingCache
     previous: Previous | None = None
+    start_id: str | None = None
     checkpoint_folder: Path | None = None
     resume: bool = False
     inference: Inference = field(default_factory=Inference)
@@ -105,7 +87,7 @@ class Job:
     @property
     def shortlist(self) -> int | None:
         """How many of a row's highest scores a member is to keep, or None for all."""
-        return self.settings.shortlist_for(len(self.train.truth.names))
+        return shortlist_size(self.settings.shortlist, len(self.train.truth.names))
 
     def pace(self) -> Pace | None:
         """Return what keeps a training loop within the member's time, if that is limited."""
@@ -139,7 +121,7 @@ class Member(Scorer):
     The constructor takes only options. `fit` or `restore` then builds it; what it learns goes into its `state_dict`.
 
     Attributes:
-        leads: It is the run's own network, which comes first in a blend.
+        leads: It is the main network: that of the run's encoder, head and loss. It comes first in a blend.
         can_shortlist: Its memory allows very many labels. `fit` takes `Job.shortlist` as its own, and `save` keeps it.
         learns_held_out_rows: What it saves is fitted on all the training rows, even where the run has one hold-out.
         decodes: It gives label sets of its own, for `decision=native`.
@@ -167,12 +149,8 @@ class Member(Scorer):
         """Return `own_encoder`, or several, each under its prefix within the member's batch."""
         return {"": encoder} if (encoder := self.own_encoder()) else {}
 
-    def is_wanted(self, job: Job) -> bool:
-        """Whether a run that names no `members=` should fit it, given its settings and inputs."""
-        return True
-
     def obstacle(self, job: Job) -> str | None:
-        """Return why it must be left out of this run although it is wanted, or None."""
+        """Return why it must be left out of this run, or None."""
         return None
 
     @abstractmethod

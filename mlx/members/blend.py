@@ -1,8 +1,7 @@
-"""The members of a model, the encodings that they work on, and the weights with which their scores add up."""
+"""The members of a model, the features that they work on, and the weights with which their scores add up."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,84 +14,52 @@ from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder, Prepared
 from mlx.encoders.base import Bundle, on_device, under_prefix, with_prefix
 from mlx.losses import Targets
-from mlx.members.architecture import Architecture
-from mlx.members.base import Evidence
+from mlx.members.base import Evidence, Member
+from mlx.members.features import MAIN, NEW_TERMS, FeatureSet, MemberRecipe
+from mlx.members.linear.added_labels import AddedLabels
 from mlx.members.neural import NeuralMember
 from mlx.members.scorer import Outputs, Scorer
 
-OWN = ""  # The name of the encoding that is the run's own encoder.
-_SHARED = "shared/"  # Where the frozen encoders lie among the saved weights.
-
-
-@dataclass(frozen=True)
-class MemberRecipe:
-    """What a member is built from.
-
-    Attributes:
-        encoding: The name of the encoding that it works on.
-        head: Its head, if it is a network other than the run's own.
-    """
-
-    member: Component
-    encoding: str = OWN
-    head: Component | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether a run without `preset=` or `members=` has such a member."""
-        return self.encoding == OWN and self.member.name in ("neural", "linear", "names")
-
-    @property
-    def is_network(self) -> bool:
-        return bool(self.head) or self.member.name == "neural"
-
-    def architecture(self, of_encoding: Architecture) -> Architecture:
-        return of_encoding.with_head(self.head) if self.head else of_encoding
-
-
-class SharedEncoder(NamedTuple):
-    """A fitted encoder beside the run's own, and what it was built from."""
-
-    architecture: Architecture
-    encoder: Encoder
+_SHARED, _ADDED = "shared/", "added/"  # Where the frozen encoders and the added labels lie among the saved weights.
 
 
 class Blend(Scorer):
-    """A weighted sum of members' scores. The members of one encoding share its preprocessing and its frozen parts.
+    """A weighted sum of members' scores.
 
     Args:
-        encoder: The run's own.
+        features: By name. Beside the main ones, only those that a kept member works on are kept.
         members, recipes, weights: By name, the leading member first. Only those with a weight are kept.
-        others: The further encodings by name. Only those that a kept member works on are kept.
+        added: Scores the labels that were learned after the members were finished.
     """
-
-    encoder: Encoder
-    others: dict[str, SharedEncoder]
 
     def __init__(
         self,
-        encoder: Encoder,
-        members: Mapping[str, Any],
+        features: Mapping[str, FeatureSet],
+        members: Mapping[str, Member],
         recipes: Mapping[str, MemberRecipe],
         weights: Weights,
         folds: int,
-        others: Mapping[str, SharedEncoder] | None = None,
+        added: AddedLabels | None = None,
     ) -> None:
         super().__init__()
-        vars(self)["encoder"] = encoder  # Not a submodule: what trains is held by a member, and the rest by `frozen`.
-        self.members: Any = nn.ModuleDict({name: members[name] for name in weights})
+        self.members = cast(Mapping[str, Member], nn.ModuleDict({name: members[name] for name in weights}))
         self.recipes, self.weights, self.folds = {name: recipes[name] for name in weights}, weights, folds
-        used = {recipe.encoding for recipe in self.recipes.values()}
-        self.others = {name: own for name, own in (others or {}).items() if name in used}
-        held = set(self.members.modules())
-        parts = (part for own in self._shared_encoders().values() for part in own.input_encoders().values() or [own])
-        self.frozen = nn.ModuleList(own for own in parts if own.frozen and own not in held)
-        self.shortlist = self.leader.shortlist
+        used = {MAIN, *(recipe.features for recipe in self.recipes.values()), *([NEW_TERMS] if added else [])}
+        # They are no submodules: what trains is held by a member, and the rest by `frozen`.
+        self.features = {name: feature_set for name, feature_set in features.items() if name in used}
+        held = {module for member in self.members.values() for module in member.modules()}
+        parts = (part for encoder in self._shared().values() for part in encoder.input_encoders().values() or [encoder])
+        self.frozen = nn.ModuleList(part for part in parts if part.frozen and part not in held)
+        self.added, self.shortlist = added, self.leader.shortlist
         self.to(self.leader.device)
 
     def with_weights(self, weights: Weights) -> "Blend":
         """Return a blend of the members that `weights` names, which it shares with this one."""
-        blend = Blend(self.encoder, self.members, self.recipes, weights, self.folds, self.others)
+        return Blend(self.features, self.members, self.recipes, weights, self.folds).infer_with(self.inference).eval()
+
+    def with_added(self, added: AddedLabels, features: Mapping[str, FeatureSet]) -> "Blend":
+        """Return a blend of the same members, with these added labels and the further features that they need."""
+        blend = Blend(self.features | dict(features), self.members, self.recipes, self.weights, self.folds, added)
         return blend.infer_with(self.inference).eval()
 
     def alone(self, name: str) -> "Blend":
@@ -100,8 +67,21 @@ class Blend(Scorer):
         return self.with_weights(Weights({name: Weight()}))
 
     @property
-    def leader(self) -> Any:
+    def encoder(self) -> Encoder:
+        return self.features[MAIN].encoder
+
+    @property
+    def leader(self) -> Member:
         return next(iter(self.members.values()))
+
+    @property
+    def main_network(self) -> NeuralMember | None:
+        return self.leader if isinstance(self.leader, NeuralMember) and self.leader.leads else None
+
+    @property
+    def networks(self) -> list[str]:
+        """The names of the members that are networks."""
+        return [name for name, recipe in self.recipes.items() if recipe.is_network]
 
     @property
     def learns_held_out_rows(self) -> bool:
@@ -110,89 +90,113 @@ class Blend(Scorer):
 
     @property
     def batch_rows(self) -> int:
-        frozen: Any = self.frozen
-        limits = [own.scoring_rows * batch_multiple(self.device) for own in frozen]
+        limits = [cast(Encoder, encoder).scoring_rows * batch_multiple(self.device) for encoder in self.frozen]
         return min(limits + [member.batch_rows for member in self.members.values()])
 
     def components(self) -> list[Component]:
-        """Return all that the members and the further encodings are built from."""
-        of_members = [part for own in self.recipes.values() for part in (own.member, own.head) if part]
-        of_members += [part for member in self.members.values() for part in getattr(member, "components", ())]
-        return of_members + [part for own in self.others.values() for part in own.architecture.components.values()]
+        """Return all that the members and the further features are built from."""
+        parts = [part for recipe in self.recipes.values() for part in (recipe.member, recipe.head) if part]
+        parts += [part for member in self.members.values() for part in getattr(member, "components", ())]
+        further = (feature_set.architecture for name, feature_set in self.features.items() if name != MAIN)
+        return parts + [part for architecture in further for part in architecture.components.values()]
 
-    def _prefix(self, name: str) -> str:
-        owner = name if self.members[name].own_encoders() else self.recipes[name].encoding
+    def _prefix(self, member: str) -> str:
+        owner = member if self.members[member].own_encoders() else self.recipes[member].features
         return owner and f"{owner}/"
 
-    def _shared_encoders(self) -> dict[str, Encoder]:
-        encodings = {"": self.encoder} | {f"{name}/": own.encoder for name, own in self.others.items()}
-        used = {self._prefix(name) for name, member in self.members.items() if not member.own_encoders()}
-        return {prefix: encoder for prefix, encoder in encodings.items() if prefix in used}
+    def _shared(self) -> dict[str, Encoder]:
+        """The encoders of the features that are in use, each under its prefix in a batch."""
+        used = {self.recipes[name].features for name, member in self.members.items() if not member.own_encoders()}
+        used.add(NEW_TERMS)
+        return {name and f"{name}/": encoder for name, (_, encoder) in self.features.items() if name in used}
 
     def encoders(self) -> dict[str, Encoder]:
-        """Return each encoder that prepares inputs, under its prefix in a batch. The run's has none."""
-        own = (with_prefix(member.own_encoders(), f"{name}/") for name, member in self.members.items())
-        return self._shared_encoders() | {prefix: encoder for found in own for prefix, encoder in found.items()}
+        """Return each encoder that prepares inputs, under its prefix in a batch."""
+        encoders = self._shared()
+        for name, member in self.members.items():
+            encoders |= with_prefix(member.own_encoders(), f"{name}/")
+        return encoders
 
     def prepare(self, inputs: Inputs) -> Prepared:
         return Bundle({prefix: encoder.prepare(inputs) for prefix, encoder in self.encoders().items()})
 
-    def _batches(self, batch: Batch) -> Iterator[tuple[Any, Batch]]:
-        batches = {prefix: under_prefix(batch, prefix) for prefix in map(self._prefix, self.members)}
+    def _batches(self, batch: Batch) -> dict[str, Batch]:
+        """The part of a batch under each prefix, with its frozen encoders run."""
+        shared = self._shared()
+        batches = {prefix: under_prefix(batch, prefix) for prefix in [*map(self._prefix, self.members), *shared]}
         batches[""] = {key: value for key, value in batch.items() if "/" not in key}
         with self.inference.autocast(self.device):
-            for prefix, encoder in self._shared_encoders().items():
-                own = batches[prefix]
-                is_due = encoder.frozen and "pooled" not in own
-                batches[prefix] = encoder(own).as_batch() if is_due else encoder.run_frozen(own)
-        for name, member in self.members.items():
-            yield member, batches[self._prefix(name)]
+            for prefix, encoder in shared.items():
+                part = batches[prefix]
+                is_due = encoder.frozen and "pooled" not in part
+                batches[prefix] = encoder(part).as_batch() if is_due else encoder.run_frozen(part)
+        return batches
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        if self.shortlists and len(self.members) > 1:
-            lists = [member.listed(own, fold)[::2] for member, own in self._batches(batch)]
-            scores, columns = self.weights.combine_listed(lists)
+        blended, vectors = self.outputs_of_members(batch, fold, decode)
+        return self.added(vectors, blended) if self.added else blended
+
+    def outputs_of_members(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Outputs, Batch]:
+        """Return the members' blend, and each input's batch and each network's vectors as one batch."""
+        batches = self._batches(batch)
+        found = {
+            name: member.outputs(batches[self._prefix(name)], fold, decode and member.decodes)
+            for name, member in self.members.items()
+        }
+        vectors = {prefix + key: tensor for prefix, part in batches.items() for key, tensor in part.items()}
+        vectors |= {f"{name}:features": outputs.pooled for name, outputs in found.items() if outputs.pooled is not None}
+        return self._combined(list(found.values())), vectors
+
+    def _combined(self, found: list[Outputs]) -> Outputs:
+        if self.shortlist and (len(found) > 1 or self.added):
+            lists = [
+                outputs.scores.topk(self.shortlist) if outputs.columns is None else (outputs.scores, outputs.columns)
+                for outputs in found
+            ]
+            scores, columns = self.weights.combine_listed(lists) if len(found) > 1 else lists[0]
             return Outputs(scores, [], columns)
-        found = [member.outputs(own, fold, decode and member.decodes) for member, own in self._batches(batch)]
-        return Outputs(
-            self.weights.combine([own.scores for own in found]),
-            [sets for own in found for sets in own.sets],
-            found[0].columns,
-        )
+        sets = [chosen for outputs in found for chosen in outputs.sets]
+        return Outputs(self.weights.combine([outputs.scores for outputs in found]), sets, found[0].columns)
 
     def complete(self, batch: Batch, targets: Targets) -> Tensor:
         """Return scores that also draw on each row's known labels, where a member can."""
-        return self.weights.combine([member.complete(own, targets) for member, own in self._batches(batch)])
-
-    def networks(self) -> list[str]:
-        """Return the names of the members that are networks."""
-        return [name for name, member in self.members.items() if isinstance(member, NeuralMember)]
+        if self.added:  # The members know nothing of the added labels.
+            return self.outputs(batch).scores
+        batches = self._batches(batch)
+        members = self.members.items()
+        return self.weights.combine([member.complete(batches[self._prefix(name)], targets) for name, member in members])
 
     @torch.no_grad()
     def embeddings(self, inputs: Inputs) -> np.ndarray:
         """Return the pooled vectors of the first network's first fold, [rows, width]."""
-        first = self.alone(self.networks()[0])
-        prepared, (encoder,) = first.prepare(inputs), first.encoders().values()
-        vectors = np.empty((len(prepared), encoder.width), np.float32)
+        first = self.alone(self.networks[0])
+        prepared, ((prefix, encoder),) = first.prepare(inputs), first.encoders().items()
+        network, vectors = cast(NeuralMember, first.leader).network, np.empty((len(prepared), encoder.width), "f4")
         for rows in first.scoring_batches(prepared, np.arange(len(prepared))):
-            ((member, batch),) = first._batches(on_device(prepared.batch(rows), self.device))
-            vectors[rows] = member.network.encode(batch, 0).pooled.cpu().numpy()
+            batch = first._batches(on_device(prepared.batch(rows), self.device))[prefix]
+            vectors[rows] = network.encode(batch, 0).pooled.cpu().numpy()
         return vectors / encoder.output_scale
 
     @torch.no_grad()
     def evidence(self, inputs: Inputs) -> Evidence | None:
         """Return why one row gets its scores, if a member that has at least half of the weight can tell."""
-        name = max(self.weights, key=lambda own: self.weights[own].share)
-        if self.weights[name].share < 0.5 or self.weights.sole_labels():
+        name = max(self.weights, key=lambda member: self.weights[member].share)
+        if self.weights[name].share < 0.5 or self.weights.sole_labels() or self.added:
             return None
         alone = self.alone(name)
-        ((member, batch),) = alone._batches(on_device(alone.prepare(inputs).batch(np.zeros(1, int)), self.device))
-        return member.evidence(batch, *alone.encoders().values(), inputs)
+        batches = alone._batches(on_device(alone.prepare(inputs).batch(np.zeros(1, int)), self.device))
+        (encoder,) = alone.encoders().values()
+        return alone.leader.evidence(batches[alone._prefix(name)], encoder, inputs)
+
+    def _holders(self) -> dict[str, nn.Module]:
+        holders: dict[str, nn.Module] = {f"{name}.": member for name, member in self.members.items()}
+        return holders | {_SHARED: self.frozen} | ({_ADDED: self.added} if self.added else {})
 
     def saved_weights(self) -> dict[str, Tensor]:
-        """Return each member's tensors under its name, and those of the frozen encoders that none of them holds."""
-        return self.members.state_dict() | self.frozen.state_dict(prefix=_SHARED)
+        """Return each member's tensors under its name, and those of the parts that no member holds."""
+        found = (holder.state_dict(prefix=prefix) for prefix, holder in self._holders().items())
+        return {name: tensor for weights in found for name, tensor in weights.items()}
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
-        self.frozen.load_state_dict(under_prefix(weights, _SHARED))
-        self.members.load_state_dict({name: own for name, own in weights.items() if not name.startswith(_SHARED)})
+        for prefix, holder in self._holders().items():
+            holder.load_state_dict(under_prefix(weights, prefix))

@@ -1,11 +1,8 @@
 """The events through which a run reports its progress. `mlx.Callback` is the simpler way in for users."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlx.datasets import Splits
-from mlx.members.architecture import Architecture
 from mlx.members.settings import ResolvedSettings
 
 if TYPE_CHECKING:
@@ -18,17 +15,8 @@ ENCODING = "encoding once"  # The task of running a frozen encoder over the rows
 class RunListener:
     """Receives a run's events; the defaults do nothing. The progress bar and TensorBoard are two such receivers."""
 
-    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
-        """`mlx.training.train` has read the data and chosen the components."""
-
-    def settled(self, architecture: Architecture) -> None:
-        """The encoder has seen the data, and the default head has followed what it found."""
-
-    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
-        """With `preset=` or `members=`: these members will be fitted, in this order."""
-
     def member_started(self, name: str) -> None:
-        """With `preset=` or `members=`: the events that follow are this member's."""
+        """The events that follow are this member's."""
 
     def member_finished(self, name: str, metrics: dict[str, float], seconds: float) -> None:
         """With `preset=` or `members=`: a member has been fitted, with these metrics on the held-out rows."""

@@ -11,7 +11,7 @@ import torch
 from torch.optim import Optimizer, lr_scheduler
 
 from mlx.base.components import plain, resolved_function
-from mlx.base.errors import nearest, require
+from mlx.base.errors import require
 from mlx.base.own_modules import blaming
 
 Factory = Callable[..., Optimizer]
@@ -32,10 +32,10 @@ _MOMENTA = ("betas", "momentum")  # Cyclic schedulers move these too.
 def optimiser_factory(choice: Any) -> Factory:
     """Return what makes the optimiser from parameter groups."""
     factory = resolved_function(choice) or OPTIMISERS.get(str(choice))
-    advice = f"{nearest(str(choice), OPTIMISERS)}, or give a class's dotted path"
+    advice = "give its name, or a class"
     if isinstance(choice, Optimizer):
         advice = f"mlx makes the weights, so pass functools.partial({type(choice).__name__}, lr=...) instead"
-    require(factory, f"trainer.optimizer cannot be {choice if isinstance(choice, str) else 'an object'}; {advice}")
+    require(factory, f"trainer.optimizer cannot be an object; {advice}")
     assert factory
     return factory
 

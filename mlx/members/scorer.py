@@ -18,11 +18,13 @@ class Outputs(NamedTuple):
     """`scores` is [batch, labels]. `sets` holds a bool [batch, labels] from each fold model that decoded label sets.
 
     A member that scores only some labels gives `scores` as [batch, listed], with their labels in `columns`.
+    A network also gives `pooled`, [batch, width], which is its first fold model's vector for each row.
     """
 
     scores: Tensor
     sets: list[Tensor]
     columns: Tensor | None = None
+    pooled: Tensor | None = None
 
 
 class Scorer(nn.Module, ABC):
@@ -73,14 +75,14 @@ class Scorer(nn.Module, ABC):
 
     def score(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Tensor, Tensor | None]:
         """Return the scores [batch, labels] and, if `decode`, the label set that most fold models chose."""
-        scores, sets, _ = self.outputs(batch, fold, decode)
-        return scores, _most_voted(sets, scores)
+        found = self.outputs(batch, fold, decode)
+        return found.scores, _most_voted(found.sets, found.scores)
 
     def listed(
         self, batch: Batch, fold: int | None = None, decode: bool = False
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Return the fields of `Scored` as tensors: what `score` gives, cut to the shortlist if there is one."""
-        scores, by_fold, columns = self.outputs(batch, fold, decode)
+        scores, by_fold, columns, _ = self.outputs(batch, fold, decode)
         sets = _most_voted(by_fold, scores)
         if self.shortlist is None or columns is not None:
             return scores, sets, columns

@@ -1,11 +1,13 @@
 """What the members share that learn from a fixed vector for each row: features, TF-IDF or a frozen encoder's output."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from mlx.base.distributed import together
@@ -20,6 +22,7 @@ from mlx.members.architecture import Architecture
 from mlx.members.base import Job, Member
 from mlx.members.scorer import Outputs
 
+Block: TypeAlias = np.ndarray | sparse.csr_array  # [rows, columns]
 _LEAST_WEIGHT = 1e-6  # Ridge regression divides by it.
 
 
@@ -54,7 +57,7 @@ class VectorMember(Member):
     def block_batches(self, batch: Batch) -> list[Batch]:
         """Return each block's part of a batch, as `Matrix` would give it."""
         parts = [under_prefix(batch, prefix) for prefix in self.widths]
-        return list(map(_as_matrix, parts, self.widths.values()))
+        return list(map(as_matrix, parts, self.widths.values()))
 
     def dense_blocks(self, batch: Batch) -> list[Tensor]:
         """Return each block's part of a batch, [batch, columns]."""
@@ -80,7 +83,8 @@ class IndexMember(VectorMember):
         return self
 
 
-def _as_matrix(batch: Batch, width: int) -> Batch:
+def as_matrix(batch: Batch, width: int) -> Batch:
+    """Return one input's batch as `Matrix` would give it: a bag as its mean, and an encoding as its pooled vector."""
     if PLACES in batch:
         return {"features": gathered(densified(batch, width), batch[PLACES]).pooled}
     if "pooled" not in batch:
@@ -106,6 +110,14 @@ def label_directions(vectors: np.ndarray) -> np.ndarray:
 def centred_targets(labels: Labels) -> np.ndarray:
     """Return [rows, labels] float32, each less its label's mean. An unknown cell is 0, and so pulls neither way."""
     return np.nan_to_num(labels.dense() - labels.priors()).astype(np.float32)
+
+
+def without_blank_labels(labels: Labels) -> Labels:
+    """Return the labels with those that are unknown in every row as negative in every row."""
+    matrix = labels.matrix.copy()
+    matrix.data[(labels.known_counts == 0)[matrix.indices]] = 0
+    matrix.eliminate_zeros()
+    return replace(labels, matrix=matrix)
 
 
 def row_weights(job: Job) -> np.ndarray:

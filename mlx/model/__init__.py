@@ -13,9 +13,11 @@ import torch
 from scipy import sparse
 
 from mlx.base.components import Choice, Component, Trust, as_list
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.hardware import Inference, check_precision, fastest_precision, pick_device
-from mlx.calibration import Calibration, HeldOut, Rule, Scored
+from mlx.base.storage import model_folder
+from mlx.calibration import Calibration, Decider, HeldOut, Prediction, Rule, Scored
+from mlx.calibration.scored import require_finite
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.parsing.table import objects
@@ -23,14 +25,12 @@ from mlx.encoders import Encoder
 from mlx.members import Blend
 from mlx.members.architecture import Architecture
 from mlx.members.neural.network import Network
-from mlx.model import explaining
+from mlx.model import archives, explaining
 from mlx.model.identity import derived_id
-from mlx.model.migrations import models as migrations
-from mlx.model.prediction import Prediction, ReviewedPrediction, require_finite
-from mlx.model.saving import FORMAT_VERSION, model_folder, read_model, write_model
+from mlx.model.saving import read_model, write_model
 from mlx.model.support import Support
 
-__all__ = ["FORMAT_VERSION", "Model", "Prediction", "Support", "derived_id", "load", "model_folder"]
+__all__ = ["Model", "Support", "as_model", "load"]
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +54,7 @@ class Model:
     architecture: Architecture
     schema: Schema
     blend: Blend = field(repr=False)
-    calibration: Calibration = field(repr=False)
-    rule: Rule = field(repr=False)
+    decider: Decider = field(repr=False)
     support: Support = field(repr=False)
     reading: ReadOptions = field(default_factory=ReadOptions, repr=False)
     importance: dict[str, float] = field(default_factory=dict, repr=False)
@@ -63,13 +62,18 @@ class Model:
     id: str = field(default="", repr=False)
     learned_rows: LearnedRows = field(default_factory=LearnedRows, repr=False)
 
-    def __post_init__(self) -> None:
-        if isinstance(self.blend, Network):
-            self.network = self.blend
-        self.rule.within(self.calibration.hierarchy)
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the bytes of the saved model, so it opens wherever and whenever a saved model does."""
+        return {"archive": archives.packed(self.save), "trust": self.trust, "inference": vars(self.blend.inference)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(migrations.upgraded_pickle(state))
+        with archives.unpacked(state["archive"]) as folder:
+            vars(self).update(vars(load(folder, trust=state["trust"])), folder=None)
+        is_usable = state["inference"]["precision"] != "fp16" or self.blend.device.type != "cpu"
+        self.blend.infer_with(Inference(**state["inference"]) if is_usable else Inference())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        return replace(self, **copy.deepcopy(vars(self), memo))
 
     @property
     def labels(self) -> list[str]:
@@ -86,20 +90,35 @@ class Model:
         return self.blend.encoder
 
     @property
-    def network(self) -> Network:
-        """The neural member's encoders and heads. Assigning a network makes it the model's only member."""
-        return migrations.network_of(self.blend)
+    def calibration(self) -> Calibration:
+        return self.decider.calibration
 
-    @network.setter
-    def network(self, network: Network) -> None:
-        self.blend = migrations.blend_of(network)
+    @property
+    def rule(self) -> Rule:
+        return self.decider.rule
+
+    @property
+    def network(self) -> Network:
+        """The neural member's encoders and heads."""
+        if not (member := self.blend.main_network):
+            raise MlxError(f"this model has no neural member, and so no network; it has {listing(self.members)}")
+        return member.network
 
     @property
     def members(self) -> dict[str, float]:
         """Each member's share of the scores, by name. One that scores some labels alone has their share as well."""
         weights, labels = self.blend.weights, len(self.schema.labels)
-        shared = 1 - len(weights.sole_labels()) / labels
-        return {name: shared * weight.share + len(weight.sole) / labels for name, weight in weights.items()}
+        added = set(self.blend.added.labels if self.blend.added else ())
+        shared = 1 - len(added.union(weights.sole_labels())) / labels
+        shares = {
+            name: shared * weight.share + len({*weight.sole} - added) / labels for name, weight in weights.items()
+        }
+        return shares | ({"added_labels": len(added) / labels} if added else {})
+
+    @property
+    def inherited_labels(self) -> np.ndarray:
+        """The labels that its own run did not calibrate: those kept from `init=`, and those known by description."""
+        return np.union1d(self.blend.weights.sole_labels(), self.support.kept).astype(int)
 
     @property
     def folds(self) -> int:
@@ -115,12 +134,12 @@ class Model:
     @property
     def decodes(self) -> bool:
         """Whether it has label sets of its own, for `decision=native`."""
-        return any(member.decodes for member in self.blend.members.values())
+        return not self.blend.added and any(member.decodes for member in self.blend.members.values())
 
     @property
     def embeds(self) -> bool:
         """Whether one of its members is a network, which `embed` needs."""
-        return bool(self.blend.networks())
+        return bool(self.blend.networks)
 
     @property
     def shortlists(self) -> bool:
@@ -136,8 +155,8 @@ class Model:
         """Return each row's label names.
 
         Args:
-            inputs: A list of texts, image paths or PIL images; or features as an array, a sparse matrix, a data
-                frame or a list of dicts. A model with several inputs takes a data frame or a list of dicts.
+            inputs: The path of a file; a list of texts, image paths or PIL images; or features as an array, a sparse
+                matrix, a data frame or a list of dicts. A model with several inputs takes a path, a frame or dicts.
                 A Hugging Face or torch `Dataset` is taken as in training.
         """
         return [line["labels"] for line in self.lines(self.checked_inputs(inputs), top=0)]
@@ -218,13 +237,13 @@ class Model:
     def prediction(self, inputs: Any) -> Prediction:
         """Return the log-odds and the chosen labels of all the rows."""
         if chunks := list(self.raw_chunks(inputs)):
-            return self.decide(Scored.joined(chunks))
+            return self.decider(Scored.joined(chunks))
         shape = (0, len(self.schema.labels))
         return Prediction(np.empty(shape, np.float32), np.empty(shape, bool))
 
     def chunks(self, inputs: Any) -> Iterator[Prediction]:
         """Yield predictions for successive runs of rows, in bounded memory."""
-        return map(self.decide, self.raw_chunks(inputs))
+        return map(self.decider, self.raw_chunks(inputs))
 
     def row_chunks(self, rows: int) -> Iterator[slice]:
         return (slice(start, start + _CHUNK_ROWS) for start in range(0, rows, _CHUNK_ROWS))
@@ -238,44 +257,24 @@ class Model:
             require_finite(scored.values, rows.start)
             yield scored
 
-    def decide(self, scored: Scored) -> Prediction:
-        """Calibrate raw scores and apply the rule."""
-        logits, chosen, review = [], [], []
-        for rows in self.row_chunks(len(scored)):  # Some rules take many times the scores' memory.
-            scores, sets, columns = scored[rows].tensors()
-            logits.append(self.calibration(scores, columns))
-            chosen.append(self.rule(logits[-1], sets, columns))
-            if (undecided := self.rule.undecided(logits[-1], chosen[-1], columns)) is not None:
-                review.append(undecided)
-        prediction = ReviewedPrediction(torch.cat(logits).numpy(), torch.cat(chosen).numpy(), scored.columns)
-        prediction.review = torch.cat(review).numpy() if review else None
-        return prediction
-
     def with_rule(self, decision: Choice, held_out: HeldOut) -> "Model":
         """Return this model with a decision rule that is fitted on the raw scores in `held_out`.
 
         If the rule stays the same, the `unproven_labels` keep their thresholds.
         """
-        architecture = replace(self.architecture, decision=Component.of("decision", decision))
-        rule = architecture.decision.build().within(self.rule.hierarchy).fit(self.calibration.applied(held_out))
-        unproven = self.unproven_labels(held_out.labels)
-        if architecture.decision.saved() == self.architecture.decision.saved():
-            rule.keep(self.rule, unproven)
-        elif rule.fits_cuts and rule.thresholds is not None:
-            kept = np.setdiff1d(np.intersect1d(unproven, self.blend.weights.sole_labels()), self.support.unseen)
-            names = listing([self.labels[label] for label in kept.astype(int) if self.support.positives[label]])
-            require(
-                not names,
-                f"decision={architecture.decision.name} needs more rows with these kept labels, as data.val=: {names}",
-            )
-        new_id = derived_id(
-            self.id,
-            *rule.learned.values(),
-            self.calibration.slope,
-            self.calibration.offset,
-            repr(architecture.decision.saved()),
+        chosen, unproven = Component.of("decision", decision), self.unproven_labels(held_out.labels)
+        is_same = chosen.saved() == self.architecture.decision.saved()
+        decider = self.decider.with_rule(chosen.build(), held_out, unproven if is_same else None)
+        if not is_same and decider.rule.fits_cuts and decider.rule.thresholds is not None:
+            kept = np.setdiff1d(np.intersect1d(unproven, self.inherited_labels), self.support.unseen).astype(int)
+            names = listing([self.schema.labels[label] for label in kept if self.support.positives[label]])
+            require(not names, f"decision={chosen.name} needs more rows with these kept labels, as data.val=: {names}")
+        fitted = (*decider.rule.learned.values(), self.calibration.slope, self.calibration.offset)
+        new_id, architecture = (
+            derived_id(self.id, *fitted, repr(chosen.saved())),
+            replace(self.architecture, decision=chosen),
         )
-        return replace(self, architecture=architecture, rule=rule, folder=None, id=new_id)
+        return replace(self, architecture=architecture, decider=decider, folder=None, id=new_id)
 
     def unproven_labels(self, labels: Labels) -> np.ndarray:
         """Return the labels of which these rows say too little to fit them anew.
@@ -283,7 +282,7 @@ class Model:
         They have no positive here, or they were kept from an earlier model, and have far fewer than it had.
         """
         is_few = labels.positive_counts < np.minimum(_ENOUGH_POSITIVES, np.array(self.support.positives) / 2)
-        is_kept = np.isin(np.arange(len(is_few)), self.blend.weights.sole_labels())
+        is_kept = np.isin(np.arange(len(is_few)), self.inherited_labels)
         return np.flatnonzero((labels.positive_counts == 0) | (is_few & is_kept))
 
     def on_cpu(self) -> "Model":
@@ -329,8 +328,7 @@ def load(
     folder, target = model_folder(folder), pick_device(device)
     inference = Inference(fastest_precision(target) if precision == "auto" else precision, eval_batch_size)
     check_precision(inference.precision, target)
-    fields = read_model(folder, trust)
-    model = Model(support=Support(**fields.pop("support")), folder=folder, **fields)
+    model = Model(folder=folder, **read_model(folder, trust))
     model.blend.to(target).eval().infer_with(inference)
     return model
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit
 
 from mlx.base.errors import nearest, require
 from mlx.datasets import Inputs
@@ -31,34 +32,35 @@ def explain_row(
         columns: By default the labels that the row gets, or the likeliest one if it gets none.
         most_variants: If the model would have to score more changed copies of the row, there are no explanations.
     """
-    require(not model.shortlists, "the model scores only a shortlist, and cannot explain; see trainer.shortlist")
     prediction = model.prediction(row)
-    logits, chosen = prediction.logits[0], np.flatnonzero(prediction.chosen[0])
+    chosen = prediction.labels[0][prediction.chosen[0]]
     if columns is None:
-        columns = sorted(chosen.tolist(), key=lambda column: -logits[column]) or [int(logits.argmax())]
-    evidence = model.blend.evidence(row) or _probed(model, row, logits, most_variants)
-    explanations = {
-        model.labels[column]: {
-            "probability": float(prediction.probabilities[0, column]),
-            "method": evidence.method,
-            "parts": [
-                evidence.parts[place] | {"score": round(float(evidence.scores[place, column]), 4)}
-                for place in np.argsort(-evidence.scores[:, column], kind="stable")
-            ],
-        }
-        for column in (columns if evidence else [])
-        if evidence
-    }
-    return {"labels": model.names(prediction.chosen[0]), "explanations": explanations}
+        ranked = prediction.labels[0][np.argsort(-prediction.logits[0], kind="stable")]
+        columns = ranked[np.isin(ranked, chosen)].tolist() or [int(ranked[0])]
+    logits, explanations = prediction.logits_of(list(columns))[0], {}
+    if evidence := _of_member(model, row, columns) or _probed(model, row, columns, logits, most_variants):
+        for column, logit, scores in zip(columns, logits.tolist(), evidence.scores.T, strict=True):
+            order = np.argsort(-scores, kind="stable")
+            parts = [evidence.parts[place] | {"score": round(float(scores[place]), 4)} for place in order]
+            found = {"probability": float(expit(logit)), "method": evidence.method, "parts": parts}
+            explanations[model.schema.labels[column]] = found
+    return {"labels": [model.schema.labels[label] for label in np.sort(chosen)], "explanations": explanations}
 
 
-def _probed(model: "Model", row: Inputs, logits: np.ndarray, most_variants: float) -> Evidence | None:
+def _of_member(model: "Model", row: Inputs, columns: Sequence[int]) -> Evidence | None:
+    evidence = model.blend.evidence(row)
+    return evidence and evidence._replace(scores=evidence.scores[:, list(columns)])
+
+
+def _probed(
+    model: "Model", row: Inputs, columns: Sequence[int], logits: np.ndarray, most_variants: float
+) -> Evidence | None:
     """By the whole model's log-odds for changed copies of the row."""
     if not (probes := row.probes(0)) or not probes.parts:
-        return Evidence("none", [], np.empty((0, len(logits))))
+        return Evidence("none", [], np.empty((0, len(columns))))
     if len(probes.variants) > most_variants:
         return None
-    changed = model.prediction(probes.variants).logits
+    changed = model.prediction(probes.variants).logits_of(list(columns))
     scores = changed if probes.are_alone else logits - changed
     spread = scores if probes.spread is None else probes.spread @ scores
     return Evidence("each instance alone" if probes.are_alone else "occlusion", probes.parts, spread)

@@ -12,35 +12,27 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-import mlx
+from mlx.base.version import __version__
 from mlx.base.components import Component, Trust, as_list
 from mlx.base.errors import MlxError, first_line, require
-from mlx.base.storage import existing, replacing, sha256, write_json
-from mlx.calibration import Calibration, Rule
+from mlx.base.storage import replacing, sha256, write_json
+from mlx.calibration import Calibration, Decider, Rule
 from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.learned_rows import LearnedRows
-from mlx.encoders import Encoder
 from mlx.members import Blend
 from mlx.members.architecture import Architecture
-from mlx.members.blend import OWN, MemberRecipe, SharedEncoder
-from mlx.members.kept import KEPT
-from mlx.model.migrations import models as migrations
+from mlx.members.features import MAIN, FeatureSet, MemberRecipe
+from mlx.members.linear.added_labels import AddedLabels
+from mlx.model.migrations.kept import KeptMember
+from mlx.model.migrations.models import upgraded
+from mlx.model.support import Support
 
 if TYPE_CHECKING:
     from mlx.model import Model
 
 FORMAT_VERSION = 3
 _LEARNED_ROWS = "learned_rows.safetensors"
-
-
-def model_folder(path: str | Path) -> Path:
-    """Return the folder that holds model.json: `path` itself, or the model of the run that `path` is."""
-    folder = existing(path)
-    found = next((place for place in (folder, folder / "model") if (place / "model.json").is_file()), None)
-    if found is None:
-        raise MlxError(f"{folder}: is not a saved model, since it has no model.json")
-    return found
 
 
 def is_model_folder(path: Any) -> bool:
@@ -77,7 +69,7 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
-            "written_by": f"mlx {mlx.__version__}",
+            "written_by": f"mlx {__version__}",
             "id": model.id,
             **parts,
             "schema": model.schema.state(),
@@ -97,37 +89,35 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
 
 def _write_blend(blend: Blend, architecture: Architecture, folder: Path) -> dict[str, Any]:
     """Write all of a blend but its weights, and return its part of model.json."""
-    _write_encoder(blend.encoder, folder / "encoder")
-    for name, own in blend.others.items():
-        _write_encoder(own.encoder, folder / "encoder" / name)
+    for name, (_, encoder) in sorted(blend.features.items()):
+        (place := folder / "encoder" / name).mkdir(parents=True)
+        write_json(place / "preprocessing.json", encoder.save(place))
     members = {
         name: {
             "recipe": blend.recipes[name].member.saved(),
-            "encoding": blend.recipes[name].encoding,
+            "encoding": blend.recipes[name].features,
             "head": (head := blend.recipes[name].head) and head.saved(),
             **blend.weights[name].state(),
             "state": member.save(folder / name),
-            **(_write_blend(member.blend, member.architecture, folder / name) if name == KEPT else {}),
+            **(
+                _write_blend(member.blend, member.architecture, folder / name) if isinstance(member, KeptMember) else {}
+            ),
         }
         for name, member in blend.members.items()
     }
     return {
         "architecture": architecture.saved(),
-        "encodings": {name: own.architecture.saved() for name, own in blend.others.items()},
+        "encodings": {name: parts.saved() for name, (parts, _) in blend.features.items() if name != MAIN},
         "members": members,
-        "rivalry": blend.weights.rivalry,
+        "rivalry": blend.weights.competition_penalty,
         "folds": blend.folds,
+        "added": blend.added and blend.added.state(),
     }
 
 
-def _write_encoder(encoder: Encoder, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    write_json(folder / "preprocessing.json", encoder.save(folder))
-
-
-def _read_encoder(architecture: Architecture, folder: Path) -> SharedEncoder:
+def _read_features(architecture: Architecture, folder: Path) -> FeatureSet:
     state = json.loads((folder / "preprocessing.json").read_bytes())
-    return SharedEncoder(architecture, architecture.build_encoder().restore(state, folder))
+    return FeatureSet(architecture, architecture.build_encoder().restore(state, folder))
 
 
 def carry_over(old: Path, new: Path) -> None:
@@ -140,7 +130,7 @@ def carry_over(old: Path, new: Path) -> None:
     for path in sorted(old.rglob("*")):
         name = path.relative_to(old).as_posix()
         if path.is_dir() and not path.is_symlink():
-            if not name.startswith(("encoder/", KEPT)) or not any(own.startswith(f"{name}/") for own in ours):
+            if not name.startswith(("encoder/", "kept")) or not any(own.startswith(f"{name}/") for own in ours):
                 (new / name).mkdir(parents=True, exist_ok=True)
         elif name not in ours:
             require(
@@ -159,7 +149,7 @@ def read_model(folder: Path, trust: Trust) -> dict[str, Any]:
             version <= FORMAT_VERSION, f"has format {version}, but this mlx reads up to {FORMAT_VERSION}; upgrade mlx"
         )
         _check_sums(folder, saved)
-        saved, weights = migrations.upgraded(saved, load_file(folder / "weights.safetensors"))
+        saved, weights = upgraded(saved, load_file(folder / "weights.safetensors"))
         with torch.random.fork_rng(devices=[]):  # Building layers draws numbers, which must not shift the caller's.
             return _rebuilt(folder, saved, weights, as_list(trust))
     except MlxError as error:
@@ -193,33 +183,32 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
         "architecture": architecture,
         "schema": Schema.from_state(saved["schema"], labels),
         "blend": blend,
-        "calibration": calibration,
-        "rule": rule,
-        "support": saved["support"],
+        "decider": Decider(blend.weights, calibration, rule),
+        "support": Support(**saved["support"]),
         "reading": ReadOptions(**saved["reading"]),
         "importance": saved["importance"],
     }
 
 
 def _read_blend(folder: Path, saved: dict[str, Any], architecture: Architecture, trust: list[type | str]) -> Blend:
-    architectures = {name: Architecture.from_saved(own, trust) for name, own in saved.get("encodings", {}).items()}
-    encodings = {name: _read_encoder(own, folder / "encoder" / name) for name, own in architectures.items()}
-    encodings[OWN] = _read_encoder(architecture, folder / "encoder")
+    further = {name: Architecture.from_saved(parts, trust) for name, parts in saved.get("encodings", {}).items()}
+    features = {
+        name: _read_features(parts, folder / "encoder" / name)
+        for name, parts in (further | {MAIN: architecture}).items()
+    }
     members, recipes, weights = {}, {}, {}
     for name, entry in saved["members"].items():
         head = entry.get("head") and Component.from_saved("head", entry["head"], trust)
-        recipe = MemberRecipe(Component.from_saved("member", entry["recipe"], trust), entry.get("encoding", OWN), head)
-        parts, encoder = encodings[recipe.encoding]
+        recipe = MemberRecipe(Component.from_saved("member", entry["recipe"], trust), entry.get("encoding", MAIN), head)
+        parts, encoder = features[recipe.features]
         member, parts = recipe.member.build(), recipe.architecture(parts)
-        if name == KEPT:
+        if isinstance(member, KeptMember):
             parts = Architecture.from_saved(entry["architecture"], trust)
             member.blend = _read_blend(folder / name, entry, parts, trust)
         members[name] = member.restore(entry["state"], folder / name, parts, encoder)
         recipes[name], weights[name] = recipe, Weight.from_state(entry)
-    folds = saved.get("folds") or members["neural"].folds
-    return Blend(
-        encodings.pop(OWN).encoder, members, recipes, Weights(weights, saved.get("rivalry", 0.0)), folds, encodings
-    )
+    added = saved.get("added") and AddedLabels(**saved["added"])
+    return Blend(features, members, recipes, Weights(weights, saved.get("rivalry", 0.0)), saved["folds"], added)
 
 
 def _check_sizes(labels: int, calibration: Calibration, rule: Rule, support: dict[str, Any]) -> None:

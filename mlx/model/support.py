@@ -13,13 +13,16 @@ from mlx.datasets.checks.leaks import without_negatives
 class Support:
     """The size of the training data, each label's number of positives in it, and the labels that had no negative.
 
-    The `unseen` labels had no known cell, and go by their descriptions.
+    Attributes:
+        unseen: The labels that had no known cell, and go by their descriptions.
+        kept: The labels that stayed as they were in the init model. Their counts are that model's.
     """
 
     rows: int
     positives: list[int]
     without_negatives: list[int] = field(default_factory=list)
     unseen: Sequence[int] = ()
+    kept: Sequence[int] = ()
 
     @classmethod
     def of(cls, labels: Labels) -> "Support":
@@ -28,7 +31,8 @@ class Support:
 
     def with_earlier(self, earlier: "Support", kept: list[int]) -> "Support":
         """Return it with what an earlier model's training data had of the `kept` labels."""
-        positives = [earlier.positives[label] if label in kept else own for label, own in enumerate(self.positives)]
+        positives = np.array(self.positives)
+        positives[kept] = np.array(earlier.positives)[kept]
         lists = [(self.without_negatives, earlier.without_negatives), (self.unseen, earlier.unseen)]
-        joined = (sorted({*own}.difference(kept) | {*old}.intersection(kept)) for own, old in lists)
-        return Support(max(self.rows, earlier.rows), positives, *joined)
+        lacking_negatives, unseen = (sorted({*new}.difference(kept) | {*old}.intersection(kept)) for new, old in lists)
+        return Support(max(self.rows, earlier.rows), positives.tolist(), lacking_negatives, unseen, kept)

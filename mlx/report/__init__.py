@@ -46,7 +46,7 @@ def write_report(
         shown = {"id": ids[row], "missed": missed, "wrong": wrong, "right": right, "explained": explained.get(row)}
         return shown if inputs is None else shown | inputs.preview(row)
 
-    unused = () if "neural" in model.members else ("head", "loss")
+    unused = () if model.blend.main_network else ("head", "loss")
     write_page(
         path,
         "page.html",

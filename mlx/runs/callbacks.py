@@ -11,10 +11,8 @@ from mlx.base.components import plain, resolved_function
 from mlx.base.distributed import from_all, is_main_process
 from mlx.base.errors import listing, nearest, require
 from mlx.base.own_modules import blaming, required_arguments
-from mlx.datasets import Splits
-from mlx.members.architecture import Architecture
-from mlx.members.listener import RunListener
 from mlx.members.settings import ResolvedSettings
+from mlx.training.workspace import TrainingListener
 
 if TYPE_CHECKING:
     from mlx.members.neural.loop import Loop
@@ -39,7 +37,7 @@ class TrainingState:
         is_main_process: Under `torchrun`, callbacks run in every process, and this is true in the first.
     """
 
-    def __init__(self, loop: "Loop", folder: Path, member: str = "neural") -> None:
+    def __init__(self, loop: "Loop", folder: Path, member: str) -> None:
         self.member, self.step, self.epoch = member, loop.progress.step, loop.epochs_begun
         self.metrics: dict[str, float] = {}
         self.is_best, self.settings, self.folder = False, loop.settings, folder
@@ -86,17 +84,15 @@ class Callback:
         """Called once the best epoch's weights are back in the network, before calibration."""
 
 
-class Callbacks(RunListener):
+class Callbacks(TrainingListener):
     """Passes a run's events on to callbacks. Each is an object with hooks, its class, a function or a dotted path."""
 
-    def __init__(self, callbacks: Iterable[Any]) -> None:
+    def __init__(self, callbacks: Iterable[Any], folder: Path) -> None:
+        self.folder = folder
         self.hooks: dict[str, list[Callable[[TrainingState], Any]]] = {name: [] for name in _HOOKS}
         for callback in callbacks:
             for name, hook in _hooks_of(callback).items():
                 self.hooks[name].append(hook)
-
-    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
-        self.folder, self.member = folder, "neural"
 
     def member_started(self, name: str) -> None:
         self.member = name

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mlx.base.components import Choice
 from mlx.base.distributed import from_all, is_main_process
 from mlx.base.errors import require
 from mlx.base.ownership import REPLACEMENT, resumed_folder, stored_config
-from mlx.base.storage import existing
+from mlx.base.storage import existing, model_folder
 from mlx.datasets.sources import named_files
-from mlx.members.architecture import Architecture
-from mlx.members.neural.checkpoints import FILE_NAME, check_all_have_the_same
-from mlx.model import model_folder
+from mlx.members.architecture import with_default
+from mlx.members.neural.checkpoints import FILE_NAME, MEMBERS_FOLDER, check_all_have_the_same
 from mlx.runs import folders
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, 
     advice = "say resume=true to go on with it, or overwrite=true"
     require(overwrite or not (folder / FILE_NAME).exists(), f"{folder / FILE_NAME}: is of an earlier run; {advice}")
     folders.refuse_model(folder, overwrite)
-    written = ["config.yaml", FILE_NAME, folders.MEMBER_CHECKPOINTS, "model", *folders.RECORDS, *folders.RESULTS]
+    written = ["config.yaml", FILE_NAME, MEMBERS_FOLDER, "model", *folders.RECORDS, *folders.RESULTS]
     folders.refuse_clashes(folder, written if data.get("train") else [*written, "demo"], overwrite, named_files(data))
     if resume:
         require(data.get("train") or stored_config(existing(folder)), f"{folder}: holds no run to resume")
@@ -43,10 +43,10 @@ def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, 
     return from_all(folder / REPLACEMENT if replaces else folder)[0]
 
 
-def check_same_results(folder: Path, architecture: Architecture, data: Mapping[str, Any]) -> None:
+def check_same_results(folder: Path, choices: Mapping[str, Choice | None], data: Mapping[str, Any]) -> None:
     """A finished run is not written again, so it must not print figures for a rule or a test file that it lacks."""
     saved = json.loads((model_folder(folder) / "model.json").read_bytes())["architecture"]["decision"]
-    decision = json.loads(json.dumps(architecture.decision.saved()))
+    decision = json.loads(json.dumps(with_default("decision", choices.get("decision"), "balanced_f1").saved()))
     is_same = saved["name"] == decision["name"] and saved["options"].items() <= decision["options"].items()
     advice = f"for another rule, run mlx calibrate model={folder} decision=..."
     require(is_same, f"{folder}: has finished with decision={saved['name']} and its options; {advice}")

@@ -14,14 +14,15 @@ from mlx.base.errors import MlxError, require
 from mlx.base.ownership import discard, is_unchanged, record, refuse_inputs, refuse_replacing
 from mlx.base.storage import naming_failures, remove, swap_in
 from mlx.members.neural.checkpoints import FILE_NAME as CHECKPOINT
+from mlx.members.neural.checkpoints import MEMBERS_FOLDER
 from mlx.model.saving import carry_over, refuse_replacing_model
 
 log = logging.getLogger(__name__)
 
 _PER_LABEL = [f"per_label_{split}{rows}.csv" for split in ("val", "test") for rows in ("", "_unseen")]
-RESULTS = ("metrics.json", *_PER_LABEL, "report.html", "members.csv")
-RECORDS = ("held_out.safetensors", "splits.json")
-MEMBER_CHECKPOINTS = "member_checkpoints"
+REPORT = "report.html"
+RESULTS = ("metrics.json", *_PER_LABEL, REPORT, "members.csv")
+RECORDS = ("held_out.safetensors", "splits.json", "plan.json")
 EVENTS_SUFFIX = ".mlx"
 _LOCK = ".mlx.lock"
 
@@ -86,7 +87,7 @@ def publish(draft: Path, folder: Path, overwrite: bool, stale: Sequence[str] = (
             if name == "tensorboard":
                 _replace_events(draft / name, folder / name)
                 continue
-            if name not in ("model", CHECKPOINT, MEMBER_CHECKPOINTS):  # These hold checksums of their own.
+            if name not in ("model", CHECKPOINT, MEMBERS_FOLDER):  # These hold checksums of their own.
                 record(folder / name, draft / name)
             swap_in(draft / name, folder / name, folder / f".{name}.{time.time_ns()}.previous")
         remove(draft)

@@ -9,18 +9,19 @@ import yaml
 
 from mlx.base.ownership import record, stored_config
 from mlx.base.storage import naming_failures, remove, replacing
-from mlx.datasets import Dataset, Splits
+from mlx.datasets import Dataset
 from mlx.encoders.base import with_prefix
 from mlx.evaluation import Evaluation
-from mlx.members.architecture import Architecture
-from mlx.members.listener import RunListener
 from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
 from mlx.runs.tensorboard import TensorBoard, final_figures, validation_figures
 from mlx.runs.trackers import Tracker
+from mlx.settings import Settings
+from mlx.training.plan import Plan
+from mlx.training.workspace import TrainingListener
 
 
-class Recorder(RunListener):
+class Recorder(TrainingListener):
     """Writes nothing before the first step, so that a run which is refused leaves the folder as it was.
 
     Args:
@@ -39,7 +40,7 @@ class Recorder(RunListener):
     ) -> None:
         self.folder, self.given, self.overrides, self.trackers, self.stale = folder, given, overrides, trackers, stale
         self.board = TensorBoard(folder / "tensorboard")
-        self.member, self.member_board, self.is_configured = "neural", self.board, False
+        self.prefix, self.member_board, self.is_configured = "", self.board, False
         self.steps_before = self.last_step = 0  # A tracker has one count of steps for all the networks.
 
     @contextmanager
@@ -51,29 +52,29 @@ class Recorder(RunListener):
                 stack.enter_context(tracker.recording(title, earlier_ids.get(tracker.name)))
             yield
 
-    def planned(self, splits: Splits, architecture: Architecture, folder: Path) -> None:
-        self.settled(architecture)
-
-    def settled(self, architecture: Architecture) -> None:
-        components = architecture.components.items()
-        self.parts = {setting: {"_target_": own.name, **own.plain_options()} for setting, own in components}
-
-    def lined_up(self, members: list[str], settings: ResolvedSettings) -> None:
-        self._configure(settings, members=" ".join(members))
+    def planned(self, plan: Plan, settings: Settings) -> None:
+        components = plan.architecture.components.items()
+        self.parts = {setting: {"_target_": part.name, **part.plain_options()} for setting, part in components}
+        self.main_network = plan.main_network or next(iter(plan.fallback), None)
+        if plan.sizes or not plan.members:
+            self._configure(settings, members=" ".join(plan.members))
 
     def member_started(self, name: str) -> None:
         """Each further network is a run of its own in TensorBoard, so that their curves lie side by side."""
+        self._write_under(None if name == self.main_network else name)
+
+    def _write_under(self, member: str | None) -> None:
         if self.member_board is not self.board:
             self.member_board.close()
-        self.member, self.steps_before = name, self.last_step
-        self.member_board = self.board if name == "neural" else TensorBoard(self.board.folder / name)
+        self.prefix, self.steps_before = f"{member}/" if member else "", self.last_step
+        self.member_board = TensorBoard(self.board.folder / member) if member else self.board
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         if not self.is_configured:
             self._configure(settings)
         self.member_board.started(settings, steps_per_epoch, first_step)
 
-    def _configure(self, settings: ResolvedSettings, **more: str) -> None:
+    def _configure(self, settings: Settings, **more: str) -> None:
         self.is_configured = True
         self.config = {
             "data": self.given["data"],
@@ -95,16 +96,16 @@ class Recorder(RunListener):
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
         self.member_board.measured(step, figures)
-        self.last_step, prefix = self.steps_before + step, "" if self.member == "neural" else f"{self.member}/"
+        self.last_step = self.steps_before + step
         for tracker in self.trackers:
-            tracker.measured(self.last_step, with_prefix(figures, prefix))
+            tracker.measured(self.last_step, with_prefix(figures, self.prefix))
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         self.measured(step, validation_figures(epoch, metrics))
 
     def conclude(self, model: Model, evaluations: dict[str, Evaluation], held_out: Dataset) -> None:
         """Record the final metrics and some of the `held_out` rows, and close TensorBoard's file."""
-        self.member_started("neural")
+        self._write_under(None)
         self.steps_before = max(self.last_step - self.board.step, 0)
         with naming_failures(self.board.folder):
             self.board.conclude(model, self.config, evaluations)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -14,15 +13,13 @@ from safetensors.numpy import load_file, save_file
 from mlx.base.errors import MlxError, first_line, require
 from mlx.base.storage import replacing, write_json
 from mlx.calibration import HeldOut, Scored
-from mlx.datasets import Splits
+from mlx.calibration.cross_fitting import parts_of
+from mlx.datasets import Dataset, Splits
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.learned_rows import VALIDATED, LearnedRows, fold_uses
 from mlx.model import Model
 from mlx.model.saving import saved_format
-from mlx.training.cross_fitting import parts_of, parts_of_run
-
-if TYPE_CHECKING:
-    from mlx.training.fit import Fitted
+from mlx.training.fitted import Fitted
 
 SCORES, SPLITS = "held_out.safetensors", "splits.json"
 _SHORTLIST = "shortlist."
@@ -45,12 +42,13 @@ class Record:
     parts: np.ndarray
 
 
-def write(folder: Path, fitted: "Fitted", splits: Splits) -> None:
-    ids = {name: dataset.ids.tolist() for name, dataset in splits.named().items()}
-    keys = {name: row_keys(dataset) for name, dataset in splits.named().items() if name != "test"}
-    parts = parts_of_run(fitted.held_out, fitted.fold_of_row, splits.train, fitted.val)
-    places = {"held_out_in_fold": fitted.fold_of_row.tolist(), "judged_in_part": parts.tolist()}
+def write(folder: Path, fitted: Fitted, test: Dataset | None) -> None:
+    datasets = Splits(fitted.rows.train, fitted.rows.val, test).named()
+    ids = {name: dataset.ids.tolist() for name, dataset in datasets.items()}
+    keys = {name: row_keys(dataset) for name, dataset in datasets.items() if name != "test"}
+    places = {"held_out_in_fold": fitted.fold_of_row.tolist(), "judged_in_part": fitted.parts.tolist()}
     write_json(folder / SPLITS, {"ids": ids, "keys": keys, **places})
+    write_json(folder / "plan.json", fitted.plan.described())
     write_scores(folder, fitted.model, fitted.held_out, fitted.by_member)
 
 

@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from mlx import __version__
+from mlx.base.version import __version__
 from mlx.datasets import Inputs
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality

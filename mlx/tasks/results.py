@@ -10,15 +10,13 @@ import numpy as np
 from mlx.base.distributed import results_of_all
 from mlx.base.storage import write_csv, write_json
 from mlx.calibration import HeldOut, Scored
-from mlx.datasets import Dataset, Inputs, Splits
-from mlx.evaluation import Evaluation, by_split, evaluate, leading, measure
+from mlx.datasets import Dataset, Inputs
+from mlx.evaluation import Evaluation, by_split, leading, measure
 from mlx.members import torchrun
 from mlx.model import Model
 from mlx.report import write_report
-from mlx.training.cross_fitting import cross_fitted_prediction, labels_fitted_elsewhere, parts_of_run
-from mlx.training.fit import Fitted
-
-REPORT = "report.html"
+from mlx.runs.folders import REPORT
+from mlx.training.fitted import Fitted
 
 
 def write_results(
@@ -46,35 +44,19 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def validation(fitted: Fitted, train: Dataset) -> Evaluation:
-    """Return the cross-fitted figures of a run's validation rows."""
-    model, held_out, rows = fitted.model, fitted.held_out, held_out_rows(fitted, train)
-    parts = parts_of_run(held_out, fitted.fold_of_row, train, fitted.val)
-    fixed = labels_fitted_elsewhere(model, held_out.labels)
-    prediction = cross_fitted_prediction(model, held_out, parts, fitted.by_member, fixed)
-    return evaluate(model, held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
-
-
-def evaluate_run(fitted: Fitted, splits: Splits) -> dict[str, Evaluation]:
-    evaluations = {"val": validation(fitted, splits.train)}
-    if splits.test:
-        evaluations |= by_split("test", measure(fitted.model, splits.test, _score_together(fitted.model, splits.test)))
+def evaluate_run(fitted: Fitted, test: Dataset | None) -> dict[str, Evaluation]:
+    evaluations = {"val": fitted.validation()}
+    if test:
+        evaluations |= by_split("test", measure(fitted.model, test, _score_together(fitted.model, test)))
     return evaluations
 
 
-def held_out_rows(fitted: Fitted, train: Dataset) -> Dataset:
-    """Return the rows that a run reports as "val"."""
-    return fitted.val or train[np.flatnonzero(fitted.fold_of_row >= 0)]
-
-
-def write_run_results(
-    folder: Path, model: Model, evaluations: dict[str, Evaluation], fitted: Fitted, splits: Splits
-) -> None:
+def write_run_results(folder: Path, fitted: Fitted, evaluations: dict[str, Evaluation], test: Dataset | None) -> None:
     if fitted.leaderboard is not None:
         board = fitted.leaderboard.reset_index()
         write_csv(folder / "members.csv", [list(board), *(list(map(_plain, row)) for row in board.to_numpy())])
-    last = splits.test or held_out_rows(fitted, splits.train)
-    write_results(folder, model, evaluations, last.ids.tolist(), last.inputs)
+    last = test or fitted.validation_rows
+    write_results(folder, fitted.model, evaluations, last.ids.tolist(), last.inputs)
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:

@@ -1,146 +1,236 @@
-"""What `mlx train` does: from files to a run's folder."""
+"""`mlx train`: from files to a run's folder."""
 
 import copy
 import logging
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from mlx.base.components import Choice, Trust, as_list
 from mlx.base.distributed import from_all, is_main_process, together
-from mlx.base.errors import listing, require
+from mlx.base.errors import require
 from mlx.base.hardware import pick_device
 from mlx.base.ownership import REPLACEMENT, record
 from mlx.base.storage import remove
+from mlx.datasets import Dataset
 from mlx.datasets.demo import ROWS, write_demo
 from mlx.datasets.sources import Sources, described, plain_settings
+from mlx.display import console, summaries
+from mlx.display.progress import Display
+from mlx.evaluation import Evaluation
 from mlx.members import torchrun
-from mlx.members.architecture import Architecture
-from mlx.members.budget import Budget
-from mlx.members.listener import RunListener, RunListeners
-from mlx.members.neural.checkpoints import FORMAT_VERSION, Interrupted, StoppedRun
-from mlx.members.settings import Settings
-from mlx.model import Model, load
+from mlx.members.neural.checkpoints import MEMBERS_FOLDER, Interrupted, StoppedRun
+from mlx.model import Model, as_model, load
 from mlx.model.saving import is_model_folder
 from mlx.runs import folders, records
 from mlx.runs.callbacks import Callbacks
 from mlx.runs.destination import check_same_results, working_folder
+from mlx.runs.recorder import Recorder
 from mlx.runs.run import Run
-from mlx.tasks.results import evaluate_run, held_out_rows, write_run_results
+from mlx.runs.trackers import named_trackers
+from mlx.tasks.arguments import Columns, sorted_settings, split_settings
+from mlx.tasks.results import evaluate_run, write_run_results
+from mlx.tasks.running import running
 from mlx.training.fit import fit
-from mlx.training.lineup import LABEL_TREE
-from mlx.training.presets import chosen_preset
+from mlx.training.fitted import Fitted
+from mlx.training.options import Options
 from mlx.training.warm_start import WarmStart
+from mlx.training.workspace import TrainingListener, Workspace
 
 log = logging.getLogger(__name__)
 
 
 def train(
-    data: Mapping[str, Any],
-    out: str | Path | None = None,
+    data: Any = None,
     *,
-    settings: Settings | None = None,
-    seed: int = 0,
-    init: Model | str | Path | None = None,
-    trust: Trust = (),
-    resume: bool = False,
-    overwrite: bool = False,
-    monitor: RunListener | None = None,
-    overrides: Sequence[str] | None = None,
-    callbacks: Iterable[Any] = (),
-    trackers: Iterable[str] = (),
-    extra_members: Sequence[Choice] = (),
+    val: Any = None,
+    test: Any = None,
+    text: Columns = None,
+    image: str | None = None,
+    features: Columns = None,
+    labels: Columns = None,
+    encoder: Choice | None = None,
+    head: Choice | None = None,
+    loss: Choice | None = None,
+    decision: Choice | None = None,
     preset: Choice | None = None,
     members: Sequence[Choice] | None = None,
+    out: str | Path | None = None,
+    seed: int = 0,
+    callbacks: Iterable[Any] = (),
+    trackers: Iterable[str] = (),
+    init: Model | Run | str | Path | None = None,
     keep_labels: bool | None = None,
-    **choices: Choice | None,
+    trust: Trust = (),
+    extra_members: Sequence[Choice] = (),
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
 ) -> Run:
-    """Read the data, fit a model, and write the run's folder.
+    """Train, calibrate and save a model, as `mlx train` does.
 
-    `mlx.train` is the same with flat arguments and printed progress, and describes the ones that are left out here.
+    Args:
+        data: The training rows: a path, a DataFrame, a list of dicts, a Hugging Face `Dataset` or a torch `Dataset`.
+            A `DatasetDict` also brings its validation and test rows. Without data, the run is the demo.
+        val: Validation rows, in any of those forms. By default, rows are held out of `data`.
+        test: Test rows, which are only measured.
+        text: The column or columns of text.
+        image: The column of image paths or images.
+        features: The feature columns, or "*" for all that have no other role. Without `text` and `image`, all are.
+        labels: The column with each row's labels, or a list of 0/1 columns. By default it is "labels".
+        encoder: An encoder's name, a pretrained model such as "facebook/dinov2-small", or a torch module.
+            A dict gives options, with the choice under "_target_".
+        head: A head's name, class or dict of options, or a torch module. The default is "linear", or
+            "instance" for bags, series and windows.
+        loss: A loss's name or dict of options, a torch loss, or a function of logits and targets.
+        decision: A decision rule's name or dict of options. The default is "balanced_f1".
+        preset: "best" trains and blends the members that suit the data, within `minutes=` if that is given.
+        members: The members to train and blend, such as `["neural", "kernel", "cocoa"]`. A dict gives one options.
+        out: The run's folder. By default it is a new one under runs/.
+        seed: Fixes the folds, the first weights and the order of the rows.
+        callbacks: `Callback` objects, or functions that get the `TrainingState` after each epoch.
+        trackers: Any of "mlflow" and "wandb". TensorBoard is always written.
+        init: A model, a run or the folder of either, to go on training from, with all its members.
+        keep_labels: By default, those of `init`'s labels that `data` lacks stay as they were. With `True` all of them
+            do, unless `data` clearly improves one. With `False` the new model has only the labels of `data`.
+        trust: Your own classes that `init` uses; see `mlx.load`.
+        extra_members: `Member` classes of your own, to blend with the built-in ones.
+        resume: Go on with the stopped run in `out`. Give the same arguments as at its start.
+        overwrite: Replace the run in `out`.
+        progress: Print the progress and the summary. Without it, notes go to the "mlx" logger.
+        settings: Any `trainer.*` or `data.*` setting by its last name, such as `epochs=5` or `group="customer"`,
+            or together as `trainer={...}`. With several inputs, also `text_encoder`, `image_encoder` and
+            `feature_encoder`. `benchmark="yeast"` stands for `data=yeast`.
+
+    Returns:
+        A `Run`, with the `model` and its `metrics`.
+
+    Raises:
+        MlxError: The data or a setting is wrong. The message names the place and the cause.
+
+    Example:
+        run = mlx.train(frame, text=["title", "body"], features=["channel"], labels="tags", test=other)
+        run.metrics["test"]["macro_f1"]
+        run.model.predict_frame(other)
+    """
+    columns = {"text": text, "image": image, "features": features, "labels": labels}
+    given = sorted_settings(train, split_settings(data, val, test) | columns | settings)
+    components = given.encoders | {"encoder": encoder, "head": head, "loss": loss, "decision": decision}
+    options = Options(components, given.trainer, preset, members, extra_members, seed, bool(as_list(callbacks)))
+    with running(progress):
+        run = run_training(
+            given.data,
+            options,
+            out,
+            init=init if isinstance(init, str | Path | None) else as_model(init),
+            keep_labels=keep_labels,
+            trust=trust,
+            resume=resume,
+            overwrite=overwrite,
+            callbacks=callbacks,
+            trackers=trackers,
+            progress=progress,
+        )
+        if progress:
+            summaries.show_run(run, in_python=True)
+    return run
+
+
+def run_training(
+    data: Mapping[str, Any],
+    options: Options,
+    out: str | Path | None,
+    *,
+    init: Model | str | Path | None,
+    keep_labels: bool | None,
+    trust: Trust,
+    resume: bool,
+    overwrite: bool,
+    callbacks: Iterable[Any],
+    trackers: Iterable[str],
+    progress: bool = True,
+    overrides: Sequence[str] | None = None,
+) -> Run:
+    """Read the data, fit a model, and write the run's folder. The command and `train` both come here.
 
     Args:
         data: The `data.*` settings by name. Without "train", the run is the demo.
-        settings: The `trainer.*` settings.
-        overrides: The command line to record in config.yaml, which `mlx train resume=true` repeats. None from Python.
-        choices: `encoder`, `head`, `loss`, `decision`, `text_encoder` and so on; see `Architecture.choose`.
+        overrides: The command line to record in config.yaml, which `mlx train resume=true` repeats.
 
     Raises:
         Interrupted: Ctrl-C or SIGTERM stopped it, after a checkpoint was written.
     """
-    from mlx.runs.recorder import Recorder  # TensorBoard is slow to import.
-    from mlx.runs.trackers import named_trackers
-
-    settings, data = settings or Settings(), plain_settings(data)
-    require(isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
-    seed, budget = int(seed), Budget(settings.minutes)
-    chosen_preset(preset, members)  # A typo should not have to wait for the data to be read.
-    own_callbacks, own_trackers = Callbacks(as_list(callbacks)), named_trackers(as_list(trackers))
-    torchrun.join(pick_device(settings.device))
+    started, data = time.monotonic(), plain_settings(data)
+    torchrun.join(pick_device(options.settings.device))
     folder = from_all(folders.output_folder(out))[0]
     work = working_folder(folder, out is not None, resume, overwrite, data)
-    require(keep_labels in (None, True, False), f"keep_labels must be true or false, not {keep_labels!r}")
-    require(init or not keep_labels, "keep_labels needs init=, the model whose labels are to be kept")
+    hooks, tracking = Callbacks(as_list(callbacks), work), named_trackers(as_list(trackers))
     stopped = StoppedRun.in_folder(work if resume else None)
-    if stopped and stopped.version < FORMAT_VERSION:
-        keep_labels = bool(keep_labels)
-    start = _warm_start(init, trust, folder, data, keep_labels) if init else None
-    if not data.get("train"):
-        data, choices = _demo(data, choices, folder)
+    start = _warm_start(
+        init, bool(keep_labels) if stopped and stopped.is_outdated else keep_labels, trust, folder, data
+    )
+    if is_demo := not data.get("train"):
+        data, options = _demo(data, options, folder)
+
     sources = Sources.of(data, start.model.reading if start else None)
     sources = sources.as_in_format(stopped.version) if stopped else sources
     with together():
-        splits = sources.splits(seed, start.model.schema if start else None, keep_labels)
-    architecture = Architecture.choose(splits.train.inputs.kinds, **(start.choices(choices) if start else choices))
-    require(
-        not splits.test or splits.test.truth.known_counts.any(),
-        f"{splits.test and splits.test.source}: every label is unknown",
-    )
+        splits = sources.splits(options.seed, *((start.model.schema, start.keep_labels) if start else ()))
+    test = splits.test
+    require(not test or test.truth.known_counts.any(), f"{test and test.source}: every label is unknown")
     was_finished = bool(stopped) and work == folder and (folder / "metrics.json").exists() and is_model_folder(folder)
     if was_finished:
-        check_same_results(folder, architecture, described(data))
-    typed = {override.partition("=")[0].lstrip("+") for override in overrides or ()}
-    typed |= {"callbacks"} if as_list(callbacks) else set()
-    writes = is_main_process() and not was_finished
-    given = {"data": described(data), "seed": seed, "init": init and _name(init)}
-    given |= {} if keep_labels is None else {"keep_labels": keep_labels}
-    unfinished_replacement = folder / REPLACEMENT if overwrite else None
-    recorder = Recorder(work, given, overrides, own_trackers, unfinished_replacement)
+        check_same_results(
+            folder, (start.choices(options.components) if start else options.components), described(data)
+        )
 
+    given = {"data": described(data), "seed": int(options.seed), "init": init and _name(init)}
+    given |= {} if keep_labels is None else {"keep_labels": keep_labels}
+    recorder = Recorder(work, given, overrides, tracking, folder / REPLACEMENT if overwrite else None)
+    writes = is_main_process() and not was_finished
     with ExitStack() as stack:
+        listeners: list[TrainingListener] = [recorder] if writes else []
         if is_main_process():
             stack.enter_context(folders.exclusive(folder))
         if writes:
             stack.enter_context(recorder.recording(folder.resolve().name, resume))
-        monitor = RunListeners([*[recorder] * writes, monitor or RunListener(), *[own_callbacks] * (not was_finished)])
-        monitor.planned(splits, architecture, work)
+        if progress:
+            if is_demo:
+                console.say(
+                    "No data.train given, so this is the demo: which handwritten digits appear in a picture?", "bold"
+                )
+            summaries.show_data(splits.named())
+            listeners.append(stack.enter_context(closing(Display(work))))
         try:
-            options: dict[str, Any] = {"start": start, "extra_members": extra_members, "typed": typed}
-            options |= {"preset": preset, "members": members}
-            options["budget"] = replace(budget, later_rows=len(splits.test or ()))
-            fitted = fit(splits.train, splits.val, architecture, settings, seed, monitor, work, resume, **options)
+            workspace = Workspace(listeners if was_finished else [*listeners, hooks], work, resume, started=started)
+            fitted = fit(options, splits, start, workspace)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
-        splits, reading = replace(splits, val=fitted.val), sources.for_model(splits)
-        reading = start.reading(reading, splits.train.truth) if start else reading
-        fitted = replace(fitted, model=(model := replace(fitted.model, reading=reading, folder=folder / "model")))
-        if writes:
-            with folders.publishing(work, work != folder) as draft:
-                model.save(draft / "model")
-                records.write(draft, fitted, splits)
-        evaluations = evaluate_run(fitted, splits)
-        if writes:
-            recorder.conclude(model, evaluations, held_out_rows(fitted, splits.train))
-            with folders.publishing(work, work != folder) as draft:
-                write_run_results(draft, model, evaluations, fitted, splits)
-        if writes and work != folder:
-            if not (work / folders.MEMBER_CHECKPOINTS).exists():
-                remove(folder / folders.MEMBER_CHECKPOINTS)
-            folders.publish(work, folder, True, folders.RESULTS)
-    return Run(folder, model, evaluations, was_finished, fitted.leaderboard)
+        reading = start.reading(sources.for_model(splits), splits.train.truth) if start else sources.for_model(splits)
+        fitted = replace(fitted, model=replace(fitted.model, reading=reading, folder=folder / "model"))
+        evaluations = _publish(fitted, test, recorder, folder) if writes else evaluate_run(fitted, test)
+    return Run(folder, fitted.model, evaluations, was_finished, fitted.leaderboard)
+
+
+def _publish(fitted: Fitted, test: Dataset | None, recorder: Recorder, folder: Path) -> dict[str, Evaluation]:
+    """Save the model before it is measured, so that a test row which cannot be scored loses nothing."""
+    work = recorder.folder
+    with folders.publishing(work, work != folder) as draft:
+        fitted.model.save(draft / "model")
+        records.write(draft, fitted, test)
+    evaluations = evaluate_run(fitted, test)
+    recorder.conclude(fitted.model, evaluations, fitted.validation_rows)
+    with folders.publishing(work, work != folder) as draft:
+        write_run_results(draft, fitted, evaluations, test)
+    if work != folder:
+        if not (work / MEMBERS_FOLDER).exists():
+            remove(folder / MEMBERS_FOLDER)
+        folders.publish(work, folder, True, folders.RESULTS)
+    return evaluations
 
 
 def _name(init: Model | str | Path) -> str:
@@ -148,38 +238,31 @@ def _name(init: Model | str | Path) -> str:
 
 
 def _warm_start(
-    init: Model | str | Path, trust: Trust, out: Path, data: Mapping[str, Any], keep_labels: bool | None
-) -> WarmStart:
+    init: Model | str | Path | None, keep_labels: bool | None, trust: Trust, out: Path, data: Mapping[str, Any]
+) -> WarmStart | None:
+    require(keep_labels in (None, True, False), f"keep_labels must be true or false, not {keep_labels!r}")
+    if not init:
+        require(not keep_labels, "keep_labels needs init=, the model whose labels are to be kept")
+        return None
     require(data.get("train"), "init= needs the new data, as data.train=")
     model = copy.deepcopy(init.on_cpu()) if isinstance(init, Model) else load(init, "cpu", trust)
-    require(
-        records.run_folder(model) != out.resolve(), f"out={out}: holds the init model, which training would replace"
-    )
-    carried = {"neural", LABEL_TREE}
-    advice = f"it has only {listing(model.members)}, and members=[neural] trains one"
-    require(
-        carried & set(model.members), f"init={_name(init)}: has no neural member or label tree to go on from; {advice}"
-    )
-    others = [name for name, own in model.blend.recipes.items() if name not in carried and not own.is_plain]
-    if others and not keep_labels:
-        log.info(
-            f"these members of the init model are not carried over, but preset=best trains them anew: {listing(others)}"
-        )
+    is_replaced = records.run_folder(model) == out.resolve()
+    require(not is_replaced, f"out={out}: holds the init model, which training would replace")
     labels = model.reading.labels
     if not data.get("labels") and isinstance(labels, list) and not all("*" in name for name in labels):
         log.info("the label columns are those of the init model; to add one, name those of this file with data.labels=")
     return WarmStart(records.with_learned_rows(model), keep_labels)
 
 
-def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Write the demo's files, and return the data settings and choices that train on them."""
+def _demo(data: Mapping[str, Any], options: Options, folder: Path) -> tuple[dict[str, Any], Options]:
+    """Write the demo's files, and return the data settings and options that train on them."""
     given = [key for key in ("val", "test", "text", "image", "features", "labels", "root", "answers") if data.get(key)]
     require(not given, f"data.{given and given[0]} is set, but data.train is not; name the training file")
     if is_main_process():
         write_demo(folder / "demo")
         record(folder / "demo")
     from_all(None)  # The other processes wait for the files.
-    encoder = choices.get("encoder") or {}
+    encoder = options.components.get("encoder") or {}
     if (
         isinstance(encoder, Mapping)
         and not encoder.get("_target_")
@@ -187,4 +270,4 @@ def _demo(data: Mapping[str, Any], choices: dict[str, Any], folder: Path) -> tup
     ):
         encoder = {"augment": [], **encoder, "_target_": "cnn"}
     files = {split: str(folder / "demo" / f"{split}.csv") for split in ROWS}
-    return {**data, **files, "image": "image"}, choices | {"encoder": encoder}
+    return {**data, **files, "image": "image"}, replace(options, components={**options.components, "encoder": encoder})

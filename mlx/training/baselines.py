@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
@@ -16,11 +15,9 @@ from sklearn.tree import DecisionTreeRegressor
 
 from mlx import metrics
 from mlx.base.components import Component
-from mlx.calibration import Calibration, HeldOut, Scored
+from mlx.calibration import Decider, HeldOut, Prediction, Scored
+from mlx.calibration.cross_fitting import parts_of_run
 from mlx.datasets import Labels, Splits
-from mlx.datasets.labels.hierarchy import Hierarchy
-from mlx.model import Prediction
-from mlx.training.cross_fitting import cross_fitted, parts_of_run
 
 
 class _Logistic(ClassifierMixin, BaseEstimator):
@@ -85,13 +82,7 @@ def run_baseline(
         scores[fold_of_row == fold] = logits([model], features["train"][fold_of_row == fold])
     parts = [scores[fold_of_row >= 0], *([logits(models, features["val"])] if splits.val else [])]
     held_out = HeldOut(Scored(np.vstack(parts)), held_out.labels)
-    hierarchy = Hierarchy.of(splits.train.truth.space)
-
-    def decided(fitted_on: HeldOut, raw: np.ndarray) -> Prediction:
-        calibration = Calibration.fit(fitted_on).within(hierarchy, fitted_on)
-        rule = decision.build().within(hierarchy).fit(calibration.applied(fitted_on))
-        calibrated = calibration(torch.from_numpy(raw))
-        return Prediction(calibrated.numpy(), rule(calibrated).numpy())
+    decider = Decider.fit({name: held_out}, decision.build())
 
     def figures(labels: Labels, prediction: Prediction) -> dict[str, float]:
         """As for mlx's own models, a label that has only a description counts only on rows that have it."""
@@ -99,8 +90,8 @@ def run_baseline(
         return metrics.evaluate(*(own[:, measured] for own in (labels.dense(), prediction.logits, prediction.chosen)))
 
     judged = parts_of_run(held_out, fold_of_row, splits.train, splits.val)
-    val = cross_fitted(held_out, judged, lambda others, rows: decided(held_out[others], held_out.scores[rows]))
+    val = decider.cross_fitted(held_out, judged, {}, np.empty(0, int))
     found = {"val": figures(held_out.labels[np.flatnonzero(judged >= 0)], val)}
     if splits.test:
-        found["test"] = figures(splits.test.truth, decided(held_out, logits(models, features["test"])))
+        found["test"] = figures(splits.test.truth, decider(Scored(logits(models, features["test"]))))
     return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,34 @@ from mlx.base.components import as_list, plain
 from mlx.base.errors import listing, require
 from mlx.datasets.modalities import modality
 from mlx.members.architecture import Architecture, encoder_options
+from mlx.training.options import Options
 
 Candidates = Sequence[Any] | Mapping[str, Any]  # What `encoder=`, `head=` or `loss=` takes; in a dict, under a name.
 
 
-def named_entries(
-    kinds: list[str], encoders: Candidates, heads: Candidates, losses: Candidates, shared: dict[str, Any]
-) -> dict[str, Architecture]:
-    """Return every encoder with every head, and then each loss with the first of those that takes a loss."""
-    heads_by_name, entries, chosen = _named(heads, "heads"), {}, {}
-    usual = modality(kinds[0]).default_head
-    for title, encoder in _encoders(kinds, _named(encoders, "encoders"), shared).items():
-        for name, head in (heads_by_name or ({usual: usual} if title else {})).items():
-            entry = title if title and len(heads_by_name) < 2 else "+".join(filter(None, [title, name]))
-            chosen[entry] = shared | {"encoder": encoder, "head": head}
-            entries[entry] = Architecture.choose(kinds, **chosen[entry])
-    host = next((name for name, architecture in entries.items() if architecture.loss), usual)
-    for name, loss in _named(losses, "losses").items():
-        if loss != "bce" or host not in entries:
-            entries[f"{host}+{name}"] = Architecture.choose(kinds, **chosen.get(host, shared), loss=loss)
-    require(entries, "encoders=, heads= and losses= name nothing to compare")
+def named_entries(kinds: list[str], shared: Options, lists: Mapping[str, Candidates]) -> dict[str, Options]:
+    """Return every encoder with every head, each loss with the first of those that takes one, and then each preset.
+
+    Args:
+        shared: What holds for all entries.
+        lists: Under "encoders", "heads", "losses" and "presets".
+    """
+    encoders, heads, losses, presets = (_named(lists[key], key) for key in ("encoders", "heads", "losses", "presets"))
+    usual, chosen = modality(kinds[0]).default_head, {}
+    heads = heads or ({} if presets and not (encoders or losses) else {usual: None})
+    for title, encoder in _encoders(kinds, encoders, dict(shared.components)).items():
+        for name, head in heads.items():
+            entry = title if title and len(heads) < 2 else "+".join(filter(None, [title, name]))
+            chosen[entry] = {**shared.components, "encoder": encoder, "head": head}
+    host = next((name for name, choices in chosen.items() if Architecture.choose(kinds, **choices).loss), usual)
+    for name, loss in losses.items():
+        if loss != "bce" or host not in chosen:
+            chosen[f"{host}+{name}"] = {**chosen.get(host, shared.components), "loss": loss}
+    entries = {name: replace(shared, components=choices) for name, choices in chosen.items()}
+    entries |= {
+        name: replace(shared, preset=None if preset == "default" else preset) for name, preset in presets.items()
+    }
+    require(entries, "encoders=, heads=, losses= and presets= name nothing to compare")
     require(len(set(map(folder_name, entries))) == len(entries), f"the names {listing(entries)} are too much alike")
     return entries
 

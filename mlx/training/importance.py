@@ -9,8 +9,8 @@ import numpy as np
 from mlx.calibration import HeldOut, Scored
 from mlx.encoders.base import Bundle
 from mlx.members import Blend, Job, torchrun
-from mlx.members.blend import OWN
 from mlx.members.budget import Deadline, OutOfTime
+from mlx.members.features import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +24,14 @@ def input_importance(jobs: Mapping[str, Job], blend: Blend) -> dict[str, float]:
     did not train on it. Two inputs that say the same thing cover for each other, so both can look unimportant.
 
     Args:
-        jobs: The job of each encoding, by name.
+        jobs: The job of each name of features.
     """
-    job, names = jobs[OWN], list(jobs[OWN].encoder.input_encoders())
+    job, names = jobs[MAIN], list(jobs[MAIN].encoder.input_encoders())
     if not names or any(member.own_encoder() for member in blend.members.values()):  # It would not see the shuffle.
         return {}
+    used = {recipe.features: jobs[recipe.features] for recipe in blend.recipes.values()}
     try:
-        return _measured(job, {own.encoding: jobs[own.encoding] for own in blend.recipes.values()}, blend, names)
+        return _measured(job, used, blend, names)
     except OutOfTime:
         log.info("how much each input matters is not measured, since trainer.minutes leaves no time for it")
         return {}
@@ -62,7 +63,7 @@ def _measured(job: Job, used: dict[str, Job], blend: Blend, names: list[str]) ->
 
     precisions = []
     for done, name in enumerate([None, *names]):
-        for monitor in [job.monitor, *[deadline] * bool(budget.minutes)]:
-            monitor.working("measuring each input", done, len(names) + 1)
+        for listener in [job.monitor, deadline] if budget.minutes else [job.monitor]:
+            listener.working("measuring each input", done, len(names) + 1)
         precisions.append(mean_average_precision(name))
     return {name: precisions[0] - own for name, own in zip(names, precisions[1:], strict=True)}

@@ -17,7 +17,7 @@ def leaderboard(fitting: MemberFitting, blend: Blend, calibrated: HeldOut) -> pd
     """Return a row for each member, by share, and one for the blend, whose held-out log-odds are `calibrated`.
 
     `map` and `lrap` are on the held-out rows. `predict_ms` is for one row through that member alone. The time to train
-    an encoding that several members share counts for the first of them.
+    features that several members share counts for the first of them.
     """
 
     def ranking(held_out: HeldOut) -> list[float]:
@@ -28,7 +28,7 @@ def leaderboard(fitting: MemberFitting, blend: Blend, calibrated: HeldOut) -> pd
         weight = blend.weights.get(name)
         calibration = (weight and weight.calibration) or Calibration.fit(own.held_out, own.member.is_distribution)
         share, figures = weight.share if weight else 0.0, ranking(calibration.applied(own.held_out))
-        note = "" if share else "earned no share" + ", but stays for init= and embed" * bool(weight)
+        note = "" if share else "earned no share, but stays for init= and embed" if weight else "earned no share"
         rows[name] = [share, *figures, own.seconds, 1000 * own.seconds_a_row, note]
     rows = dict(sorted(rows.items(), key=lambda item: (-item[1][0], -item[1][1])))
     rows |= {name: [0.0, *[math.nan] * 4, f"left out: {reason}"] for name, reason in fitting.left_out.items()}

@@ -1,25 +1,23 @@
-"""What differs in a run with very many labels: the members that it trains, and what shortlists rule out."""
+"""What differs in a run with many labels: a shorter recipe for the network, or no network at all."""
 
-from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mlx.base.components import Choice, resolved_function
-from mlx.base.errors import require
-from mlx.datasets import Dataset, Labels
+from mlx.base.member_names import LABEL_TREE
+from mlx.datasets import Labels
 from mlx.encoders import Encoder, Recipe
 from mlx.heads.base import has_many_labels
 from mlx.members.architecture import Architecture
-from mlx.members.blend import OWN
-from mlx.members.settings import Settings
-from mlx.model import Model, Support
-from mlx.training.idle_settings import OF_NETWORKS
-from mlx.training.lineup import LABEL_TREE, named_recipes
+from mlx.members.features import MAIN
+from mlx.training.idle_settings import is_for_networks
+from mlx.training.member_choices import named_recipes
+from mlx.training.options import Options
+from mlx.training.problem import Problem
 
 _FEWEST_LABELS, _FEWEST_CELLS, _FEWEST_POSITIVES = 500, 10_000_000, 50
-_WITHOUT_NETWORK = {LABEL_TREE, "name_terms"}  # The members that need only the sparse matrix.
+_SPARSE = {LABEL_TREE, "name_terms"}  # The members that need only the sparse matrix.
 _SHORT_RECIPE: dict[str, Any] = {
     "epochs": 12,
     "patience": 12,
@@ -32,8 +30,7 @@ _SHORT_RECIPE: dict[str, Any] = {
 def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> Recipe:
     """Return the encoder's recipe, or a short one for a quick network with hundreds of labels that are all common.
 
-    Each epoch then costs much, and a falling rate gets in twelve of them where early stopping needs forty. Rare labels
-    do need the long way.
+    Each epoch then costs much, and linear decay converges in 12 epochs instead of 40. Rare labels do need the 40.
     """
     recipe, count = encoder.recipe(len(labels)), len(labels.names)
     is_costly = count >= _FEWEST_LABELS and len(labels) * count >= _FEWEST_CELLS
@@ -43,46 +40,17 @@ def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> 
     return replace(recipe, batch_size=recipe.batch_size // 2, lr=max(recipe.lr, 6e-3), **_SHORT_RECIPE)
 
 
-def check_shortlists(labels: Labels, architecture: Architecture, settings: Settings) -> None:
-    """Refuse what needs every score of a row, if the run keeps only the highest."""
-    if not (size := settings.shortlist_for(len(labels.names))):
-        return
-    architecture.decision.build().check_listing(True)
-    needs = {
-        "a hierarchy": labels.space.parents,
-        "a label that has only a description": Support.of(labels).unseen,
-        "a function as trainer.monitor": resolved_function(settings.monitor),
-        "a loss on distributions": settings.shortlist
-        and architecture.loss
-        and architecture.loss.build().is_distribution,
-    }
-    for what, is_there in needs.items():
-        require(not is_there, f"{what} needs every score of a row, but only {size} are kept; see trainer.shortlist")
-
-
-def for_label_tree(
-    train: Dataset,
-    architecture: Architecture,
-    settings: Settings,
-    typed: Collection[str],
-    members: Sequence[Choice] | None,
-) -> Architecture | None:
-    """Return the architecture of a run without a network, if the input is sparse and nothing asks for one."""
-    encoder = has_many_labels(len(train.truth.names)) and train.inputs.sparse_encoder()
-    if not encoder or architecture.encoder.saved() != Architecture.choose(train.inputs.kinds).encoder.saved():
+def without_network(problem: Problem, options: Options) -> Architecture | None:
+    """Return the architecture of a run with a label tree alone, if the input is sparse and nothing asks for a network."""
+    inputs, architecture = problem.train.inputs, problem.architecture
+    encoder = has_many_labels(len(problem.labels.names)) and inputs.sparse_encoder()
+    if not encoder or architecture.encoder.saved() != Architecture.choose(inputs.kinds).encoder.saved():
         return None
-    if members is None:
-        is_changed = any(getattr(settings, name) != getattr(Settings, name) for name in OF_NETWORKS)
-        if is_changed or {own.partition(".")[0] for own in typed} & {"head", "loss", "callbacks"}:
-            return None
-    elif {own.member.name for own in named_recipes(members).values() if own.encoding == OWN} - _WITHOUT_NETWORK:
-        return None
-    return replace(architecture, encoder=Architecture.choose(train.inputs.kinds, encoder).encoder)
-
-
-def saved_label_tree(model: Model, for_neural: str | None, members: Sequence[Choice] | None) -> dict[str, Any]:
-    """Return the member that goes on from an init model without a network. What needs a network is refused."""
-    networks = [name for name, own in named_recipes(members or []).items() if own.encoding == OWN and own.is_network]
-    asking = for_neural or (networks and f"the {networks[0]} member")
-    require(not asking, f"{asking} needs a network, and the init model has none; leave out init= to train one")
-    return {"_target_": LABEL_TREE, **model.blend.recipes[LABEL_TREE].member.options}
+    if options.named_members:
+        recipes = named_recipes(options.named_members).values()
+        asks_for_network = any(recipe.features == MAIN and recipe.member.name not in _SPARSE for recipe in recipes)
+    else:
+        asks_for_network = any(map(is_for_networks, options.explicit_keys))
+    return (
+        None if asks_for_network else replace(architecture, encoder=Architecture.choose(inputs.kinds, encoder).encoder)
+    )

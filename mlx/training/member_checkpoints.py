@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -10,11 +10,9 @@ from mlx.base.distributed import from_all, is_main_process
 from mlx.base.storage import remove
 from mlx.calibration import HeldOut
 from mlx.members import Job, Member
-from mlx.members.neural.checkpoints import FILE_NAME, Checkpoints
+from mlx.members.neural.checkpoints import FILE_NAME, MEMBERS_FOLDER, Checkpoints
 from mlx.members.neural.training import run_identity
-from mlx.runs.folders import MEMBER_CHECKPOINTS
-from mlx.training.lineup import Lineup
-from mlx.training.presets import Sizes
+from mlx.training.plan import Plan, Sizes
 
 
 @dataclass(frozen=True)
@@ -31,12 +29,17 @@ class MemberCheckpoints:
     """The run's own checkpoint holds the plan. Each member has a folder for its loop's, and one for its result.
 
     Attributes:
-        loaded: For each encoding, which of its architectures could be loaded.
+        loaded: For each name of features, which of its architectures could be loaded.
         left_out: Once all members have had their turn, the reason for each that is not there. Until then None.
     """
 
-    def __init__(self, folder: Path, job: Job, lineup: Lineup, sizes: Sizes) -> None:
-        self.folder, self.identity = folder / MEMBER_CHECKPOINTS, run_identity(job) | lineup.identity()
+    @classmethod
+    def of(cls, plan: Plan, job: Job) -> Self | None:
+        """Return None for a default plan, whose only checkpoint is its network's. Its other members take seconds."""
+        return cls(job.checkpoint_folder, job, plan, plan.sizes) if job.checkpoint_folder and plan.sizes else None
+
+    def __init__(self, folder: Path, job: Job, plan: Plan, sizes: Sizes) -> None:
+        self.folder, self.identity = folder / MEMBERS_FOLDER, run_identity(job) | plan.identity()
         self.plan = {"sizes": asdict(sizes), "fold_of_row": torch.from_numpy(job.fold_of_row).short()}
         self.checkpoint = self._checkpoint(folder)
         stored = (self.checkpoint.read() if job.resume else None) or {}

@@ -6,26 +6,28 @@ import signal
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
 
 from mlx.base.distributed import from_all, process_count
 from mlx.base.errors import MlxError, UnreadableInput, first_line, listing, require
+from mlx.base.member_names import FINE_TUNED
+from mlx.calibration import HeldOut
 from mlx.calibration.weights import Weight, Weights
+from mlx.datasets.learned_rows import TRAINED
 from mlx.members import Blend, Job, Member
-from mlx.members.blend import OWN, MemberRecipe
 from mlx.members.budget import Allowance, Deadline, OutOfTime
+from mlx.members.features import MAIN
 from mlx.members.listener import ENCODING, RunListeners
 from mlx.members.neural.checkpoints import Interrupted, StoppedRun
-from mlx.members.settings import Settings
-from mlx.model.migrations.checkpoints import resumed_settings
-from mlx.training.encodings import EncodingJobs
-from mlx.training.lineup import FINE_TUNED, Lineup, named_recipes
+from mlx.training.feature_jobs import FeatureJobs, resumed
 from mlx.training.member_checkpoints import FittedMember, MemberCheckpoints
+from mlx.training.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +38,32 @@ _MOST_TIMED_ROWS, _SECONDS_OF_TIMING = 256, 0.5
 
 
 class MemberFitting:
-    """Fits the members of a lineup on the job's folds.
+    """Fits the members of a plan, each on its features and all on the same folds.
 
     Attributes:
         fitted: The members that are there, by name.
         left_out: The reason for each of the others.
     """
 
-    def __init__(self, job: Job, given: Settings, lineup: Lineup, checkpoints: MemberCheckpoints | None = None) -> None:
-        self.job, self.given, self.lineup, self.checkpoints = job, given, lineup, checkpoints
-        self.encodings = EncodingJobs(job, given, lineup, checkpoints.loaded if checkpoints else {})
-        self.recipes, self.budget = dict(lineup.recipes), job.allowance.budget
+    def __init__(self, features: FeatureJobs, workspace: Workspace) -> None:
+        self.features, self.plan, self.job = features, features.plan, features.main
+        self.recipes, self.budget = dict(self.plan.members), self.job.allowance.budget
         self.fitted: dict[str, FittedMember] = {}
-        self.left_out = dict(lineup.passed_over)
+        self.left_out = dict(self.plan.passed_over)
+        self.checkpoints = MemberCheckpoints.of(self.plan, self.job)
+        if self.checkpoints:
+            features.loaded = self.checkpoints.loaded
+        workspace.announce(self.plan, self.job.settings)
 
-    def run(self) -> None:
+    def run(self) -> Self:
+        if any(recipe.is_network and recipe.features == MAIN for recipe in self.recipes.values()):
+            self.features.choose_augmentation(MAIN)
         try:
-            for position, name in enumerate(self.lineup.recipes, start=1):
-                self._take_turn(name, list(self.lineup.recipes)[position:])
-            if not self.fitted and self.lineup.falls_back and "neural" not in self.recipes:
-                self.recipes |= named_recipes(["neural"])
-                self._take_turn("neural", [])
+            for position, name in enumerate(self.plan.members, start=1):
+                self._take_turn(name, list(self.plan.members)[position:])
+            for name in () if self.fitted else self.plan.fallback:
+                self.recipes[name] = self.plan.fallback[name]
+                self._take_turn(name, [])
         except KeyboardInterrupt:
             if self.checkpoints:
                 raise Interrupted(signal.SIGINT) from None
@@ -66,16 +73,22 @@ class MemberFitting:
         if self.checkpoints:
             self.checkpoints.left_out = self.left_out
             self.checkpoints.write()
+        self.features.warn_of_skipped_rows()
+        return self
+
+    @property
+    def scores(self) -> dict[str, HeldOut]:
+        """Each fitted member's raw held-out scores, with the main network's first."""
+        names = sorted(self.fitted, key=lambda name: not self.recipes[name].is_main_network)
+        return {name: self.fitted[name].held_out for name in names}
 
     def blend(self, weights: Weights) -> Blend:
-        members = {name: own.member for name, own in self.fitted.items()}
-        parts = (members, self.recipes, weights, self.job.settings.folds, self.encodings.others())
-        return Blend(self.job.encoder, *parts).infer_with(self.job.inference)
+        members = {name: fitted.member for name, fitted in self.fitted.items()}
+        blend = Blend(self.features.fitted(), members, self.recipes, weights, self.plan.folds)
+        return blend.infer_with(self.job.inference).eval()
 
     def _take_turn(self, name: str, later: list[str]) -> None:
         member, checkpoints = self.recipes[name].member.build(), self.checkpoints
-        if self.lineup.is_plain and not member.is_wanted(self.job):
-            return
         if checkpoints and checkpoints.has(name):
             with self._own_random_numbers(name):
                 self.fitted[name] = checkpoints.restore(name, member, self._job_of(name, Allowance()))
@@ -85,68 +98,69 @@ class MemberFitting:
             self.left_out[name] = checkpoints.left_out[name]
         elif reason := self._attempt(name, member, self._allowance(name, later)):
             self.left_out[name] = reason
-            log.log(
-                logging.INFO if self.lineup.is_plain else logging.WARNING, f"the {name} member is left out: {reason}"
-            )
+            level = logging.WARNING if self.plan.sizes else logging.INFO
+            log.log(level, f"the {name} member is left out: {reason}")
         self._reserve_time()
 
     def _allowance(self, name: str, later: list[str]) -> Allowance:
-        if self.lineup.is_plain:
-            later = [own for own in later if self.recipes[own].member.build().is_wanted(self.job)]
-        is_slow = [self.recipes[own].encoding == FINE_TUNED or own == "neural" for own in later]
-        share = _SHARE_BEFORE_FINE_TUNING if any(is_slow) else _SHARE_BEFORE_OTHERS if later else 1
+        is_slow = any(
+            self.recipes[other].features == FINE_TUNED or self.recipes[other].is_main_network for other in later
+        )
+        share = _SHARE_BEFORE_FINE_TUNING if is_slow else _SHARE_BEFORE_OTHERS if later else 1
         spared = (1 - share) * max(self.budget.seconds_left(), 0) if self.budget.minutes else 0
-        has_a_network_to_come = any(is_slow) or (self.lineup.falls_back and "neural" not in self.recipes)
-        is_needed = name == "neural" and self.lineup.needs_neural
-        return Allowance(self.budget, spared, not is_needed and (bool(self.fitted) or has_a_network_to_come))
+        has_other_model = bool(self.fitted) or is_slow or bool(self.plan.fallback.keys() - self.recipes.keys())
+        return Allowance(self.budget, spared, has_other_model and name not in self.plan.required)
 
     def _attempt(self, name: str, member: Member, allowance: Allowance) -> str | None:
-        """Fit one member, or return why it is left out. The run's own network must not fail, as in a plain run."""
+        """Fit one member, or return why it is left out."""
         try:
             with self._own_random_numbers(name):
                 self._fit(name, member, allowance)
         except (MlxError, MemoryError, RuntimeError) as error:
-            lacks_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)
-            is_its_own = isinstance(error, MlxError | torch.linalg.LinAlgError)
-            # Several processes cannot agree to go on once one of them has run out.
-            is_excused = isinstance(error, _Obstacle | OutOfTime) or (
-                not self.lineup.is_plain and (process_count() == 1 if lacks_memory else is_its_own and name != "neural")
-            )
-            if not is_excused or isinstance(error, UnreadableInput) or (name == "neural" and self.lineup.needs_neural):
+            if not self._is_excused(name, error):
                 raise
-            reason = "it ran out of memory; try a lower trainer.batch_size" if lacks_memory else first_line(error)
+            reason = (
+                "it ran out of memory; try a lower trainer.batch_size" if _lacks_memory(error) else first_line(error)
+            )
         else:
             return None
         self.fitted.pop(name, None)
         gc.collect()  # A loop's parts refer to each other, and would keep its memory from the next member.
         return reason
 
+    def _is_excused(self, name: str, error: Exception) -> bool:
+        """Whether the run goes on without the member that raised this."""
+        if name in self.plan.required or isinstance(error, UnreadableInput):
+            return False
+        if _lacks_memory(error):  # Several processes cannot agree to go on once one of them has run out.
+            return process_count() == 1
+        if self.recipes[name].is_main_network:  # Its errors are about the user's own settings.
+            return isinstance(error, _Obstacle | OutOfTime)
+        return isinstance(error, MlxError | torch.linalg.LinAlgError)
+
     def _fit(self, name: str, member: Member, allowance: Allowance) -> None:
         if obstacle := self._obstacle_to_blending(name, member):
             raise _Obstacle(obstacle)
         if allowance.may_give_up and self.budget.seconds_left() <= 0:
             raise OutOfTime("trainer.minutes was used up before its turn")
-        started, is_announced = time.monotonic(), not self.lineup.is_plain
-        if is_announced:
-            self.job.monitor.member_started(name)
+        started = time.monotonic()
+        self.job.monitor.member_started(name)
         job = self._job_of(name, allowance)
         if obstacle := self._obstacle_to_sharing(name, job) or member.obstacle(job):
             raise _Obstacle(obstacle)
         held_out = member.fit(job)
-        self.fitted[name] = FittedMember(member, held_out, time.monotonic() - started, 0.0)
-        if is_announced or self.budget.minutes:
-            self.fitted[name] = replace(
-                self.fitted[name], seconds_a_row=self.time_a_row(self.blend(Weights({name: Weight()})))
-            )
+        self.fitted[name] = fitted = FittedMember(member, held_out, time.monotonic() - started, 0.0)
+        if self.plan.sizes or self.budget.minutes:
+            self.fitted[name] = replace(fitted, seconds_a_row=self.time_a_row(self.blend(Weights({name: Weight()}))))
         if self.checkpoints:
             self.checkpoints.write()
             self.checkpoints.keep(name, self.fitted[name])
-        if is_announced:
-            self.job.monitor.member_finished(name, held_out.validation_metrics()[0], self.fitted[name].seconds)
+        if self.plan.sizes:
+            self.job.monitor.member_finished(name, held_out.validation_metrics()[0], fitted.seconds)
 
     def _obstacle_to_blending(self, name: str, member: Member) -> str | None:
         loss = self.job.architecture.loss
-        if name != "neural" and loss and loss.build().is_distribution:
+        if not member.leads and loss and loss.build().is_distribution:
             return f"loss={loss.name} learns distributions, which only the neural member can"
         if self.job.shortlist and not member.can_shortlist:
             return "it scores every label, and this run keeps shortlists; see trainer.shortlist"
@@ -154,31 +168,32 @@ class MemberFitting:
 
     def _obstacle_to_sharing(self, name: str, job: Job) -> str | None:
         recipe = self.recipes[name]
-        if recipe.head and recipe.encoding == OWN and "neural" in self.recipes and not job.encoder.can_be_shared:
+        if recipe.head and recipe.features == MAIN and self.plan.main_network and not job.encoder.can_be_shared:
             return f"the neural member fine-tunes the encoder, so it cannot be shared; try frozen_{name}"
         return None
 
     def _job_of(self, name: str, allowance: Allowance) -> Job:
-        recipe: MemberRecipe = self.recipes[name]
-        job, monitor = self.encodings.job(recipe.encoding), self.job.monitor
+        recipe, start = self.recipes[name], self.features.start
+        job, listener = self.features.job(recipe.features), self.job.monitor
         if self.budget.minutes and allowance.may_give_up:
             rows = len(job.train) + len(job.val or ()) + self.budget.later_rows
-            monitor = RunListeners([monitor, Deadline(self.budget, rows)])
-        job.cache.progress = partial(monitor.working, ENCODING)
-        job = replace(job, architecture=recipe.architecture(job.architecture), monitor=monitor, allowance=allowance)
-        if recipe.head or recipe.encoding != OWN:
-            job = replace(job, previous=None)
+            listener = RunListeners([listener, Deadline(self.budget, rows)])
+        job.cache.progress = partial(listener.working, ENCODING)
+        job = replace(job, architecture=recipe.architecture(job.architecture), monitor=listener, allowance=allowance)
+        if start:
+            knows_held_out_rows = bool((self.features.rows.uses[job.fold_of_row >= 0] >= TRAINED).any())
+            job = replace(job, previous=start.previous(name, job.train.truth, knows_held_out_rows))
         if self.checkpoints:
-            job = replace(job, checkpoint_folder=self.checkpoints.folder / name)
-            if stopped := StoppedRun.in_folder(job.checkpoint_folder if job.resume else None):
-                job = replace(job, settings=resumed_settings(job.settings, self.given, stopped))
+            folder = self.checkpoints.folder / name
+            settings = resumed(job.settings, self.plan.settings, StoppedRun.in_folder(folder if job.resume else None))
+            job = replace(job, checkpoint_folder=folder, settings=settings)
         return job
 
     @contextmanager
     def _own_random_numbers(self, name: str) -> Iterator[None]:
-        """So that no member depends on which others were fitted, and the run's own network is that of a plain run."""
-        with nullcontext() if self.lineup.is_plain else torch.random.fork_rng(devices=[]):
-            if not self.lineup.is_plain and name != "neural":
+        """So that no member depends on which others were fitted, and the main network is the same in every plan."""
+        with torch.random.fork_rng(devices=[]):
+            if not self.recipes[name].is_main_network:
                 torch.default_generator.manual_seed(self.job.seed + zlib.crc32(name.encode()))
             yield
 
@@ -194,13 +209,17 @@ class MemberFitting:
             rows *= 4
 
     def _reserve_time(self) -> None:
-        """Members of one encoding share most of their work, so the slowest of them stands for all."""
+        """Members on the same features share most of their work, so the slowest of them stands for all."""
         slowest: dict[str, float] = {}
-        for name, own in self.fitted.items():
-            encoding = self.recipes[name].encoding
-            slowest[encoding] = max(slowest.get(encoding, 0), own.seconds_a_row)
-        cells = sum(own.held_out.scores.size for own in self.fitted.values())
+        for name, fitted in self.fitted.items():
+            features = self.recipes[name].features
+            slowest[features] = max(slowest.get(features, 0), fitted.seconds_a_row)
+        cells = sum(fitted.held_out.scores.size for fitted in self.fitted.values())
         self.budget.reserve(self.budget.later_rows * sum(slowest.values()) + _SECONDS_TO_CALIBRATE_A_CELL * cells)
+
+
+def _lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)
 
 
 class _Obstacle(MlxError):

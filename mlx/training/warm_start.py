@@ -12,18 +12,25 @@ import pandas as pd
 
 from mlx.base.components import Choice, Component
 from mlx.base.errors import listing, require
+from mlx.base.label_map import LabelMap
+from mlx.base.member_names import LABEL_TREE, MAIN_NETWORK
 from mlx.calibration import CutRule
-from mlx.datasets import Dataset, Labels, ReadOptions
+from mlx.datasets import Dataset, Labels, LabelSpace, ReadOptions
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
 from mlx.members import Previous
 from mlx.members.architecture import GROUPS, Architecture, encoder_choices
+from mlx.members.features import MAIN, FeatureSet, MemberRecipe
 from mlx.members.folds import labelled_rows
 from mlx.model import Model
+from mlx.model.migrations.kept import KeptMember
+from mlx.training.problem import Problem
 
 log = logging.getLogger(__name__)
 
+WITHOUT_KEEPING = "keep_labels=false trains a model of the new data's labels alone"
+_DEFAULT_MEMBERS = {MAIN_NETWORK, "linear", LABEL_TREE, "names"}
 _FEW_LEARNED_ROWS = 0.05
 _FREE_ENCODER_OPTIONS = {
     "frozen",
@@ -43,7 +50,7 @@ _FREE_ENCODER_OPTIONS = {
 
 @dataclass(frozen=True)
 class WarmStart:
-    """A trained model for a new run to start from.
+    """A trained model, on the CPU, for a new run to start from.
 
     Attributes:
         keep_labels: As the setting. With None, the labels that the new data lacks are kept.
@@ -53,8 +60,35 @@ class WarmStart:
     keep_labels: bool | None = False
 
     @property
+    def recipes(self) -> dict[str, MemberRecipe]:
+        """Those of the model's members, which the new run goes on with."""
+        blend = self.model.blend
+        return {
+            name: blend.recipes[name] for name, member in blend.members.items() if not isinstance(member, KeptMember)
+        }
+
+    @property
+    def features(self) -> dict[str, FeatureSet]:
+        return self.model.blend.features
+
+    def architectures(self, features: str) -> list[Architecture]:
+        return [self.features[features].architecture]
+
+    @property
     def has_network(self) -> bool:
-        return "neural" in self.model.members
+        return self.model.blend.main_network is not None
+
+    @property
+    def has_default_members(self) -> bool:
+        """Whether a run without `preset=` or `members=` could have given the model."""
+        return self.has_network and self.recipes.keys() <= _DEFAULT_MEMBERS
+
+    def check_network(self, setting: str | None, members: Mapping[str, MemberRecipe]) -> None:
+        """Refuse a `setting` or a member that needs the main network's encoder, if the model has not saved one."""
+        networks = [name for name, recipe in members.items() if recipe.is_network and recipe.features == MAIN]
+        asking = setting or (networks and f"the {networks[0]} member")
+        advice = "needs a network, and the init model has none; leave out init= to train one"
+        require(self.has_network or not asking, f"{asking} {advice}")
 
     def labels_at_stake(self, labels: Labels) -> np.ndarray:
         """Return the model's labels that may stay as they are. If any may, its labels come first in `labels`."""
@@ -66,22 +100,26 @@ class WarmStart:
         is_lost = (np.array(self.model.support.positives) > 0) | (labels.known_counts[: len(earlier)] == 0)
         return lacking if is_lost[np.setdiff1d(lacking, self.model.support.unseen).astype(int)].any() else lacking[:0]
 
-    def check_keeping(self, architecture: Architecture, labels: Labels, shortlist: int | None) -> None:
-        rule, earlier = architecture.decision, self.model.architecture.decision
-        is_shares = self.model.calibration.distribution or (
-            architecture.loss and architecture.loss.build().is_distribution
-        )
+    def labels_to_keep(self, problem: Problem) -> tuple[str, ...]:
+        """Return the names of the `labels_at_stake`, or refuse a run that cannot keep them."""
+        names = tuple(problem.labels.names[label] for label in self.labels_at_stake(problem.labels))
+        loss, rule, earlier = problem.architecture.loss, problem.architecture.decision, self.model.architecture.decision
+        is_shares = self.model.calibration.distribution or (loss and loss.build().is_distribution)
         is_by_label = issubclass(earlier.cls, CutRule) or not (self.model.rule.learned or self.model.rule.needs_sets)
         obstacles = {
-            "needs every score of a row, but only a shortlist is kept": shortlist or self.model.shortlists,
             "cannot add labels to shares that add up to 1": is_shares,
             f"keeps the thresholds, so decision={earlier.name} must stay": rule.cls is not earlier.cls,
             f"needs a rule that has a threshold for each label, which decision={rule.name} is not": not is_by_label,
         }
-        lacking = listing([self.model.labels[label] for label in self.labels_at_stake(labels)])
-        what = "keep_labels" if self.keep_labels else f"the new data lacks the labels {lacking}, and keeping them"
-        for reason, applies in obstacles.items():
-            require(not applies, f"{what} {reason}; keep_labels=false trains a model of the new data's labels alone")
+        what = (
+            "keep_labels" if self.keep_labels else f"the new data lacks the labels {listing(names)}, and keeping them"
+        )
+        for reason, applies in obstacles.items() if names else ():
+            require(not applies, f"{what} {reason}; {WITHOUT_KEEPING}")
+        return names
+
+    def with_rule_of(self, architecture: Architecture) -> Architecture:
+        return replace(self.model.architecture, decision=architecture.decision)
 
     def reading(self, new: ReadOptions, labels: Labels) -> ReadOptions:
         """Return how the new model reads files: with the label columns of this one too, if its labels are kept."""
@@ -120,16 +158,35 @@ class WarmStart:
         )
         return kept
 
-    def restore(self, encoder: Encoder) -> None:
-        """Give a new encoder the model's preprocessing and layers."""
+    def restore(self, features: str, encoder: Encoder) -> None:
+        """Give a new encoder the preprocessing, the layers and the weights of the model's features of this name."""
+        saved, blend = self.features[features].encoder, self.model.blend
         with tempfile.TemporaryDirectory() as folder:
-            encoder.restore(self.model.encoder.save(Path(folder)), Path(folder))
-        if encoder.augments_by_default:  # Its augmentations are tried before the members take over their weights.
-            encoder.load_state_dict(self.model.encoder.state_dict())
+            encoder.restore(saved.save(Path(folder)), Path(folder))
+        weights = saved.state_dict()  # Of what is frozen. What was trained is held by a network.
+        for name in reversed(blend.networks):
+            if blend.recipes[name].features == features:
+                weights |= blend.members[name].get_submodule("network.encoders.0").state_dict()
+        if not saved.can_be_shared or any(part.frozen for part in [saved, *saved.input_encoders().values()]):
+            encoder.load_state_dict(weights)
 
-    def previous(self, seen_rows: np.ndarray) -> Previous:
-        """Return what the new run's members can start from."""
-        return Previous(dict(self.model.on_cpu().blend.members), self.model.label_space, seen_rows)
+    def previous(self, name: str, labels: Labels, knows_held_out_rows: bool) -> Previous | None:
+        """Return what the new run's member of this name can start from."""
+        if name not in self.recipes:
+            return None
+        added = self.model.blend.added
+        scored = LabelSpace(self.model.labels[: added.member_labels if added else None])
+        return Previous(
+            self.model.blend.members[name], LabelMap.of(scored.positions(labels.names)), knows_held_out_rows
+        )
+
+    def announce_labels(self, labels: Labels) -> None:
+        """Say which labels are new, and which are dropped."""
+        new, dropped = self.model.label_space.strangers(labels.names), labels.space.strangers(self.model.labels)
+        shared = len(labels.names) - len(new)
+        log.info(f"{shared:,} labels are those of the init model; new labels: {listing(new) or 'none'}")
+        if dropped:
+            log.info(f"the new data lacks these labels, so the new model will too: {listing(dropped)}")
 
     def choices(self, given: Mapping[str, Choice | None]) -> dict[str, Any]:
         """Return the arguments of `Architecture.choose`: the model's components, changed as `given` says."""

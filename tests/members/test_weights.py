@@ -73,4 +73,4 @@ def test_labels_are_rivals_only_where_they_exclude_each_other(has_one_label):
     truth = np.eye(3)[random.integers(3, size=3000)] if has_one_label else samples.truth(3000)
     labels = Labels.from_matrix(samples.NAMES, truth)
     own = {name: HeldOut(Scored(random.normal(truth).astype(np.float32)), labels) for name in "ab"}
-    assert bool(calibrated_weights(own).rivalry) == has_one_label
+    assert bool(calibrated_weights(own).competition_penalty) == has_one_label

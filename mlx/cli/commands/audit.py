@@ -2,26 +2,20 @@
 
 from collections import Counter
 
-from mlx.base.components import checked_options
 from mlx.base.errors import listing
 from mlx.base.outputs import output_file
-from mlx.cli.launch import Config
-from mlx.cli.saved import open_model, run_folder
+from mlx.cli.given import Config
+from mlx.cli.saved import open_model
 from mlx.datasets.sources import Sources
 from mlx.display import console
-from mlx.labelling.audit import audit, cross_fitted, scored_by
-from mlx.training import Settings
+from mlx.tasks.audit import cross_fitted, doubts, scored_by
 
 
 def run(config: Config) -> None:
     model, sources = open_model(config) if config["model"] else (None, Sources.of(config["data"]))
     out = output_file(config["out"], sources.protected_files(), (".csv",), config["overwrite"])
-    if model:
-        audited = scored_by(model, run_folder(config), sources)
-    else:
-        trainer = checked_options(Settings, config["trainer"], "trainer")
-        audited = cross_fitted(sources, config["seed"], **{key: trainer[key] for key in config["trainer"]})
-    lines, total = audit(audited, out, config["top"], config["overwrite"])
+    audited = scored_by(model, sources) if model else cross_fitted(sources, config["seed"], config["trainer"])
+    lines, total = doubts(audited, out, config["top"], config["overwrite"])
     if lines:
         console.table(["id", "label", "given", "doubt"], ([*line[:3], f"{line.doubt:.4f}"] for line in lines[:10]), 3)
         counts = Counter(line.label for line in lines).most_common()

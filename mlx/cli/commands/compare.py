@@ -1,23 +1,22 @@
 """`mlx compare`."""
 
-from mlx.cli.launch import Config
-from mlx.cli.overrides import components_in, key_of
+from mlx.cli.given import Config, given_components, given_trainer, typed_keys
 from mlx.datasets.sources import Sources
-from mlx.display import summaries
-from mlx.training import Settings
-from mlx.training.compare import compare
+from mlx.tasks.compare import compare_files
+from mlx.training.options import Options
 
 
 def run(config: Config) -> None:
-    keys = ["out", "encoders", "heads", "losses", "baselines", "seeds", "metric", "overwrite", *components_in(config)]
-    if config["encoders"]:  # Each with every default head would take all day.
-        typed = set(map(key_of, config["overrides"]))
-        config |= {key: [] for key in ("heads", "losses", "baselines") if key not in typed}
-    done = compare(
+    lists = {key: config[key] for key in ("encoders", "presets", "heads", "losses", "baselines")}
+    if config["encoders"] or config["presets"]:  # Beside every default head, they would take all day.
+        lists |= dict.fromkeys({"heads", "losses", "baselines"} - typed_keys(config), ())
+    options = Options(given_components(config, "compare"), given_trainer(config))
+    compare_files(
         Sources.of(config["data"]),
-        settings=Settings.of(config["trainer"]),
-        on_data=lambda splits: summaries.show_data(splits.named()),
-        on_result=summaries.show_seconds,
-        **{key: config[key] for key in keys},
+        options,
+        lists,
+        config["out"],
+        config["seeds"],
+        config["metric"],
+        config["overwrite"],
     )
-    summaries.show_comparison(done)

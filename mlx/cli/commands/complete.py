@@ -1,9 +1,9 @@
 """`mlx complete`."""
 
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.display import console
-from mlx.labelling.complete import complete_file
+from mlx.tasks.complete import complete_file
 
 
 def run(config: Config) -> None:

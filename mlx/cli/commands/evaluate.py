@@ -1,10 +1,10 @@
 """`mlx evaluate`."""
 
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.display import console, summaries
-from mlx.tasks.results import REPORT
-from mlx.training.reuse import evaluate_files
+from mlx.runs.folders import REPORT
+from mlx.tasks.evaluate import evaluate_files
 
 
 def run(config: Config) -> None:

@@ -3,11 +3,11 @@
 from contextlib import closing
 from functools import partial
 
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.display import console
 from mlx.display.bars import TerminalBar
-from mlx.report.explanations import explain_file
+from mlx.tasks.explain import explain_file
 
 
 def run(config: Config) -> None:

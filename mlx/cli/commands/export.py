@@ -2,7 +2,7 @@
 
 from mlx.base.errors import MlxError
 from mlx.base.outputs import output_file
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.display import console
 from mlx.export import export

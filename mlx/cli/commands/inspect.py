@@ -7,7 +7,7 @@ import numpy as np
 from mlx.base.errors import require
 from mlx.base.outputs import output_file, writing
 from mlx.base.storage import write_json
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.datasets import Labels
 from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
 from mlx.datasets.labels.statistics import commonest_pairs

@@ -2,10 +2,10 @@
 
 import json
 
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.display import console
-from mlx.prediction import predict_file, predictions
+from mlx.tasks.predict import predict_file, predictions
 
 
 def run(config: Config) -> None:

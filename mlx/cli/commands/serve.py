@@ -5,7 +5,7 @@ import logging
 import socket
 
 from mlx.base.errors import MlxError, require, require_extra
-from mlx.cli.launch import Config
+from mlx.cli.given import Config
 from mlx.cli.saved import load_model
 from mlx.display import console
 

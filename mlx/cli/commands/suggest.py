@@ -2,17 +2,19 @@
 
 import shlex
 
-from mlx.cli.launch import Config
+from mlx.base.outputs import output_file
+from mlx.cli.given import Config
 from mlx.cli.saved import open_model
 from mlx.datasets.shards import expand
 from mlx.display import console
-from mlx.labelling.suggest import write_suggestions
+from mlx.tasks.suggest import suggestions
 
 
 def run(config: Config) -> None:
     (model, sources), out, unit = open_model(config), config["out"], config["unit"]
-    picked, rows = write_suggestions(model, sources, out, config["count"], unit, config["overwrite"])
-    console.say(f"Picked {picked:,} {unit} from {rows:,} rows; wrote {out}", "bold")
+    path = output_file(out, sources.protected_files(), (".csv",), config["overwrite"])
+    (_, *picked), rows = suggestions(model, sources, config["count"], unit, path, config["overwrite"])
+    console.say(f"Picked {len(picked):,} {unit} from {rows:,} rows; wrote {out}", "bold")
     how = "yes or no under 'answer'" if unit == "cells" else "each row's names under 'labels', as a|b, or [] for none"
     again = shlex.join([f"data.pool=[{','.join(map(str, expand(sources.path('input'))))}]", f"data.answers=[{out}]"])
     console.say(f"Write {how}; a blank stays unknown. Then train with these, and any earlier ones: {again}")

@@ -24,20 +24,9 @@ from mlx.members.label_tree.inheriting import inherited
 from mlx.members.label_tree.tree import Layer, Tree
 from mlx.members.neural.network import fold_mean
 from mlx.members.scorer import Outputs
-from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights
+from mlx.members.vectors import VectorMember, buffer_shapes, name_vectors, row_weights, without_blank_labels
 
 log = logging.getLogger(__name__)
-
-# Past these numbers of cells, the linear member's dense arrays make it slow or too large.
-_ROWS_BY_LABELS, _FEATURES_BY_LABELS = 10_000_000, 20_000_000
-
-
-def replaces_linear(job: Job) -> bool:
-    """Whether a label tree is the run's linear model, in the place of an SVM for each label."""
-    if not _has_one_sparse_input(job):
-        return False
-    (rows, features), labels = job.folds.inputs.matrices()[""].shape, len(job.train.truth.names)
-    return bool(job.shortlist) or rows * labels > _ROWS_BY_LABELS or features * labels > _FEATURES_BY_LABELS
 
 
 def _has_one_sparse_input(job: Job) -> bool:
@@ -47,17 +36,14 @@ def _has_one_sparse_input(job: Job) -> bool:
 
 def _start(job: Job) -> Callable[[int, sparse.csr_array, Labels], Tree | None]:
     """Return what gives the saved tree that a tree starts from, by its number and its rows, if the run has one."""
-    previous, names = job.previous, job.train.truth.names
-    if not previous or not (saved := previous.members.get("label_tree")):
+    previous = job.previous
+    if not previous or not isinstance(saved := previous.member, LabelTreeMember):
         return lambda *_: None
-    shared, is_alone = previous.shared_labels(names), "neural" not in previous.members
-    if is_alone:
-        previous.announce_labels(names)
-    if previous.knows_the_rows or not len(shared.old):
-        reason = "has seen many of these rows" if previous.knows_the_rows else "has none of these labels"
-        log.log(logging.WARNING if is_alone else logging.INFO, f"the label tree is grown anew: the init model {reason}")
+    if previous.knows_held_out_rows or not len(previous.labels.old):
+        reason = "has seen many of these rows" if previous.knows_held_out_rows else "has none of these labels"
+        log.warning(f"the label tree is grown anew: the init model {reason}")
         return lambda *_: None
-    return lambda number, *rows: inherited(saved.forest[number % saved.trees], saved.widths[""], shared, *rows)
+    return lambda number, *rows: inherited(saved.forest[number % saved.trees], saved.widths[""], previous.labels, *rows)
 
 
 class LabelTreeMember(VectorMember):
@@ -100,9 +86,6 @@ class LabelTreeMember(VectorMember):
     def batch_rows(self) -> int:
         return 256
 
-    def is_wanted(self, job: Job) -> bool:
-        return bool(job.encoder.skip_path_cost) and replaces_linear(job)
-
     def obstacle(self, job: Job) -> str | None:
         return None if _has_one_sparse_input(job) else "it needs one sparse input, such as TF-IDF"
 
@@ -112,6 +95,8 @@ class LabelTreeMember(VectorMember):
         labels, weights, extra = folds.labels, row_weights(job), np.empty(0, int)
         if labels.space.descriptions and "" in (vectors := name_vectors(job)):
             described = labels.space.positions(labels.space.descriptions)
+            if job.shortlist:  # One description would otherwise be all that a label without rows is told apart by.
+                labels = without_blank_labels(labels)
             identity = sparse.eye_array(self.labels, dtype=np.float32, format="csr")[described]
             inputs, labels = (
                 sparse.vstack([inputs, vectors[""][described]], "csr"),

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional as F
 
 from mlx.base.distributed import shared_out, together
 from mlx.base.errors import require
@@ -21,12 +22,28 @@ from mlx.encoders import Batch, Encoder
 from mlx.encoders.matrices import product
 from mlx.members.architecture import Architecture
 from mlx.members.base import Evidence, Job
-from mlx.members.label_tree import replaces_linear
 from mlx.members.linear import svm
-from mlx.members.vectors import VectorMember, name_vectors
+from mlx.members.vectors import Block, VectorMember, name_vectors
 
-_MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
+MOST_CELLS = 20_000_000  # Of labels times rows or features; the solver's arrays are dense in both.
 NAME_WEIGHT = 2.0
+
+
+def side_by_side(blocks: list[Block]) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return the blocks as one matrix, each scaled to rows of about unit length, and [columns + 1, 1] those scales."""
+    matrices = list(map(sparse.csr_array, blocks))
+    is_unit = len(blocks) == 1 and sparse.issparse(blocks[0])
+    lengths = [1 if is_unit else max(np.sqrt(matrix.power(2).sum() / matrix.shape[0]), 1) for matrix in matrices]
+    scales = np.append(np.repeat(np.divide(1, lengths), [matrix.shape[1] for matrix in matrices]), 1)
+    scaled = [matrix / length for matrix, length in zip(matrices, lengths, strict=True)]
+    return sparse.hstack(scaled, "csr", np.float32), scales.astype(np.float32)[:, None]
+
+
+def widened(weight: Tensor, old_widths: dict[str, int], widths: dict[str, int]) -> Tensor:
+    """Return [columns, labels] weights for blocks that have gained columns, which start without an effect."""
+    by_block = dict(zip(old_widths, weight.split(list(old_widths.values())), strict=True)) if old_widths else {}
+    blocks = ((by_block.get(prefix, weight[:0]), width) for prefix, width in widths.items())
+    return torch.cat([F.pad(block, (0, 0, 0, width - len(block))) for block, width in blocks])
 
 
 class LinearMember(VectorMember):
@@ -51,12 +68,9 @@ class LinearMember(VectorMember):
         require(cost is None or cost > 0, "a linear member's cost must be positive")
         self.cost, self.name_weight = cost, name_weight
 
-    def is_wanted(self, job: Job) -> bool:
-        return bool(job.encoder.skip_path_cost) and not replaces_linear(job)
-
     def obstacle(self, job: Job) -> str | None:
         labels, width = len(job.train.truth.names), sum(block.shape[1] for block in self.blocks(job).values())
-        if max(len(job.train), width) * labels > _MOST_CELLS:
+        if max(len(job.train), width) * labels > MOST_CELLS:
             return f"{labels:,} labels are too many for {len(job.train):,} rows of {width:,} features"
         return super().obstacle(job)
 
@@ -71,12 +85,8 @@ class LinearMember(VectorMember):
     def fit(self, job: Job) -> HeldOut:
         folds, blocks = job.folds, self.blocks(job)
         job.monitor.working("fitting SVMs", 0, folds.count)
-        matrices = [sparse.csr_array(own) for own in blocks.values()]
-        is_unit = len(blocks) == 1 and all(map(sparse.issparse, blocks.values()))
-        lengths = [1 if is_unit else max(np.sqrt(own.power(2).sum() / own.shape[0]), 1) for own in matrices]
-        widths = {prefix: own.shape[1] for prefix, own in blocks.items()}
-        scales = np.append(np.repeat(np.divide(1, lengths), list(widths.values())), 1).astype(np.float32)[:, None]
-        inputs = sparse.hstack([own / length for own, length in zip(matrices, lengths, strict=True)], "csr", np.float32)
+        inputs, scales = side_by_side(list(blocks.values()))
+        widths = {prefix: block.shape[1] for prefix, block in blocks.items()}
         previous = self._previous_weights(job, widths)
         centre = self._name_weights(job, widths) if previous is None else previous / scales
         cost = self.cost or job.encoder.skip_path_cost or 1.0
@@ -116,12 +126,13 @@ class LinearMember(VectorMember):
 
     def _previous_weights(self, job: Job, widths: dict[str, int]) -> np.ndarray | None:
         """A warm start's weights and biases, for the solver to stay near."""
-        saved = job.previous and job.previous.members.get("linear")
-        if not job.previous or type(saved) is not type(self) or saved.widths != widths or job.previous.knows_the_rows:
+        saved = job.previous and job.previous.member
+        if not job.previous or not isinstance(saved, LinearMember) or job.previous.knows_held_out_rows:
             return None
-        names = job.train.truth.names
-        weights = torch.from_numpy(svm.untrained(len(saved.weight), len(names)))
-        job.previous.shared_labels(names).copy(weights, torch.cat([saved.weight, saved.bias[None]]), 1)
+        if list(saved.widths) != list(widths) or any(saved.widths[prefix] > widths[prefix] for prefix in widths):
+            return None
+        weights = torch.from_numpy(svm.untrained(sum(widths.values()), len(job.train.truth.names)))
+        job.previous.labels.copy(weights, torch.cat([widened(saved.weight, saved.widths, widths), saved.bias[None]]), 1)
         return weights.numpy()
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:

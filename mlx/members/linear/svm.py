@@ -28,6 +28,7 @@ def solve(
     centre: np.ndarray | None = None,
     row_weights: np.ndarray | None = None,
     spreads: np.ndarray | None = None,
+    offsets: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise |w|^2 / 2 + cost * sum of max(0, 1 - y (w'x + b))^2 over each label's known cells.
 
@@ -41,6 +42,7 @@ def solve(
         centre: [features + 1, labels] weights and then biases to penalise the distance from, in place of `untrained`.
         row_weights: [rows], by which each row's cost is multiplied.
         spreads: [features, labels], by which each weight is divided in the penalty, so a wide one is held back less.
+        offsets: [rows, labels], which are added to w'x + b, so that the weights correct another model's margins.
 
     Returns:
         Weights [features, labels] and biases [labels].
@@ -55,9 +57,10 @@ def solve(
     if spreads is not None:
         penalties[:-1] = torch.from_numpy(spreads) ** -2
     curvature = 2 * cost * _SHARE_WITHIN_MARGIN * torch.from_numpy(with_bias.power(2).sum(axis=0))[:, None]
-    parts = (part.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1) for part in (signs, start, penalties))
-    blocks = ([own.contiguous() for own in block] for block in zip(*parts, strict=True))
-    weights = torch.cat([_descend(forward, backward, y, w, p, curvature, 2 * cost) for y, w, p in blocks], dim=1)
+    margins = signs.abs() if offsets is None else signs.abs() - signs * torch.from_numpy(offsets)
+    parts = (part.split(max(32, _CELLS_AT_ONCE // len(truth)), dim=1) for part in (signs, margins, start, penalties))
+    blocks = (map(Tensor.contiguous, block) for block in zip(*parts, strict=True))
+    weights = torch.cat([_descend(forward, backward, curvature, 2 * cost, *block) for block in blocks], dim=1)
     return weights[:-1].numpy(), weights[-1].numpy()
 
 
@@ -66,9 +69,16 @@ def untrained(features: int, labels: int) -> np.ndarray:
 
 
 def _descend(
-    forward: _Sparse, backward: _Sparse, signs: Tensor, start: Tensor, penalties: Tensor, curvature: Tensor, cost: float
+    forward: _Sparse,
+    backward: _Sparse,
+    curvature: Tensor,
+    cost: float,
+    signs: Tensor,
+    margins: Tensor,
+    start: Tensor,
+    penalties: Tensor,
 ) -> Tensor:
-    shortfall = signs.abs() - signs * (forward @ start)  # 1 - y (w'x + b); always 0 for an unknown cell.
+    shortfall = margins - signs * (forward @ start)  # 1 - y (w'x + b); always 0 for an unknown cell.
     weights, preconditioner = torch.zeros_like(start), 1 / (penalties + curvature)  # Counted from the start.
     direction, previous, history = torch.zeros_like(weights), None, []
     for _ in range(_MOST_STEPS):

@@ -16,12 +16,12 @@ from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import replacing
 
 FORMAT_VERSION = 3  # Laid out as versions 1 and 2, whose runs read and prepared their data by earlier rules.
-FILE_NAME = "checkpoint.pt"
+FILE_NAME, MEMBERS_FOLDER = "checkpoint.pt", "member_checkpoints"
 _WORK_PER_WRITE = 30  # An epoch's checkpoint waits until this many times the last write's duration has passed.
 _WRITE_BYTES_PER_SECOND = 5e8  # Until a write has been timed.
 # What a checkpoint means that lacks these: the first two in version 1, and the last for a plain run.
 _ONCE_WITHOUT_CHOICE = {"trainer.optimizer": "adamw", "trainer.monitor": "auto", "members": None}
-_OF_THE_LINEUP = re.compile(r"members|the \w+ (member|encoder)")
+_OF_THE_MEMBERS = re.compile(r"members|the \w+ (member|encoder)")
 
 
 class Interrupted(Exception):
@@ -69,16 +69,14 @@ class Checkpoints:
             f"{key} has changed" if key.startswith("the ") else f"{key} was {value}, now {self.identity.get(key)}"
             for key, value in before.items()
             if self.identity.get(key, _ONCE_WITHOUT_CHOICE.get(key)) != value
-            # The preset of an earlier release had other members.
-            and not (
-                self.version < FORMAT_VERSION
-                and _OF_THE_LINEUP.fullmatch(key)
-                and value
-                and self.identity.get("members")
-            )
+            and not (self.version < FORMAT_VERSION and value and self._was_described_otherwise(key))
         ]
         require(not changes, f"{self.path}: cannot be resumed, since {listing(changes, most=4)}")
         return state
+
+    def _was_described_otherwise(self, key: str) -> bool:
+        """Before format 3, a preset had other members, and the init model was known by its weights and not its id."""
+        return bool(self.identity.get("members" if _OF_THE_MEMBERS.fullmatch(key) else key if key == "init" else ""))
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class StoppedRun:
 
     Attributes:
         identity: Its data, components and settings, as `Checkpoints` takes them.
-        fold_of_row: Its folds. Release 0.1 did not store them.
+        fold_of_row: Its folds. Format 1 did not store them.
         sizes: What its preset decided, if it had one.
     """
 
@@ -106,9 +104,9 @@ class StoppedRun:
         return cls(state["format_version"], state["identity"], folds, state.get("sizes"))
 
     @property
-    def is_from_release_0_1(self) -> bool:
-        """If so, it must go on under that release's rules for data, folds and encoders."""
-        return self.version == 1
+    def is_outdated(self) -> bool:
+        """Whether it must go on under an earlier format's rules for data, folds and encoders."""
+        return self.version < FORMAT_VERSION
 
 
 def check_all_have_the_same(folder: Path) -> None:

@@ -14,7 +14,7 @@ from mlx.encoders.base import on_device
 from mlx.heads import Head
 from mlx.losses import Targets
 from mlx.members.scorer import Outputs, Scorer
-from mlx.members.settings import Settings
+from mlx.members.settings import shortlist_size
 
 _FLOATS_PER_BATCH = 1 << 25
 
@@ -32,7 +32,7 @@ class Network(Scorer):
     def __init__(self, encoders: Sequence[nn.Module], heads: Sequence[Head], shortlist: int | None = None) -> None:
         super().__init__()
         self.encoders, self.heads = nn.ModuleList(encoders), nn.ModuleList(heads)
-        self.shortlist = Settings(shortlist=shortlist).shortlist_for(heads[0].labels)
+        self.shortlist = shortlist_size(shortlist, heads[0].labels)
 
     @property
     def batch_rows(self) -> int:
@@ -76,18 +76,18 @@ class Network(Scorer):
             yield self.heads[index], shared or self.encode(batch, index)
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        if self.shortlist and self.heads[0].finds_highest:
-            encodings = list(self.encodings(batch, fold))
-            with self.full_precision():
-                found = [head.highest(encoding, self.shortlist) for head, encoding in encodings]
-            highest, columns = shortlists.blended(found)
-            return Outputs(highest, [], columns)
-        scores, sets = [], []
+        finds_highest, shortlist_of_fold = self.shortlist and self.heads[0].finds_highest, []
+        scores, sets, pooled = [], [], []
         for head, encoding in self.encodings(batch, fold):
+            pooled.append(encoding.pooled)
             with self.full_precision():
+                if finds_highest:
+                    shortlist_of_fold.append(head.highest(encoding, self.shortlist))
+                    continue
                 scores.append(head(encoding))
                 sets += [head.decode(encoding)] if decode else []
-        return Outputs(fold_mean(scores), sets)
+        highest, columns = shortlists.blended(shortlist_of_fold) if finds_highest else (fold_mean(scores), None)
+        return Outputs(highest, sets, columns, pooled[0])
 
     def encode_rows(self, prepared: Prepared, rows: np.ndarray, fold: int = 0) -> Iterator[tuple[np.ndarray, Encoding]]:
         """Yield batches of positions within `rows`, with their encodings."""

@@ -1,6 +1,5 @@
 """Setting a network up for the loop: its memory, its starting weights and its checkpoints."""
 
-import hashlib
 import logging
 from functools import partial
 from typing import Any
@@ -11,10 +10,11 @@ from scipy import sparse
 from mlx.base.distributed import process_count, process_index
 from mlx.base.errors import MlxError, require
 from mlx.base.hardware import memory_bytes
+from mlx.base.label_map import LabelMap
 from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder
 from mlx.members import torchrun
-from mlx.members.base import Job, Previous
+from mlx.members.base import Job
 from mlx.members.neural.checkpoints import Checkpoints, StoppedRun
 from mlx.members.neural.descriptions import start_from_descriptions
 from mlx.members.neural.loop import Loop
@@ -28,7 +28,8 @@ _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size",
 
 def train(network: Network, job: Job) -> bool:
     """Train `network` in place on the job's folds, and return whether it started from the labels' descriptions."""
-    if saved := job.previous and job.previous.members["neural"].network:
+    saved = job.previous and job.previous.member.get_submodule("network")
+    if isinstance(saved, Network):
         _inherit_encoders(network, saved)
     encoders = [module for module in network.modules() if isinstance(module, Encoder)]
     for encoder in encoders:
@@ -41,8 +42,8 @@ def train(network: Network, job: Job) -> bool:
         if job.encoder.has_instances and folds.inputs.lengths is not None:
             head.setup_instances(folds.inputs.lengths[folds.training_rows[fold]])
     is_described = start_from_descriptions(trained, job)
-    if job.previous and saved:
-        _inherit_heads(network, saved, job.previous, job)
+    if job.previous and isinstance(saved, Network):
+        _inherit_heads(network, saved, job.previous.labels, job)
     torch.manual_seed(job.seed + 1 + process_index())  # Equal weights on every process, but other dropout.
     checkpoints = None
     if job.checkpoint_folder:
@@ -89,29 +90,18 @@ def _padded(saved: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def _inherit_heads(network: Network, saved: Network, previous: Previous, job: Job) -> None:
-    names = job.train.truth.names
-    shared = previous.shared_labels(names)
-    if type(saved.heads[0]) is not type(network.heads[0]) or not len(shared.old):
+def _inherit_heads(network: Network, saved: Network, label_map: LabelMap, job: Job) -> None:
+    if type(saved.heads[0]) is not type(network.heads[0]) or not len(label_map.old):
         log.warning("only the encoder starts from the init model, whose head or labels are all different")
         return
     for index, (head, labels) in enumerate(zip(network.heads, job.folds.training_labels, strict=True)):
         # A head suits only the encoder that it was trained with.
         source = 0 if len(network.encoders) == 1 < len(saved.encoders) else index % len(saved.heads)
         try:
-            head.cpu().remap(saved.heads[source], shared, labels)
+            head.cpu().remap(saved.heads[source], label_map, labels)
         except MlxError as error:
             raise MlxError(f"init: {error}") from error
         head.to(network.device)
-    previous.announce_labels(names)
-
-
-def _weights_digest(previous: Previous) -> str:
-    """Of the init model's network, or of its label tree if it has none."""
-    members, digest = previous.members, hashlib.sha256()
-    for weight in members["neural"].network.parameters() if "neural" in members else members["label_tree"].buffers():
-        digest.update(weight.detach().cpu().numpy().tobytes())
-    return digest.hexdigest()
 
 
 def run_identity(job: Job) -> dict[str, Any]:
@@ -127,4 +117,4 @@ def run_identity(job: Job) -> dict[str, Any]:
     identity |= {f"trainer.{name}": own for name, own in job.settings.plain().items() if name not in _FREE_ON_RESUME}
     if job.settings.monitor != "auto":  # The rule may then decide which epoch is best.
         identity["decision"] = ascii(job.architecture.decision.saved())
-    return identity | {"init": job.previous and _weights_digest(job.previous)}
+    return identity | {"init": job.start_id}

@@ -34,9 +34,6 @@ class NameMember(VectorMember):
     def batch_rows(self) -> int:
         return int(np.clip(_CELLS_AT_ONCE // self.weight.shape[1], 1, 1024))
 
-    def is_wanted(self, job: Job) -> bool:
-        return bool(job.train.truth.space.descriptions)
-
     def obstacle(self, job: Job) -> str | None:
         if not any(job.train.truth.space.texts()):
             return "the labels' names are not words"

@@ -1,27 +1,18 @@
-"""Opening what earlier releases stored: model folders of formats 1 and 2, and the pickled models inside estimators."""
+"""Model folders of formats 1 and 2."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mlx.base.components import Component
-from mlx.base.errors import listing, require
-from mlx.calibration.weights import Weight, Weights
-from mlx.datasets import ReadOptions, Schema
-from mlx.datasets.learned_rows import LearnedRows
-from mlx.members import Blend
+from mlx.calibration.weights import Weight
 from mlx.members.architecture import GROUPS, Architecture
-from mlx.members.blend import MemberRecipe
-from mlx.members.linear import LinearMember
-from mlx.members.neural import NeuralMember
-from mlx.members.neural.network import Network
 from mlx.model.identity import derived_id
 
 # Format 1 left these numbers in the source. They are its values, and must never change.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_FORMAT_1_CONSTANTS = {
+FORMAT_1_CONSTANTS = {
     "ramp_centres": [-1.5, -0.5, 0.5, 1.5],
     "most_ramped_columns": 512,
     "output_length": 8.0,
@@ -56,10 +47,10 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
         options = encoder["options"]
         options |= {name: None for name, usual in _FORMAT_2_AUGMENTATIONS if options.get(name) == usual}
     own_id = derived_id(*saved["sha256"].values(), repr(saved["rule"]), repr(saved["calibration"]))
-    return saved | {"id": own_id, "reading": _without_format_2_defaults(saved["reading"])}
+    return saved | {"id": own_id, "reading": without_format_2_defaults(saved["reading"])}
 
 
-def _without_format_2_defaults(reading: dict[str, Any]) -> dict[str, Any]:
+def without_format_2_defaults(reading: dict[str, Any]) -> dict[str, Any]:
     return reading | {
         name: None for name, usual in {"quoting": True, "long": False}.items() if reading.get(name) is usual
     }
@@ -70,79 +61,27 @@ def _from_format_1(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[d
     names = saved["schema"].pop("labels")
     path = {key.removeprefix("skip_path."): weights.pop(key) for key in list(weights) if key.startswith("skip_path.")}
     weights = {f"neural.network.{key}": value for key, value in weights.items()}
-    states = {"neural": {"folds": saved["folds"], "labels": len(names), "shortlist": _shortlist(len(names))}}
+    states = {"neural": {"folds": saved["folds"], "labels": len(names), "shortlist": format_1_shortlist(len(names))}}
     if path:
         weights |= {"linear.weight": path["weight"], "linear.bias": path["bias"]}
         states["linear"] = {"widths": {"": len(path["weight"])}, "labels": len(names)}
     members = {
         name: {"recipe": {"name": name, "options": {}}, **vars(weight), "state": states[name]}
-        for name, weight in _weights(path).items()
+        for name, weight in format_1_weights(path).items()
     }
-    parts = {group: own and own | {"constants": _FORMAT_1_CONSTANTS} for group, own in saved["architecture"].items()}
-    saved["reading"] = _reading(saved["reading"])
+    parts = {group: own and own | {"constants": FORMAT_1_CONSTANTS} for group, own in saved["architecture"].items()}
+    saved["reading"] = format_1_reading(saved["reading"])
     return saved | {"architecture": parts, "members": members, "labels": {"names": names}, "importance": {}}, weights
 
 
-def upgraded_pickle(state: dict[str, Any]) -> dict[str, Any]:
-    """Return the attributes of an unpickled `Model` as they are today."""
-    if "id" in state:
-        return state
-    state = state if "blend" in state else _pickle_from_format_1(state)
-    reading = ReadOptions(**_without_format_2_defaults(vars(state["reading"])))
-    own_id = derived_id(state["calibration"].slope, state["calibration"].offset)
-    return state | {"id": own_id, "learned_rows": LearnedRows(), "reading": reading}
-
-
-def _pickle_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    network, old = state.pop("network"), state["architecture"]
-    path = dict(own.named_buffers()) if (own := network._modules.pop("skip_path", None)) else {}
-    network.shortlist = _shortlist(network.heads[0].labels)
-    for part in [*network.modules(), state["rule"]]:
-        if declared := getattr(part, "constants", None):
-            part.constants = {name: _FORMAT_1_CONSTANTS.get(name, value) for name, value in declared.items()}
-        if "look" in vars(part):
-            part.image_settings = vars(part).pop("look")
-        if scaler := vars(part).get("scaler"):
-            scaler.lists = {}
-    return state | {
-        "architecture": with_format_1_constants(old),
-        "schema": Schema(**vars(state["schema"])),
-        "reading": ReadOptions(**_reading(vars(state["reading"]))),
-        "blend": blend_of(network, path),
-        "support": type(state["support"])(**vars(state["support"])),
-        "importance": {},
-    }
-
-
-def blend_of(network: Network, skip_path: dict[str, Tensor] | None = None) -> Blend:
-    """Return a blend of one network, and of the buffers of format 1's skip path if there are any."""
-    members: dict[str, Any] = {"neural": NeuralMember().hold(network)}
-    if skip_path:
-        weights = torch.cat([skip_path["weight"], skip_path["bias"][None]])
-        members["linear"] = LinearMember().hold({"": len(weights) - 1}, weights)
-    recipes = {name: MemberRecipe(Component.of("member", name)) for name in members}
-    return Blend(network.encoders[0], members, recipes, Weights(_weights(skip_path or {})), len(network.heads))
-
-
-def network_of(blend: Blend) -> Network:
-    """Return the neural member's network, on which release 0.1 also showed the linear weights as `skip_path`."""
-    others = listing(blend.members)
-    require(
-        "neural" in blend.members, f"this model has no neural member, and so no network of its own; it has {others}"
-    )
-    network = blend.members["neural"].network
-    vars(network)["skip_path"] = getattr(blend.members, "linear", None)
-    return network
-
-
-def _weights(skip_path: dict[str, Tensor]) -> dict[str, Weight]:
+def format_1_weights(skip_path: dict[str, Tensor]) -> dict[str, Weight]:
     if not skip_path:
         return {"neural": Weight()}
     share = float(skip_path["share"])
     return {"neural": Weight(1 - share), "linear": Weight(share, float(skip_path["scale"]))}
 
 
-def _reading(options: dict[str, Any]) -> dict[str, Any]:
+def format_1_reading(options: dict[str, Any]) -> dict[str, Any]:
     """The default of `blank` was "unknown", which did not apply to lists of labels, as it does today."""
     return options | {"blank": None} if options["blank"] == "unknown" else options
 
@@ -151,11 +90,11 @@ def with_format_1_constants(architecture: Architecture) -> Architecture:
     """Return the same components with the constants of release 0.1."""
     components: Any = {
         group: (own := getattr(architecture, group))
-        and Component(group, own.cls, own.options).with_constants(_FORMAT_1_CONSTANTS)
+        and Component(group, own.cls, own.options).with_constants(FORMAT_1_CONSTANTS)
         for group in GROUPS
     }
     return Architecture(**components)
 
 
-def _shortlist(labels: int) -> int | None:
+def format_1_shortlist(labels: int) -> int | None:
     return _FORMAT_1_SHORTLIST if labels > _FORMAT_1_MANY_LABELS else None

@@ -1,4 +1,4 @@
-"""What `mlx audit` does: a sheet of the labels that are likeliest to be wrong."""
+"""`mlx audit`: a sheet of the labels that are likeliest to be wrong."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from mlx.base.errors import require
-from mlx.base.outputs import writing
+from mlx.base.components import Trust
+from mlx.base.errors import listing, require
+from mlx.base.outputs import output_file, writing
 from mlx.base.ownership import stored_config
 from mlx.base.storage import write_csv
 from mlx.calibration import HeldOut
@@ -17,14 +19,19 @@ from mlx.datasets.answers import applied, located, read_answers
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import shortened
-from mlx.datasets.sources import Sources
+from mlx.datasets.parsing.table import cell_text
+from mlx.datasets.sources import Sources, named_files, plain_settings
 from mlx.evaluation import score
 from mlx.labelling.suspects import suspects
-from mlx.members.architecture import Architecture
 from mlx.model import Model
+from mlx.model.saving import is_model_folder
 from mlx.runs import records
-from mlx.training import Settings, fit
+from mlx.runs.run import Run
+from mlx.tasks.arguments import opened, sorted_settings
+from mlx.tasks.running import running
+from mlx.training.fit import fit
 from mlx.training.held_out_rows import unlearned_rows
+from mlx.training.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +59,63 @@ class Doubt(NamedTuple):
     key: str
 
 
-def audit(audited: Audited, out: Path | None, top: int = 1000, overwrite: bool = False) -> tuple[list[Doubt], int]:
+def audit(
+    model: Any,
+    data: Any = None,
+    *,
+    top: int = 1000,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    seed: int = 0,
+    trust: Trust = (),
+    **settings: Any,
+) -> pd.DataFrame:
+    """List the labels that are likeliest to be wrong, as `mlx audit` does. No row is judged by a model that saw it.
+
+    Args:
+        model: A `Model`, a `Run`, or the folder of either. Labelled rows may take its place, and then five fold
+            models are trained on them.
+        data: The model's own training rows, which are judged by their held-out scores, or labelled rows that it has
+            never seen. Without them, the run's held-out rows are listed without their inputs.
+        top: The most cells to list.
+        out: A CSV file to write as well, for a person to fill in and for `answers=` to read.
+        overwrite: Replace `out`, even if someone has changed it.
+        seed: Of the fold models, where no model is given.
+        trust: Your own classes that a saved model uses; see `mlx.load`.
+        settings: Any `data.*` setting by its last name. Where no model is given, also any `trainer.*` setting.
+
+    Returns:
+        A frame with the most doubtful cell first: the row's `id`, the `label`, what was `given`, the `doubt` from 0
+        to 1, and the row's `input`. For a frame without a column of ids, `id` holds its index, or if that repeats,
+        the row's position.
+
+    Example:
+        doubts = mlx.audit(run, frame, top=50)
+        frame.loc[doubts["id"]]
+    """
+    rows = model if data is None else data
+    files = named_files(plain_settings({"input": rows if isinstance(rows, str | Path) else None} | settings))
+    sheet = output_file(out, files, (".csv",), overwrite) if out else None
+    if data is None and not (isinstance(model, Model | Run) or is_model_folder(model)):
+        reading, trainer, choices = sorted_settings(audit, {"train": model} | settings)
+        require(not choices, f"mlx.audit chooses its own encoders; to use {listing(choices)}, audit a run that has it")
+        with running(progress=False):
+            audited = cross_fitted(Sources.of(reading), seed, trainer)
+    else:
+        model, sources = opened(audit, model, trust, {"input": data} | settings)
+        require(model.folder or data is not None, "this model has no run with held-out scores; give it labelled rows")
+        if data is not None and _is_the_runs_data(model, sources):
+            sources = replace(sources, paths=sources.paths | {"train": sources.paths["input"], "input": None})
+        audited = scored_by(model, sources)
+    lines, _ = doubts(audited, sheet, top, overwrite)
+    frame = pd.DataFrame(lines, columns=Doubt._fields).drop(columns=["answer", "key"])
+    if isinstance(rows, pd.DataFrame):  # Ids are stored as text, but dates and tuples should come back as they were.
+        index = {cell_text(name): name for name in rows.index if not isinstance(name, str | int)}
+        frame["id"] = [index.get(name, name) for name in frame["id"]]
+    return frame
+
+
+def doubts(audited: Audited, out: Path | None, top: int = 1000, overwrite: bool = False) -> tuple[list[Doubt], int]:
     """Return the `top` most doubtful cells and the number of doubtful cells in all. `out` is a CSV file for them."""
     require(top > 0, "top must be positive")
     found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
@@ -73,26 +136,20 @@ def _of_rows(model: Model, scores: HeldOut, datasets: list[Dataset]) -> Audited:
     return Audited(model, scores, ids, [key for dataset in datasets for key in row_keys(dataset)], datasets)
 
 
-def cross_fitted(sources: Sources, seed: int = 0, device: str = "auto", **trainer: Any) -> Audited:
+def cross_fitted(sources: Sources, seed: int, trainer: dict[str, Any]) -> Audited:
     """Score a labelled file with five new fold models."""
     require(sources.paths["train"], "name a run with model=, or a labelled file with data.train=")
     splits = sources.splits(seed)
     log.info(f"training five fold models on {len(splits.train):,} rows")
-    kinds = splits.train.inputs.kinds
-    encoders: Any = {own.encoder_setting: own.cross_fit_options for own in map(modality, kinds)}
-    fitted = fit(
-        splits.train,
-        splits.val,
-        Architecture.choose(kinds, **encoders),
-        Settings.of({"folds": 5, "device": device} | trainer),
-        seed,
-    )
+    encoders = {kind.encoder_setting: kind.cross_fit_options for kind in map(modality, splits.train.inputs.kinds)}
+    fitted = fit(Options(encoders, {"folds": 5} | trainer, seed=seed), splits)
     held_out = splits.train[np.flatnonzero(fitted.fold_of_row >= 0)]
-    return _of_rows(fitted.model, fitted.held_out, [held_out, *([fitted.val] if fitted.val else [])])
+    return _of_rows(fitted.model, fitted.held_out, [held_out, *([fitted.rows.val] if fitted.rows.val else [])])
 
 
-def scored_by(model: Model, run_folder: Path | None, sources: Sources) -> Audited:
+def scored_by(model: Model, sources: Sources) -> Audited:
     """Take the held-out scores of the model's run, or score the unseen rows of the "input" file."""
+    run_folder = records.run_folder(model)
     audited = _scored_rows(model, sources, run_folder)
     answers = located(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
     if not answers:
@@ -104,9 +161,9 @@ def scored_by(model: Model, run_folder: Path | None, sources: Sources) -> Audite
     )
 
 
-def is_the_runs_data(model: Model, run_folder: Path, sources: Sources) -> bool:
+def _is_the_runs_data(model: Model, sources: Sources) -> bool:
     """Whether most rows of the "input" file are ones that the model's run trained or validated on."""
-    if not records.are_of(model, run_folder):
+    if not (run_folder := records.run_folder(model)) or not records.are_of(model, run_folder):
         return False
     record = records.read(run_folder, model)
     known = set(map(input_of, [*record.keys, *record.fold_of_key]))

@@ -1,11 +1,13 @@
-"""What `mlx suggest` does: a sheet of the rows or cells that are most worth labelling."""
+"""`mlx suggest`: a sheet of the rows or cells that are most worth labelling."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from mlx.base.components import Trust
 from mlx.base.errors import nearest, require
 from mlx.base.outputs import label_joiner, output_file, writing
 from mlx.base.storage import write_csv
@@ -15,17 +17,53 @@ from mlx.datasets.dataset import row_keys
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.sources import Sources
-from mlx.labelling.picks import Picks, suggest
+from mlx.labelling import picks as picking
+from mlx.labelling.picks import Picks
 from mlx.model import Model
+from mlx.tasks.arguments import AnyModel, opened
 
 _UNITS = ("rows", "cells")
 
 
-def write_suggestions(
-    model: Model, sources: Sources, out: str | Path, count: int = 100, unit: str = "rows", overwrite: bool = False
-) -> tuple[int, int]:
-    """Pick from the "input" file, passing over what is answered. Return the numbers of picks and of its rows."""
-    out = output_file(out, sources.protected_files(), (".csv",), overwrite)
+def suggest(
+    model: AnyModel,
+    data: Any,
+    *,
+    count: int = 100,
+    unit: str = "rows",
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    trust: Trust = (),
+    **settings: Any,
+) -> pd.DataFrame:
+    """Pick the rows or cells that are most worth labelling next, as `mlx suggest` does.
+
+    Args:
+        model: A `Model`, a `Run`, or the folder of either.
+        data: The rows to pick from, in any form that `mlx.train` takes.
+        count: How many to pick.
+        unit: "rows" to label whole, or "cells" among those that `data` leaves unknown.
+        out: A CSV file to write as well, for a person to fill in and for `answers=` to read.
+        overwrite: Replace `out`, even if mlx did not write it or someone has changed it.
+        trust: Your own classes that a saved model uses; see `mlx.load`.
+        settings: Any `data.*` setting by its last name, for data that differs from the training data.
+
+    Returns:
+        The sheet as a frame, with each pick's `id`, its `input`, and an empty column for the answer.
+
+    Example:
+        mlx.suggest(run, unlabelled, count=50, out="questions.csv")
+    """
+    model, sources = opened(suggest, model, trust, {"input": data} | settings)
+    path = output_file(out, sources.protected_files(), (".csv",), overwrite) if out else None
+    (header, *lines), _ = suggestions(model, sources, count, unit, path, overwrite)
+    return pd.DataFrame(lines, columns=header)
+
+
+def suggestions(
+    model: Model, sources: Sources, count: int, unit: str, out: Path | None, overwrite: bool
+) -> tuple[list[list[Any]], int]:
+    """Pick from the "input" file, passing over what is answered. Return the sheet, and the number of rows picked from."""
     require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
     require(count > 0, "count must be positive")
     answers = read_answers(sources.answers, model.labels)
@@ -37,13 +75,15 @@ def write_suggestions(
         pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)
     elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
         pool = pool[np.flatnonzero([key not in answered for key in keys])]
-    picks = suggest(model, pool, count, cells=unit == "cells")
+    picks = picking.suggest(model, pool, count, cells=unit == "cells")
     require(
         len(picks.rows), f"{pool.source}: has no {unit} left to label; a blank or ? in a label's own column is unknown"
     )
-    with writing(out, overwrite) as draft:
-        write_csv(draft, _questions(model, pool[picks.rows], picks))
-    return len(picks.rows), len(pool)
+    sheet = _questions(model, pool[picks.rows], picks)
+    if out:
+        with writing(out, overwrite) as draft:
+            write_csv(draft, sheet)
+    return sheet, len(pool)
 
 
 def _questions(model: Model, picked: Dataset, picks: Picks) -> list[list[Any]]:

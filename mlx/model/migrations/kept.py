@@ -1,4 +1,4 @@
-"""The member with which `keep_labels=true` carries an earlier model over."""
+"""The member in which format 2 kept a whole earlier model, for the labels that `keep_labels=true` carried over."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -7,15 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.base.components import Component
-from mlx.base.distributed import together
 from mlx.calibration import Calibration, HeldOut
 from mlx.encoders import Batch, Encoder
 from mlx.members.architecture import Architecture
 from mlx.members.base import Job, Member
 from mlx.members.blend import Blend
-from mlx.members.folds import Folds
-
-KEPT = "kept"
 
 
 class KeptMember(Member):
@@ -26,7 +22,8 @@ class KeptMember(Member):
 
     def hold(self, architecture: Architecture, blend: Blend, calibration: Calibration, labels: int) -> Self:
         self.architecture, self.blend, self.calibration, self.labels = architecture, blend, calibration, labels
-        reasons = [own.unexportable for own in (*blend.members.values(), *blend.encoders().values())]
+        reasons = [member.unexportable for member in blend.members.values()]
+        reasons += [encoder.unexportable for encoder in blend.encoders().values()]
         self.unexportable = next(filter(None, reasons), None)
         return self.to(blend.device)
 
@@ -42,11 +39,7 @@ class KeptMember(Member):
         return self.blend.encoders()
 
     def fit(self, job: Job) -> HeldOut:
-        """The earlier model may have trained on these rows, so its scores serve only to keep it, never to fit it."""
-        with together():
-            inputs = self.blend.prepare(job.train.inputs)
-            val = (self.blend.prepare(job.val.inputs), job.val.truth) if job.val else ()
-        return Folds(job.settings.folds, job.fold_of_row, inputs, job.train.truth, *val).held_out(self)
+        raise NotImplementedError("it is only ever read from a saved model")
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         logits = self.calibration(self.blend.outputs(batch).scores)

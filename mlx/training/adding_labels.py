@@ -1,0 +1,265 @@
+"""Adding labels to a finished model, or correcting some, while the labels that it must keep stay exactly as they were.
+
+The members stay as they are. An SVM for each label learns from the vectors that they compute anyway, and from the words
+of the new texts. If the model has the label already, the SVM learns a correction to the model's log-odds.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from mlx.base.errors import MlxError, listing, require
+from mlx.base.hardware import Inference, pick_device
+from mlx.base.label_map import LabelMap
+from mlx.calibration import Calibration, Decider, HeldOut, Scored
+from mlx.calibration.platt import NEXT_TO_NEVER
+from mlx.datasets import Inputs, Labels, Texts, schema_of
+from mlx.datasets.labels.hierarchy import Hierarchy
+from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows
+from mlx.datasets.parsing.table import objects
+from mlx.encoders.tfidf import Tfidf
+from mlx.members import Blend, torchrun
+from mlx.members.features import NEW_TERMS, FeatureSet
+from mlx.members.linear import MOST_CELLS, side_by_side, svm, widened
+from mlx.members.linear.added_labels import AddedLabels
+from mlx.metrics.ranking import average_precision
+from mlx.model import Model, Support
+from mlx.model.identity import derived_id
+from mlx.training.fitted import Fitted
+from mlx.training.plan import Plan
+from mlx.training.presets import architecture_of
+from mlx.training.row_vectors import RowVectors
+from mlx.training.rows import Rows
+from mlx.training.warm_start import WITHOUT_KEEPING, WarmStart
+from mlx.training.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_NEW_TERMS = {"_target_": "tfidf", "max_features": 5000, "unit_length": False, "hidden": 1, "linear": 0}
+_LOG_ODDS_OF_A_MARGIN = 4.0
+_COST, _ROWS_OF_A_DESCRIPTION = 1.0, 10.0
+# The held-out positives and the gain in average precision that an earlier label needs in order to be corrected.
+_TO_CORRECT, _TO_CORRECT_A_KEPT_LABEL = (10, 0.0), (30, 0.02)
+
+
+def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart, workspace: Workspace) -> Fitted:
+    workspace.announce(plan, plan.settings)
+    earlier, labels = start.model, rows.train.truth
+    blend, described = _with_new_terms(earlier, rows, plan), _described_labels(earlier, rows)
+    vectors = RowVectors.of(blend, _all_inputs(rows, described))
+    held_rows = np.append(np.flatnonzero(fold_of_row >= 0), len(labels) + np.arange(len(rows.val or ())))
+    truth = _held_out_labels(rows, fold_of_row, len(earlier.labels))
+    calibration = earlier.calibration.remap(LabelMap.of(earlier.label_space.positions(labels.names)), len(labels.names))
+
+    candidates = np.union1d(_candidates(earlier, labels, vectors), described).astype(int)
+    layer = _starting_layer(earlier, labels, candidates, vectors.widths)
+    scores = _scores_of(layer, vectors)
+    learned = candidates[:0]
+    if len(candidates):
+        columns = np.searchsorted(layer.labels, candidates)
+        gain, shift = (part[candidates] / _LOG_ODDS_OF_A_MARGIN for part in (calibration.slope, calibration.offset))
+        before = gain * scores[:, columns] + shift
+        change, after = _corrections(vectors, before, *_targets(rows, candidates, described), fold_of_row, plan.folds)
+        judged = HeldOut(Scored(after[held_rows]), Labels(list(map(str, candidates)), truth.matrix[:, candidates]))
+        slope, offset = _platt(judged)
+        is_learned = _is_better(judged, before[held_rows], candidates, plan, earlier)
+        learned, columns = candidates[is_learned], columns[is_learned]
+        change[-1] += shift
+        _update(layer, columns, (slope * gain)[is_learned], (slope * change)[:, is_learned], offset[is_learned])
+        scores[:, columns] = (slope * after + offset)[:, is_learned]
+
+    is_needed = np.isin(layer.labels, [*learned, *_added_before(earlier)]) | (
+        np.array(layer.labels) >= len(earlier.labels)
+    )
+    outputs, added = vectors.of_members, np.array(layer.labels, int)[is_needed].tolist()
+    if added:
+        layer = layer.only(added)
+        outputs, blend = layer.merged(outputs, torch.from_numpy(scores[:, is_needed])), blend.with_added(layer, {})
+    scored = Scored(outputs.scores.numpy(), None, None if outputs.columns is None else outputs.columns.numpy())
+    held_out, kept = HeldOut(scored[held_rows], truth), np.setdiff1d(np.arange(len(earlier.labels)), learned)
+    _say_what_is_kept(earlier, kept)
+
+    calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, added)
+    model = replace(
+        earlier,
+        architecture=plan.architecture,
+        schema=schema_of(rows.train),
+        blend=blend if added else earlier.blend,
+        decider=Decider(blend.weights, calibration, earlier.rule).with_rule(
+            plan.architecture.decision.build(), held_out, kept
+        ),
+        support=Support.of(labels).with_earlier(earlier.support, kept.tolist()),
+        id=derived_id(earlier.id, held_out.scores),
+        learned_rows=_learned_rows(earlier, rows, fold_of_row),
+        folder=None,
+    )
+    return Fitted(model, plan, rows, fold_of_row, held_out)
+
+
+def _added_before(earlier: Model) -> list[int]:
+    return earlier.blend.added.labels if earlier.blend.added else []
+
+
+def _with_new_terms(earlier: Model, rows: Rows, plan: Plan) -> Blend:
+    """The model's blend on the run's device. If it counts terms, it also gets those of the new texts."""
+    blend, inputs, features = earlier.blend, rows.train.inputs, {}
+    parts = (part for encoder in blend.encoders().values() for part in encoder.input_encoders().values() or [encoder])
+    if NEW_TERMS in blend.features:
+        architecture, encoder = blend.features[NEW_TERMS]
+        with encoder.knowing(rows.origins):
+            encoder.grow(inputs.of_kinds(architecture.input_encoders))
+    elif any(isinstance(part, Tfidf) for part in parts):
+        architecture = architecture_of(inputs.kinds, earlier.architecture, {Texts.kind: _NEW_TERMS}, tables=False)
+        with suppress(MlxError), architecture.build_encoder().knowing(rows.origins) as encoder:  # No term may recur.
+            features[NEW_TERMS] = FeatureSet(architecture, encoder.fit(inputs.of_kinds(architecture.input_encoders)))
+    blend = blend.with_added(blend.added or AddedLabels({}, [], len(earlier.labels)), features)
+    device = torchrun.join(pick_device(plan.settings.device))
+    return blend.to(device).infer_with(Inference(batch_size=plan.settings.eval_batch_size))
+
+
+def _described_labels(earlier: Model, rows: Rows) -> list[int]:
+    """The new labels that have only a description, which stands in for their rows."""
+    labels = rows.train.truth
+    described = [label for label in Support.of(labels).unseen if label >= len(earlier.labels)]
+    names = listing([labels.names[label] for label in described])
+    is_able = not described or rows.train.inputs.kind == Texts.kind
+    require(is_able, f"only a model of one text can gain a label by its description alone; give some rows of: {names}")
+    return described
+
+
+def _all_inputs(rows: Rows, described: list[int]) -> Inputs:
+    """Those of the training rows, of the validation rows, and then the descriptions."""
+    inputs = rows.train.inputs.joined(rows.val.inputs) if rows.val else rows.train.inputs
+    return inputs.joined(Texts(objects(rows.train.truth.space.texts())[described])) if described else inputs
+
+
+def _targets(rows: Rows, candidates: np.ndarray, described: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The truth [rows, candidates] and the weight of each of `_all_inputs`. The validation rows are unknown."""
+    train, is_described = rows.train, np.isin(candidates, described)
+    truth = np.where(is_described, 0, train.truth.matrix[:, candidates].toarray())
+    of_val = np.full((len(rows.val or ()), len(candidates)), np.nan)
+    of_descriptions = np.where(is_described, np.array(described)[:, None] == candidates, np.nan)
+    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
+    weights = np.concatenate([weights, np.ones(len(of_val)), np.full(len(described), _ROWS_OF_A_DESCRIPTION)])
+    return np.vstack([truth, of_val, of_descriptions]), weights.astype(np.float32)
+
+
+def _held_out_labels(rows: Rows, fold_of_row: np.ndarray, earlier_labels: int) -> Labels:
+    """A row that the model has learned says nothing of how well it does on the earlier labels."""
+    held = np.flatnonzero(fold_of_row >= 0)
+    is_learned, labels = rows.uses[held] >= TRAINED, rows.train.truth
+    parts = [labels[held[~is_learned]], labels[held[is_learned]].unknown_in(np.arange(earlier_labels))]
+    labels = Labels.joined(parts)[np.argsort(np.argsort(is_learned, kind="stable"))]
+    return Labels.joined([labels, rows.val.truth]) if rows.val else labels
+
+
+def _candidates(earlier: Model, labels: Labels, vectors: RowVectors) -> np.ndarray:
+    """The new labels that the rows tell of, and as many of the earlier ones as there is room for, commonest first."""
+    positives, is_new = labels.positive_counts, np.arange(len(labels.names)) >= len(earlier.labels)
+    has_both = (positives > 0) & (labels.known_counts > positives)
+    new = np.flatnonzero(is_new & (has_both | ((positives > 0) & np.isin(labels.names, labels.space.leaves()))))
+    room = MOST_CELLS // max(len(labels), sum(vectors.widths.values())) - len(new) - len(_added_before(earlier))
+    require(room >= 0, f"{len(new):,} labels are too many to add to the init model; {WITHOUT_KEEPING}")
+    if earlier.shortlists:  # The members give no score of an unlisted label to correct.
+        return new
+    old = np.flatnonzero(~is_new & has_both)
+    return np.append(old[np.argsort(-positives[old], kind="stable")[:room]], new)
+
+
+def _starting_layer(earlier: Model, labels: Labels, candidates: np.ndarray, widths: dict[str, int]) -> AddedLabels:
+    """A layer for the candidates, the new labels and those added before, which scores each as the model does."""
+    old, count = earlier.blend.added, len(earlier.labels)
+    scored = np.array(sorted({*candidates.tolist(), *range(count, len(labels.names)), *_added_before(earlier)}), int)
+    layer = AddedLabels(widths, scored.tolist(), old.member_labels if old else count)
+    layer.gain += torch.from_numpy(scored < count)
+    bias_if_new = np.where(np.isin(scored, candidates), -_LOG_ODDS_OF_A_MARGIN, NEXT_TO_NEVER)
+    layer.bias += torch.from_numpy(np.where(scored < count, 0, bias_if_new))
+    if old:
+        columns = np.searchsorted(scored, old.labels)
+        layer.gain[columns], layer.bias[columns] = old.gain.cpu(), old.bias.cpu()
+        layer.weight[:, columns] = widened(old.weight.cpu(), old.widths, widths)
+    return layer
+
+
+def _scores_of(layer: AddedLabels, vectors: RowVectors) -> np.ndarray:
+    linear = sparse.hstack(list(vectors.blocks.values()), "csr") @ layer.weight.numpy() + layer.bias.numpy()
+    return linear + layer.carried_over(vectors.of_members).numpy() if layer.labels else linear
+
+
+def _corrections(
+    vectors: RowVectors,
+    margins: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    fold_of_row: np.ndarray,
+    folds: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit an SVM for each fold that corrects the `margins`, [rows, labels].
+
+    Returns:
+        The folds' mean weights and biases, [columns + 1, labels], and the corrected margins. A held-out row's are
+        those of the SVM that did not see it.
+    """
+    inputs, scales = side_by_side(list(vectors.blocks.values()))
+    fold_of_row = np.pad(fold_of_row, (0, len(truth) - len(fold_of_row)), constant_values=-1)
+    no_change, by_fold = np.zeros((inputs.shape[1] + 1, truth.shape[1]), np.float32), []
+    for rows in (np.flatnonzero(fold_of_row != fold) for fold in range(folds)):
+        by_fold.append(
+            np.vstack(svm.solve(inputs[rows], truth[rows], _COST, no_change, weights[rows], None, margins[rows]))
+        )
+    mean, corrected = np.mean(by_fold, axis=0), margins.copy()
+    for fold, change in enumerate([mean, *by_fold], start=-1):
+        corrected[fold_of_row == fold] += inputs[fold_of_row == fold] @ change[:-1] + change[-1]
+    return scales * mean, corrected
+
+
+def _platt(judged: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's slope and offset from margins to log-odds."""
+    if not judged.labels.positive_counts.any():
+        return np.full(len(judged.labels.names), np.float32(_LOG_ODDS_OF_A_MARGIN)), np.zeros(
+            len(judged.labels.names), "f4"
+        )
+    calibration = Calibration.fit(judged)
+    return calibration.slope, calibration.offset
+
+
+def _is_better(judged: HeldOut, before: np.ndarray, candidates: np.ndarray, plan: Plan, earlier: Model) -> np.ndarray:
+    """Which candidates the model has no rows of, or ranks worse on the held-out rows than their corrections do."""
+    is_kept = np.isin(candidates, earlier.label_space.positions(plan.kept_labels))
+    fewest, least_gain = np.where(is_kept[:, None], _TO_CORRECT_A_KEPT_LABEL, _TO_CORRECT).T
+    gain = average_precision(judged.by_label()) - average_precision(judged.with_scores(before).by_label())
+    is_known = np.isin(candidates, np.flatnonzero(earlier.support.positives))
+    return ~is_known | ((judged.labels.positive_counts >= fewest) & (gain >= least_gain))
+
+
+def _update(layer: AddedLabels, columns: np.ndarray, scale: np.ndarray, change: np.ndarray, offset: np.ndarray) -> None:
+    """Make each of these columns `scale` times what it was, plus the weights and biases of `change`, plus `offset`."""
+    factor = torch.from_numpy(scale)
+    layer.gain[columns] *= factor
+    layer.weight[:, columns] = factor * layer.weight[:, columns] + torch.from_numpy(change[:-1])
+    layer.bias[columns] = factor * layer.bias[columns] + torch.from_numpy(change[-1] + offset)
+
+
+def _with_structure(calibration: Calibration, earlier: Model, labels: Labels, added: list[int]) -> Calibration:
+    """A parent that an earlier label has gained was not trained to cover it, so then parents are only ever raised."""
+    old, new = earlier.label_space.parents, labels.space.parents
+    is_same = calibration.hierarchy and all(old.get(name) == new.get(name) for name in earlier.labels)
+    lift = calibration.lift if is_same else 1.0
+    return replace(calibration, hierarchy=Hierarchy.of(labels.space), lift=lift, added=tuple(added))
+
+
+def _say_what_is_kept(earlier: Model, kept: np.ndarray) -> None:
+    corrected = listing(np.delete(earlier.labels, kept))
+    others = f"; these are corrected by the new rows: {corrected}" if corrected else ""
+    log.info(f"labels that keep the init model's probabilities and thresholds: {len(kept):,}{others}")
+
+
+def _learned_rows(earlier: Model, rows: Rows, fold_of_row: np.ndarray) -> LearnedRows:
+    """No member has trained on the new rows, so a later warm start may hold them out of any fold."""
+    folds = np.where(fold_of_row < 0, TRAINED, fold_of_row % earlier.folds)
+    learned = earlier.learned_rows.with_rows(rows.train, folds, earlier.folds)
+    return learned.with_rows(rows.val, VALIDATED) if rows.val else learned

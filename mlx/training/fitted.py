@@ -1,0 +1,55 @@
+"""What fitting gives: the model, with all that is needed to judge it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from mlx.calibration import HeldOut
+from mlx.calibration.cross_fitting import parts_of_run
+from mlx.datasets import Dataset
+from mlx.evaluation import Evaluation, evaluate
+from mlx.model import Model
+from mlx.training.plan import Plan
+from mlx.training.rows import Rows
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model, and the raw held-out scores that its decider was fitted on.
+
+    Attributes:
+        fold_of_row: [training rows] the fold that each was held out in, or -1.
+        held_out: Of the training rows that have a fold, and then of the validation rows.
+        by_member: Each fitted member's own scores of the same rows, also if it earned no share of the blend.
+        leaderboard: With `preset=` or `members=`, how each member did and what it cost.
+    """
+
+    model: Model
+    plan: Plan
+    rows: Rows
+    fold_of_row: np.ndarray
+    held_out: HeldOut
+    by_member: dict[str, HeldOut] = field(default_factory=dict)
+    leaderboard: pd.DataFrame | None = None
+
+    @property
+    def validation_rows(self) -> Dataset:
+        """The rows that the run reports as "val"."""
+        return self.rows.val or self.rows.train[np.flatnonzero(self.fold_of_row >= 0)]
+
+    @property
+    def parts(self) -> np.ndarray:
+        """The part that each held-out row is judged in."""
+        return parts_of_run(self.held_out, self.fold_of_row, self.rows.train, self.rows.val)
+
+    def validation(self) -> Evaluation:
+        """Return the cross-fitted figures of the `validation_rows`."""
+        rows, fixed = self.validation_rows, labels_fitted_elsewhere(self.model, self.held_out)
+        prediction = self.model.decider.cross_fitted(self.held_out, self.parts, self.by_member, fixed)
+        return evaluate(self.model, self.held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
+
+
+def labels_fitted_elsewhere(model: Model, held_out: HeldOut) -> np.ndarray:
+    """Return the labels whose calibration and thresholds owe nothing to the held-out rows of the model's run."""
+    return np.union1d(model.inherited_labels, np.flatnonzero(held_out.labels.known_counts == 0))
