@@ -13,14 +13,14 @@ _ENTRIES_AT_ONCE = 1 << 14
 
 
 def midpoint(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """A float32 cut that `high` reaches and `low` does not; `high` itself where nothing lies below it."""
+    """Return a float32 cut that `high` reaches and `low` does not, or `high` itself if no float lies between them."""
     high = np.asarray(high, np.float32)
     middle = (high / 2 + np.asarray(low, np.float32) / 2).astype(np.float32)
     return np.where(middle > low, middle, high)
 
 
 def above_all(top: np.ndarray) -> np.ndarray:
-    """A cut that the highest held-out score misses. A new row may still pass it, if the label is likelier than not."""
+    """Return a cut just above the highest held-out score `top`, and not below 0, which is a probability of a half."""
     return np.maximum(np.nextafter(np.asarray(top, np.float32), np.float32(np.inf)), 0)
 
 
@@ -61,7 +61,7 @@ class Candidates:
         return (1 + beta**2) * self.hits / np.maximum(beta**2 * self.positives[self.label] + self.predicted, 1e-12)
 
     def best(self, merit: np.ndarray) -> np.ndarray:
-        """[labels] the index of each label's candidate with the most merit; of equals, the highest cut."""
+        """Return [labels] the index of each label's candidate with the most merit. A tie goes to the highest cut."""
         is_best = merit >= np.maximum.reduceat(merit, self.starts[:-1])[self.label] - 1e-12
         return np.minimum.reduceat(np.where(is_best, np.arange(len(merit)), len(merit)), self.starts[:-1])
 
@@ -81,8 +81,8 @@ def ranked_entries(held_out: HeldOut, order: np.ndarray) -> Iterator[tuple[np.nd
     for part in np.split(turns, np.flatnonzero(np.diff(by_label.indptr[turns] // _ENTRIES_AT_ONCE)) + 1):
         if len(part):
             starts = by_label.indptr[np.append(part, part[-1] + 1)]
-            own = slice(starts[0], starts[-1])
-            falling = np.argsort(-scores[own])
+            span = slice(starts[0], starts[-1])
+            falling = np.argsort(-scores[span])
             place = np.repeat(np.arange(len(part), dtype=np.int16), np.diff(starts))
             entries = falling[np.argsort(place[falling], kind="stable")]
-            yield part, starts - starts[0], scores[own][entries], positive[own][entries]
+            yield part, starts - starts[0], scores[span][entries], positive[span][entries]

@@ -11,7 +11,7 @@ from mlx.calibration.held_out import HeldOut
 from mlx.calibration.rule import BROUGHT, CutRule
 from mlx.metrics.sets import Counts, share
 
-_POSITIVES_FOR_HALF_A_SAY = 5  # With so many held-out positives, a cut lies halfway from the shared one to its own.
+_SHRINKAGE_POSITIVES = 5  # With this many held-out positives, a label's cut is drawn halfway to the shared cut.
 
 
 class BalancedF1(CutRule):
@@ -25,7 +25,7 @@ class BalancedF1(CutRule):
 
     Args:
         smoothing: How far each cell's truth is replaced by its calibrated probability. A cut that is fitted to a
-            handful of positives follows their luck; the probabilities have pooled what all labels know.
+            handful of positives overfits them, whereas the calibration was fitted on all the labels together.
         macro_weight: Multiplies the label's own F1.
     """
 
@@ -43,7 +43,7 @@ class BalancedF1(CutRule):
             cuts[labels], before = self._cuts_in_turn(turns, starts, scores, positive, positives[labels], before)
         if held_out.scored.is_shortlist:
             shared = MicroF1().cuts(held_out)
-            return shared + (cuts - shared) * positives / (positives + _POSITIVES_FOR_HALF_A_SAY)
+            return shared + (cuts - shared) * positives / (positives + _SHRINKAGE_POSITIVES)
         is_measured = held_out.labels.known_counts > 0
         return np.where(is_measured, cuts, np.median(cuts[is_measured]))
 
@@ -72,12 +72,12 @@ class BalancedF1(CutRule):
         least_cells = hits[is_last] + positives - np.add.reduceat(positive, firsts, dtype=int)
         cells = np.arange(len(label)) - firsts[label] + 1 + least_cells[label]
         lower = np.where(is_last, scores, np.roll(scores, -1))
-        own_merit = self.macro_weight * hits / cells / (turns[label] + 1)
-        own_merit[(scores == lower) & ~is_last] = -np.inf
+        macro_merit = self.macro_weight * hits / cells / (turns[label] + 1)
+        macro_merit[(scores == lower) & ~is_last] = -np.inf
 
         earlier = np.tile(before, (len(turns), 1))
         while True:
-            merit = own_merit + (earlier[label, 0] + hits) / (earlier[label, 1] + cells)
+            merit = macro_merit + (earlier[label, 0] + hits) / (earlier[label, 1] + cells)
             most = np.maximum.reduceat(merit, firsts) - 1e-12
             best = np.minimum.reduceat(np.where(merit >= most[label], np.arange(len(label)), len(label)), firsts)
             predicts = is_brought[firsts] | (earlier[:, 0] / (earlier[:, 1] + least_cells) < most)
@@ -146,7 +146,7 @@ class ScutFbr(CutRule):
         return np.take_along_axis(self._averaged_cuts(held_out[rows]), share(*counts).argmax(axis=0)[None], axis=0)[0]
 
     def _averaged_cuts(self, held_out: HeldOut) -> np.ndarray:
-        """[choices, labels]."""
+        """Return [choices of fbr, labels] the mean of the cuts that each third of the rows gives."""
         thirds = []
         for rows in np.array_split(np.arange(len(held_out.scores)), 3):
             ranks = held_out[rows].by_label()

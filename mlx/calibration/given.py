@@ -14,13 +14,11 @@ PerLabel = float | list[float] | dict[str, float]
 
 
 def for_each_label(given: PerLabel, names: list[str], option: str, default: float) -> np.ndarray:
-    """[labels]."""
+    """Return [labels] the value of a `PerLabel` option for each label, after checking its names and length."""
     if isinstance(given, dict):
-        folded = {name_key(name) for name in names} | {"default"}
-        for name in given:
-            require(
-                name_key(str(name)) in folded, f"decision.{option}: no label is {name!r}; {nearest(str(name), names)}"
-            )
+        known = {name_key(name) for name in names} | {"default"}
+        for key in given:
+            require(name_key(str(key)) in known, f"decision.{option}: no label is {key!r}; {nearest(str(key), names)}")
         values = {name_key(str(name)): value for name, value in given.items()}
         given = [values.get(name_key(name), values.get("default", default)) for name in names]
     fits = np.ndim(given) == 0 or np.size(given) == len(names)

@@ -18,8 +18,8 @@ from mlx.metrics.sets import share
 log = logging.getLogger(__name__)
 
 # Chosen on halves of the held-out rows of eleven tables, and on generated data; see benchmarks/honesty.py.
-_SMOOTHING, _STANDARD_ERRORS, _CELLS_OF_THE_CALIBRATION = 0.5, 1.3, 20
-_LEAST_MISSED = 0.1  # Of the misses that a recall allows. Leaving none would take every row.
+_SMOOTHING, _STANDARD_ERRORS, _PRIOR_CELLS = 0.5, 1.3, 20
+_LEAST_MISSED = 0.1  # The margin leaves this share of the misses that a recall allows, or every row would be predicted.
 
 
 class Cost(CutRule):
@@ -49,9 +49,8 @@ class Cost(CutRule):
         if not self.search:
             return np.log(alarm / miss)
         found = Candidates.of(held_out.by_label())
-        return found.cut[
-            found.best(miss[found.label] * found.hits - alarm[found.label] * (found.predicted - found.hits))
-        ]
+        savings = miss[found.label] * found.hits - alarm[found.label] * (found.predicted - found.hits)
+        return found.cut[found.best(savings)]
 
 
 def assured_rate(hits: np.ndarray, trials: np.ndarray, confidence: float | None) -> np.ndarray:
@@ -65,14 +64,15 @@ def assured_rate(hits: np.ndarray, trials: np.ndarray, confidence: float | None)
 
 
 def never_predicted(cuts: np.ndarray, held_out: HeldOut) -> list[str]:
-    """Return their names. A label that `keep_labels` carries over is left out, since it keeps its threshold."""
+    """Return the labels whose cut no score reaches, except those that `keep_labels` carries over with their cuts."""
     space = held_out.labels.space
     kept = set(space.unlisted) - space.descriptions.keys()
     return [space[label] for label in np.flatnonzero(cuts >= NEVER) if space[label] not in kept]
 
 
 def _margin(targets: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    return _STANDARD_ERRORS * np.sqrt(targets * (1 - targets) / (cells + _CELLS_OF_THE_CALIBRATION))
+    """Return by how much a rate that is measured on so many `cells` must exceed its target."""
+    return _STANDARD_ERRORS * np.sqrt(targets * (1 - targets) / (cells + _PRIOR_CELLS))
 
 
 class _Entries(NamedTuple):
@@ -118,9 +118,9 @@ class _Entries(NamedTuple):
 class _Target(CutRule):
     """Reaches a target on new rows.
 
-    A cut that just reaches it on the held-out rows follows their luck, and fails on new ones half of the time. So by
-    default each cell's truth is averaged with its calibrated probability, which has pooled what all labels know, and
-    the rate must clear the target by a margin that shrinks as the label's cells grow.
+    A cut that just reaches it on the held-out rows overfits them, and fails on new ones half of the time. So by default
+    each cell's truth is averaged with its calibrated probability, which was fitted on all the labels together, and the
+    rate must clear the target by a margin that shrinks as the label's cells grow.
 
     Args:
         confidence: Go by the held-out counts alone, with a margin for the target to hold with about this chance. That
@@ -143,10 +143,6 @@ class _Target(CutRule):
         return {self.measure: for_each_label(self.target, names, "target", 0.9)}
 
     @abstractmethod
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of two arrays for these rates, the one that must reach the target, and the one to make the most of."""
-
-    @abstractmethod
     def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
         """Return for each label of `entries` the last one to predict, or -1. `targets` has a value for each entry."""
 
@@ -163,21 +159,22 @@ class _Target(CutRule):
 
     def _counted_cuts(self, held_out: HeldOut, targets: np.ndarray) -> np.ndarray:
         found = Candidates.of(held_out.by_label())
-        bound, free = self.rates(found.predicted, found.positives[found.label])
-        reached = assured_rate(found.hits, bound, self.confidence) >= targets[found.label] - 1e-12
-        best = found.best(np.where(reached, share(found.hits, free), -1))
-        return np.where(reached[best], found.cut[best], self.last_resort(found))
+        predicted, positives = found.predicted, found.positives[found.label]
+        # The denominators of the rate that must reach the target, and of the other rate, which is maximised.
+        constrained, maximised = (predicted, positives) if self.measure == "precision" else (positives, predicted)
+        reached = assured_rate(found.hits, constrained, self.confidence) >= targets[found.label] - 1e-12
+        best = found.best(np.where(reached, share(found.hits, maximised), -1))
+        return np.where(reached[best], found.cut[best], self.fallback_cut(found))
 
-    def last_resort(self, found: Candidates) -> Any:
+    def fallback_cut(self, found: Candidates) -> np.ndarray | float:
         """Return the cut of a label that cannot reach the target."""
         return NEVER
 
     def learn(self, held_out: HeldOut) -> dict[str, Any]:
         cuts = self.constrained_cuts(held_out)
         if missed := never_predicted(cuts, held_out):
-            log.warning(
-                f"these labels cannot reach the target {self.measure}, and are never predicted: {listing(missed, 50)}"
-            )
+            names = listing(missed, 50)
+            log.warning(f"these labels cannot reach the target {self.measure}, and are never predicted: {names}")
         return {"cuts": cuts}
 
 
@@ -185,9 +182,6 @@ class Precision(_Target):
     """For each label, the most recall at a precision of `target` or more."""
 
     measure = "precision"
-
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return precision, recall
 
     def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
         reaches = entries.hits / entries.predicted >= targets + _margin(targets, entries.predicted)
@@ -203,16 +197,13 @@ class Recall(_Target):
 
     measure = "recall"
 
-    def rates(self, precision: np.ndarray, recall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return recall, precision
-
     def best_entry(self, entries: "_Entries", targets: np.ndarray) -> np.ndarray:
         needed = np.minimum(targets + _margin(targets, entries.all_hits), 1 - _LEAST_MISSED * (1 - targets))
         is_last = np.append(np.diff(entries.label) != 0, True)
         reaches = is_last | (entries.ends_a_tie & (entries.hits >= needed * entries.all_hits))
         return np.minimum.reduceat(np.where(reaches, np.arange(len(targets)), len(targets)), entries.firsts)
 
-    def last_resort(self, found: Candidates) -> Any:
+    def fallback_cut(self, found: Candidates) -> np.ndarray:
         return np.where((found.positives > 0) & bool(self.confidence), found.cut[found.starts[1:] - 1], NEVER)
 
 

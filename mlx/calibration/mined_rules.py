@@ -14,7 +14,7 @@ from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations
 
 log = logging.getLogger(__name__)
 
-_LEAST_GAIN = 2  # Of cells that a rule mends over those that it spoils.
+_LEAST_GAIN = 2  # A rule must mend this many more held-out cells than it spoils.
 
 
 class MinedRules(BalancedF1):
@@ -30,32 +30,28 @@ class MinedRules(BalancedF1):
         learned, names = super().learn(held_out), held_out.labels.names
         scores, truth = held_out.scores, held_out.truth
         chosen, found = scores >= learned["cuts"], associations(held_out.labels)
-        candidates = [(own.first, own.relation, own.second) for own in found]
-        candidates += [(own.second, own.relation, own.first) for own in found if own.relation == EXCLUDES]
+        candidates = [(rule.first, rule.relation, rule.second) for rule in found]
+        candidates += [(rule.second, rule.relation, rule.first) for rule in found if rule.relation == EXCLUDES]
+        pairs: dict[str, list[tuple[int, int]]] = {IMPLIES: [], EXCLUDES: []}
         kept = []
         for first, relation, second in candidates:
-            is_hit = (
-                chosen[:, second] & (scores[:, second] < scores[:, first])
-                if relation == EXCLUDES
-                else ~chosen[:, second]
-            )
-            changed = truth[chosen[:, first] & is_hit, second]
+            is_dropped = chosen[:, second] & (scores[:, second] < scores[:, first])
+            changed = truth[chosen[:, first] & (is_dropped if relation == EXCLUDES else ~chosen[:, second]), second]
             gain = np.count_nonzero(changed > 0) - np.count_nonzero(changed == 0)
             if (gain if relation == IMPLIES else -gain) >= _LEAST_GAIN:
-                kept.append((first, relation, second))
-        stated = listing(f"{names[first]} {relation} {names[second]}" for first, relation, second in kept)
-        log.info(f"{len(kept)} of {len(candidates)} mined rules improve the held-out rows{': ' * bool(kept)}{stated}")
-        pairs = {name: [[own[0], own[2]] for own in kept if own[1] == name] for name in (IMPLIES, EXCLUDES)}
-        return learned | {name: np.array(own, float) for name, own in pairs.items()}
+                pairs[relation].append((first, second))
+                kept.append(f"{names[first]} {relation} {names[second]}")
+        details = f": {listing(kept)}" if kept else ""
+        log.info(f"{len(kept)} of {len(candidates)} mined rules improve the held-out rows{details}")
+        return learned | {relation: np.array(labels, float) for relation, labels in pairs.items()}
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
         chosen = super().decide(logits, sets)
         votes = chosen.float()
         for relation in (name for name in (IMPLIES, EXCLUDES) if len(self.learned[name])):
             first, second = torch.as_tensor(self.learned[relation].T.astype(int), device=logits.device)
-            applies = (
-                chosen[:, first] & (logits[:, first] > logits[:, second]) if relation == EXCLUDES else chosen[:, first]
-            )
-            weight = 1 if relation == IMPLIES else -logits.shape[1]
+            applies, weight = chosen[:, first], 1
+            if relation == EXCLUDES:  # One exclusion outweighs all the implications.
+                applies, weight = applies & (logits[:, first] > logits[:, second]), -logits.shape[1]
             votes = votes.scatter_add(1, second.expand(logits.shape[0], -1), weight * applies.float())
         return votes > 0

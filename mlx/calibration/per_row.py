@@ -21,7 +21,7 @@ def _quadrature(largest_set: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _highest(logits: Tensor, ordered: Tensor, counts: Tensor) -> Tensor:
-    """Each row's `counts` [rows, 1] highest labels, given its `ordered` highest logits."""
+    """Mark each row's `counts` [rows, 1] highest labels, given its `ordered` highest logits."""
     return logits >= F.pad(ordered, (1, 0), value=NEVER).gather(1, counts)
 
 
@@ -84,7 +84,7 @@ class Stacked(Rule):
 
 
 def best_row_cuts(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """[rows], each with a known cell."""
+    """Return [rows] the cut that makes the fewest errors in each row. Every row must have a known cell."""
     scores = np.where(np.isnan(truth), np.nan, scores)
     order = np.argsort(-scores, axis=1)
     ordered, signs = (np.take_along_axis(part, order, axis=1) for part in (scores, np.where(truth > 0, 1, -1)))
@@ -112,9 +112,8 @@ class ExampleF1(Rule):
         self.reward_empty = reward_empty
 
     def decide(self, logits: Tensor, sets: Tensor | None) -> Tensor:
-        nodes, weights = (
-            torch.as_tensor(own, device=logits.device) for own in _quadrature(self.constants["largest_set"])
-        )
+        quadrature = _quadrature(self.constants["largest_set"])
+        nodes, weights = (torch.as_tensor(array, device=logits.device) for array in quadrature)
         ordered = logits.topk(min(len(nodes) - 1, logits.shape[1])).values
         top = ordered.sigmoid()
         rest = (logits.sigmoid().sum(dim=1) - top.sum(dim=1))[:, None, None]
@@ -123,6 +122,6 @@ class ExampleF1(Rule):
         sizes = torch.arange(1, top.shape[1] + 1, device=logits.device)[:, None]
         worth = 2 * ((top[..., None] / factors).cumsum(dim=1) * (log_all + sizes * nodes.log()).exp()) @ weights
         divides_a_tie = ordered == F.pad(ordered[:, 1:], (0, 1), value=-NEVER)
-        empty = F.logsigmoid(-logits).sum(dim=1, keepdim=True).exp() * self.reward_empty
+        empty = F.logsigmoid(-logits).sum(dim=1, keepdim=True).exp() * (1.0 if self.reward_empty else 0.0)
         counts = torch.cat([empty, worth.masked_fill(divides_a_tie, -1)], dim=1).argmax(dim=1, keepdim=True)
         return _highest(logits, ordered, counts)
