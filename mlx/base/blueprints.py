@@ -22,20 +22,20 @@ from mlx.base.errors import MlxError, first_line, require
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, torch.Size)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict)}
 _FUNCTIONS = {f"torch.{name}": getattr(torch, name) for name in ("relu", "sigmoid", "tanh")} | {
-    f"torch.nn.functional.{name}": own
-    for name, own in vars(F).items()
-    if name[0] != "_" and getattr(own, "__module__", "") in ("torch", "torch._C._nn", "torch.nn.functional")
+    f"torch.nn.functional.{name}": function
+    for name, function in vars(F).items()
+    if name[0] != "_" and getattr(function, "__module__", "") in ("torch", "torch._C._nn", "torch.nn.functional")
 }
-_DTYPES = {name: own for name, own in vars(torch).items() if isinstance(own, torch.dtype)}
+_DTYPES = {name: dtype for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype)}
 _TORCH_LAYERS = "torch.nn.modules."
 
 
-def describe(module: nn.Module) -> Any:
+def describe(module: nn.Module) -> dict[str, Any]:
     """Return the module's blueprint, or refuse it with the attribute that cannot be described."""
-    return _Writer(module).written(module, type(module).__name__)
+    return _Writer(module).write(module, type(module).__name__)
 
 
-def rebuild(blueprint: Any, trust: Iterable[Any]) -> nn.Module:
+def rebuild(blueprint: dict[str, Any], trust: Iterable[Any]) -> nn.Module:
     """Return the module, ready for its `state_dict`. No constructor of the user's is run.
 
     Args:
@@ -48,14 +48,14 @@ def rebuild(blueprint: Any, trust: Iterable[Any]) -> nn.Module:
 def check(module: nn.Module) -> None:
     """Refuse a module that would not load again, before any time goes into training it."""
     writer = _Writer(module)
-    blueprint = writer.written(module, type(module).__name__)
+    blueprint = writer.write(module, type(module).__name__)
     try:
         _Reader(writer.code.__getitem__).read(blueprint).load_state_dict(module.state_dict())
     except (RuntimeError, TypeError, AttributeError) as error:
         raise MlxError(f"it would not load again: {first_line(error)}") from error
 
 
-def trust_needed(blueprint: Any) -> list[str]:
+def trust_needed(blueprint: dict[str, Any]) -> list[str]:
     """Return the fewest dotted paths with which `rebuild` accepts the blueprint."""
     first_of: dict[str, str] = {}
     for path in _code_paths(blueprint):
@@ -64,7 +64,7 @@ def trust_needed(blueprint: Any) -> list[str]:
     return list(first_of.values())
 
 
-def _code_paths(part: Any) -> Iterator[str]:
+def _code_paths(part: object) -> Iterator[str]:
     if isinstance(part, dict) and "code" in part:
         yield part["code"]
     for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
@@ -72,7 +72,7 @@ def _code_paths(part: Any) -> Iterator[str]:
 
 
 def _path(code: Any) -> str:
-    known = (path for path, own in _FUNCTIONS.items() if own is code)
+    known = (path for path, function in _FUNCTIONS.items() if function is code)
     return next(known, f"{code.__module__}.{code.__qualname__}")
 
 
@@ -81,15 +81,16 @@ def _package(path: str) -> str:
 
 
 def _trusted(trust: list[Any], needed: list[str], path: str) -> Any:
+    """Return the class or function at a dotted path, or refuse it if nothing in `trust` covers it."""
     if path in _FUNCTIONS:
         return _FUNCTIONS[path]
-    layers = [type(layer) for own in trust if isinstance(own, nn.Module) for layer in own.modules()]
-    given = {_path(own): own for own in [*layers, *trust] if hasattr(own, "__qualname__")}
+    layers = [type(layer) for item in trust if isinstance(item, nn.Module) for layer in item.modules()]
+    given = {_path(code): code for code in [*layers, *trust] if hasattr(code, "__qualname__")}
+    is_vouched_for = _package(path) in {_package(name) for name in [*given, *trust] if isinstance(name, str)}
     # A class that was defined in a notebook or a script may have moved into a module since.
-    given = {f"__main__.{own.__qualname__}": own for own in given.values()} | given
+    given = {f"__main__.{code.__qualname__}": code for code in given.values()} | given
     if path in given:
         return given[path]
-    is_vouched_for = _package(path) in {_package(name) for own in [*layers, *trust] for name in _names(own)}
     advice = (
         f"if you trust that code, say trust=[{','.join(needed)}], or pass the classes to mlx.load(..., trust=[...])"
     )
@@ -99,42 +100,42 @@ def _trusted(trust: list[Any], needed: list[str], path: str) -> Any:
     except (ImportError, AttributeError, ValueError) as error:
         raise MlxError(f"cannot import {path}: {error}; pass it to mlx.load(..., trust=[...])") from error
     # A trusted module's imports, such as `os`, are not trusted with it.
-    is_own = hasattr(found, "__qualname__") and _path(found) == path
-    require(is_own and (is_vouched_for or isinstance(found, type)), f"{path} is not a layer")
+    is_defined_there = hasattr(found, "__qualname__") and _path(found) == path
+    require(is_defined_there and (is_vouched_for or isinstance(found, type)), f"{path} is not a layer")
     return found
 
 
-def _names(trusted: Any) -> list[str]:
-    return [trusted] if isinstance(trusted, str) else [_path(trusted)] if hasattr(trusted, "__qualname__") else []
-
-
 class _Writer:
+    """Turns a module's attributes into JSON data, and notes in `code` each class and function that it meets."""
+
     def __init__(self, module: nn.Module) -> None:
         self.weights = set(map(id, module.state_dict(keep_vars=True).values()))
         self.number_of: dict[int, int] = {}  # Of each layer and tensor, since several places may share one.
         self.code: dict[str, Any] = {}
         self.usual = vars(nn.Module())
 
-    def written(self, value: Any, place: str) -> Any:
+    def write(self, value: Any, place: str) -> Any:
         kind = type(value)
         if kind is float and not math.isfinite(value):
             return {"float": str(value)}
         if value is None or kind in (bool, int, float, str):
             return value
         if kind in _SEQUENCES.values():
-            return {kind.__name__: [self.written(item, place) for item in value]}
+            return {kind.__name__: [self.write(item, place) for item in value]}
         if kind in _MAPPINGS.values():
-            pairs = ([self.written(key, place), self.written(item, f"{place}.{key}")] for key, item in value.items())
+            pairs = ([self.write(key, place), self.write(item, f"{place}.{key}")] for key, item in value.items())
             return {kind.__name__: list(pairs)}
         if isinstance(value, np.generic):
-            return self.written(value.item(), place)
-        if isinstance(value, torch.dtype | torch.device):
-            return {"dtype": str(value).removeprefix("torch.")} if isinstance(value, torch.dtype) else {"device": "cpu"}
+            return self.write(value.item(), place)
+        if isinstance(value, torch.dtype):
+            return {"dtype": str(value).removeprefix("torch.")}
+        if isinstance(value, torch.device):
+            return {"device": "cpu"}
         if isinstance(value, enum.Enum):
-            return {"member": [self.written(kind, place), value.name]}
+            return {"member": [self.write(kind, place), value.name]}
         if isinstance(value, partial):
-            return {"partial": self.written([value.func, value.args, value.keywords], place)}
-        if isinstance(value, type) or inspect.isfunction(value) or any(value is own for own in _FUNCTIONS.values()):
+            return {"partial": self.write([value.func, value.args, value.keywords], place)}
+        if isinstance(value, type) or inspect.isfunction(value) or any(value is known for known in _FUNCTIONS.values()):
             if "<lambda>" not in (path := _path(value)):
                 self.code[path] = value
                 return {"code": path}
@@ -151,24 +152,26 @@ class _Writer:
         require(not nn.parameter.is_lazy(tensor), f"{place} belongs to a lazy layer that never runs")
         values = None if id(tensor) in self.weights else tensor.flatten().tolist()
         trains = tensor.requires_grad if isinstance(tensor, nn.Parameter) else None
-        return {"tensor": self.written([tensor.dtype, tensor.shape, values, trains], place)}
+        return {"tensor": self.write([tensor.dtype, tensor.shape, values, trains], place)}
 
     def _object(self, value: Any, place: str) -> dict[str, Any]:
         state = value.__getstate__() or {}
         if isinstance(value, nn.Module):  # Empty tables of hooks differ between torch's releases.
-            state = {name: own for name, own in state.items() if name not in self.usual or own}
-        return {"object": [self.written(type(value), place), self.written(state, place)]}
+            state = {name: item for name, item in state.items() if name not in self.usual or item}
+        return {"object": [self.write(type(value), place), self.write(state, place)]}
 
 
 class _Reader:
+    """Turns what `_Writer` wrote back into objects. `find` returns the class or function at a dotted path."""
+
     def __init__(self, find: Callable[[str], Any]) -> None:
         self.find = find
         self.made: list[Any] = []
 
-    def read(self, written: Any) -> Any:
-        if not isinstance(written, dict):
-            return written
-        ((kind, content),) = written.items()
+    def read(self, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        ((kind, content),) = data.items()
         if kind in _SEQUENCES:
             return _SEQUENCES[kind](list(map(self.read, content)))
         if kind in _MAPPINGS:

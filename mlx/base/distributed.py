@@ -37,13 +37,13 @@ def usable_cores() -> int:
 
 @cache
 def _host_group() -> Any:
-    """NCCL would send Python values through the GPU, and so wait for all the work that is queued there."""
+    """Return a gloo group for Python values. NCCL would send them through the GPU, and wait for its queued work."""
     from torch import distributed
 
     return None if distributed.get_backend() == "gloo" else distributed.new_group(backend="gloo")
 
 
-def from_all(value: Any) -> list[Any]:
+def from_all(value: object) -> list[Any]:
     """Return every process's value, by rank."""
     if process_count() == 1:
         return [value]
@@ -58,8 +58,7 @@ def results_of_all(work: Callable[[], Result]) -> list[Result]:
     """Run `work` on every process, and return the results by rank. An `MlxError` of one is raised on all."""
     if process_count() == 1:
         return [work()]
-    outcomes = from_all(outcome_of(work))
-    return [unless_failed(outcome) for outcome in outcomes]
+    return [unless_failed(outcome) for outcome in from_all(outcome_of(work))]
 
 
 def from_main(work: Callable[[], Result]) -> Result:
@@ -101,8 +100,8 @@ def shared_out(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
         yield from map(work, items)
         return
     for start in range(0, len(items), process_count()):
-        own = items[start + process_index() : start + process_index() + 1]
-        for results in results_of_all(lambda own=own: list(map(work, own))):  # type: ignore[misc]
+        share = items[start + process_index() : start + process_index() + 1]
+        for results in results_of_all(lambda share=share: list(map(work, share))):  # type: ignore[misc]
             yield from results
 
 

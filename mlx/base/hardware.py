@@ -32,7 +32,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def _missing_kernels(index: int) -> str | None:
-    """torch calls a GPU available even if it is older than all that this build has kernels for."""
+    """Return a message if this build of torch has no kernels for the GPU, which it still calls available."""
     built_for = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
     major, minor = torch.cuda.get_device_capability(index)
     if 10 * major + minor >= min(built_for, default=0):
@@ -44,7 +44,7 @@ def _missing_kernels(index: int) -> str | None:
 
 
 def fastest_precision(device: torch.device) -> str:
-    """Half precision where the hardware has instructions for it; emulated, it is slower than fp32."""
+    """Return half precision if the hardware has instructions for it. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
@@ -64,7 +64,7 @@ def memory_bytes(device: torch.device) -> int:
 
 
 def batch_multiple(device: torch.device) -> int:
-    """Return how many times a CPU's batch this device has room for, and needs in order to be kept busy."""
+    """Return by how much to multiply a CPU's batch size on this device."""
     gigabytes = memory_bytes(device) / 1e9 if device.type == "cuda" else 0
     return 4 if gigabytes > 60 else 2 if gigabytes > 30 else 1
 

@@ -23,7 +23,7 @@ def read_json(name: str, file: str) -> Any:
         try:
             path = Path(hf_hub_download(name, file))
         except errors.LocalEntryNotFoundError as error:
-            # A mirror says that a file is absent with a bare 404, and the cache remembers the hub's own word for it.
+            # A mirror says that a file is absent with a bare 404, and the cache remembers it if the hub said so.
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
             if status != 404 and try_to_load_from_cache(name, file) is None:
                 log.warning(f"{name}: the hub cannot be reached, so any {file} that the model has is not followed")

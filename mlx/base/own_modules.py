@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -13,35 +13,38 @@ from mlx.base import blueprints
 from mlx.base.components import plain
 from mlx.base.errors import MlxError, first_line, require
 
+Result = TypeVar("Result")
+
 _MODEL_LIBRARIES = ("timm.", "torchvision.", "transformers.")
 
 
-def built(module: Any, setting: str, *sizes: int) -> nn.Module:
+def build_module(module: Callable[..., Any] | None, setting: str, *sizes: int) -> nn.Module:
     """Return a copy of a module, on the CPU. A class or a function is called, with the `sizes` that it needs."""
-    require(callable(module), f"{setting} needs a torch module, or a class or a function that makes one")
+    if not callable(module):
+        raise MlxError(f"{setting} needs a torch module, or a class or a function that makes one")
     if isinstance(module, nn.Module):
-        require(
-            not hasattr(module, "_orig_mod"), f"{setting} is compiled; pass it as it was, with trainer.compile=true"
-        )
+        is_compiled = hasattr(module, "_orig_mod")
+        require(not is_compiled, f"{setting} is compiled; pass it as it was, with trainer.compile=true")
         with blaming(f"{setting}={plain(module)} cannot be copied"):
             return copy.deepcopy(module).cpu()
-    with _on_trial(f"{setting}={plain(module)} cannot be built" + f" from the sizes {sizes}" * bool(sizes)):
+    from_sizes = f" from the sizes {sizes}" if sizes else ""
+    with _blaming_on_cpu(f"{setting}={plain(module)} cannot be built{from_sizes}"):
         made = module(*sizes[: required_arguments(module)])
     require(isinstance(made, nn.Module), f"{setting}={plain(module)} gave a {type(made).__name__}, not a torch module")
     return made
 
 
-def tried(module: nn.Module, run: Callable[[], Any], setting: str, given: str) -> Any:
+def try_module(module: nn.Module, run: Callable[[], Result], setting: str, given: str) -> Result:
     """Return what `run` gives in evaluation mode, which also sizes lazy layers, and check that the module can be saved.
 
     Args:
         given: What the module is being given, for the error if it fails.
     """
-    with _on_trial(f"{setting}={plain(module)} fails on {given}"), torch.no_grad():
+    with _blaming_on_cpu(f"{setting}={plain(module)} fails on {given}"), torch.no_grad():
         module.eval()
         output = run()
     module.train()
-    with _on_trial(f"{setting}={plain(module)} cannot be saved"):
+    with _blaming_on_cpu(f"{setting}={plain(module)} cannot be saved"):
         blueprints.check(module)
     return output
 
@@ -53,7 +56,7 @@ def is_from_model_library(module: nn.Module) -> bool:
 def required_arguments(function: Callable[..., Any]) -> int:
     """Count the positional parameters that have no default."""
     parameters = inspect.signature(function).parameters.values()
-    return sum(own.default is own.empty and own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters)
+    return sum(item.default is item.empty and item.kind <= item.POSITIONAL_OR_KEYWORD for item in parameters)
 
 
 @contextmanager
@@ -66,6 +69,6 @@ def blaming(problem: str) -> Iterator[None]:
 
 
 @contextmanager
-def _on_trial(problem: str) -> Iterator[None]:
+def _blaming_on_cpu(problem: str) -> Iterator[None]:
     with blaming(problem), torch.device("cpu"):  # Heads are also built on the meta device, to count their weights.
         yield

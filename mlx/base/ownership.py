@@ -66,7 +66,7 @@ def refuse_replacing(path: Path, overwrite: bool) -> None:
 
 def refuse_inputs(path: Path, inputs: Iterable[str | Path | None]) -> None:
     """Raise if `path` is one of the files that the command, or the run of its model, reads."""
-    same = (name for name in inputs if name and (own := Path(name).expanduser()).exists() and own.samefile(path))
+    same = (name for name in inputs if name and (file := Path(name).expanduser()).exists() and file.samefile(path))
     require(
         not (path.exists() and any(same)),
         f"{path}: would replace the input, or a file that the model was trained on; choose another out=",

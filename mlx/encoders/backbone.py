@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from mlx.base.errors import MlxError, require
+from mlx.base.errors import require
 from mlx.encoders.base import Encoder
 
 
@@ -23,12 +23,21 @@ class BackboneEncoder(Encoder):
     lora: int = 0
     checkpointing: bool = False
 
-    def train_with(self, frozen: bool, lora: int, checkpointing: bool) -> None:
+    def set_training_options(self, frozen: bool, lora: int, checkpointing: bool) -> None:
         require(lora >= 0, "encoder.lora must be a rank, such as 8, or 0 for none")
-        self.frozen, self.lora, self.checkpointing = frozen, lora * (not frozen), checkpointing and not frozen
+        self.frozen, self.lora, self.checkpointing = frozen, 0 if frozen else lora, checkpointing and not frozen
 
     def set_checkpointing(self, is_on: bool) -> None:
-        raise MlxError("this encoder has no gradient checkpointing; lower trainer.batch_size instead")
+        """Switch gradient checkpointing on or off. By default that works for the models of transformers."""
+        backbone, advice = self.backbone, "has no gradient checkpointing; lower trainer.batch_size instead"
+        require(hasattr(backbone, "supports_gradient_checkpointing"), f"this encoder {advice}")
+        require(backbone.supports_gradient_checkpointing, f"{type(backbone).__name__} {advice}")
+        if is_on:
+            backbone.gradient_checkpointing_enable({"use_reentrant": False})
+        else:
+            backbone.gradient_checkpointing_disable()
+        if getattr(backbone, "_require_grads_hooks", None) or getattr(backbone, "_require_grads_hook", None):
+            backbone.disable_input_require_grads()  # Only the reentrant kind needs them, and they cannot be pickled.
 
     @property
     def trains_quickly(self) -> bool:
@@ -47,11 +56,11 @@ class BackboneEncoder(Encoder):
             import peft
 
             config = peft.LoraConfig(r=self.lora, lora_alpha=2 * self.lora, target_modules=self._adapted_layers())
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of what peft puts right itself.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # peft warns of things that it mends.
                 peft.inject_adapter_in_model(config, self.backbone)
 
     def _adapted_layers(self) -> list[str]:
-        """The linear layers that train, or the convolutions of a network that has next to none."""
+        """Return the names of the linear layers, and of the convolutions if those are at least half of the layers."""
         layers = {
             name: layer
             for name, layer in self.backbone.named_modules()

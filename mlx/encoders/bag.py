@@ -21,6 +21,7 @@ class BagEncoder(Encoder):
     """The instances' vectors are a bag's tokens, and their mean is its pooled vector. `data.bag` puts it in place."""
 
     kind = "bag"
+    has_instances = True
 
     def __init__(self, each: Encoder) -> None:
         super().__init__()
@@ -29,12 +30,9 @@ class BagEncoder(Encoder):
         self.each, self.frozen, self.mean_size = each, each.frozen, 1.0
 
     def _built(self) -> Self:
-        self.width, self.skip_path_cost, self.output_scale = (
-            self.each.width,
-            self.each.skip_path_cost,
-            self.each.output_scale,
-        )
-        self.scoring_rows = self.each.scoring_rows  # type: ignore[misc]
+        """Take over the attributes that `each` has once it is fitted or restored."""
+        for name in ("width", "skip_path_cost", "output_scale", "scoring_rows"):
+            setattr(self, name, getattr(self.each, name))
         return self
 
     def fit(self, inputs: Bags) -> Self:
@@ -54,7 +52,9 @@ class BagEncoder(Encoder):
     def forward(self, batch: Batch) -> Encoding:
         # Batch normalisation and augmentation need all of a training batch at once.
         is_split = not self.training and "offsets" not in batch
-        return encode_instances(lambda own: self.each(own).pooled, batch, self.scoring_rows if is_split else None)
+        return encode_instances(
+            lambda instances: self.each(instances).pooled, batch, self.scoring_rows if is_split else None
+        )
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"mean_size": self.mean_size, "each": self.each.save(folder)}
@@ -80,7 +80,7 @@ class BagEncoder(Encoder):
         return self.each.can_be_shared
 
     def recipe(self, rows: int) -> Recipe:
-        """A backbone's batch holds about as many instances as it would hold rows."""
+        """Return the instances' recipe, with fewer rows in a batch, so that it holds the usual number of instances."""
         if self.trains_quickly:
             return self.each.recipe(rows)
         recipe = self.each.recipe(round(rows * self.mean_size))
@@ -93,7 +93,7 @@ class BagEncoder(Encoder):
 
     def unseen_values(self, inputs: Bags) -> Iterator[tuple[int, str]]:
         row_of_instance = np.repeat(np.arange(len(inputs)), inputs.sizes)
-        return ((int(row_of_instance[own]), message) for own, message in self.each.unseen_values(inputs.instances))
+        return ((int(row_of_instance[index]), message) for index, message in self.each.unseen_values(inputs.instances))
 
     def idle_options(self) -> dict[str, str]:
         return self.each.idle_options()
@@ -104,10 +104,6 @@ class BagEncoder(Encoder):
 
     def text_vectors(self, texts: Texts, cache: EncodingCache) -> dict[str, Any]:
         return self.each.text_vectors(texts, cache)
-
-    @property
-    def has_instances(self) -> bool:
-        return True
 
     def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
         return self.each.description_vectors(texts, cache)
@@ -129,6 +125,8 @@ class BagEncoder(Encoder):
 class BagAdapter(OnnxAdapter):
     """Takes the arrays of all the instances, and `places`."""
 
+    encoder: BagEncoder
+
     def __init__(self, encoder: BagEncoder, schema: Schema) -> None:
         super().__init__(encoder, schema)
         assert schema.instances
@@ -141,7 +139,7 @@ class BagAdapter(OnnxAdapter):
         return {0: "batch", 1: "most_instances"} if name == PLACES else self.each.free_axes(name) | {0: "instances"}
 
     def forward(self, batch: Batch) -> Batch:
-        return self.each({name: own for name, own in batch.items() if name != PLACES}) | {PLACES: batch[PLACES]}
+        return self.each({name: tensor for name, tensor in batch.items() if name != PLACES}) | {PLACES: batch[PLACES]}
 
     def metadata(self) -> dict[str, Any]:
         return self.each.metadata() | {"instances": self.encoder.each.kind}

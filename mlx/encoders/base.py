@@ -22,8 +22,13 @@ if TYPE_CHECKING:
     from mlx.encoders.onnx_adapters import OnnxAdapter
 
 Batch = dict[str, Tensor]
-# A batch with this key has blended each row with the one before it. It holds [batch], each row's share of its own.
+# The key in a batch where mixup or cutmix has blended each row with the one before: [batch], the share that it kept.
 OWN_SHARE = "own_share"
+
+
+def is_encoded(batch: Batch) -> bool:
+    """Whether a frozen encoder has already run on the batch, so that it holds the fields of an `Encoding`."""
+    return "pooled" in batch
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
@@ -33,6 +38,11 @@ def on_device(batch: Batch, device: torch.device) -> Batch:
 def with_prefix(batch: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Return a batch with its keys prefixed, so that it can share a dict with the batches of other inputs."""
     return {prefix + name: value for name, value in batch.items()}
+
+
+def merge_prefixed(by_prefix: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the entries of several batches in one dict, each under its batch's prefix."""
+    return {prefix + name: value for prefix, batch in by_prefix.items() for name, value in batch.items()}
 
 
 def under_prefix(batch: Batch, prefix: str) -> Batch:
@@ -61,7 +71,7 @@ class Prepared(ABC):
 
     Attributes:
         lengths: [rows], where rows differ in length, so that like can be batched with like.
-        instances: [rows], where a row takes the memory of several, as a bag does. It bounds the batches for scoring.
+        instances: [rows], how many ordinary rows' memory each takes, as for bags. It bounds the batches for scoring.
         reads_files: `batch` decodes files, so it is worth worker processes, and may raise `UnreadableInput`.
         skipped: [rows] bool, where unreadable inputs are skipped: those that `batch` has met, and served as blanks.
     """
@@ -123,16 +133,13 @@ class Bundle(Prepared):
         return len(next(iter(self.parts.values())))
 
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
-        batches = (with_prefix(part.batch(rows, augmentation_seed), prefix) for prefix, part in self.parts.items())
-        return {name: tensor for batch in batches for name, tensor in batch.items()}
+        return merge_prefixed({prefix: part.batch(rows, augmentation_seed) for prefix, part in self.parts.items()})
 
     def matrices(self) -> dict[str, Any]:
-        found = (with_prefix(part.matrices(), prefix) for prefix, part in self.parts.items())
-        return {prefix: matrix for own in found for prefix, matrix in own.items()}
+        return merge_prefixed({prefix: part.matrices() for prefix, part in self.parts.items()})
 
     def vectors(self) -> dict[str, Any]:
-        found = (with_prefix(part.vectors(), prefix) for prefix, part in self.parts.items())
-        return {prefix: matrix for own in found for prefix, matrix in own.items()}
+        return merge_prefixed({prefix: part.vectors() for prefix, part in self.parts.items()})
 
     def skipped_rows(self) -> np.ndarray:
         return np.unique(np.concatenate([part.skipped_rows() for part in self.parts.values()]))
@@ -195,7 +202,7 @@ class Encoder(nn.Module, ABC):
         scoring_rows: The batch size outside training, on a small device.
         output_scale: What its pooled vector has been multiplied by, to suit the heads' learning rates.
         unexportable: Why it cannot be written as ONNX, if so.
-        origins: During `fit`, which of the inputs come from one row. It must keep nothing that only one origin has.
+        origins: During `fit`, which of the inputs come from one row. It must store no value of a single origin.
     """
 
     kind: ClassVar[str]
@@ -228,7 +235,7 @@ class Encoder(nn.Module, ABC):
 
     @contextmanager
     def knowing(self, origins: Origins) -> Iterator[Self]:
-        """Tell `fit` or `grow` the origins of its inputs."""
+        """Set `origins` for a `fit` or a `grow` within the block."""
         self.origins = origins
         try:
             yield self
@@ -236,12 +243,12 @@ class Encoder(nn.Module, ABC):
             del self.origins
 
     def choose_augmentation(self, inputs: Any, labels: Labels, device: torch.device) -> None:
-        """Where the user named none, switch on the usual augmentations that these training rows show to be harmless."""
+        """If the user named no augmentation, switch on each usual one that leaves these rows' labels unchanged."""
 
     @property
     def augments_by_default(self) -> bool:
         """Whether `choose_augmentation` has anything to choose."""
-        return any(own.augments_by_default for own in self.input_encoders().values())
+        return any(part.augments_by_default for part in self.input_encoders().values())
 
     @property
     def trains_quickly(self) -> bool:
@@ -257,7 +264,7 @@ class Encoder(nn.Module, ABC):
 
     @property
     def can_be_shared(self) -> bool:
-        """Whether `for_another_fold` still gives untrained weights once this one has trained."""
+        """Whether several members can use this one, since `for_another_fold` gives untrained weights even later."""
         return self.frozen
 
     def sparse_columns(self, inputs: Any) -> int:
@@ -273,7 +280,7 @@ class Encoder(nn.Module, ABC):
     def finish_training(self) -> None:
         """Undo `start_training`, keeping what was learned, so that the `state_dict` fits what `restore` builds."""
 
-    def layers_of_the_head(self) -> list[nn.Module]:
+    def joint_layers(self) -> list[nn.Module]:
         """Return the layers that belong to no one input, and so train at the head's learning rate."""
         return []
 
@@ -296,7 +303,7 @@ class Encoder(nn.Module, ABC):
         return False
 
     def description_vectors(self, texts: Texts, cache: "EncodingCache") -> np.ndarray | None:
-        """Return [texts, width], which are like the pooled vectors of rows that the texts describe, if it can tell."""
+        """Return [texts, width] vectors in the same space as the rows' pooled vectors, or None if it cannot."""
         return None
 
     def grow(self, inputs: Any) -> None:

@@ -35,9 +35,8 @@ class Encodings(Prepared):
             if encoding.tokens is None or encoding.mask is None:
                 continue
             if self.tokens is None:
-                self.lengths = (
-                    np.full(len(source), encoding.tokens.shape[1]) if source.lengths is None else source.lengths
-                )
+                padded = np.full(len(source), encoding.tokens.shape[1])
+                self.lengths = padded if source.lengths is None else source.lengths
                 self.starts = np.cumsum(self.lengths) - self.lengths
                 self.tokens = scratch_array((int(self.lengths.sum()), width), np.float16)
             real = encoding.tokens[encoding.mask].clamp(-_LARGEST_HALF, _LARGEST_HALF)
@@ -50,6 +49,7 @@ class Encodings(Prepared):
         return {"": self.pooled}
 
     def _cells(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places of these rows' tokens in `tokens`, and the mask [rows, longest] of the real ones."""
         assert self.lengths is not None
         steps = np.arange(self.lengths[rows].max())
         mask = steps < self.lengths[rows, None]
@@ -68,8 +68,9 @@ class Encodings(Prepared):
 
 
 class EncodingCache:
-    """Runs frozen encoders, and can keep their outputs for later runs on the same rows. It also holds the budget
-    for inputs that are decoded in the first epoch and kept for the others.
+    """Runs frozen encoders, and can keep their outputs for later runs on the same rows.
+
+    It also holds the disk budget for inputs that are decoded in the first epoch and kept for the others.
 
     Args:
         recipe: The encoder's class and options, as plain data.
@@ -83,9 +84,9 @@ class EncodingCache:
     def __init__(
         self,
         device: torch.device,
-        recipe: Any = None,
+        recipe: object = None,
         with_tokens: bool = False,
-        store: dict[Any, Encodings] | None = None,
+        store: dict[str, Encodings] | None = None,
         progress: Callable[[int, int], None] = lambda done, total: None,
         inference: Inference | None = None,
         gigabytes: float | None = None,

@@ -1,7 +1,7 @@
 """Several inputs in one encoding."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,18 +16,8 @@ from mlx.base.components import Component
 from mlx.base.errors import MlxError, require
 from mlx.datasets import Combined, Inputs, Labels, Schema, Texts
 from mlx.datasets.modalities import modality
-from mlx.encoders.base import (
-    OWN_SHARE,
-    Batch,
-    Bundle,
-    Encoder,
-    Encoding,
-    PassThrough,
-    Prepared,
-    Recipe,
-    under_prefix,
-    with_prefix,
-)
+from mlx.encoders import Batch, Encoder, Encoding, Prepared, Recipe
+from mlx.encoders.base import OWN_SHARE, Bundle, PassThrough, is_encoded, merge_prefixed, under_prefix, with_prefix
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
 
@@ -57,7 +47,7 @@ class _Input(Prepared):
         return self.prepared.matrices()
 
     def vectors(self) -> dict[str, Any]:
-        return self.matrices() or {key: own * self.present[:, None] for key, own in self.prepared.vectors().items()}
+        return self.matrices() or {key: rows * self.present[:, None] for key, rows in self.prepared.vectors().items()}
 
     def skipped_rows(self) -> np.ndarray:
         return self.prepared.skipped_rows()
@@ -81,9 +71,9 @@ class FusedInputs(Bundle):
 
     def shuffled(self, prefix: str, source_rows: np.ndarray) -> "FusedInputs":
         """Return these inputs with one of them taken, for each row, from the row that `source_rows` names."""
-        own: Any = copy.copy(self.parts[prefix])
-        own.source_rows = source_rows
-        return FusedInputs(self.parts | {prefix: own})
+        part = copy.copy(self.parts[prefix])
+        vars(part)["source_rows"] = source_rows
+        return FusedInputs(self.parts | {prefix: part})
 
 
 class Fusion(Encoder):
@@ -135,30 +125,30 @@ class Fusion(Encoder):
 
     def fit(self, inputs: Combined) -> Self:
         parts = {}
-        for name, own in inputs.parts.items():
-            require(own.present.any(), f"no training row has the input {name!r}; leave it out")
+        for name, column in inputs.parts.items():
+            require(column.present.any(), f"no training row has the input {name!r}; leave it out")
             try:
-                with self._new_part(own.kind).knowing(self.origins[rows := np.flatnonzero(own.present)]) as part:
-                    parts[name] = part.fit(own[rows])
+                with self._new_part(column.kind).knowing(self.origins[rows := np.flatnonzero(column.present)]) as part:
+                    parts[name] = part.fit(column[rows])
             except MlxError as error:
-                raise MlxError(f"{name}: {str(error).replace('encoder.', f'{own.encoder_setting}.')}") from error
+                raise MlxError(f"{name}: {str(error).replace('encoder.', f'{column.encoder_setting}.')}") from error
         return self._assemble(parts)
 
-    def paired(self, inputs: Combined) -> list[tuple[Encoder, Inputs]]:
-        """Return each part with its input. A fusion that was fitted on some of the inputs passes over the others."""
-        return [(part, inputs.parts[name]) for name, part in zip(self.names, self.parts, strict=True)]
+    def _paired(self, inputs: Combined) -> list[tuple[Encoder, Inputs]]:
+        """Return each part with its input. Inputs that it was not fitted on are left out."""
+        return [(part, inputs.parts[name]) for name, part in self.input_encoders().items()]
 
-    def _fused(self, inputs: Combined, prepared: list[Prepared]) -> FusedInputs:
-        pairs = enumerate(zip(prepared, self.paired(inputs), strict=True))
-        return FusedInputs(
-            {f"{i}.": _Input(ready, own.present, not part.trains_quickly) for i, (ready, (part, own)) in pairs}
-        )
+    def _fused(self, inputs: Combined, prepare: Callable[[Encoder, Inputs], Prepared]) -> FusedInputs:
+        parts: dict[str, Prepared] = {}
+        for index, (part, column) in enumerate(self._paired(inputs)):
+            parts[f"{index}."] = _Input(prepare(part, column), column.present, skips_missing=not part.trains_quickly)
+        return FusedInputs(parts)
 
     def prepare(self, inputs: Combined) -> FusedInputs:
-        return self._fused(inputs, [part.prepare(own) for part, own in self.paired(inputs)])
+        return self._fused(inputs, lambda part, column: part.prepare(column))
 
     def prepare_for_training(self, inputs: Combined, cache: EncodingCache) -> FusedInputs:
-        return self._fused(inputs, [part.prepare_for_training(own, cache) for part, own in self.paired(inputs)])
+        return self._fused(inputs, lambda part, column: part.prepare_for_training(column, cache))
 
     def forward(self, batch: Batch) -> Encoding:
         encodings = [self._encode(part, under_prefix(batch, f"{index}.")) for index, part in enumerate(self.parts)]
@@ -177,15 +167,15 @@ class Fusion(Encoder):
         return Encoding(pooled, torch.cat(tokens, dim=1), torch.cat(masks, dim=1))
 
     def _encode(self, part: nn.Module, batch: Batch) -> Encoding:
-        """One input's encoding for every row of the batch, with zeros where it is missing or dropped."""
+        """Return one input's encoding for every row of the batch, with zeros where it is missing or dropped."""
         present, computed = batch.pop(_PRESENT), batch.pop(_COMPUTED, None)
-        encoding = (Encoding(**batch) if "pooled" in batch else part(batch)).float()
+        encoding = (Encoding(**batch) if is_encoded(batch) else part(batch)).float()
 
         def spread(values: Tensor) -> Tensor:
             return values.new_zeros(len(present), *values.shape[1:]).index_put((computed,), values)
 
         if computed is not None:
-            encoding = Encoding._make(None if own is None else spread(own) for own in encoding)
+            encoding = Encoding._make(None if field is None else spread(field) for field in encoding)
         pooled, tokens, mask = encoding
         if self.training and self.drop_inputs:
             present = present & (torch.rand(len(present), device=present.device) >= self.drop_inputs)
@@ -194,12 +184,12 @@ class Fusion(Encoder):
     def run_frozen(self, batch: Batch) -> Batch:
         batch = dict(batch)
         for index, part in enumerate(self.parts):
-            if getattr(part, "frozen", False) and f"{index}.pooled" not in batch:
-                own = under_prefix(batch, f"{index}.")
-                del own[_PRESENT]
-                encoding = part(own).as_batch()
-                batch = {key: value for key, value in batch.items() if key not in with_prefix(own, f"{index}.")}
-                batch |= with_prefix(encoding, f"{index}.")
+            inputs = under_prefix(batch, prefix := f"{index}.")
+            if getattr(part, "frozen", False) and not is_encoded(inputs):
+                del inputs[_PRESENT]
+                for name in inputs:
+                    del batch[prefix + name]
+                batch |= with_prefix(part(inputs).as_batch(), prefix)
         return batch
 
     def _with_parts(self, parts: list[nn.Module], joint: nn.Module) -> Self:
@@ -212,46 +202,47 @@ class Fusion(Encoder):
         return self._with_parts(parts, self.joint)
 
     def for_another_fold(self) -> Self:
-        """The copy has no frozen parts of its own; it takes what the first one's `run_frozen` gives."""
+        """Return a copy without the frozen parts. It takes their output from the first fold's `run_frozen`."""
         parts = [PassThrough() if part.frozen else part.for_another_fold() for part in self.parts]
         return self._with_parts(parts, self._new_joint_layer())
 
-    def layers_of_the_head(self) -> list[nn.Module]:
+    def joint_layers(self) -> list[nn.Module]:
         return [self.joint]
 
     def idle_options(self) -> dict[str, str]:
         return {} if self.joint_units else {"joint_dropout": "encoder.joint_units is 0"}
 
     def fixed_features(self, inputs: Combined, cache: EncodingCache) -> Any:
-        pairs = self.paired(inputs)
-        blocks = [sparse.csr_array(part.fixed_features(own, cache)) * own.present[:, None] for part, own in pairs]
+        blocks = [
+            sparse.csr_array(part.fixed_features(column, cache)) * column.present[:, None]
+            for part, column in self._paired(inputs)
+        ]
         return sparse.hstack(blocks, "csr")
 
     def unseen_values(self, inputs: Combined) -> Iterator[tuple[int, str]]:
-        for part, own in self.paired(inputs):
-            yield from part.unseen_values(own)
+        for part, column in self._paired(inputs):
+            yield from part.unseen_values(column)
 
     def text_vectors(self, texts: Texts, cache: EncodingCache) -> dict[str, Any]:
-        found = (with_prefix(part.text_vectors(texts, cache), f"{index}.") for index, part in enumerate(self.parts))
-        return {prefix: vectors for own in found for prefix, vectors in own.items()}
+        return merge_prefixed({f"{index}.": part.text_vectors(texts, cache) for index, part in enumerate(self.parts)})
 
     def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
         found = [part.description_vectors(texts, cache) for part in self.parts]
         blocks = [
-            np.zeros((len(texts), width)) if own is None else own
-            for own, width in zip([*found, None], [*self.widths, self.joint_units], strict=True)
+            np.zeros((len(texts), width)) if vectors is None else vectors
+            for vectors, width in zip([*found, None], [*self.widths, self.joint_units], strict=True)
         ]
-        return None if all(own is None for own in found) else np.hstack(blocks, dtype=np.float32)
+        return None if all(vectors is None for vectors in found) else np.hstack(blocks, dtype=np.float32)
 
     def grow(self, inputs: Combined) -> None:
-        for part, own in self.paired(inputs):
+        for part, column in self._paired(inputs):
             with part.knowing(self.origins):
-                part.grow(own)
+                part.grow(column)
 
     def choose_augmentation(self, inputs: Combined, labels: Labels, device: torch.device) -> None:
-        for part, own in self.paired(inputs):
-            if part.augments_by_default and len(rows := np.flatnonzero(own.present)):
-                part.choose_augmentation(own[rows], labels[rows], device)
+        for part, column in self._paired(inputs):
+            if part.augments_by_default and len(rows := np.flatnonzero(column.present)):
+                part.choose_augmentation(column[rows], labels[rows], device)
 
     def input_prefixes(self) -> dict[str, str]:
         return {name: f"{index}." for index, name in enumerate(self.names)}
@@ -267,7 +258,7 @@ class Fusion(Encoder):
         return getattr(self, "parts", None) or [choice.build() for choice in self.choices.values()]
 
     def linear_inputs(self) -> list[str]:
-        return [f"{index}.{own}" for index, part in enumerate(self.parts) for own in part.linear_inputs()]
+        return [f"{index}.{key}" for index, part in enumerate(self.parts) for key in part.linear_inputs()]
 
     def input_encoders(self) -> dict[str, Encoder]:
         return dict(zip(self.names, self.parts, strict=True))
@@ -278,35 +269,27 @@ class Fusion(Encoder):
 
     def recipe(self, rows: int) -> Recipe:
         """Return the schedule of the fine-tuned input that needs the most epochs, with each input's own rate."""
-        recipes = {name: part.recipe(rows) for name, part in zip(self.names, self.parts, strict=True)}
-        slow = [recipe for recipe, part in zip(recipes.values(), self.parts, strict=True) if not part.trains_quickly]
+        parts = self.input_encoders()
+        recipes = {name: part.recipe(rows) for name, part in parts.items()}
+        slow = [recipes[name] for name, part in parts.items() if not part.trains_quickly]
         leader = max(slow or recipes.values(), key=lambda recipe: (recipe.epochs, recipe.patience))
-        trained = {name: part for name, part in zip(self.names, self.parts, strict=True) if not part.frozen}
-        return replace(
-            leader,
-            pretrained_lr_ratio=1.0,
-            input_lr_ratios={
-                name: recipes[name].lr * recipes[name].pretrained_lr_ratio / leader.lr for name in trained
-            },
-            input_lrs={
-                name: self.learning_rates[p.kind] for name, p in trained.items() if p.kind in self.learning_rates
-            },
-        )
+        trained = {name: part.kind for name, part in parts.items() if not part.frozen}
+        ratios = {name: recipes[name].lr * recipes[name].pretrained_lr_ratio / leader.lr for name in trained}
+        rates = {name: self.learning_rates[kind] for name, kind in trained.items() if kind in self.learning_rates}
+        return replace(leader, pretrained_lr_ratio=1.0, input_lr_ratios=ratios, input_lrs=rates)
 
     def save(self, folder: Path) -> dict[str, Any]:
         saved = []
-        for index, (name, part) in enumerate(zip(self.names, self.parts, strict=True)):
-            (own := folder / str(index)).mkdir()
-            saved.append({"name": name, "kind": part.kind, "state": part.save(own)})
+        for index, (name, part) in enumerate(self.input_encoders().items()):
+            (subfolder := folder / str(index)).mkdir()
+            saved.append({"name": name, "kind": part.kind, "state": part.save(subfolder)})
         return {"inputs": saved}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
-        return self._assemble(
-            {
-                own["name"]: self._new_part(own["kind"]).restore(own["state"], folder / str(index))
-                for index, own in enumerate(state["inputs"])
-            }
-        )
+        parts = {}
+        for index, saved in enumerate(state["inputs"]):
+            parts[saved["name"]] = self._new_part(saved["kind"]).restore(saved["state"], folder / str(index))
+        return self._assemble(parts)
 
     def onnx_adapter(self, schema: Schema) -> "FusionAdapter":
         return FusionAdapter(self, schema)
@@ -314,6 +297,8 @@ class Fusion(Encoder):
 
 class FusionAdapter(OnnxAdapter):
     """Takes each input's own arrays as `NAME.ARRAY`, and `NAME.present`, [batch] bool."""
+
+    encoder: Fusion
 
     def __init__(self, encoder: Fusion, schema: Schema) -> None:
         super().__init__(encoder, schema)
@@ -324,8 +309,8 @@ class FusionAdapter(OnnxAdapter):
     def feed(self, inputs: Combined) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
         for name, part in zip(self.names, self.parts, strict=True):
-            own = inputs.parts[name]
-            arrays |= with_prefix(part.feed(own) | {_PRESENT: own.present}, f"{name}.")
+            column = inputs.parts[name]
+            arrays |= with_prefix(part.feed(column) | {_PRESENT: column.present}, f"{name}.")
         return arrays
 
     def free_axes(self, name: str) -> dict[int, str]:
@@ -337,9 +322,9 @@ class FusionAdapter(OnnxAdapter):
     def forward(self, batch: Batch) -> Batch:
         fused: Batch = {}
         for index, (name, part) in enumerate(zip(self.names, self.parts, strict=True)):
-            own = {key.rpartition(".")[2]: value for key, value in batch.items() if key.rpartition(".")[0] == name}
-            present = own.pop(_PRESENT)
-            fused |= with_prefix(part(own) | {_PRESENT: present}, f"{index}.")
+            arrays = {key.rpartition(".")[2]: value for key, value in batch.items() if key.rpartition(".")[0] == name}
+            present = arrays.pop(_PRESENT)
+            fused |= with_prefix(part(arrays) | {_PRESENT: present}, f"{index}.")
         return fused
 
     def metadata(self) -> dict[str, Any]:
@@ -347,7 +332,5 @@ class FusionAdapter(OnnxAdapter):
         return {"inputs": {name: {"kind": encoder.kind, **part.metadata()} for name, encoder, part in triples}}
 
     def probes(self) -> Combined:
-        probes = [part.probes() for part in self.parts]
-        return Combined(
-            {name: own[np.arange(PROBES + 1) % len(own)] for name, own in zip(self.names, probes, strict=True)}
-        )
+        probes = {name: part.probes() for name, part in zip(self.names, self.parts, strict=True)}
+        return Combined({name: rows[np.arange(PROBES + 1) % len(rows)] for name, rows in probes.items()})

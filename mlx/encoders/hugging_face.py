@@ -44,19 +44,14 @@ def pretrained(auto: Any, source: str, config: Any, optional: tuple[str, ...]) -
     misfits = sorted(key if isinstance(key, str) else key[0] for key in found["mismatched_keys"])
     require(not misfits, f"these weights have other shapes than its config.json says: {listing(misfits, 3)}")
     lacking = sorted(key for key in found["missing_keys"] if not key.startswith(optional))
-    others = f", but have {listing(sorted(found['unexpected_keys']), 2)}" * bool(found["unexpected_keys"])
+    others = f", but have {listing(sorted(found['unexpected_keys']), 2)}" if found["unexpected_keys"] else ""
     require(not lacking, f"its files lack the weights {listing(lacking, 2)}{others}")
     for tensor in [*model.parameters(), *model.buffers()]:
         tensor.data = tensor.data.clone()  # It may be mapped from the file, and would change if that is overwritten.
     return model, list(found["missing_keys"])
 
 
-def set_checkpointing(backbone: Any, is_on: bool) -> None:
-    advice = "has no gradient checkpointing; lower trainer.batch_size instead"
-    require(backbone.supports_gradient_checkpointing, f"{type(backbone).__name__} {advice}")
-    if is_on:
-        backbone.gradient_checkpointing_enable({"use_reentrant": False})
-    else:
-        backbone.gradient_checkpointing_disable()
-    if getattr(backbone, "_require_grads_hooks", None) or getattr(backbone, "_require_grads_hook", None):
-        backbone.disable_input_require_grads()  # Only the reentrant kind needs them, and they cannot be pickled.
+def encoder_of(auto: Any, source: str | None, config: Any, optional: tuple[str, ...]) -> Any:
+    """Return a model without any decoder. With no `source` it is untrained, for saved weights to be loaded into."""
+    model = untrained(auto, config) if source is None else pretrained(auto, source, config, ("decoder.", *optional))[0]
+    return model.get_encoder() if hasattr(model, "decoder") else model

@@ -32,7 +32,7 @@ class Instances(Prepared):
         return len(self.lengths)
 
     def matrices(self) -> dict[str, Any]:
-        """The mean of each row's instances."""
+        """Return the mean of each row's instances."""
         sizes, total = self.lengths, len(self.each)
         cells = (np.repeat(1 / sizes, sizes).astype(np.float32), np.arange(total), np.append(self.starts, total))
         averaging = sparse.csr_array(cells, shape=(len(self), total))
@@ -45,6 +45,7 @@ class Instances(Prepared):
 
 
 def places(sizes: np.ndarray) -> np.ndarray:
+    """Return a batch's `places` for rows with these numbers of instances."""
     columns = np.arange(max(sizes.max(), 2))  # An export would take an axis of length 1 to be fixed.
     return np.where(columns < sizes[:, None], (np.cumsum(sizes) - sizes)[:, None] + columns, -1)
 
@@ -64,11 +65,11 @@ def encode_instances(encode: Callable[[Batch], Tensor], batch: Batch, at_once: i
         at_once: The most instances to hold activations for. In training the others' are computed again when their
             gradient is due. It needs a batch whose tensors all have a row for each instance.
     """
-    own = {name: tensor for name, tensor in batch.items() if name != PLACES}
-    if not at_once or torch.compiler.is_exporting() or len(next(iter(own.values()))) <= at_once:
-        return gathered(encode(own).float(), batch[PLACES])
-    parts = zip(*(tensor.split(at_once) for tensor in own.values()), strict=True)
-    chunks = (dict(zip(own, tensors, strict=True)) for tensors in parts)
+    inputs = {name: tensor for name, tensor in batch.items() if name != PLACES}
+    if not at_once or torch.compiler.is_exporting() or len(next(iter(inputs.values()))) <= at_once:
+        return gathered(encode(inputs).float(), batch[PLACES])
+    parts = zip(*(tensor.split(at_once) for tensor in inputs.values()), strict=True)
+    chunks = (dict(zip(inputs, tensors, strict=True)) for tensors in parts)
     vectors = [
         checkpoint(encode, chunk, use_reentrant=False) if torch.is_grad_enabled() else encode(chunk) for chunk in chunks
     ]

@@ -32,15 +32,12 @@ class Matrix(Prepared):
 
 
 def densified(batch: Batch, width: int) -> Tensor:
-    """[batch, width]."""
+    """Return a dense or sparse batch as a dense matrix [batch, width]."""
     if "features" in batch:
         return batch["features"]
     rows = torch.repeat_interleave(batch["offsets"].diff(), output_size=len(batch["values"]))
-    return (
-        batch["values"]
-        .new_zeros(len(batch["offsets"]) - 1, width)
-        .index_put_((rows, batch["columns"]), batch["values"])
-    )
+    zeros = batch["values"].new_zeros(len(batch["offsets"]) - 1, width)
+    return zeros.index_put_((rows, batch["columns"]), batch["values"])
 
 
 class InputLayer(nn.Module):
@@ -61,13 +58,12 @@ class InputLayer(nn.Module):
 
 
 def product(batch: Batch, weight: Tensor) -> Tensor:
-    """[batch, outputs] from a weight of [features, outputs]."""
+    """Multiply a dense or sparse batch by a weight [features, outputs]."""
     if "features" in batch:
         return batch["features"] @ weight
-    fast = weight.is_cpu and weight.requires_grad and torch.is_grad_enabled()
-    return (_SparseProduct.apply if fast else sparse_product)(
-        weight, batch["values"], batch["columns"], batch["offsets"]
-    )
+    trains_on_cpu = weight.is_cpu and weight.requires_grad and torch.is_grad_enabled()
+    multiply = _SparseProduct.apply if trains_on_cpu else sparse_product
+    return multiply(weight, batch["values"], batch["columns"], batch["offsets"])
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -86,7 +82,7 @@ def sparse_product(dense: Tensor, values: Tensor, columns: Tensor, offsets: Tens
 
 
 class _SparseProduct(torch.autograd.Function):
-    """Its gradient is the same product with the batch transposed: five times faster than torch's own on a CPU."""
+    """`sparse_product`, with the transposed product as its gradient: five times faster than torch's on a CPU."""
 
     @staticmethod
     def forward(context: Any, weight: Tensor, values: Tensor, columns: Tensor, offsets: Tensor) -> Tensor:

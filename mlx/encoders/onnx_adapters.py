@@ -1,22 +1,22 @@
-"""The inputs of an exported model for each built-in encoder, and the preprocessing that moves into its graph."""
+"""The inputs of an exported model, and the preprocessing that moves into its graph."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from PIL import Image
 from scipy import sparse
 from torch import nn
 from torch.nn import functional as F
 
 from mlx.base.components import class_path
 from mlx.base.errors import MlxError
-from mlx.datasets import Features, Images, Inputs, Schema, Texts
+from mlx.datasets import Features, Inputs, Schema, Texts
 from mlx.datasets.parsing.feature_columns import NameLists
 from mlx.datasets.parsing.table import objects
-from mlx.encoders.base import Batch
-from mlx.encoders.instances import PLACES
-from mlx.encoders.scaling import Scaler
+from mlx.encoders.base import Batch, Encoder
+
+if TYPE_CHECKING:
+    from mlx.encoders.tabular import TableEncoder
 
 PROBES = 48
 
@@ -27,9 +27,9 @@ class OnnxAdapter(nn.Module):
     `feed` builds the graph's input arrays outside it, and `forward` turns them into a batch inside it.
     """
 
-    encoder: Any
+    encoder: Encoder
 
-    def __init__(self, encoder: Any, schema: Schema) -> None:
+    def __init__(self, encoder: Encoder, schema: Schema) -> None:
         super().__init__()
         vars(self)["encoder"] = encoder  # Not a submodule, since the graph has it already.
         self.schema, self.random = schema, np.random.default_rng(0)
@@ -53,63 +53,11 @@ class OnnxAdapter(nn.Module):
         """Return generated inputs to check the graph on."""
         raise MlxError(f"encoder={class_path(type(self.encoder))} needs rows to check the export on: data.input=")
 
-    def _texts(self, words: list[str]) -> Texts:
+    def random_texts(self, words: list[str]) -> Texts:
+        """Return probes of random words, and an empty text."""
         lengths = self.random.integers(1, 40, PROBES)
-        return Texts(
-            objects([*(" ".join(words[i] for i in self.random.integers(len(words), size=n)) for n in lengths), ""])
-        )
-
-
-class PixelAdapter(OnnxAdapter):
-    def metadata(self) -> dict[str, Any]:
-        settings = self.encoder.image_settings
-        bands = {"bands": [band + 1 for band in settings.bands.used]} if settings.bands else {}
-        return {"image_size": settings.size, "interpolation": settings.interpolation, **bands}
-
-    def probes(self) -> Images:
-        if bands := self.encoder.image_settings.bands:
-            values = np.zeros((5, 8, 8, bands.count))
-            values[..., bands.used] = self.random.uniform(bands.low, bands.high, (5, 8, 8, len(bands.used)))
-            return Images(objects(values))
-        return Images(objects(map(Image.fromarray, self.random.integers(256, size=(5, 8, 8, 3), dtype=np.uint8))))
-
-
-class TokenAdapter(OnnxAdapter):
-    def free_axes(self, name: str) -> dict[int, str]:
-        if name == PLACES:
-            return {0: "batch", 1: "most_windows"}
-        return {0: "batch" if self.encoder.windows == 1 else "windows", 1: "length"}
-
-    def metadata(self) -> dict[str, Any]:
-        windows = {"windows": self.encoder.windows, "window_overlap": self.encoder.constants["window_overlap"]}
-        stated = {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
-        return stated | (windows if self.encoder.windows > 1 else {})
-
-    def probes(self) -> Texts:
-        return self._texts(sorted(self.encoder.tokenizer.get_vocab()))
-
-
-class TermAdapter(OnnxAdapter):
-    """Takes `counts`, [batch, terms]."""
-
-    def __init__(self, encoder: Any, schema: Schema) -> None:
-        super().__init__(encoder, schema)
-        self.terms, self.count, self.idf = list(encoder.columns), encoder.counts, torch.tensor(encoder.idf).float()
-
-    def feed(self, inputs: Texts) -> dict[str, np.ndarray]:
-        return {"counts": self.count(inputs).astype(np.float32).toarray()}
-
-    def forward(self, batch: Batch) -> Batch:
-        counts = batch["counts"]
-        weights = (counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf
-        return {"features": F.normalize(weights) if self.encoder.unit_length else weights}
-
-    def metadata(self) -> dict[str, Any]:
-        stated = ["token_pattern", *["character_lengths", "most_word_characters"] * self.encoder.characters]
-        return {"terms": self.terms} | {name: self.encoder.constants[name] for name in stated}
-
-    def probes(self) -> Texts:
-        return self._texts(self.terms[:2000])
+        texts = [" ".join(words[i] for i in self.random.integers(len(words), size=length)) for length in lengths]
+        return Texts(objects([*texts, ""]))
 
 
 class TableAdapter(OnnxAdapter):
@@ -118,19 +66,17 @@ class TableAdapter(OnnxAdapter):
     It takes raw `numbers` with NaN for a gap, `categories` as places in their lists, and `lists` as 0/1 for each name.
     """
 
-    def __init__(self, encoder: Any, schema: Schema) -> None:
+    def __init__(self, encoder: "TableEncoder", schema: Schema) -> None:
         super().__init__(encoder, schema)
-        scaler: Scaler = encoder.scaler
-        self.scaler = scaler
-        self.dense, self.sparse, self.gappy = (
-            torch.from_numpy(part)
-            for part in (np.flatnonzero(scaler.is_dense), np.flatnonzero(~scaler.is_dense), scaler.gappy)
-        )
+        self.scaler = scaler = encoder.scaler
+        self.gappy = torch.from_numpy(scaler.gappy)
+        self.dense = torch.from_numpy(np.flatnonzero(scaler.is_dense))
+        self.sparse = torch.from_numpy(np.flatnonzero(~scaler.is_dense))
         self.fill, self.centre, self.scale = (torch.tensor(part) for part in (scaler.fill, scaler.centre, scaler.scale))
         # A column's quantile map is its lowest level plus one ramp between each two knots; padding rises by nothing.
         maps, length = scaler.quantile_maps, scaler.knots.shape[-1]
         self.knots, self.levels = (
-            torch.tensor(np.array([np.pad(own[side], (0, length - len(own[side])), "edge") for own in maps]))
+            torch.tensor(np.array([np.pad(pair[side], (0, length - len(pair[side])), "edge") for pair in maps]))
             for side in (0, 1)
         )
 
@@ -138,10 +84,8 @@ class TableAdapter(OnnxAdapter):
         arrays = {}
         if inputs.names:
             arrays["numbers"] = sparse.csr_array(self.scaler.used_numbers(inputs), dtype=np.float32).toarray()
-        if names := list(self.scaler.categories):
-            arrays["categories"] = np.column_stack(
-                [self.scaler.places(name, inputs.categories[name]) for name in names]
-            )
+        if places := [self.scaler.places(name, inputs.categories[name]) for name in self.scaler.categories]:
+            arrays["categories"] = np.column_stack(places)
         if lists := [self.scaler.multi_hot(name, inputs.lists[name].cells) for name in self.scaler.lists]:
             arrays["lists"] = sparse.hstack(lists, dtype=np.float32).toarray()
         return arrays

@@ -13,7 +13,8 @@ class Origins:
 
     Attributes:
         codes: [inputs], equal for the inputs of one origin. None if each input is its own.
-        hides_rows: False only to resume a checkpoint before format 3, whose weights fit the preprocessing of its time.
+        hides_rows: Preprocessing stores no value of a single origin. False only to resume a checkpoint from before
+            format 3, whose weights need the preprocessing that did.
     """
 
     codes: np.ndarray | None = None

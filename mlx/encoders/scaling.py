@@ -24,7 +24,7 @@ _QUANTILES, _ROWS_OF_A_QUANTILE = 65, 3
 _MOST_UNUSED_COLUMNS = 4096  # Fewer cost little, and a model that starts from this one can still learn them.
 _MOST_NAMES = 30_000  # Of one column of lists.
 _MAGNITUDE_RANGE = 10  # A sparse column's typical value is brought within this factor of the median column's.
-BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
+_BESIDE_UNIT_ROWS = 0.25  # The scale of other columns beside sparse ones, all of which together have length 1.
 
 
 @dataclass
@@ -68,16 +68,13 @@ class Scaler:
         drops_unused_columns: bool = True,
         origins: Origins | None = None,
     ) -> Self:
-        """Learn from the training rows. Release 0.1 did neither of the two things that the flags name."""
+        """Learn from the training rows. Both flags are false for a model of format 1."""
         origins = origins or Origins()
         stored, used, width = sparse.csr_array(features.numbers, copy=True), None, features.numbers.shape[1]
         stored.eliminate_zeros()
-        if (
-            drops_unused_columns
-            and width - len(found := np.unique(stored.indices)) > _MOST_UNUSED_COLUMNS
-            and len(found)
-        ):
-            stored = _columns(stored, used := found)
+        found = np.unique(stored.indices)
+        if drops_unused_columns and len(found) and width - len(found) > _MOST_UNUSED_COLUMNS:
+            stored, used = _columns(stored, found), found
         cells = sparse.csc_array(stored)
         (rows, columns), filled = cells.shape, np.diff(cells.indptr)
         column_of_cell = np.repeat(np.arange(columns), filled)
@@ -92,9 +89,8 @@ class Scaler:
             scale = np.sqrt(squares / rows)
         elif scaling == "auto" and (filled_sparse := ~is_dense & (squares > 0)).any():
             typical = np.sqrt(squares[filled_sparse] / filled[filled_sparse])
-            scale[filled_sparse] = typical / typical.clip(
-                *np.median(typical) * np.array([1 / _MAGNITUDE_RANGE, _MAGNITUDE_RANGE])
-            )
+            bounds = np.median(typical) * np.array([1 / _MAGNITUDE_RANGE, _MAGNITUDE_RANGE])
+            scale[filled_sparse] = typical / typical.clip(*bounds)
 
         if origins.hides_rows and (is_lone := (origins.counts(stored) == 1) & ~is_dense).any():
             scale[is_lone] = np.median(scale[~is_lone & (filled > 0)]) if (~is_lone & (filled > 0)).any() else 1
@@ -115,9 +111,9 @@ class Scaler:
         categories = {
             name: _categories(values, merges_spellings, origins) for name, values in features.categories.items()
         }
-        lists = {name: _recurring_names(own.cells, origins) for name, own in features.lists.items()}
+        lists = {name: _recurring_names(column.cells, origins) for name, column in features.lists.items()}
         learned = (is_dense, fill, centre, np.where(scale > 0, scale, 1), knots, gappy, categories)
-        return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, BESIDE_UNIT_ROWS, lists, used)
+        return cls(scaling, *learned, _MOST_DENSE_ONE_HOT, _BESIDE_UNIT_ROWS, lists, used)
 
     @property
     def width(self) -> int:
@@ -177,7 +173,7 @@ class Scaler:
 
     @cached_property
     def _category_columns(self) -> dict[str, dict[str, int]]:
-        """By spelling, and by `name_key` behind a space, which no spelling starts with."""
+        """Each category's place under its spelling, and under " " + its `name_key`. No spelling starts with a space."""
         return {
             name: {form: column for column, value in enumerate(values) for form in (value, f" {name_key(value)}")}
             for name, values in self.categories.items()
@@ -186,9 +182,8 @@ class Scaler:
     def _one_hot(self, name: str, values: np.ndarray) -> sparse.csr_array:
         columns = self.places(name, values)
         rows = np.flatnonzero(columns >= 0)
-        return sparse.csr_array(
-            (np.ones(len(rows)), (rows, columns[rows])), shape=(len(values), len(self.categories[name]))
-        )
+        shape = (len(values), len(self.categories[name]))
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns[rows])), shape=shape)
 
     def multi_hot(self, name: str, cells: np.ndarray) -> sparse.csr_array:
         """[rows, names] 0/1. A name that training lacked counts for nothing, as most of a new film's cast would."""
@@ -221,7 +216,7 @@ def _columns(matrix: sparse.csr_array, chosen: np.ndarray) -> sparse.csr_array:
 
 
 def _without_repeats(numbers: np.ndarray, origins: Origins) -> np.ndarray:
-    """The rows, less those that only repeat the numbers of another from the same origin."""
+    """Return the rows to keep, which are those that do not repeat the numbers of another from the same origin."""
     if origins.codes is None:
         return np.arange(len(numbers))
     contents = pd.util.hash_pandas_object(pd.DataFrame(numbers), index=False).to_numpy()
@@ -229,48 +224,47 @@ def _without_repeats(numbers: np.ndarray, origins: Origins) -> np.ndarray:
 
 
 def _without_extremes(numbers: np.ndarray) -> np.ndarray:
-    """Each column's lowest and highest value take that of the next row, since a mean could give them away."""
+    """Clip each column to its second lowest and second highest value, since a mean could reveal an extreme one."""
     ordered, counts = np.sort(numbers, axis=0), np.count_nonzero(~np.isnan(numbers), axis=0)
     inner = np.stack([np.minimum(counts - 1, 1), np.maximum(counts - 2, 0)])
     low, high = np.take_along_axis(ordered, inner, axis=0)
-    return np.where(
-        counts >= 2 * _ROWS_OF_A_QUANTILE, numbers.clip(low, high), np.where(counts > 1, numbers, 0 * numbers)
-    )
+    if_few = np.where(counts > 1, numbers, 0 * numbers)
+    return np.where(counts >= 2 * _ROWS_OF_A_QUANTILE, numbers.clip(low, high), if_few)
 
 
 def _middle(numbers: np.ndarray) -> np.ndarray:
-    """[columns], the mean of the few values around each one's median."""
+    """Return [columns] the mean of the four values around each column's median."""
     counts = np.count_nonzero(~np.isnan(numbers), axis=0)
     places = np.stack([(counts - 3) // 2, (counts - 1) // 2, counts // 2, counts // 2 + 1]).clip(0, counts - 1)
     return np.take_along_axis(np.sort(numbers, axis=0), places, axis=0).mean(axis=0)
 
 
 def _slice_means(numbers: np.ndarray) -> np.ndarray:
-    """[quantiles, columns], the means of equal slices of each sorted column."""
+    """Return [quantiles, columns] the means of equal slices of each sorted column."""
     slices = int(np.clip(len(numbers) // _ROWS_OF_A_QUANTILE, 1, _QUANTILES))
     edges, ordered = np.linspace(0, len(numbers), slices + 1).round().astype(int), np.sort(numbers, axis=0)
     means = np.add.reduceat(ordered, edges[:-1]) / np.diff(edges)[:, None]
     return means.clip(ordered[edges[:-1]], ordered[edges[1:] - 1])  # A slice of equal values gives exactly that one.
 
 
-def _in_rows(cells: Iterable[Iterable[str]], origins: Origins) -> Counter[str]:
-    """For each name, the number of origins whose cells have it."""
+def _origin_counts(cells: Iterable[Iterable[str]], origins: Origins) -> Counter[str]:
+    """Return for each name the number of origins whose cells have it."""
     codes = count() if origins.codes is None else origins.codes.tolist()
     pairs = dict.fromkeys((name, code) for names, code in zip(cells, codes, strict=False) for name in names)
     return Counter(name for name, _ in pairs)
 
 
 def _categories(values: np.ndarray, merges_spellings: bool, origins: Origins) -> list[str]:
-    """Those that differ only in case or Unicode form are one, under the commonest spelling."""
+    """Return a column's categories. Those that differ only in case or Unicode form take the commonest spelling."""
     key_of = {value: name_key(value) if merges_spellings else value for value, _ in Counter(values).most_common()}
     spellings = {key: value for value, key in reversed(key_of.items())}
-    in_rows = _in_rows(([key_of[value]] for value in values), origins)
+    in_rows = _origin_counts(([key_of[value]] for value in values), origins)
     return sorted(value for key, value in spellings.items() if in_rows[key] > 1 or not origins.hides_rows) or [""]
 
 
 def _recurring_names(cells: np.ndarray, origins: Origins) -> list[str]:
-    """The commonest of the names that several rows have. One that a single row has could only be learned by heart."""
-    counts = _in_rows(cells, origins)
+    """Return the commonest of the names that occur in more than one row."""
+    counts = _origin_counts(cells, origins)
     if not origins.hides_rows:
         commonest = counts.most_common(_MOST_NAMES)
         return [name for name, rows in commonest if rows > 1] or [name for name, _ in commonest] or [""]

@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ IN_MEMORY_BYTES = 1 << 30
 
 
 def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An array in memory if it is small; otherwise in a temporary file, which the system pages in and out.
+    """Return an array in memory if it is small, or else in a temporary file, which the system pages in and out.
 
     Processes that work `together` share that file, so they must all write the same values.
     """
@@ -62,11 +63,7 @@ class RowCache:
         return is_there and os.preadv(self.file, [into.data], self.rows + row * self.row_bytes) == self.row_bytes
 
     def write(self, row: int, values: np.ndarray) -> None:
-        try:
-            if (
-                row < self.rows
-                and os.pwrite(self.file, values.data, self.rows + row * self.row_bytes) == self.row_bytes
-            ):
+        offset = self.rows + row * self.row_bytes
+        with suppress(OSError):  # The disk is full, so the row will be decoded again.
+            if row < self.rows and os.pwrite(self.file, values.data, offset) == self.row_bytes:
                 os.pwrite(self.file, b"\1", row)
-        except OSError:  # The disk is full, so the row will be decoded again.
-            pass

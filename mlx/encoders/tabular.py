@@ -50,11 +50,8 @@ class TableEncoder(Encoder):
     def unseen_values(self, inputs: Features) -> Iterator[tuple[int, str]]:
         for name, values in inputs.categories.items():
             for row in np.flatnonzero((self.scaler.places(name, values) < 0) & (values != "")):
-                yield (
-                    int(row),
-                    f"column {name!r}: training lacked the category {values[row][:80]!r} or had it only once, "
-                    "so it counts as none",
-                )
+                problem = f"training lacked the category {values[row][:80]!r} or had it only once"
+                yield int(row), f"column {name!r}: {problem}, so it counts as none"
 
     def onnx_adapter(self, schema: Schema) -> TableAdapter:
         return TableAdapter(self, schema)
@@ -63,6 +60,8 @@ class TableEncoder(Encoder):
 class Identity(TableEncoder):
     """The scaled features themselves, which makes a head its paper's linear form. Only a batch is ever dense."""
 
+    can_be_shared = True
+
     def __init__(self, scaling: Scaling = "auto") -> None:
         super().__init__()
         self.scaling = scaling
@@ -70,10 +69,6 @@ class Identity(TableEncoder):
     def build(self, inputs: int) -> Self:
         self.width = inputs
         return self
-
-    @property
-    def can_be_shared(self) -> bool:
-        return True
 
     def forward(self, batch: Batch) -> Encoding:
         return Encoding(densified(batch, self.width))
@@ -117,4 +112,4 @@ class Mlp(ShallowEncoder, TableEncoder):
         return {} if self.scaler.is_sparse else {"skip_path": "the linear member is only for sparse features"}
 
     def linear_inputs(self) -> list[str]:
-        return [""] * self.skip_path
+        return [""] if self.skip_path else []

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy import sparse
+from torch.nn import functional as F
 
-from mlx.base.errors import require
+from mlx.base.errors import MlxError, require
 from mlx.datasets import Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.text_parts import words
-from mlx.encoders.base import Recipe, light_recipe
+from mlx.encoders.base import Batch, Recipe, light_recipe
 from mlx.encoders.matrices import Matrix
-from mlx.encoders.onnx_adapters import TermAdapter
+from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.encoders.scaling import unit_rows
 from mlx.encoders.shallow import ShallowEncoder
 
@@ -53,9 +55,8 @@ class Tfidf(ShallowEncoder):
         "most_word_characters": 30,
     }
     characters, unit_length = False, True
-    _counted: tuple[dict[int, int], sparse.csr_array] | None = (
-        None  # From `fit`, by each text's hash, until first used.
-    )
+    # The counts that `fit` made, with each text's row by its hash. The next call of `counts` uses and drops them.
+    _counted: tuple[dict[int, int], sparse.csr_array] | None = None
 
     def __init__(
         self,
@@ -82,7 +83,7 @@ class Tfidf(ShallowEncoder):
         return light_recipe(rows, lr=6e-3, patience=3)
 
     def sparse_columns(self, inputs: Texts) -> int:
-        """A term has to occur twice, and takes at least three bytes with its space."""
+        """Return an upper bound: a term has to occur twice, and takes at least three bytes with its space."""
         most_terms = sum(len(text.encode(errors="replace")) for text in inputs.items[:_MOST_SAMPLED_TEXTS]) // 6
         return min(self.max_features, most_terms + 1) if self.skip_path_cost else 0
 
@@ -90,7 +91,7 @@ class Tfidf(ShallowEncoder):
         return [term for terms in self._terms_by_piece(text) for term in terms]
 
     def _terms_by_piece(self, text: str) -> Iterator[list[str]]:
-        """A long text goes a piece at a time, so that it takes little memory and lets other threads run."""
+        """Yield a text's terms a piece at a time, so that a long one takes little memory and lets other threads run."""
         last: list[tuple[str, str]] = []
         for piece in [text] if len(text) <= _PIECE_LENGTH else (found[0] for found in _PIECE.finditer(text)):
             if piece.isascii() and self.ngrams == 1 and self.constants["token_pattern"] == TOKEN.pattern:
@@ -110,10 +111,10 @@ class Tfidf(ShallowEncoder):
 
     def _all_counts(self, texts: Iterable[str]) -> Iterator[tuple[list[str], sparse.csr_array]]:
         """Yield the texts' words with their counts, [rows, words], and then the same for their runs of characters."""
-        words, counts = _counted(map(self._terms_by_piece, texts))
+        words, counts = _count_terms(map(self._terms_by_piece, texts))
         yield words, counts
         if self.characters:  # Each distinct word is spelled out only once.
-            runs, in_words = _counted([self.character_terms(word)] for word in words)
+            runs, in_words = _count_terms([self.character_terms(word)] for word in words)
             yield runs, counts @ in_words
 
     def fit(self, inputs: Texts) -> Self:
@@ -122,9 +123,8 @@ class Tfidf(ShallowEncoder):
         for found, counts in self._all_counts(inputs.items):
             require(found or terms, "the training texts hold no words")
             in_texts, common = np.bincount(counts.indices, minlength=len(found)), self._common(found, counts)
-            require(
-                len(common) or terms, "no word occurs in two different training texts, so there is nothing to learn"
-            )
+            if not (len(common) or terms):
+                raise MlxError("no word occurs in two different training texts, so there is nothing to learn")
             idf = np.log((1 + len(inputs)) / (1 + in_texts[common])) + 1
             lengths.append(np.sqrt(in_texts[common] @ idf**2) or 1.0)
             terms += [found[index] for index in common]
@@ -135,7 +135,7 @@ class Tfidf(ShallowEncoder):
         return self.restore({"terms": terms, "idf": np.concatenate(weights).tolist()}, Path())
 
     def _common(self, terms: list[str], counts: sparse.csr_array) -> np.ndarray:
-        """The terms to keep: those of several rows, in alphabetical order, so that no text can be read from them."""
+        """Return the columns of the terms that several rows have, in alphabetical order, which reveals no text."""
         in_rows = self.origins.counts(counts)
         shared = np.flatnonzero(in_rows > 1)
         if not self.origins.hides_rows:
@@ -144,7 +144,7 @@ class Tfidf(ShallowEncoder):
         return ordered[np.sort(np.argsort(-in_rows[ordered], kind="stable")[: self.max_features])]
 
     def grow(self, inputs: Texts) -> None:
-        """A new term counts as being as rare as the rarest known one, since the earlier texts lacked it."""
+        """Add new terms to the vocabulary. The earlier texts lacked them, so they get the highest IDF that it has."""
         terms = list(self.columns)
         for found, counts in self._all_counts(inputs.items):
             terms += [found[index] for index in self._common(found, counts) if found[index] not in self.columns]
@@ -152,7 +152,7 @@ class Tfidf(ShallowEncoder):
         self.restore({"terms": terms, "idf": idf}, Path())
 
     def counts(self, inputs: Texts) -> sparse.csr_array:
-        """[rows, terms]."""
+        """Return [rows, terms] how often each term occurs in each text."""
         if self._counted is None:
             return self._fresh_counts(inputs)
         (row_of, known), self._counted = self._counted, None
@@ -184,7 +184,7 @@ class Tfidf(ShallowEncoder):
         terms = {unicodedata.normalize("NFKC", word): part for word, part in words(inputs.items[0]).items()}
         return {self.columns[term]: part for term, part in terms.items() if term in self.columns}
 
-    def onnx_adapter(self, schema: Schema) -> TermAdapter:
+    def onnx_adapter(self, schema: Schema) -> "TermAdapter":
         return TermAdapter(self, schema)
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -196,7 +196,33 @@ class Tfidf(ShallowEncoder):
         return self.build_layer(len(self.idf), is_sparse=True)
 
 
-def _counted(rows: Iterable[Iterable[list[str]]]) -> tuple[list[str], sparse.csr_array]:
+class TermAdapter(OnnxAdapter):
+    """Takes `counts`, [batch, terms]."""
+
+    encoder: Tfidf
+
+    def __init__(self, encoder: Tfidf, schema: Schema) -> None:
+        super().__init__(encoder, schema)
+        self.terms, self.idf = list(encoder.columns), torch.tensor(encoder.idf).float()
+
+    def feed(self, inputs: Texts) -> dict[str, np.ndarray]:
+        return {"counts": self.encoder.counts(inputs).astype(np.float32).toarray()}
+
+    def forward(self, batch: Batch) -> Batch:
+        counts = batch["counts"]
+        weights = (counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf
+        return {"features": F.normalize(weights) if self.encoder.unit_length else weights}
+
+    def metadata(self) -> dict[str, Any]:
+        of_characters = ["character_lengths", "most_word_characters"] if self.encoder.characters else []
+        constants = {name: self.encoder.constants[name] for name in ["token_pattern", *of_characters]}
+        return {"terms": self.terms} | constants
+
+    def probes(self) -> Texts:
+        return self.random_texts(self.terms[:2000])
+
+
+def _count_terms(rows: Iterable[Iterable[list[str]]]) -> tuple[list[str], sparse.csr_array]:
     """Return the distinct terms in order of appearance and their counts, [rows, terms]. A row comes in pieces."""
     column_of: dict[str, int] = defaultdict(count().__next__)
     columns, offsets = array("i"), [0]

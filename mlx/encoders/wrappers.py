@@ -13,14 +13,14 @@ from torch import Tensor
 from mlx.base.components import plain
 from mlx.base.errors import UnreadableInput, require
 from mlx.base.hub import model_source
-from mlx.base.own_modules import built, is_from_model_library, tried
+from mlx.base.own_modules import build_module, is_from_model_library, try_module
 from mlx.datasets import Images, Texts
 from mlx.datasets.modalities.image_decoding import raw_bands
 from mlx.encoders import hugging_face
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Recipe
 from mlx.encoders.image.augmentation import Augmentations
-from mlx.encoders.image.batches import ImageSettings, Transform
+from mlx.encoders.image.batches import IMAGENET_MEAN, IMAGENET_STD, ImageSettings, Transform
 from mlx.encoders.image.pixels import ImageEncoder, as_tokens
 from mlx.encoders.matrices import densified
 from mlx.encoders.scaling import Scaling
@@ -28,12 +28,12 @@ from mlx.encoders.tabular import TableEncoder
 from mlx.encoders.text.sentences import Embedding
 from mlx.encoders.text.transformer import Transformer
 
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "input_size": (3, 224, 224)}
-_LARGEST_OWN_SIZE = 384
+_IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD, "input_size": (3, 224, 224)}
+_LARGEST_NATIVE_SIZE = 384
 
 
 def _features(output: Any, dimensions: Sequence[int]) -> Tensor:
-    """The tensor that a module gave: the deepest of a list of feature maps, or the first of a tuple or a dict."""
+    """Return the tensor in a module's output: the last of a list of feature maps, or the first of a tuple or a dict."""
     parts = list(output.values()) if isinstance(output, Mapping) else output
     features = parts[-1] if isinstance(output, list) else parts[0] if isinstance(parts, list | tuple) else output
     require(isinstance(features, Tensor), f"it gives a {type(features).__name__}, not a tensor")
@@ -42,10 +42,10 @@ def _features(output: Any, dimensions: Sequence[int]) -> Tensor:
 
 
 def _shared_size(images: Images) -> dict[str, Any]:
-    """The size that a data set has already given its images, which a module is likely to be built for."""
+    """Return the images' size as `input_size` if they are small squares of one size, as a module likely expects."""
     with suppress(UnreadableInput):  # It is reported when it is decoded for training.
         sides = {side for item in images.items[:32] if item is not None for side in raw_bands(item).shape[:2]}
-        if len(sides) == 1 and 8 <= min(sides) <= _LARGEST_OWN_SIZE:
+        if len(sides) == 1 and 8 <= min(sides) <= _LARGEST_NATIVE_SIZE:
             return {"input_size": (3, min(sides), min(sides))}
     return {}
 
@@ -64,10 +64,10 @@ class FeaturesModule(TableEncoder):
         self.source, self.scaling = [module], scaling  # In a list, it is no part of the network.
 
     def build(self, inputs: int) -> Self:
-        self.wrapped = built(self.source.pop(), "encoder", inputs)
+        self.wrapped = build_module(self.source.pop(), "encoder", inputs)
         given = f"[batch, {inputs}], the features with categories and gaps encoded; nn.LazyLinear finds that width"
         batch = {"features": torch.zeros(2, inputs)}
-        self.width = tried(self.wrapped, lambda: self(batch).pooled.shape[1], "encoder", given)
+        self.width = try_module(self.wrapped, lambda: self(batch).pooled.shape[1], "encoder", given)
         return self
 
     def forward(self, batch: Batch) -> Encoding:
@@ -103,7 +103,7 @@ class ImageModule(ImageEncoder):
         lora: int = 0,
     ) -> None:
         super().__init__(bool(pretrained), frozen, image_size, augment, bands, transform, lora=lora)
-        require(all(own is None or len(own) == 3 for own in (mean, std)), "encoder.mean and .std need three values")
+        require(all(rgb is None or len(rgb) == 3 for rgb in (mean, std)), "encoder.mean and .std need three values")
         self.source, self.blueprint = [module], {}
         self.given: dict[str, Any] = {"pretrained": pretrained, "mean": mean, "std": std}
 
@@ -111,27 +111,26 @@ class ImageModule(ImageEncoder):
     def wrapped(self) -> torch.nn.Module:
         return self.backbone
 
-    def fit(self, inputs: Images) -> Self:
+    def load_backbone(self, inputs: Images) -> None:
         self.rebuild()
         known: dict[str, Any] = _IMAGENET | _shared_size(inputs) | getattr(self.backbone, "pretrained_cfg", {})
         mean, std = (self.given[name] or known[name] for name in ("mean", "std"))
         self.image_settings = ImageSettings(self.image_size or known["input_size"][-1], mean, std, "bilinear")
-        return self.finish_building(inputs)
 
     def rebuild(self) -> None:
-        self.backbone = built(self.source.pop(), "encoder")
+        self.backbone = build_module(self.source.pop(), "encoder")
         if self.given["pretrained"] is None:
             self.pretrained = is_from_model_library(self.backbone)
 
     def take_bands(self, count: int) -> None:
-        """The module is the user's to build for them."""
+        """Do nothing, since the user builds the module for the bands."""
 
     def width_at(self, side: int, setting: str) -> int:
-        first = next((own for own in self.backbone.modules() if isinstance(own, torch.nn.Conv2d)), None)
+        first = next((layer for layer in self.backbone.modules() if isinstance(layer, torch.nn.Conv2d)), None)
         self.takes_grey = getattr(first, "in_channels", None) == 1
         images = torch.zeros(2, len(self.get_buffer("mean")), side, side)
         given = f"images of {list(images.shape)}; see encoder.image_size"
-        return tried(self.backbone, lambda: self.features(images)[0].shape[1], "encoder", given)
+        return try_module(self.backbone, lambda: self.features(images)[0].shape[1], "encoder", given)
 
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         images = images.mean(dim=1, keepdim=True) if self.takes_grey else images
@@ -166,12 +165,8 @@ class TextModule(Transformer):
         lora: int = 0,
     ) -> None:
         super().__init__(plain(module), frozen, max_length, "mean", lora=lora, windows=1)
-        self.source, self.tokenizer, self.pretrained, self.embedding = (
-            [module],
-            tokenizer,
-            pretrained,
-            Embedding("mean"),
-        )
+        self.source, self.tokenizer, self.pretrained = [module], tokenizer, pretrained
+        self.embedding = Embedding("mean")
 
     @property
     def wrapped(self) -> torch.nn.Module:
@@ -188,17 +183,16 @@ class TextModule(Transformer):
     def _build(self, tokenizer: Any) -> None:
         if isinstance(tokenizer, str | Path):
             with hugging_face.loading(str(tokenizer), "encoder.tokenizer") as transformers:
-                tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    model_source(str(tokenizer)), trust_remote_code=False
-                )
+                source = model_source(str(tokenizer))
+                tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         require(hasattr(tokenizer, "save_pretrained"), "encoder.tokenizer must be one of transformers' tokenizers")
-        self.tokenizer, self.backbone = tokenizer, built(self.source.pop(), "encoder", len(tokenizer))
+        self.tokenizer, self.backbone = tokenizer, build_module(self.source.pop(), "encoder", len(tokenizer))
         self.pretrained = is_from_model_library(self.backbone) if self.pretrained is None else self.pretrained
         arguments = list(inspect.signature(self.backbone.forward).parameters)
         self.mask_arguments = [name for name in ("attention_mask", "mask") if name in arguments][:1]
         ids = torch.full((2, 4), len(tokenizer) - 1)
         batch, given = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, f"token ids up to {ids.max()}"
-        self.width = tried(self.backbone, lambda: self(batch).pooled.shape[1], "encoder", given)
+        self.width = try_module(self.backbone, lambda: self(batch).pooled.shape[1], "encoder", given)
 
     def start_training(self) -> None:
         BackboneEncoder.start_training(self)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mlx.base.components import plain
 from mlx.base.errors import require
-from mlx.base.own_modules import built, tried
+from mlx.base.own_modules import build_module, try_module
 from mlx.encoders import Encoding
 from mlx.heads.base import LogitHead
 from mlx.losses import Loss
@@ -22,9 +22,9 @@ class HeadModule(LogitHead):
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None, module: Any = None) -> None:
         super().__init__(width, labels, loss)
-        self.wrapped = built(module, "head", width, labels)
+        self.wrapped = build_module(module, "head", width, labels)
         given = f"[batch, {width}], the encoder's output; nn.LazyLinear finds that width by itself"
-        logits = tried(self.wrapped, lambda: self.wrapped(torch.zeros(2, width)), "head", given)
+        logits = try_module(self.wrapped, lambda: self.wrapped(torch.zeros(2, width)), "head", given)
         found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         require(found == [2, labels], f"head={plain(module)} must give [2, {labels}] for two rows, but gives {found}")
 

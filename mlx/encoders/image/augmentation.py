@@ -12,9 +12,9 @@ from mlx.encoders.base import OWN_SHARE, Batch
 
 Augmentations = Sequence[Literal["flip", "crop", "rotate", "colour", "randaugment", "mixup", "cutmix"]]
 
-_SMALLEST_CROP = 0.85  # Of each side. A deeper crop would cut off the things that labels name.
+_SMALLEST_CROP = 0.85  # As a share of each side. A deeper crop would cut off the things that labels name.
 _COLOUR_RANGE = 0.2
-_MIXED_SHARE = 0.5  # Of the rows.
+_MIXED_SHARE = 0.5  # The share of the rows that mixup or cutmix changes.
 # The columns of a batch's "tone", and the value of each that changes nothing.
 _NEUTRAL_TONE = {"brightness": 1.0, "contrast": 1.0, "saturation": 1.0, "sharpness": 1.0, "solarise": 1e9}
 _GEOMETRY = ("turn", "shear_x", "shear_y", "shift_x", "shift_y")
@@ -81,7 +81,7 @@ def _mixing(name: str, random: np.random.Generator) -> dict[str, object]:
 
 
 def augmented(images: Tensor, batch: Batch) -> Tensor:
-    """[batch, bands, side, side] floats, where 255 is white -> the same, changed as the batch says."""
+    """Apply what `drawn` put into the batch to float images [batch, bands, side, side], in which 255 is white."""
     grid = F.affine_grid(batch["warp"], list(images.shape), align_corners=False)
     images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     if "tone" in batch:

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from mlx.base.errors import UnreadableInput, require
+from mlx.base.errors import MlxError, UnreadableInput, require
 from mlx.datasets import Images
 from mlx.datasets.modalities.image_decoding import ImageItem, described, is_deep, raw_bands
 
 log = logging.getLogger(__name__)
 
-_HEADERS_READ, _IMAGES_READ, _VALUES_OF_AN_IMAGE = 2_000, 100, 10_000
+_HEADERS_READ, _IMAGES_READ, _PIXELS_READ = 2_000, 100, 10_000
 _RANGE_PERCENTILES = (0.1, 99.9)  # A few dead or glinting pixels must not squeeze all the others together.
 
 
@@ -44,26 +44,30 @@ class Bands:
         Args:
             numbers: The bands to use, counted from 1; by default all.
         """
-        items = [item for item in _spread(images.items, _HEADERS_READ) if item is not None]
-        samples = _values(_spread(items if numbers else list(filter(_is_readably_deep, items)), _IMAGES_READ))
+        items = [item for item in _evenly_spaced(images.items, _HEADERS_READ) if item is not None]
+        samples = _sampled_pixels(
+            _evenly_spaced(items if numbers else list(filter(_is_readably_deep, items)), _IMAGES_READ)
+        )
         if not samples:
             return None
-        count = Counter(own.shape[1] for own in samples).most_common(1)[0][0]
-        count = 3 if count == 1 and any(own.shape[1] == 3 for own in samples) else count
+        count = Counter(sample.shape[1] for sample in samples).most_common(1)[0][0]
+        count = 3 if count == 1 and any(sample.shape[1] == 3 for sample in samples) else count
         used = [number - 1 for number in numbers] if numbers else list(range(count))
         require(max(used) < count, f"encoder.bands names band {max(used) + 1}, but the images have {count}")
-        fitting = [own for own in samples if own.shape[1] in (1, count)]
-        deep = [own for own in fitting if own.dtype != np.uint8]
+        fitting = [sample for sample in samples if sample.shape[1] in (1, count)]
+        deep = [sample for sample in fitting if sample.dtype != np.uint8]
         low, high = np.zeros(len(used)), np.full(len(used), 255.0)
         if deep:
-            values = np.concatenate([np.broadcast_to(own, (len(own), count))[:, used] for own in deep], dtype=float)
+            values = np.concatenate(
+                [np.broadcast_to(sample, (len(sample), count))[:, used] for sample in deep], dtype=float
+            )
             values[~np.isfinite(values)] = np.nan
             # One range for three bands keeps their colours. Further bands measure unlike things, so each gets its own.
             ends = np.nanpercentile(values, _RANGE_PERCENTILES, axis=0 if len(used) > 3 else None)
             low[:], high[:] = np.nan_to_num(ends)
             high = np.where(high > low, high, low + 1)
         log.info(
-            f"the images have {count} band{'s' * (count > 1)}, of which the model takes {len(used)}, "
+            f"the images have {_band_count(count)}, of which the model takes {len(used)}, "
             f"with {low.min():.5g} as black and {high.max():.5g} as white"
         )
         return cls(count, used, low.tolist(), high.tolist(), bool(deep))
@@ -72,7 +76,7 @@ class Bands:
         """[height, width, bands] -> a float32 [height, width] for each used band, black where it has no value."""
         count = values.shape[2]
         if count != self.count and not (count == 1 and self.count == 3):
-            raise UnreadableInput(f"{name}: has {count} band{'s' * (count > 1)}, but the model takes {self.count}")
+            raise UnreadableInput(f"{name}: has {_band_count(count)}, but the model takes {self.count}")
         planes = []
         for band, low, high in zip(self.used, self.low, self.high, strict=True):
             plane = values[..., min(band, count - 1)].astype(np.float32)
@@ -82,7 +86,11 @@ class Bands:
         return planes
 
 
-def _spread(items: Sequence[ImageItem] | np.ndarray, most: int) -> list[ImageItem]:
+def _band_count(count: int) -> str:
+    return f"{count} bands" if count > 1 else f"{count} band"
+
+
+def _evenly_spaced(items: Sequence[ImageItem] | np.ndarray, most: int) -> list[ImageItem]:
     return [items[place] for place in np.linspace(0, len(items) - 1, min(len(items), most)).astype(int)]
 
 
@@ -92,14 +100,14 @@ def _is_readably_deep(item: ImageItem) -> bool:
     return False
 
 
-def _values(items: list[ImageItem]) -> list[np.ndarray]:
-    """Some pixels of each readable image, [pixels, bands]."""
+def _sampled_pixels(items: list[ImageItem]) -> list[np.ndarray]:
+    """Return some pixels of each readable image, [pixels, bands]."""
     samples, random = [], np.random.default_rng(0)
     for item in items:
         with suppress(UnreadableInput):
             values = raw_bands(item)
             require(values.dtype.kind in "buif", f"{described(item)}: holds {values.dtype} values, not real numbers")
-            rows, columns = (random.integers(side, size=_VALUES_OF_AN_IMAGE) for side in values.shape[:2])
+            rows, columns = (random.integers(side, size=_PIXELS_READ) for side in values.shape[:2])
             samples.append(values[rows, columns])
     return samples
 
@@ -107,9 +115,9 @@ def _values(items: list[ImageItem]) -> list[np.ndarray]:
 @torch.no_grad()
 def widen_first_convolution(backbone: nn.Module, bands: int) -> None:
     """Make a backbone for RGB take `bands` bands. Its filters repeat over them, scaled to respond as strongly."""
-    first = next((own for own in backbone.modules() if isinstance(own, nn.Conv2d) and own.in_channels == 3), None)
-    require(first and first.groups == 1, "this backbone takes only three bands; name them, as in encoder.bands=[4,3,2]")
-    assert first
+    first = next((conv for conv in backbone.modules() if isinstance(conv, nn.Conv2d) and conv.in_channels == 3), None)
+    if first is None or first.groups != 1:
+        raise MlxError("this backbone takes only three bands; name them, as in encoder.bands=[4,3,2]")
     first.weight = nn.Parameter(first.weight[:, torch.arange(bands) % 3] * 3 / bands)
     first.in_channels = bands
     for module in backbone.modules():  # Some check their input against a number of their own.

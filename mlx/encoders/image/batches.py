@@ -25,6 +25,7 @@ from mlx.encoders.scratch import RowCache, shared_flags
 log = logging.getLogger(__name__)
 
 Transform = Callable[[Any], Any]
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class ImageSettings:
         resampling = Image.Resampling.__members__.get(self.interpolation.upper(), Image.Resampling.BICUBIC)
         if self.bands:
             planes = map(Image.fromarray, self.bands.planes(raw_bands(item), described(item)))
-            small = (own.resize(self.shape[:2], resampling, reducing_gap=self.reducing_gap) for own in planes)
+            small = (plane.resize(self.shape[:2], resampling, reducing_gap=self.reducing_gap) for plane in planes)
             return np.dstack(list(map(np.asarray, small)))
         image, box = shrunk(item, self.size, self.reducing_gap, self.decodes_quickly)
         if not self.decodes_quickly or self.interpolation not in ("bilinear", "bicubic"):
@@ -71,22 +72,17 @@ class ImageSettings:
 class Pixels(Prepared):
     """A batch is `{"pixels"}`, [batch, size, size, bands], and in training also what `augmentation.drawn` gives.
 
-    Args:
-        transform: The user's own augmentation, from one resized image to another.
+    Attributes:
+        transform: In training, the user's own augmentation, from one resized image to another.
+        cache: In training, keeps the decoded images for later epochs.
     """
 
     reads_files = True
+    transform: Transform | None = None
+    cache: RowCache | None = None
 
-    def __init__(
-        self,
-        images: Images,
-        settings: ImageSettings,
-        augment: Augmentations,
-        transform: Transform | None = None,
-        cache: RowCache | None = None,
-    ) -> None:
-        self.images, self.settings, self.augment, self.transform = images, settings, augment, transform
-        self.cache = cache
+    def __init__(self, images: Images, settings: ImageSettings, augment: Augmentations) -> None:
+        self.images, self.settings, self.augment = images, settings, augment
         self.skipped = shared_flags(len(images)) if images.skips_unreadable else None
 
     def __len__(self) -> int:
@@ -131,6 +127,7 @@ class Pixels(Prepared):
             self.cache.write(row, into)
 
     def _check_depth(self, item: ImageItem) -> None:
+        """Refuse an image with more bands or bits than an RGB model takes."""
         is_jpeg = getattr(item, "suffix", "").lower() in (".jpg", ".jpeg")
         if self.settings.bands or is_jpeg or not is_deep(item):
             return
@@ -144,7 +141,7 @@ class Pixels(Prepared):
             raise UnreadableInput(f"{described(item)}: {problem}; convert it as those were, or train on images like it")
 
     def _transformed(self, pixels: np.ndarray, seed: int, name: str) -> np.ndarray:
-        """Transforms draw from the global generators, which are therefore seeded for each row."""
+        """Apply the user's transform. It draws from the global generators, so those are seeded for each row."""
         assert self.transform
         python_random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002

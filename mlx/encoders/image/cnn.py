@@ -1,7 +1,6 @@
 """A small convolutional network that needs no download."""
 
 from collections.abc import Sequence
-from typing import Self
 
 from torch import Tensor, nn
 
@@ -13,7 +12,7 @@ from mlx.encoders.image.pixels import ImageEncoder, as_tokens
 
 
 class Cnn(ImageEncoder):
-    """Four convolutions trained from scratch, for small images. Max pooling asks whether a thing is anywhere."""
+    """Four convolutions trained from scratch, for small images. Max pooling finds a pattern at any position."""
 
     def __init__(
         self,
@@ -25,14 +24,11 @@ class Cnn(ImageEncoder):
     ) -> None:
         super().__init__(False, False, image_size, augment, bands, transform)
         require(channels > 0, "encoder.channels must be positive")
-        self.image_settings, self.blueprint = (
-            ImageSettings(image_size, [0.5] * 3, [0.5] * 3, "bilinear"),
-            {"channels": channels},
-        )
+        self.image_settings = ImageSettings(image_size, [0.5] * 3, [0.5] * 3, "bilinear")
+        self.blueprint = {"channels": channels}
 
-    def fit(self, inputs: Images) -> Self:
+    def load_backbone(self, inputs: Images) -> None:
         self.rebuild()
-        return self.finish_building(inputs)
 
     def rebuild(self) -> None:
         layers: list[nn.Module] = []

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,12 +19,12 @@ from mlx.datasets import Images, Texts
 from mlx.encoders import hugging_face
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.image.augmentation import Augmentations
-from mlx.encoders.image.batches import ImageSettings, Transform
+from mlx.encoders.image.batches import IMAGENET_MEAN, IMAGENET_STD, ImageSettings, Transform
 from mlx.encoders.image.pixels import ImageEncoder, as_tokens
 
 log = logging.getLogger(__name__)
 
-_IMAGENET: dict[str, Any] = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_IMAGENET: dict[str, Any] = {"image_mean": list(IMAGENET_MEAN), "image_std": list(IMAGENET_STD)}
 
 
 class HfVision(ImageEncoder):
@@ -55,7 +55,7 @@ class HfVision(ImageEncoder):
         require(grid > 0, "encoder.grid must be positive")
         self.name, self.pooling, self.grid = name, pooling, grid
 
-    def fit(self, inputs: Images) -> Self:
+    def load_backbone(self, inputs: Images) -> None:
         source = model_source(self.name)
         with hugging_face.loading(self.name) as transformers:
             whole = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -68,8 +68,7 @@ class HfVision(ImageEncoder):
         self.blueprint = {"config": json.loads(config.to_json_string(use_diff=False)), "has_pooler": has_pooler}
         self.blueprint["has_text_side"] = hasattr(whole, "text_config")
         self.blueprint["config"].pop("_name_or_path", None)
-        self._trim()
-        return self.finish_building(inputs)
+        self._adapt_backbone()
 
     def _settings(self, config: Any) -> ImageSettings:
         stated = read_json(self.name, "preprocessor_config.json")
@@ -88,15 +87,12 @@ class HfVision(ImageEncoder):
         with hugging_face.loading(self.name) as transformers:
             config = transformers.CONFIG_MAPPING[self.blueprint["config"]["model_type"]]
             self.backbone = hugging_face.untrained(transformers.AutoModel, config.from_dict(self.blueprint["config"]))
-        self._trim()
+        self._adapt_backbone()
 
-    def _trim(self) -> None:
+    def _adapt_backbone(self) -> None:
         if not self.blueprint["has_pooler"]:
             self.backbone.pooler = None
         self.interpolates = "interpolate_pos_encoding" in inspect.signature(self.backbone.forward).parameters
-
-    def set_checkpointing(self, is_on: bool) -> None:
-        hugging_face.set_checkpointing(self.backbone, is_on)
 
     @property
     def chosen_pooling(self) -> str:
@@ -104,7 +100,7 @@ class HfVision(ImageEncoder):
 
     @torch.no_grad()
     def description_vectors(self, texts: Texts, cache: EncodingCache) -> np.ndarray | None:
-        """The text side's embeddings, taken back through the image side's projection if there is one."""
+        """Return the text side's embeddings, mapped back through the image side's projection if there is one."""
         if not self.blueprint.get("has_text_side") or self.chosen_pooling != "own":
             return None
         with hugging_face.loading(self.name) as transformers:
@@ -112,9 +108,7 @@ class HfVision(ImageEncoder):
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             require(len(tokenizer) > len(tokenizer.all_special_ids), "it has no tokenizer files for the descriptions")
         length = whole.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to it.
-        batch = tokenizer(
-            list(texts.items), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-        )
+        batch = tokenizer([*texts.items], padding="max_length", truncation=True, max_length=length, return_tensors="pt")
         vectors = F.normalize(whole.float().eval().get_text_features(**batch).pooler_output, dim=1)
         return (vectors @ whole.visual_projection.weight if hasattr(whole, "visual_projection") else vectors).numpy()
 
@@ -125,10 +119,11 @@ class HfVision(ImageEncoder):
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         is_other_size = self.interpolates and images.shape[2] != self.backbone.config.image_size
         output = self.backbone(pixel_values=images, **{"interpolate_pos_encoding": True} if is_other_size else {})
-        tokens, own = as_tokens(output.last_hidden_state), getattr(output, "pooler_output", None)
-        own = tokens[:, 0] if own is None else own.flatten(1)
+        tokens, native = as_tokens(output.last_hidden_state), getattr(output, "pooler_output", None)
+        native = tokens[:, 0] if native is None else native.flatten(1)
         side = math.isqrt(tokens.shape[1])  # Class and register tokens come first, and are fewer than a row of patches.
         patches = tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
         mean = patches.mean(dim=(2, 3))
-        pooled = {"own": own, "mean": mean, "both": torch.lerp(own.float(), mean.float(), 0.5)}[self.chosen_pooling]
-        return pooled, as_tokens(F.avg_pool2d(patches, math.ceil(side / self.grid), ceil_mode=True))
+        pooled = {"own": native, "mean": mean, "both": torch.lerp(native.float(), mean.float(), 0.5)}
+        grid = F.avg_pool2d(patches, math.ceil(side / self.grid), ceil_mode=True)
+        return pooled[self.chosen_pooling], as_tokens(grid)

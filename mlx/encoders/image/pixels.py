@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,6 +21,7 @@ from mlx.base.hardware import Inference, fastest_precision
 from mlx.datasets import Images, Labels, Schema
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.image import grid_cells
+from mlx.datasets.parsing.table import objects
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe, on_device
 from mlx.encoders.frozen import EncodingCache
@@ -27,15 +29,14 @@ from mlx.encoders.image.augmentation import Augmentations, augmented, drawn
 from mlx.encoders.image.bands import Bands, widen_first_convolution
 from mlx.encoders.image.batches import ImageSettings, Pixels, Transform
 from mlx.encoders.image.harmless import Probe
-from mlx.encoders.onnx_adapters import PixelAdapter
+from mlx.encoders.onnx_adapters import OnnxAdapter
 
 log = logging.getLogger(__name__)
 
-
 _SIZE_STEP = 16  # Kernels are tuned for each shape that they meet, so shapes should be few.
-_RISING_SHARE = 0.75  # Of the steps, after which images have their full size.
+_RISING_SHARE = 0.75  # After this share of the steps, images have their full size.
 _USUAL_AUGMENTATIONS: Augmentations = ("flip", "crop")
-_LEAST_KEPT = 0.85  # Of each label's ranking above chance.
+_LEAST_KEPT = 0.85  # The share of each label's AUC above chance that an augmentation must keep.
 _LAYOUT_CELLS, _LAYOUT_STRIPS = 6, 24
 
 
@@ -60,7 +61,7 @@ class ImageEncoder(BackboneEncoder):
     blueprint: dict[str, Any]  # JSON data from which `rebuild` makes the backbone.
     bands: Sequence[int] | None = None
     transform: str | Transform | None = None
-    is_augment_open = False
+    is_augment_open = False  # The user gave no `augment`, so `choose_augmentation` may choose.
     start_scale: float = 1.0
     training_side: int | None = None  # While it is still smaller than the whole.
 
@@ -84,10 +85,14 @@ class ImageEncoder(BackboneEncoder):
         self.is_augment_open = augment is None
         self.bands, self.start_scale = bands, start_scale
         vars(self)["transform"] = transform  # Even if it is a module, it is no part of the network.
-        self.train_with(frozen, lora, checkpointing)
+        self.set_training_options(frozen, lora, checkpointing)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"transform": None}  # Only preparing needs it, and a lambda cannot be pickled.
+
+    @abstractmethod
+    def load_backbone(self, inputs: Images) -> None:
+        """Make the backbone with its starting weights, and set `image_settings` and `blueprint`."""
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -97,21 +102,24 @@ class ImageEncoder(BackboneEncoder):
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, bands, size, size] -> pooled [batch, width] and tokens [batch, length, any width]."""
 
-    def finish_building(self, inputs: Images | None = None) -> Self:
-        """Suit the backbone to the training images, if they are given, and measure its width."""
-        if inputs is not None:
-            bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
-            decodes_quickly = bool(self.constants.get("decodes_quickly"))
-            self.image_settings = replace(self.image_settings, decodes_quickly=decodes_quickly, bands=bands)
+    def fit(self, inputs: Images) -> Self:
+        self.load_backbone(inputs)
+        bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
+        decodes_quickly = bool(self.constants.get("decodes_quickly"))
+        self.image_settings = replace(self.image_settings, decodes_quickly=decodes_quickly, bands=bands)
+        return self._finish_building()
+
+    def _finish_building(self) -> Self:
+        """Set up the normalisation and the bands that `image_settings` names, and measure the backbone's width."""
         settings = self.image_settings
-        mean, std = (255 * torch.tensor(own).view(-1, 1, 1) for own in (settings.mean, settings.std))
+        mean, std = (255 * torch.tensor(values).view(-1, 1, 1) for values in (settings.mean, settings.std))
         if settings.bands:
-            low, high = (torch.tensor(own).view(-1, 1, 1) for own in (settings.bands.low, settings.bands.high))
+            low, high = (torch.tensor(values).view(-1, 1, 1) for values in (settings.bands.low, settings.bands.high))
             self.register_buffer("low", low, persistent=False)
             self.register_buffer("gain", 255 / (high - low), persistent=False)
             if (count := len(low)) not in (1, 3):  # One band is repeated, as a grey image is.
                 self.take_bands(count)
-                mean, std = (own[torch.arange(count) % 3] for own in (mean, std))
+                mean, std = (values[torch.arange(count) % 3] for values in (mean, std))
         self.register_buffer("mean", mean, persistent=False)
         self.register_buffer("std", std, persistent=False)
         self.width = self.width_at(settings.size, f"encoder.image_size={settings.size}")
@@ -126,7 +134,7 @@ class ImageEncoder(BackboneEncoder):
             plain, *changed = self.to(device).eval()._probe_features(inputs, device)
             self.cpu().train()
             probe = Probe(plain, labels)
-            return [probe.objection(own, _LEAST_KEPT) for own in changed]
+            return [probe.objection(features, _LEAST_KEPT) for features in changed]
 
         found = dict(zip(_USUAL_AUGMENTATIONS, from_main(objections), strict=True))
         self.augment = [name for name, objection in found.items() if not objection]
@@ -136,24 +144,26 @@ class ImageEncoder(BackboneEncoder):
 
     @torch.no_grad()
     def _probe_features(self, inputs: Images, device: torch.device) -> list[list[np.ndarray]]:
-        """The backbone's vectors and the layouts of the images: as they are, then mirrored, and then cropped."""
+        """Return the backbone's vectors and the layouts of the images: unchanged, then mirrored, and then cropped."""
         prepared, by_batch = self.prepare(inputs), []
         for rows in np.array_split(np.arange(len(inputs)), -(-len(inputs) // 32)):
             plain, crops = prepared.batch(rows), drawn(["crop"], list(map(np.random.default_rng, rows)))
-            views = [on_device(own, device) for own in (plain, {"pixels": plain["pixels"].flip(2)}, plain | crops)]
+            views = [on_device(view, device) for view in (plain, {"pixels": plain["pixels"].flip(2)}, plain | crops)]
             with Inference(fastest_precision(device)).autocast(device):
-                by_batch.append([(self(own).pooled.float(), _layout(own)) for own in views])
-        by_view = (zip(*own, strict=True) for own in zip(*by_batch, strict=True))
+                by_batch.append([(self(view).pooled.float(), _layout(view)) for view in views])
+        by_view = (zip(*batches, strict=True) for batches in zip(*by_batch, strict=True))
         return [[torch.cat(block).cpu().numpy() for block in blocks] for blocks in by_view]
 
     def take_bands(self, count: int) -> None:
+        """Make the backbone take `count` bands instead of three."""
         widen_first_convolution(self.backbone, count)
 
     def memory_format(self, device: torch.device) -> torch.memory_format:
-        """Channels last is faster, but on MPS batch normalisation has had wrong gradients with it."""
+        """Return channels last, which is faster, except on MPS, where it gives batch normalisation wrong gradients."""
         return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
     def width_at(self, side: int, setting: str) -> int:
+        """Return the backbone's width for images of this side, or raise an error that blames `setting`."""
         mean = self.eval().get_buffer("mean")
         try:
             with torch.no_grad():
@@ -182,15 +192,15 @@ class ImageEncoder(BackboneEncoder):
         self.training_side = side if share < 1 and side < size else None
 
     def idle_options(self) -> dict[str, str]:
-        reason = "a frozen encoder sees each image only once"
-        return super().idle_options() | dict.fromkeys(["augment", "transform", "start_scale"] * self.frozen, reason)
+        idle = ["augment", "transform", "start_scale"] if self.frozen else []
+        return super().idle_options() | dict.fromkeys(idle, "a frozen encoder sees each image only once")
 
     def token_parts(self, inputs: Images, count: int) -> list[Part | None] | None:
         """The last tokens are a square grid of patches. Any before them, such as a class token, have no place."""
         side = math.isqrt(count)
         return [*[None] * (count - side**2), *grid_cells(side)] if side > 2 else None
 
-    def onnx_adapter(self, schema: Schema) -> PixelAdapter:
+    def onnx_adapter(self, schema: Schema) -> "PixelAdapter":
         return PixelAdapter(self, schema)
 
     def prepare(self, inputs: Images) -> Pixels:
@@ -228,15 +238,8 @@ class ImageEncoder(BackboneEncoder):
         sturdy = any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
         ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.25 if self.lora else 0.025
         epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
-        return Recipe(
-            epochs,
-            **fine_tuning_batch(rows),
-            lr=2e-3,
-            weight_decay=0.05,
-            patience=8,
-            schedule="cosine",
-            pretrained_lr_ratio=ratio,
-        )
+        recipe = Recipe(epochs, **fine_tuning_batch(rows), lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine")
+        return replace(recipe, pretrained_lr_ratio=ratio)
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"look": asdict(self.image_settings), "blueprint": self.blueprint}
@@ -246,21 +249,37 @@ class ImageEncoder(BackboneEncoder):
         self.image_settings = ImageSettings(**state["look"] | {"bands": bands and Bands(**bands)})
         self.blueprint = state["blueprint"]
         self.rebuild()
-        return self.finish_building()
+        return self._finish_building()
+
+
+class PixelAdapter(OnnxAdapter):
+    encoder: ImageEncoder
+
+    def metadata(self) -> dict[str, Any]:
+        settings = self.encoder.image_settings
+        bands = {"bands": [band + 1 for band in settings.bands.used]} if settings.bands else {}
+        return {"image_size": settings.size, "interpolation": settings.interpolation, **bands}
+
+    def probes(self) -> Images:
+        if bands := self.encoder.image_settings.bands:
+            values = np.zeros((5, 8, 8, bands.count))
+            values[..., bands.used] = self.random.uniform(bands.low, bands.high, (5, 8, 8, len(bands.used)))
+            return Images(objects(values))
+        return Images(objects(map(Image.fromarray, self.random.integers(256, size=(5, 8, 8, 3), dtype=np.uint8))))
 
 
 def _layout(batch: Batch) -> Tensor:
-    """What lies where, which a pooled vector hardly tells: a small copy, and the extremes of each row and column."""
+    """Return features of where things lie in each image: a small copy, and the extremes of each row and column."""
     images = batch["pixels"].permute(0, 3, 1, 2).float()
     with torch.autocast(images.device.type, enabled=False):
         grey = (augmented(images, batch) if "warp" in batch else images).mean(dim=1, keepdim=True).cpu()
     shapes = [(_LAYOUT_STRIPS, 1), (1, _LAYOUT_STRIPS)]
-    extremes = [F.adaptive_max_pool2d(own, shape) for own in (grey, -grey) for shape in shapes]
-    return torch.cat([own.flatten(1) for own in (F.adaptive_avg_pool2d(grey, _LAYOUT_CELLS), *extremes)], dim=1)
+    extremes = [F.adaptive_max_pool2d(signed, shape) for signed in (grey, -grey) for shape in shapes]
+    return torch.cat([part.flatten(1) for part in (F.adaptive_avg_pool2d(grey, _LAYOUT_CELLS), *extremes)], dim=1)
 
 
 def as_tokens(features: Tensor, channels_last: bool = False) -> Tensor:
-    """A feature map, or tokens already, as [batch, length, width]."""
+    """Return a feature map, tokens or vectors as [batch, length, width]."""
     if features.ndim == 4:
         return features.flatten(1, 2) if channels_last else features.flatten(2).transpose(1, 2)
     return features if features.ndim == 3 else features[:, None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
 
@@ -37,7 +37,7 @@ class Timm(ImageEncoder):
         super().__init__(pretrained, frozen, image_size, augment, bands, transform, start_scale, lora, checkpointing)
         self.name = name
 
-    def fit(self, inputs: Images) -> Self:
+    def load_backbone(self, inputs: Images) -> None:
         import timm
 
         advice = "is a model for transformers, not for timm; say encoder=hf_vision"
@@ -67,7 +67,6 @@ class Timm(ImageEncoder):
         if self.backbone.pretrained_cfg.get("fixed_input_size"):
             sized = {"img_size": size}
         self.blueprint = {"architecture": architecture, "arguments": arguments | sized}
-        return self.finish_building(inputs)
 
     def rebuild(self) -> None:
         import timm

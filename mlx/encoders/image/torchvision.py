@@ -4,7 +4,7 @@ import pickle
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -44,7 +44,7 @@ class Torchvision(ImageEncoder):
         super().__init__(pretrained, frozen, image_size, augment, bands, transform, start_scale, lora)
         self.name = name
 
-    def fit(self, inputs: Images) -> Self:
+    def load_backbone(self, inputs: Images) -> None:
         from torchvision import models
 
         path = Path(self.name).expanduser()
@@ -57,24 +57,21 @@ class Torchvision(ImageEncoder):
         require(architecture in known, f"torchvision has no model {architecture!r}; {nearest(architecture, known)}")
         weights = weights or models.get_model_weights(architecture).DEFAULT
         preset = weights.transforms()
-        self.image_settings = ImageSettings(
-            self.image_size or preset.crop_size[0], preset.mean, preset.std, preset.interpolation.value
-        )
-        arguments = {"image_size": self.image_settings.size} if architecture.startswith("vit") else {}
+        size = self.image_size or preset.crop_size[0]
+        self.image_settings = ImageSettings(size, preset.mean, preset.std, preset.interpolation.value)
+        arguments = {"image_size": size} if architecture.startswith("vit") else {}
         if architecture in ("googlenet", "inception_v3"):
             arguments = {"aux_logits": False, "transform_input": True, "init_weights": not self.pretrained}
         self.blueprint = {"architecture": architecture, "arguments": arguments}
         try:
             self.rebuild()
             if path.is_file():
-                self._load(
-                    load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-                )
+                is_pickle = path.suffix != ".safetensors"
+                self._load(torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path))
             elif self.pretrained:
                 self._load(dict(weights.get_state_dict(check_hash=True)))
         except (OSError, RuntimeError, AssertionError, pickle.UnpicklingError, SafetensorError) as error:
             raise MlxError(f"encoder.name={self.name}: cannot be loaded: {first_line(error)}") from error
-        return self.finish_building(inputs)
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         from torchvision.models.vision_transformer import interpolate_embeddings
@@ -84,16 +81,14 @@ class Torchvision(ImageEncoder):
         if "encoder.pos_embedding" in weights:
             weights = interpolate_embeddings(self.image_settings.size, self.backbone.patch_size, weights)
         if missing := self.backbone.load_state_dict(weights, strict=False).missing_keys:
-            raise MlxError(
-                f"encoder.name={self.name}: is not a {self.blueprint['architecture']}: it lacks {missing[0]}"
-            )
+            architecture = self.blueprint["architecture"]
+            raise MlxError(f"encoder.name={self.name}: is not a {architecture}: it lacks {missing[0]}")
 
     def rebuild(self) -> None:
         from torchvision import models
 
-        self.backbone = models.get_model(
-            self.blueprint["architecture"], **self.blueprint["arguments"] | {"weights": None}
-        )
+        arguments = self.blueprint["arguments"] | {"weights": None}
+        self.backbone = models.get_model(self.blueprint["architecture"], **arguments)
         classifier = [name for name, layer in self.backbone.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         self.backbone.set_submodule(classifier[-1], nn.Identity())
 
@@ -107,7 +102,7 @@ class Torchvision(ImageEncoder):
 
 
 def _published_as(file_name: str) -> tuple[str, Any]:
-    """The architecture and the weights that torchvision publishes under a name, or else the name's first word."""
+    """Return the architecture and weights that torchvision publishes under a file name, or its first word and None."""
     from torchvision import models
 
     for architecture in models.list_models(models):

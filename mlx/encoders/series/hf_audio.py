@@ -69,7 +69,7 @@ class HfAudio(BackboneEncoder):
         super().__init__()
         require(tokens > 0, "encoder.tokens must be positive")
         self.name, self.tokens = name, tokens
-        self.train_with(frozen, lora, checkpointing)
+        self.set_training_options(frozen, lora, checkpointing)
 
     def fit(self, inputs: Series) -> Self:
         require(inputs.rate, f"encoder.name={self.name} needs the sampling rate; give it as data.rate=")
@@ -82,22 +82,16 @@ class HfAudio(BackboneEncoder):
             require(hasattr(self.extractor, "sampling_rate"), f"a {config.model_type} model does not take audio")
             # These two draw NumPy's own random numbers, which a checkpoint does not hold.
             config.apply_spec_augment, config.layerdrop = False, 0.0
-            self.config, auto = config.to_json_string(), transformers.AutoModel
-            if pretrained:
-                model, _ = hugging_face.pretrained(auto, source, config, optional=("decoder.", "masked_spec_embed"))
-            else:
-                model = hugging_face.untrained(auto, config)
-        self.backbone, self.width = model.get_encoder() if hasattr(model, "decoder") else model, config.hidden_size
+            self.config, self.width = config.to_json_string(), config.hidden_size
+            weights = source if pretrained else None
+            self.backbone = hugging_face.encoder_of(transformers.AutoModel, weights, config, ("masked_spec_embed",))
         return self
-
-    def set_checkpointing(self, is_on: bool) -> None:
-        hugging_face.set_checkpointing(self.backbone, is_on)
 
     def prepare(self, inputs: Series) -> Clips:
         return Clips(inputs, self.extractor.sampling_rate)
 
     def _frames(self, piece: Tensor) -> Tensor:
-        """[samples] -> [frames, width]."""
+        """Encode [samples] of audio as [frames, width], without the frames of any padding."""
         with torch.autocast("cpu", enabled=False):
             given = self.extractor(piece.cpu().numpy(), sampling_rate=self.extractor.sampling_rate, return_tensors="pt")
         frames = self.backbone(given[self.extractor.model_input_names[0]].to(piece.device)).last_hidden_state[0]

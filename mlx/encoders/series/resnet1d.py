@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -54,8 +55,8 @@ class Steps(Prepared):
             draws = np.array([np.random.default_rng([*augmentation_seed, row]).random() for row in rows.tolist()])
             starts, lengths = (draws * (lengths - kept + 1)).astype(int), kept
         values = np.full((len(rows), self.channels, max(lengths.max(), 2)), np.nan, np.float32)
-        for own, item, start, length in zip(values, self.items[rows], starts, lengths, strict=True):
-            own[:, :length] = np.nan if item is None else item[:, start : start + length]
+        for padded, item, start, length in zip(values, self.items[rows], starts, lengths, strict=True):
+            padded[:, :length] = np.nan if item is None else item[:, start : start + length]
         return {"values": torch.from_numpy(values), "lengths": torch.from_numpy(lengths)}
 
 
@@ -90,7 +91,8 @@ class Resnet1d(Encoder):
     kind = "series"
     scoring_rows = 256
     constants = {"mel_window_seconds": 0.025, "mel_hop_seconds": 0.01, "mel_floor": 1e-4}
-    is_crop_open = False
+    trains_quickly = False
+    is_crop_open = False  # The user gave no `crop`, so `choose_augmentation` may choose one.
 
     def __init__(
         self,
@@ -109,17 +111,17 @@ class Resnet1d(Encoder):
         self.dropout, self.input_dropout = dropout, input_dropout
 
     def fit(self, inputs: Series) -> Self:
-        bands = 64 * ((inputs.rate or 0) >= _LEAST_AUDIO_RATE) if self.mel_bands is None else self.mel_bands
+        usual_bands = 64 if (inputs.rate or 0) >= _LEAST_AUDIO_RATE else 0
+        bands = usual_bands if self.mel_bands is None else self.mel_bands
         require(not bands or inputs.rate, "encoder.mel_bands needs the sampling rate; give it as data.rate=")
         self.shape: dict[str, Any] = {"inputs": len(inputs.channels), "rate": inputs.rate, "bands": bands}
         self._build_front_end()
-        sample = [
-            self._front(torch.tensor(item[None]))[0] for item in inputs.items[:: -(-len(inputs) // _ROWS_MEASURED)]
-        ]
+        stride = math.ceil(len(inputs) / _ROWS_MEASURED)
+        sample = [self._front(torch.tensor(item[None]))[0] for item in inputs.items[::stride]]
         values = torch.cat(sample, dim=1).double()
         mean = values.nanmean(dim=1).nan_to_num()
         deviation = (values - mean[:, None]).square().nanmean(dim=1).nan_to_num().sqrt()
-        halvings = math.log2(np.median([own.shape[1] for own in sample]) / _FEWEST_TOKENS)
+        halvings = math.log2(np.median([item.shape[1] for item in sample]) / _FEWEST_TOKENS)
         self.shape |= {
             "mean": mean.tolist(),
             "deviation": deviation.where(deviation > 0, 1).tolist(),
@@ -134,7 +136,7 @@ class Resnet1d(Encoder):
 
     def choose_augmentation(self, inputs: Series, labels: Labels, device: torch.device) -> None:
         def objection() -> str | None:
-            whole, cropped = (self.to(device).eval()._probe_features(inputs, own, device) for own in (1, _USUAL_CROP))
+            whole, cropped = (self.to(device).eval()._probe_features(inputs, crop, device) for crop in (1, _USUAL_CROP))
             self.cpu().train()
             return Probe(whole, labels).objection(cropped, _LEAST_KEPT)
 
@@ -147,7 +149,7 @@ class Resnet1d(Encoder):
 
     @torch.no_grad()
     def _probe_features(self, inputs: Series, crop: float, device: torch.device) -> list[np.ndarray]:
-        """The mean and the highest response of the network's filters, which even at random tell much of a series."""
+        """Return the mean and the highest response of each filter. Even untrained filters describe a series well."""
         steps, found = Steps(inputs, crop), np.empty((2, len(inputs), self.width), np.float32)
         for rows in steps.like_lengths(np.arange(len(inputs)), 32):
             pooled, tokens, mask = self(on_device(steps.batch(rows, (0,)), device))
@@ -191,28 +193,16 @@ class Resnet1d(Encoder):
         steps = torch.where(is_gap, 0, steps)
         if self.training and steps.shape[1] >= _FEWEST_DROPPED_CHANNELS:
             steps = steps * (torch.rand_like(steps[..., :1]) >= self.input_dropout)
-        steps = torch.cat([steps, *[is_gap.to(steps)] * self.shape["marks_gaps"]], dim=1) * mask
+        steps = (torch.cat([steps, is_gap.to(steps)], dim=1) if self.shape["marks_gaps"] else steps) * mask
         for block in self.blocks:
             steps, mask = block(steps, mask)
         tokens = F.dropout1d(steps, self.dropout, self.training).transpose(1, 2)
         return Encoding(tokens.sum(dim=1) / mask.sum(dim=2), tokens, mask[:, 0])
 
-    @property
-    def trains_quickly(self) -> bool:
-        return False
-
     def recipe(self, rows: int) -> Recipe:
-        epochs, batch = int(np.clip(50_000 / rows, 10, 80)), fine_tuning_batch(rows)
-        return Recipe(
-            epochs,
-            **batch,
-            lr=8e-3,
-            weight_decay=0.1,
-            patience=epochs,
-            schedule="cosine",
-            averaging=0.8,
-            half_precision=False,
-        )
+        epochs = int(np.clip(50_000 / rows, 10, 80))
+        recipe = Recipe(epochs, **fine_tuning_batch(rows), lr=8e-3, weight_decay=0.1, patience=epochs)
+        return replace(recipe, schedule="cosine", averaging=0.8, half_precision=False)
 
     def idle_options(self) -> dict[str, str]:
         is_idle = len(self.shape["mean"]) < _FEWEST_DROPPED_CHANNELS
@@ -229,6 +219,8 @@ class Resnet1d(Encoder):
 
 
 class StepAdapter(OnnxAdapter):
+    encoder: Resnet1d
+
     def free_axes(self, name: str) -> dict[int, str]:
         return {0: "batch", 2: "steps"} if name == "values" else {0: "batch"}
 
@@ -240,4 +232,4 @@ class StepAdapter(OnnxAdapter):
         centre, spread = (0, 0.1) if mel else (np.array(shape[name])[:, None] for name in ("mean", "deviation"))
         stride = 2 ** shape["halvings"] * (mel.hop if mel else 1)
         noise = (self.random.normal(size=(shape["inputs"], stride * tokens + 1)) for tokens in (9, 20, 3, 14, 0))
-        return Series(objects((centre + spread * own).astype(np.float32) for own in noise), self.schema.channels)
+        return Series(objects((centre + spread * steps).astype(np.float32) for steps in noise), self.schema.channels)

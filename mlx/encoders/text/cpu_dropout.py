@@ -13,13 +13,13 @@ from mlx.encoders.matrices import dropout
 
 class QuickDropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
-        return dropout(values, self.p * self.training) if values.is_cpu else super().forward(values)
+        return dropout(values, self.p if self.training else 0) if values.is_cpu else super().forward(values)
 
 
 class QuickAttention(TorchFunctionMode):
-    """Within it, attention with dropout stays in its own precision; torch's converts everything to fp32 for that."""
+    """A context in which attention with dropout keeps its precision. torch's kernel would convert it to fp32."""
 
-    def __torch_function__(self, function: Callable, types: Any, arguments: tuple = (), options: Any = None) -> Any:
+    def __torch_function__(self, function: Callable, types: tuple, arguments: tuple = (), options: Any = None) -> Any:
         options = options or {}
         if function is F.scaled_dot_product_attention and options.get("dropout_p") and len(arguments) == 3:
             given = {name: value for name, value in options.items() if value is not False}

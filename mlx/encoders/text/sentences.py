@@ -55,7 +55,7 @@ class Embedding:
 
 
 @dataclass(frozen=True)
-class Stated:
+class SentenceConfig:
     """What the files of a sentence-transformers model say. Other models state nothing."""
 
     pooling: str | None = None
@@ -65,13 +65,13 @@ class Stated:
 
     @classmethod
     def of(cls, name: str) -> Self:
-        modules = {own["type"].rpartition(".")[2]: own["path"] for own in read_json(name, "modules.json") or []}
+        modules = {item["type"].rpartition(".")[2]: item["path"] for item in read_json(name, "modules.json") or []}
         if "Pooling" not in modules:
             return cls()
         if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
             log.info(f"{name}: the head takes the place of its modules after the pooling: {listing(sorted(others))}")
         config = read_json(name, f"{modules['Pooling']}/config.json") or {}
-        keys = [key.removeprefix("pooling_mode_") for key, own in config.items() if own is True and "_mode_" in key]
+        keys = [key.removeprefix("pooling_mode_") for key, value in config.items() if value is True and "_mode_" in key]
         modes = config.get("pooling_mode") or [_OLDER_POOLING_KEYS.get(key, key) for key in keys] or "mean"
         mode = modes if isinstance(modes, str) else "+".join(modes)
         general = read_json(name, "config_sentence_transformers.json") or {}

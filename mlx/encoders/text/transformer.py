@@ -1,7 +1,7 @@
 """Any Hugging Face text encoder."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -25,9 +25,9 @@ from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.instances import PLACES, Instances, encode_instances
-from mlx.encoders.onnx_adapters import TokenAdapter
+from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.encoders.text.cpu_dropout import QuickAttention, QuickDropout
-from mlx.encoders.text.sentences import Embedding, Stated
+from mlx.encoders.text.sentences import Embedding, SentenceConfig
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +42,14 @@ class Tokens(Prepared):
     """A batch is `{"input_ids", "attention_mask"}`, padded only to its own longest row.
 
     Args:
-        rows: Each row's token ids, as a list of arrays or as an Arrow array of lists, which may be memory-mapped.
+        rows: Each row's token ids, as an Arrow array of lists, which may be memory-mapped.
     """
 
     lengths: np.ndarray
 
-    def __init__(self, rows: Sequence[np.ndarray] | pa.ChunkedArray, pad_id: int, max_length: int) -> None:
-        lists = rows if isinstance(rows, pa.ChunkedArray) else pa.chunked_array([pa.array(rows, pa.list_(pa.int32()))])
-        self.rows, self.pad_id, self.max_length = lists, pad_id, max_length
-        self.lengths = np.concatenate([np.empty(0, int), *(np.diff(chunk.offsets) for chunk in lists.chunks)])
+    def __init__(self, rows: pa.ChunkedArray, pad_id: int, max_length: int) -> None:
+        self.rows, self.pad_id, self.max_length = rows, pad_id, max_length
+        self.lengths = np.concatenate([np.empty(0, int), *(np.diff(chunk.offsets) for chunk in rows.chunks)])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,8 +63,8 @@ class Tokens(Prepared):
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
 
 
-def _whole(text: str) -> str:
-    """JSON can hold half a surrogate pair, which a tokenizer refuses."""
+def _valid_unicode(text: str) -> str:
+    """Replace any half of a surrogate pair, which JSON can hold and a tokenizer refuses."""
     return text.encode(errors="replace").decode()
 
 
@@ -95,7 +94,7 @@ class Transformer(BackboneEncoder):
     told_of_cuts = False
     windows = 1
     finds_windows = False
-    usual_windows: float | None = None  # Of a training text, where `fit` found that the texts need them.
+    usual_windows: float | None = None  # The mean number in a training text, if `fit` switched windows on.
 
     def __init__(
         self,
@@ -115,7 +114,7 @@ class Transformer(BackboneEncoder):
         self.name, self.max_length, self.prompt, self.windows = name, max_length, prompt, windows or 1
         self.finds_windows = windows is None and max_length is None
         self.pooling, self.train_embeddings = pooling, train_embeddings
-        self.train_with(frozen, lora, checkpointing)
+        self.set_training_options(frozen, lora, checkpointing)
 
     def fit(self, inputs: Texts) -> Self:
         with hugging_face.loading(self.name):
@@ -123,7 +122,7 @@ class Transformer(BackboneEncoder):
             # A folder without tokenizer files yields a tokenizer of special tokens alone.
             has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
             require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
-            self.embedding = self._embedding(Stated.of(self.name))
+            self.embedding = self._embedding(SentenceConfig.of(self.name))
         self.length = self.usable_length()
         if self.finds_windows and self.tokenizer.is_fast and len(inputs):
             self._find_windows(inputs[np.unique(np.linspace(0, len(inputs) - 1, 2 * _TEXTS_MEASURED).astype(int))])
@@ -141,9 +140,8 @@ class Transformer(BackboneEncoder):
     def usable_length(self) -> int:
         """Return the number of tokens to keep of a text."""
         limit = min(self.tokenizer.model_max_length, self._positions())
-        require(
-            (self.max_length or 0) <= limit, f"encoder.max_length is past the {limit} tokens that {self.name} takes"
-        )
+        fits = (self.max_length or 0) <= limit
+        require(fits, f"encoder.max_length is past the {limit} tokens that {self.name} takes")
         return self.max_length or min(limit, _DEFAULT_LENGTH if self.windows == 1 else _WINDOW_LENGTH)
 
     def _load(self, source: str, pretrained: bool) -> None:
@@ -154,11 +152,7 @@ class Transformer(BackboneEncoder):
         has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         auto = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
         self.config = config.to_json_string()
-        if pretrained:
-            model, _ = hugging_face.pretrained(auto, source, config, optional=("pooler.", "decoder.", "mask_emb"))
-        else:
-            model = hugging_face.untrained(auto, config)
-        self.backbone = model.get_encoder() if hasattr(model, "decoder") else model
+        self.backbone = hugging_face.encoder_of(auto, source if pretrained else None, config, ("pooler.", "mask_emb"))
         if getattr(self.backbone.config, "use_cache", False):
             self.backbone.config.use_cache = False  # It serves only to generate text.
         if getattr(self.backbone, "pooler", None) is not None:
@@ -171,13 +165,13 @@ class Transformer(BackboneEncoder):
         self.width = config.hidden_size
 
     def _positions(self) -> int:
-        """XLNet states -1 for no limit, and RoBERTa counts its positions from past the padding token's id."""
+        """Return the model's token limit. XLNet states -1 for none, and RoBERTa counts from past the padding id."""
         positions = getattr(getattr(self.backbone, "config", None), "max_position_embeddings", None) or -1
         table = getattr(getattr(self.backbone, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)
         return 10**9 if positions < 0 else positions - (0 if padding is None else padding + 1)
 
-    def _embedding(self, stated: Stated) -> Embedding:
+    def _embedding(self, stated: SentenceConfig) -> Embedding:
         is_decoder = self._is_decoder()
         advice = "its first token sees nothing of the text; say encoder.pooling=last"
         require(not (is_decoder and self.pooling == "first"), f"it is a decoder, so {advice}")
@@ -194,7 +188,7 @@ class Transformer(BackboneEncoder):
     @torch.no_grad()
     def _is_decoder(self) -> bool:
         """Whether the first token's vector is blind to the tokens after it, which no config states reliably."""
-        words = [own for own in range(len(self.tokenizer))[:2000] if own not in self.tokenizer.all_special_ids]
+        words = [token for token in range(len(self.tokenizer))[:2000] if token not in self.tokenizer.all_special_ids]
         ids = torch.tensor([[words[0]] * 8, [words[0]] + [words[-1]] * 7])
         first = self.backbone.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, 0]
         return torch.allclose(first[0], first[1], rtol=1e-6, atol=1e-6)
@@ -203,36 +197,35 @@ class Transformer(BackboneEncoder):
     def output_scale(self) -> float:  # type: ignore[override]
         return self.embedding.length or 1.0
 
-    def set_checkpointing(self, is_on: bool) -> None:
-        hugging_face.set_checkpointing(self.backbone, is_on)
-
     def start_training(self) -> None:
         super().start_training()
         self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        """Return where in a text each of the windows lies that are encoded."""
+        """Return the start and end, in characters, of each window of a text that is encoded."""
         require(self.tokenizer.is_fast, f"encoder.windows needs a fast tokenizer, which {self.name} lacks")
         room = max(1, self.length - len(self.tokenizer(self.embedding.prompt)["input_ids"]))
         start = text[: self.windows * self.length * self.constants["characters_per_token"]]
-        found = self.tokenizer(_whole(start), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        found = self.tokenizer(
+            _valid_unicode(start), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
         offsets, stride = found["offset_mapping"], max(1, round(room * (1 - self.constants["window_overlap"])))
         firsts = range(0, max(len(offsets) - room + stride, 1), stride)[: self.windows]
-        return [(offsets[own][0], offsets[own : own + room][-1][1]) for own in firsts] if offsets else [(0, 0)]
+        return [(offsets[first][0], offsets[first : first + room][-1][1]) for first in firsts] if offsets else [(0, 0)]
 
     def prepare(self, inputs: Texts) -> Prepared:
         if self.windows == 1:
             tokens = self._tokens(inputs)
-            self._tell_of_cuts(inputs, np.flatnonzero(tokens.lengths == self.length))
+            self._log_truncation(inputs, np.flatnonzero(tokens.lengths == self.length))
             return tokens
         spans = list(shared_out(lambda row: self.spans(inputs.items[row]), range(len(inputs))))
-        passages = (text[start:end] for text, own in zip(inputs.items, spans, strict=True) for start, end in own)
+        passages = (text[start:end] for text, found in zip(inputs.items, spans, strict=True) for start, end in found)
         sizes = np.array(list(map(len, spans)), int)
-        self._tell_of_cuts(inputs, np.flatnonzero(sizes == self.windows))
+        self._log_truncation(inputs, np.flatnonzero(sizes == self.windows))
         return Instances(self._tokens(Texts(objects(passages))), sizes)
 
-    def _tell_of_cuts(self, inputs: Texts, full: np.ndarray) -> None:
-        """Say once how much is lost, by a sample of the texts that fill all the room."""
+    def _log_truncation(self, inputs: Texts, full: np.ndarray) -> None:
+        """Log once how much text is cut off, judging by a sample of the `full` rows, which reach the limit."""
         if self.told_of_cuts or not len(full) or not self.tokenizer.is_fast:
             return
         sample = [inputs.items[row].rstrip() for row in full[:: -(-len(full) // _TEXTS_MEASURED)]]
@@ -240,10 +233,9 @@ class Transformer(BackboneEncoder):
         if lost.any():
             self.told_of_cuts = True
             share = lost.mean() * len(full) / sum(map(len, inputs.items))
-            limit = (
-                f"encoder.max_length={self.length} tokens" if self.windows == 1 else f"encoder.windows={self.windows}"
-            )
-            advice = "encoder.windows=N reads on" if self.windows == 1 else "more windows read on"
+            limit, advice = f"encoder.max_length={self.length} tokens", "encoder.windows=N reads on"
+            if self.windows > 1:
+                limit, advice = f"encoder.windows={self.windows}", "more windows read on"
             cut = f"{len(full):,} of {len(inputs):,} texts reach {limit} and are cut there"
             log.info(f"{cut}, which loses {share:.0%} of all the text; {advice}")
 
@@ -254,8 +246,8 @@ class Transformer(BackboneEncoder):
 
         def tokenised(start: int) -> pa.Array:
             texts = (self.embedding.prompt + text[kept] for text in inputs.items[start : start + _TEXTS_AT_ONCE])
-            whole = list(map(_whole, texts))
-            ids = self.tokenizer(whole, truncation=True, max_length=self.length, return_attention_mask=False)
+            valid = list(map(_valid_unicode, texts))
+            ids = self.tokenizer(valid, truncation=True, max_length=self.length, return_attention_mask=False)
             return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
 
         chunks = map(spill.kept, shared_out(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
@@ -263,7 +255,7 @@ class Transformer(BackboneEncoder):
 
     def forward(self, batch: Batch) -> Encoding:
         if PLACES in batch:
-            return encode_instances(lambda own: self._encode(own).pooled, batch, self.scoring_rows)
+            return encode_instances(lambda windows: self._encode(windows).pooled, batch, self.scoring_rows)
         return self._encode(batch)
 
     @property
@@ -279,14 +271,13 @@ class Transformer(BackboneEncoder):
             return None
         if self.windows > 1:
             return [passage(text, *span) for span in self.spans(text)]
-        start = _whole(prompt + text[: self.length * self.constants["characters_per_token"]])
+        start = _valid_unicode(prompt + text[: self.length * self.constants["characters_per_token"]])
         found = self.tokenizer(start, truncation=True, max_length=self.length, return_offsets_mapping=True)
-        ends = [end - len(prompt) for _, end in found["offset_mapping"]]
-        return words_at(text, [end - 1 for end in ends])
+        return words_at(text, [end - len(prompt) - 1 for _, end in found["offset_mapping"]])
 
     def _encode(self, batch: Batch) -> Encoding:
         is_quick = self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
-        if is_quick:  # There, padding costs more than further shapes do.
+        if is_quick:  # On a CPU, padding costs more than a new shape does.
             longest = int(batch["attention_mask"].sum(dim=1).max())
             batch = {name: tensor[:, :longest] for name, tensor in batch.items()}
         # With checkpointing, the layers would run again outside `QuickAttention`.
@@ -307,7 +298,7 @@ class Transformer(BackboneEncoder):
     def idle_options(self) -> dict[str, str]:
         return super().idle_options() | ({"train_embeddings": "the encoder is frozen"} if self.frozen else {})
 
-    def onnx_adapter(self, schema: Schema) -> TokenAdapter:
+    def onnx_adapter(self, schema: Schema) -> "TokenAdapter":
         return TokenAdapter(self, schema)
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -322,3 +313,20 @@ class Transformer(BackboneEncoder):
         self.length, self.embedding = state["length"], Embedding(**state.get("embedding", {"pooling": self.pooling}))
         self.windows, self.usual_windows = state.get("windows", self.windows), state.get("usual_windows")
         return self
+
+
+class TokenAdapter(OnnxAdapter):
+    encoder: Transformer
+
+    def free_axes(self, name: str) -> dict[int, str]:
+        if name == PLACES:
+            return {0: "batch", 1: "most_windows"}
+        return {0: "batch" if self.encoder.windows == 1 else "windows", 1: "length"}
+
+    def metadata(self) -> dict[str, Any]:
+        windows = {"windows": self.encoder.windows, "window_overlap": self.encoder.constants["window_overlap"]}
+        stated = {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
+        return stated | (windows if self.encoder.windows > 1 else {})
+
+    def probes(self) -> Texts:
+        return self.random_texts(sorted(self.encoder.tokenizer.get_vocab()))

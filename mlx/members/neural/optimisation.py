@@ -24,22 +24,21 @@ def build_optimiser(network: Network, settings: ResolvedSettings) -> torch.optim
         (f"encoder/{name}", [encoder.input_encoders()[name] for encoder in network.encoders], rate)
         for name, rate in settings.input_lrs.items()
     ] or [("encoder", list(network.encoders), settings.encoder_lr)]
-    joint = [layer for own in network.encoders if isinstance(own, Encoder) for layer in own.layers_of_the_head()]
+    joint = [layer for item in network.encoders if isinstance(item, Encoder) for layer in item.joint_layers()]
     groups = []
     taken: set[nn.Parameter] = set()
     for part, modules, rate in [("head", [*network.heads, *joint], settings.lr), *encoders]:
         alike = defaultdict(list)
         for module in modules:
-            free = {name: own for name, own in module.named_parameters() if own.requires_grad and own not in taken}
+            trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+            free = {name: weight for name, weight in trained.items() if weight not in taken}
             taken.update(free.values())
             shares = _layer_shares(list(free), 1.0 if part == "head" else settings.layer_decay)
             for (name, weight), share in zip(free.items(), shares, strict=True):
                 alike[share, weight.ndim < 2 or name.endswith("bias")].append(weight)
         for (share, is_exempt), chosen in sorted(alike.items()):
-            rates = {"lr": rate * share, "peak_lr": rate * share}
-            groups.append(
-                {"params": chosen, **rates, "weight_decay": settings.weight_decay * (not is_exempt), "part": part}
-            )
+            lr, decay = rate * share, 0.0 if is_exempt else settings.weight_decay
+            groups.append({"params": chosen, "lr": lr, "peak_lr": lr, "weight_decay": decay, "part": part})
     if settings.optimizer != "adamw":
         return optimiser_factory(settings.optimizer)(groups)
     # Losses are means over labels, so gradients shrink as labels grow in number, and epsilon must shrink with them.
@@ -66,8 +65,8 @@ class Schedule:
 
     def __init__(self, settings: ResolvedSettings, steps: int) -> None:
         self.settings, self.steps = settings, steps
-        is_own = settings.schedule not in SCHEDULES
-        self.table = tabulated(settings.schedule, settings.optimizer, settings.lr, steps) if is_own else None
+        is_custom = settings.schedule not in SCHEDULES
+        self.table = tabulated(settings.schedule, settings.optimizer, settings.lr, steps) if is_custom else None
 
     def apply(self, group: dict[str, Any], step: int) -> None:
         """Set a parameter group for a step, which is negative while the group waits for the head."""
