@@ -20,13 +20,13 @@ from mlx.losses.bce import Bce
 Encode = Callable[[], Tensor]
 
 MANY_LABELS = 10_000
-# A weight from one label to another must reach several units, as a sum of many feature weights does. With steps of
-# the same size, it would get there long after the rest had overfitted.
+# Multiplies the weights from one label to another. Each must grow as large as a sum of many feature weights, and
+# without the gain it would get there long after the rest had overfitted.
 LABEL_TO_LABEL_GAIN = 8.0
 
 
 def has_many_labels(labels: int) -> bool:
-    """Past this, the defaults are those for many labels: a label tree, sampled negatives, shortlists and one fold."""
+    """Whether to use the defaults for many labels: a label tree, sampled negatives, shortlists and one fold."""
     return labels > MANY_LABELS
 
 
@@ -66,23 +66,27 @@ class Head(nn.Module, ABC):
         """Look at each training row's number of instances, if the rows are bags or texts in windows."""
 
     def weights_to_describe(self, of_instances: bool) -> Tensor | None:
-        """Return the weight [labels, width] that descriptions may start: that of the pooled vector or of instances."""
+        """Return the weight [labels, width] to initialise from label descriptions, for pooled vectors or instances."""
         return None
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """After `setup`, take over a trained head's weights. Called on the CPU, without gradients."""
-        same = saved.labels == self.labels == len(label_map.old) and torch.equal(*label_map)
-        require(same or self.label_axes is not None, "its head cannot change labels, since it has no label_axes")
-        own, theirs, axes = self.state_dict(), saved.state_dict(), self.label_axes or {}
+        can_remap = self.has_same_labels(saved, label_map) or self.label_axes is not None
+        require(can_remap, "its head cannot change labels, since it has no label_axes")
+        weights, saved_weights, axes = self.state_dict(), saved.state_dict(), self.label_axes or {}
         for name in dict(self.named_parameters()) | axes:
-            label_map.copy(own[name], theirs[name], *axes.get(name, ()))
+            label_map.copy(weights[name], saved_weights[name], *axes.get(name, ()))
+
+    def has_same_labels(self, saved: Self, label_map: LabelMap) -> bool:
+        """Whether it has the saved head's labels, in the same order."""
+        return saved.labels == self.labels == len(label_map.old) and torch.equal(*label_map)
 
     def use_sparse_gradients(self) -> list[nn.Parameter]:
         """Give sparse gradients from now on to the weights of which a step uses few rows, and return those."""
         return []
 
     def refresh(self, labels: Labels, encode: Encode) -> None:
-        """Catch up with the encoder after an epoch, if the head remembers encodings."""
+        """Update any stored encodings after an epoch, in which the encoder has changed."""
 
     @abstractmethod
     def forward(self, encoding: Encoding) -> Tensor:
@@ -149,5 +153,5 @@ class LogitHead(Head):
 
 
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
-    """Weights drawn as `nn.Linear` draws them."""
+    """Return weights drawn as `nn.Linear` draws them."""
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))

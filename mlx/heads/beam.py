@@ -12,8 +12,6 @@ State = tuple[Tensor, ...]
 # (state, last label [batch, beams], emitted [batch, beams, labels]) -> (log-probabilities with the end last, state)
 Step = Callable[[State, Tensor, Tensor], tuple[Tensor, State]]
 
-NEGLIGIBLE_MASS = 1e-3
-
 
 class Found(NamedTuple):
     """Both [batch, labels]: the best set, and each label's probability of being emitted."""
@@ -23,13 +21,7 @@ class Found(NamedTuple):
 
 
 def beam_search(
-    step: Step,
-    state: State,
-    labels: int,
-    beams: int,
-    longest: int,
-    any_order: bool,
-    negligible: float = NEGLIGIBLE_MASS,
+    step: Step, state: State, labels: int, beams: int, longest: int, any_order: bool, negligible: float
 ) -> Found:
     """Search from `state`, which has one beam. A first `last label` of `labels` means the start.
 
@@ -51,13 +43,11 @@ def beam_search(
     for length in range(longest + 1):
         log_next, state = step(state, last, emitted)
         totals = log_prefix[..., None] + log_next
-        score, beam = (totals[..., -1] + any_order * math.lgamma(length + 1)).max(dim=1)
+        score, beam = (totals[..., -1] + (math.lgamma(length + 1) if any_order else 0.0)).max(dim=1)
         may_end = searching if beams > 1 or length == longest else searching & (log_next[:, 0].argmax(dim=1) == labels)
         better = may_end & (score > best_score)
-        best, best_score = (
-            torch.where(better[:, None], emitted[rows, beam], best),
-            torch.where(better, score, best_score),
-        )
+        best = torch.where(better[:, None], emitted[rows, beam], best)
+        best_score = torch.where(better, score, best_score)
         if length == longest:
             break
 

@@ -1,7 +1,7 @@
 """Classifier chains."""
 
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ class Chain(LogitHead):
 
     takes_loss = CellLoss
     constants = {"link_gain": LABEL_TO_LABEL_GAIN}
-    label_axes: ClassVar = {"weight": (2,), "links": (1, 2), "bias": (0,), "priors": (0,), "place": (1,)}
+    label_axes = {"weight": (2,), "links": (1, 2), "bias": (0,), "priors": (0,), "place": (1,)}
     place: Tensor  # [chains, labels]
     priors: Tensor
 
@@ -52,10 +52,10 @@ class Chain(LogitHead):
         self.place = self.place.argsort(dim=1).argsort(dim=1)
 
     def given(self, encoding: Encoding) -> Callable[[Tensor], Tensor]:
-        """A function from label values to the logits [chains, batch, labels] that follow: one masked product."""
-        own = encoding.pooled @ self.weight + self.bias
+        """Return a function from the labels' values to the logits [chains, batch, labels] that they lead to."""
+        base = encoding.pooled @ self.weight + self.bias
         links = self.constants["link_gain"] * self.links * (self.place[:, :, None] < self.place[:, None, :])
-        return lambda values: own + (values - self.priors) @ links
+        return lambda values: base + (values - self.priors) @ links
 
     def _run(self, encoding: Encoding, passed_on: Callable[[Tensor], Tensor]) -> Tensor:
         """Update all the links at once until nothing changes. Pass n settles the n-th link, and most settle sooner."""

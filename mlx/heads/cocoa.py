@@ -54,12 +54,8 @@ class Cocoa(Head):
     ) -> None:
         super().__init__(width, labels)
         require(partners > 0, "head.partners must be positive")
-        self.partners, self.balance, self.aggregation, self.pairing = (
-            min(partners, labels - 1),
-            balance,
-            aggregation,
-            pairing,
-        )
+        self.partners = min(partners, labels - 1)
+        self.balance, self.aggregation, self.pairing = balance, aggregation, pairing
         shape = (self.partners + (binary_learner or labels == 1), labels)
         self.floats_per_row = 8 * shape[0] * labels
         # Class 0 has logit 0, so a pair needs two: class 2's, then class 1's.
@@ -110,7 +106,8 @@ class Cocoa(Head):
 
         log_priors = (keep * (sizes + 0.5)).log()
         self.bias.copy_(log_priors[[2, 1]] - log_priors[0])
-        shares = torch.from_numpy(labels.positive_counts + 0.5)[partner] ** (self.aggregation == "frequency")
+        exponent = 1 if self.aggregation == "frequency" else 0
+        shares = torch.from_numpy(labels.positive_counts + 0.5)[partner] ** exponent
         self.log_share.copy_((shares / shares.sum(dim=0)).log())
 
     def pair_logits(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
@@ -125,21 +122,19 @@ class Cocoa(Head):
         return log_yes.logsumexp(dim=1) - (log_yes - logits).logsumexp(dim=1)
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
-        """The three-class cross-entropy, as its two factors: is it class 2, and if not, is it class 1?"""
-        own_logits, partner_logits = self.pair_logits(encoding)
-        own, known = targets.values[:, None], targets.known.to(own_logits.dtype)
+        """Return the three-class cross-entropy as two terms: class 2 against the rest, and class 1 against class 0."""
+        label_logits, partner_logits = self.pair_logits(encoding)
+        values, known = targets.values[:, None], targets.known.to(label_logits.dtype)
         partner, partner_known = (self._of_partners(part) for part in (targets.values, known))
         partner_known = partner_known * self.coupled
-        as_positive, as_negative = own, (1 - own) * known[:, None]
+        as_positive, as_negative = values, (1 - values) * known[:, None]
         if self.balance != "none":
             by_class = torch.lerp(self.keep[3], torch.lerp(self.keep[0], self.keep[1], partner), partner_known)
-            as_positive, as_negative = (
-                as_positive * self._weights(self.keep[2].expand_as(partner)),
-                as_negative * self._weights(by_class),
-            )
+            as_positive = as_positive * self._weights(self.keep[2].expand_as(partner))
+            as_negative = as_negative * self._weights(by_class)
         weight = as_positive + as_negative
         return {
-            "label": _cross_entropy(own_logits, as_positive / weight.clamp(min=1e-12), weight),
+            "label": _cross_entropy(label_logits, as_positive / weight.clamp(min=1e-12), weight),
             "partner": _cross_entropy(partner_logits, partner, as_negative * partner_known),
         }
 
@@ -164,7 +159,7 @@ def _random_partners(labels: int, count: int) -> np.ndarray:
 
 
 def _cooccurring_partners(labels: Labels, fallback: np.ndarray) -> np.ndarray:
-    """Shaped like `fallback`, which fills the places of a label that meets too few others."""
+    """Return the labels that share the most rows with each, filled up from `fallback` [count, labels]."""
     count, total = fallback.shape
     owners = np.tile(np.arange(total), count)
     spare = sparse.csr_array((np.full(fallback.size, 0.5), (owners, fallback.ravel())), shape=(total, total))

@@ -50,10 +50,8 @@ class Compressed(Head):
         shared = slice(1, min(self.projection.shape[1], saved.projection.shape[1]))
         self.projection[label_map.new, shared] = saved.projection[label_map.old, shared]
         self.projection.copy_(torch.linalg.qr(self.projection).Q)
-        change, fresh = (
-            self.projection[label_map.new].T @ saved.projection[label_map.old],
-            self.priors.index_fill(0, label_map.new, 0),
-        )
+        change = self.projection[label_map.new].T @ saved.projection[label_map.old]
+        fresh = self.priors.index_fill(0, label_map.new, 0)
         self.regression.weight.copy_(change @ saved.regression.weight)
         self.regression.bias.copy_(change @ saved.regression.bias + fresh @ self.projection)
 

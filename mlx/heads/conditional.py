@@ -1,7 +1,6 @@
 """A head that follows the labels' hierarchy."""
 
 import logging
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ class Conditional(LogitHead):
     Redmon and Farhadi (CVPR 2017), so a rare label draws on all that its ancestors have learned.
     """
 
-    label_axes: ClassVar = {"weight": (0,), "bias": (0,)}
+    label_axes = {"weight": (0,), "bias": (0,)}
     lineage: Tensor  # [most ancestors + 1, labels]: each label and its ancestors, filled up with the number of labels.
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None) -> None:

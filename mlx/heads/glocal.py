@@ -25,9 +25,10 @@ class Glocal(Head):
 
         fit(y, U v) over the known cells / (known cells in an average row)
         + coupling |v - W'x|^2 / rank  +  ridge (|v|^2 / rank + mean U^2 + mean W^2)
-        + (global_weight sum_m (n_m / n) f'L_m f  +  local_weight f'L_own f) / labels,
+        + (global_weight sum_m (n_m / n) f'L_m f  +  local_weight f'L_g f) / labels,
 
-    so a batch's loss is an unbiased estimate of it. V is never stored: each row's v is solved for, given U and W.
+    where g is the row's group. A batch's loss is an unbiased estimate of it. V is never stored: each row's v is solved
+    for, given U and W.
 
     Departures: the rows of each Z_m are normalised as they are used, not projected after a step; the manifold
     weights are the authors' lambda2 labels / n and lambda1 labels groups^2 / n; and `objective`, `laplacian` and
@@ -39,7 +40,7 @@ class Glocal(Head):
         laplacian: With "paper", L_m = Z_m Z_m' and Z_m minimises the penalty, which it does by turning away from
             the predictions until nothing is left of it. With "graph", Z_m Z_m' is fitted to the cosine similarities
             of the observed labels in group m, and L_m is the normalised Laplacian of that graph. The predictions
-            then have no say in Z_m.
+            then do not affect Z_m.
     """
 
     constants = {"logistic_steps": 6}
@@ -83,15 +84,16 @@ class Glocal(Head):
         self.group_of_row = torch.from_numpy(groups).long().to(self.u.device)
         self.known_per_row = max(float(labels.known_counts.sum() / len(labels)), 1e-6)
         for group in range(len(self.group_share)):
-            own = labels[np.flatnonzero(groups == group)]
-            self.group_share[group] = len(own) / len(labels)
-            self.label_scale[group] = torch.from_numpy((len(own) + 1) / (own.known_counts + 1) / np.sqrt(own.priors()))
+            rows = labels[np.flatnonzero(groups == group)]
+            self.group_share[group] = len(rows) / len(labels)
+            scale = (len(rows) + 1) / (rows.known_counts + 1) / np.sqrt(rows.priors())
+            self.label_scale[group] = torch.from_numpy(scale)
         if self.bias.requires_grad:
             priors = torch.from_numpy(labels.priors())
             self.bias.copy_(priors.logit() if self.objective == "logistic" else 2 * priors - 1)
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
-        """U, W and the biases. Z is learned anew, as the groups are new."""
+        """Take over U, W and the biases. Z is learned anew, since the groups are new."""
         u, w = saved.u[label_map.old], saved.w
         if saved.rank > self.rank:  # Fewer labels allow less rank, and need no more.
             basis = torch.linalg.svd(u, full_matrices=False).Vh[: self.rank].T
@@ -158,18 +160,18 @@ class Glocal(Head):
         return (predictions.square().sum(dim=1) - smooth) / self.labels
 
     def _manifold_terms(self, predictions: Tensor, targets: Targets) -> dict[str, Tensor]:
-        factors, own = self.factors(), self.group_of_row[targets.rows][None]
+        factors, group = self.factors(), self.group_of_row[targets.rows][None]
         roughness = self.roughness(predictions, factors)
         terms = {
             "global": self.global_weight * (self.group_share @ roughness).mean(),
-            "local": self.local_weight * roughness.gather(0, own).mean(),
+            "local": self.local_weight * roughness.gather(0, group).mean(),
         }
         if self.laplacian == "graph":
             # |Z Z' - cosines|^2 but for a constant, from rank x rank products. Z alone learns from it.
-            scaled = targets.values * self.label_scale[own[0]]
+            scaled = targets.values * self.label_scale[group[0]]
             agreement = (scaled @ factors).square().sum(dim=2) - scaled.square().sum(dim=1) + self.labels
             size = (factors.mT @ factors).square().sum(dim=(1, 2))[:, None]
-            terms["graph"] = (size - 2 * agreement + self.labels).gather(0, own).mean() / self.labels**2
+            terms["graph"] = (size - 2 * agreement + self.labels).gather(0, group).mean() / self.labels**2
         return terms
 
     def pictures(self) -> dict[str, Tensor]:

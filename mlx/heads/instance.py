@@ -1,7 +1,6 @@
 """A score for each label and instance, pooled over a row's instances."""
 
 import logging
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ class Instance(LogitHead):
     """
 
     uses_tokens = True
-    label_axes: ClassVar = {"weight": (0,), "instance_weight": (0,), "bias": (0,)}
+    label_axes = {"weight": (0,), "instance_weight": (0,), "bias": (0,)}
     told_of_no_instances = False
     usual_size: Tensor
 

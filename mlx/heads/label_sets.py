@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -46,7 +46,7 @@ class SetHead(Head):
 
     def setup(self, labels: Labels, encode: Encode) -> None:
         positive = labels.positive.astype(bool).tocsc()
-        seen = [np.unique(positive[:, own].toarray(), axis=0, return_counts=True) for own in self.members.tolist()]
+        seen = [np.unique(positive[:, part].toarray(), axis=0, return_counts=True) for part in self.members.tolist()]
         most = max(len(counts) for _, counts in seen)
         if most > self.candidates:
             log.warning(f"kept the {self.candidates:,} commonest label sets; rows with others count as the nearest")
@@ -54,9 +54,8 @@ class SetHead(Head):
         self.sets, self.counts = self.sets[:, :kept].clone(), self.counts[:, :kept].clone()
         for subset, (sets, counts) in enumerate(seen):
             order = np.argsort(-counts, kind="stable")[:kept]
-            self.sets[subset, : len(order)], self.counts[subset, : len(order)] = map(
-                torch.from_numpy, (sets[order], counts[order])
-            )
+            self.sets[subset, : len(order)] = torch.from_numpy(sets[order])
+            self.counts[subset, : len(order)] = torch.from_numpy(counts[order])
 
     def log_probabilities(self, encoding: Encoding) -> Tensor:
         return self.set_logits(encoding).masked_fill(self.counts[:, None] == 0, -torch.inf).log_softmax(dim=2)
@@ -73,17 +72,14 @@ class SetHead(Head):
         return yes.log() - no.log()
 
     def decode(self, encoding: Encoding) -> Tensor:
-        return (
-            self._by_label(self.sets.take_along_dim(self.log_probabilities(encoding).argmax(dim=2, keepdim=True), 1))
-            > 0.5
-        )
+        best = self.log_probabilities(encoding).argmax(dim=2, keepdim=True)
+        return self._by_label(self.sets.take_along_dim(best, 1)) > 0.5
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
         signs = (targets.positive.float() - targets.negative.float())[:, self.members].transpose(0, 1)
         agreement = (signs @ self.sets.mT).masked_fill(self.counts[:, None] == 0, -torch.inf)
-        log_p = self.log_probabilities(encoding).masked_fill(
-            agreement < agreement.amax(dim=2, keepdim=True), -torch.inf
-        )
+        disagrees = agreement < agreement.amax(dim=2, keepdim=True)
+        log_p = self.log_probabilities(encoding).masked_fill(disagrees, -torch.inf)
         return {"sets": -log_p.logsumexp(dim=2).mean() / self.members.shape[1]}
 
 
@@ -142,7 +138,7 @@ class Crf(SetHead):
     """
 
     constants = {"link_gain": LABEL_TO_LABEL_GAIN}
-    label_axes: ClassVar = {"weight": (0,), "bias": (0,), "pairs": (0, 1)}
+    label_axes = {"weight": (0,), "bias": (0,), "pairs": (0, 1)}
 
     def __init__(self, width: int, labels: int, max_sets: int = 2000) -> None:
         super().__init__(width, labels, torch.arange(labels)[None], max_sets)

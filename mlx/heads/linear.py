@@ -1,7 +1,5 @@
 """One linear layer."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -23,11 +21,12 @@ class Linear(LogitHead):
             that the loss is unbiased. By default that is done for very many labels only; 0 never does it.
     """
 
-    label_axes: ClassVar = {"weight": (0,), "bias": (0,)}
+    label_axes = {"weight": (0,), "bias": (0,)}
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None, negatives: int | None = None) -> None:
         super().__init__(width, labels, loss)
-        self.negatives = _NEGATIVES * has_many_labels(labels) if negatives is None else negatives
+        usual = _NEGATIVES if has_many_labels(labels) else 0
+        self.negatives = usual if negatives is None else negatives
         require(self.negatives >= 0, "head.negatives must not be negative")
         samples_well = isinstance(self.criterion, CellLoss) and self.criterion.treats_labels_alike
         require(samples_well or not self.negatives, "this loss cannot sample negatives; try bce, or head.negatives=0")

@@ -49,7 +49,7 @@ class MlKnn(Head):
         self.memory.copy_(encode())
         rows = torch.arange(len(self.memory), device=self.memory.device)
         with torch.autocast(self.memory.device.type, enabled=False):
-            counts = torch.cat([self._counts(self.memory[own], own) for own in rows.split(_ROWS_AT_ONCE)])
+            counts = torch.cat([self._counts(self.memory[part], part) for part in rows.split(_ROWS_AT_ONCE)])
         sides = []
         for cells in (self.memory_labels, torch.from_numpy(labels.dense() == 0).to(counts.device)):
             histogram = torch.zeros_like(self.log_odds).scatter_add_(0, counts, cells.float()) + self.smoothing

@@ -1,7 +1,5 @@
 """ML-LOC: label correlations that hold only for some rows."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -28,8 +26,8 @@ class MlLoc(LogitHead):
     centres stay fixed, the code is predicted in training too, and a second loss term draws it to the nearest centre.
     """
 
-    constants = {"code_gain": 4.0}  # As a link between labels, U has to reach several units in few steps.
-    label_axes: ClassVar = {"weight": (0,), "cluster_weight": (0,), "bias": (0,), "centres": (0,)}
+    constants = {"code_gain": 4.0}  # It lets U grow large in few steps; see `LABEL_TO_LABEL_GAIN`.
+    label_axes = {"weight": (0,), "cluster_weight": (0,), "bias": (0,), "centres": (0,)}
     centres: Tensor  # [labels, clusters]
 
     def __init__(
@@ -60,6 +58,6 @@ class MlLoc(LogitHead):
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
         known = targets.known.to(self.centres)
-        distances = known @ self.centres.square() - 2 * (targets.values * known) @ self.centres  # But for a constant.
+        distances = known @ self.centres.square() - 2 * (targets.values * known) @ self.centres  # Up to a constant.
         misfit = F.cross_entropy(self.coder(encoding.pooled), distances.argmin(dim=1), reduction="none")
         return super().loss(encoding, targets) | {"code": self.code_weight * (misfit * known.mean(dim=1)).mean()}

@@ -1,7 +1,5 @@
 """A small network for each label."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,7 +13,7 @@ from mlx.losses import Loss
 class PerLabel(LogitHead):
     """Each label has `hidden` units of its own. All the networks are computed in one product."""
 
-    label_axes: ClassVar = {"hidden_weight": (0,), "hidden_bias": (0,), "weight": (0,), "bias": (0,)}
+    label_axes = {"hidden_weight": (0,), "hidden_bias": (0,), "weight": (0,), "bias": (0,)}
 
     def __init__(self, width: int, labels: int, loss: Loss | None = None, hidden: int = 8) -> None:
         super().__init__(width, labels, loss)

@@ -46,10 +46,10 @@ class Query(LogitHead):
         self.readout = uniform(queries, hidden, group, fan_in=hidden)
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
-        """Labels that share a query may have had different ones, of which their group takes the first's."""
+        """Take over the layers and each label's readout. A group of labels takes the query that its first one had."""
         for name, layer in self.named_children():
-            for own, theirs in zip(layer.parameters(), saved.get_submodule(name).parameters(), strict=True):
-                label_map.copy(own, theirs)
+            for weight, saved_weight in zip(layer.parameters(), saved.get_submodule(name).parameters(), strict=True):
+                label_map.copy(weight, saved_weight)
         label_map.copy(self.bias, saved.bias, 0)
         group, old_group = self.readout.shape[2], saved.readout.shape[2]
         query, old_query = label_map.new // group, label_map.old // old_group
@@ -60,9 +60,8 @@ class Query(LogitHead):
     def attend(self, encoding: Encoding) -> Tensor:
         """[batch, queries, hidden], or one vector for all queries if there are no tokens."""
         pooled, tokens, mask = encoding
-        keys, values = self.keys_and_values(self.embed(pooled[:, None] if tokens is None else tokens).relu()).chunk(
-            2, dim=2
-        )
+        embedded = self.embed(pooled[:, None] if tokens is None else tokens).relu()
+        keys, values = self.keys_and_values(embedded).chunk(2, dim=2)
         if mask is None:
             return values
         parts = (self.queries.expand(pooled.shape[0], -1, -1), keys, values)

@@ -13,17 +13,18 @@ from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.heads.base import Encode, Head
-from mlx.heads.beam import NEGLIGIBLE_MASS, Found, State, beam_search
+from mlx.heads.beam import Found, State, beam_search
 from mlx.losses import Targets
 
 
 class Seq2Seq(Head):
     """A recurrent decoder that attends over the encoder's tokens, emitting labels until it ends the sequence.
 
-    After Yang et al., "SGM: Sequence Generation Model for Multi-Label Classification" (COLING 2018). Departures: a
-    GRU that does not feed attention back; step logits that correct a sigmoid layer trained alongside; and, in
-    frequency order, a step that takes the first later label whose sigmoid fires instead of a softmax. That gives each
-    set exactly one sequence, and lets unknown labels drop out without inflating the end symbol.
+    After Yang et al., "SGM: Sequence Generation Model for Multi-Label Classification" (COLING 2018). Departures: the
+    GRU does not feed attention back, and a step's logits are corrections to a sigmoid layer that trains alongside. In
+    frequency order there is no softmax: each step goes through the remaining labels in order, and emits the first
+    whose own sigmoid says yes. Each set then has exactly one sequence, and unknown labels can be left out of the loss
+    without making the end of the sequence likelier.
 
     Args:
         order: "frequency" emits from frequent to rare. "free" trains on prefixes in random order toward all the
@@ -35,7 +36,7 @@ class Seq2Seq(Head):
     """
 
     uses_tokens = True
-    constants = {"negligible_mass": NEGLIGIBLE_MASS}
+    constants = {"negligible_mass": 1e-3}
     by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
     longest: Tensor
 
@@ -76,15 +77,14 @@ class Seq2Seq(Head):
         places = (self.by_frequency.argsort() + saved.labels).index_put((label_map.new,), old_places)
         self.by_frequency.copy_(places.argsort())
         new_places = self.by_frequency.argsort()[label_map.new]
-        in_decoder = LabelMap(
-            F.pad(old_places, (0, 1), value=saved.labels), F.pad(new_places, (0, 1), value=self.labels)
-        )
+        old_places = F.pad(old_places, (0, 1), value=saved.labels)  # The last place starts or ends a sequence.
+        in_decoder = LabelMap(old_places, F.pad(new_places, (0, 1), value=self.labels))
         rows, theirs = {"sigmoid": label_map, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
-        for name, own in self.named_parameters():
+        for name, weight in self.named_parameters():
             if (layer := name.partition(".")[0]) in rows:
-                rows[layer].copy(own, theirs[name], 0)
+                rows[layer].copy(weight, theirs[name], 0)
             elif name in theirs:
-                label_map.copy(own, theirs[name])
+                label_map.copy(weight, theirs[name])
 
     def forward(self, encoding: Encoding) -> Tensor:
         if self.scores == "sigmoid":
@@ -118,9 +118,8 @@ class Seq2Seq(Head):
         return self._log_next(logits, last, emitted), state
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
-        values, known, positive = (
-            part[:, self.by_frequency] for part in (targets.values, targets.known, targets.positive)
-        )
+        values, known = targets.values[:, self.by_frequency], targets.known[:, self.by_frequency]
+        positive = targets.positive[:, self.by_frequency]
         base, sizes = self._base(encoding), positive.sum(dim=1)
         places = torch.arange(self.labels, device=values.device)
         priority = torch.rand_like(values) if self.training and not self.ordered else places / self.labels
@@ -131,16 +130,15 @@ class Seq2Seq(Head):
         logits = self._teacher_forced(encoding, base, last, emitted)
 
         if self.ordered:  # Each label is decided at exactly one step: the one after the last positive before it.
-            own_step = positive.cumsum(dim=1) - positive.long()
-            decided = logits[..., :-1].gather(1, own_step[:, None])[:, 0]
+            deciding_step = positive.cumsum(dim=1) - positive.long()
+            decided = logits[..., :-1].gather(1, deciding_step[:, None])[:, 0]
             decoder = F.binary_cross_entropy_with_logits(decided, values, known.to(values))
         else:
             log_next = self._log_next(logits, last, emitted | ~known[:, None])
             wanted = torch.cat([values[:, None] * ~emitted, (steps == sizes[:, None])[..., None]], dim=2)
             wanted = F.normalize(wanted, p=1, dim=2)
-            decoder = (torch.xlogy(wanted, wanted) - wanted * log_next.masked_fill(wanted == 0, 0)).sum(
-                dim=(1, 2)
-            ).mean() / self.labels
+            divergence = torch.xlogy(wanted, wanted) - wanted * log_next.masked_fill(wanted == 0, 0)
+            decoder = divergence.sum(dim=(1, 2)).mean() / self.labels
         return {"decoder": decoder, "sigmoid": F.binary_cross_entropy_with_logits(base, values, known.to(values))}
 
     def _base(self, encoding: Encoding) -> Tensor:
@@ -150,12 +148,11 @@ class Seq2Seq(Head):
         """[batch, steps, labels + 1] logits along given sequences."""
         state = self.start(encoding)
         if self.gate is None:
-            return self._logits(
-                encoding, base, self.recurrent(self.embedding(last), state[0].transpose(0, 1).contiguous())[0]
-            )
+            hidden, _ = self.recurrent(self.embedding(last), state[0].transpose(0, 1).contiguous())
+            return self._logits(encoding, base, hidden)
         steps = []
-        for own_last, own_emitted in zip(last.split(1, dim=1), emitted.split(1, dim=1), strict=True):
-            logits, state = self._advance(encoding, base, state, own_last, own_emitted)
+        for step_last, step_emitted in zip(last.split(1, dim=1), emitted.split(1, dim=1), strict=True):
+            logits, state = self._advance(encoding, base, state, step_last, step_emitted)
             steps.append(logits)
         return torch.cat(steps, dim=1)
 
@@ -177,9 +174,8 @@ class Seq2Seq(Head):
         attended = pooled[:, None]
         if tokens is not None and mask is not None:
             keys = tokens[:, None]  # One attention head, whose axis ONNX requires.
-            attended = F.scaled_dot_product_attention(self.query(hidden)[:, None], keys, keys, mask[:, None, None])[
-                :, 0
-            ]
+            queries = self.query(hidden)[:, None]
+            attended = F.scaled_dot_product_attention(queries, keys, keys, mask[:, None, None])[:, 0]
         return self.output(F.gelu(self.mix(hidden) + self.context(attended))) + F.pad(base, (0, 1))[:, None]
 
     def _log_next(self, logits: Tensor, last: Tensor, barred: Tensor) -> Tensor:

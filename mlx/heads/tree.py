@@ -1,7 +1,7 @@
 """A label tree on any encoder."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from mlx.datasets import Labels
 from mlx.encoders import Encoding
 from mlx.heads.base import Encode, Head
 from mlx.heads.tree_levels import Level, NodeTargets
-from mlx.losses import CellLoss, Loss, Targets
+from mlx.losses import CellLoss, Targets
 from mlx.losses.bce import Bce
 
 _MOST_ROOT_HALVINGS, _HALVINGS_A_LEVEL = 10, 5
@@ -34,7 +34,7 @@ class LabelTree(Head):
         beam: The best-scoring clusters that are opened at each depth. Without a shortlist, predictions open all.
     """
 
-    takes_loss: ClassVar[type[Loss] | None] = CellLoss
+    takes_loss = CellLoss
     finds_highest = True
     levels: Any
     slots: Tensor  # The label of each child of the last level, or -1.
@@ -47,16 +47,16 @@ class LabelTree(Head):
         require(self.criterion.treats_labels_alike, "head=tree needs a loss that treats all labels alike, such as bce")
         self.halvings = max(0, math.ceil(math.log2(labels / leaf_size)))
         inner = max(0, math.ceil((self.halvings - _MOST_ROOT_HALVINGS) / _HALVINGS_A_LEVEL))
-        arities = [2 ** (self.halvings - inner * _HALVINGS_A_LEVEL)] * bool(self.halvings)
+        arities = [2 ** (self.halvings - inner * _HALVINGS_A_LEVEL)] if self.halvings else []
         arities += [2**_HALVINGS_A_LEVEL] * inner + [math.ceil(labels / 2**self.halvings)]
-        self.levels = nn.ModuleList(Level(math.prod(arities[:depth]), own, width) for depth, own in enumerate(arities))
+        self.levels = nn.ModuleList(Level(math.prod(arities[:i]), arity, width) for i, arity in enumerate(arities))
         self.floats_per_row = arities[0] + beam * width * sum(arities[1:])
         self.register_buffer("slots", torch.zeros(math.prod(arities), dtype=torch.long))
         self.register_buffer("slot_of_label", torch.arange(labels))
         self._features: sparse.csr_array | None = None
 
     def setup_features(self, features: sparse.csr_array, rows: np.ndarray) -> None:
-        self._features = features[rows]  # They tell more than the encodings of a layer that has not trained yet.
+        self._features = features[rows]  # They cluster the labels better than an untrained layer's output does.
 
     @torch.no_grad()
     def setup(self, labels: Labels, encode: Encode) -> None:
@@ -73,23 +73,18 @@ class LabelTree(Head):
         for level in reversed(self.levels):
             children = priors.view(level.bias.shape)
             priors = 1 - (1 - children).prod(dim=1)
-            level.bias.copy_(
-                (children if level is self.levels[0] else children / priors[:, None]).logit(1e-6).clamp(max=3)
-            )
+            given_parent = children if level is self.levels[0] else children / priors[:, None]
+            level.bias.copy_(given_parent.logit(1e-6).clamp(max=3))
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
-        """The same labels bring their clusters. Otherwise those are new, and only the labels keep their weights."""
-        if (
-            saved.labels == self.labels == len(label_map.old)
-            and torch.equal(*label_map)
-            and saved.halvings == self.halvings
-        ):
+        """With the same labels, take over the whole tree. Otherwise keep the new clusters, and copy labels' weights."""
+        if self.has_same_labels(saved, label_map) and saved.halvings == self.halvings:
             super().remap(saved, label_map, labels)
             self.slots, self.slot_of_label = saved.slots.clone(), saved.slot_of_label.clone()
             return
-        for own, theirs in zip(self.levels[-1].parameters(), saved.levels[-1].parameters(), strict=True):
-            by_slot = theirs.view(len(saved.slots), -1)[saved.slot_of_label[label_map.old]]
-            own.view(len(self.slots), -1)[self.slot_of_label[label_map.new]] = by_slot
+        for weight, saved_weight in zip(self.levels[-1].parameters(), saved.levels[-1].parameters(), strict=True):
+            by_slot = saved_weight.view(len(saved.slots), -1)[saved.slot_of_label[label_map.old]]
+            weight.view(len(self.slots), -1)[self.slot_of_label[label_map.new]] = by_slot
 
     def use_sparse_gradients(self) -> list[nn.Parameter]:
         for level in self.levels[1:]:
@@ -135,7 +130,7 @@ class LabelTree(Head):
                 costs[-1] = costs[-1] + (of_true * is_missed).sum()
             if level is not self.levels[-1]:
                 paths, nodes = self._best_children(level, paths, nodes, logits.detach(), self.beam)
-        *of_clusters, of_labels = (own / (len(pooled) * self.labels) for own in costs)
+        *of_clusters, of_labels = (cost / (len(pooled) * self.labels) for cost in costs)
         return {"labels": of_labels} | ({"clusters": torch.stack(of_clusters).sum()} if of_clusters else {})
 
     def _costs(self, level: Level, logits: Tensor, rows: Tensor, nodes: Tensor, truth: NodeTargets) -> Tensor:
@@ -151,5 +146,5 @@ def _log_sigmoid(logits: Tensor) -> Tensor:
 
 
 def _log_odds(log_probabilities: Tensor) -> Tensor:
-    """The small margin keeps those of a certain label finite, and the same in every runtime."""
+    """Return log-odds. The small margin keeps them finite at a probability of 1, and the same in every runtime."""
     return log_probabilities - (1.0001 - log_probabilities.exp()).log()

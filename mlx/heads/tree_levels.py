@@ -40,9 +40,9 @@ class Level(nn.Module):
 
 def _products(pooled: Tensor, weights: Tensor) -> Tensor:
     """[batch, width] and [batch, opened, arity * width] -> [batch, opened * arity]."""
-    return (
-        pooled[:, None] @ weights.unflatten(2, (weights.shape[2] // pooled.shape[1], pooled.shape[1])).flatten(1, 2).mT
-    )[:, 0]
+    width = pooled.shape[1]
+    by_child = weights.unflatten(2, (weights.shape[2] // width, width)).flatten(1, 2)
+    return (pooled[:, None] @ by_child.mT)[:, 0]
 
 
 class _ProductsOnCpu(torch.autograd.Function):
@@ -53,7 +53,7 @@ class _ProductsOnCpu(torch.autograd.Function):
         context.save_for_backward(pooled, weight, nodes)
         rows = max(1, _FLOATS_IN_CACHE // (nodes.shape[1] * weight.shape[1]))
         parts = zip(pooled.split(rows), nodes.split(rows), strict=True)
-        return torch.cat([_products(own, F.embedding(opened, weight)) for own, opened in parts])
+        return torch.cat([_products(vectors, F.embedding(opened, weight)) for vectors, opened in parts])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -68,11 +68,8 @@ class _ProductsOnCpu(torch.autograd.Function):
         rows, factors = (order // nodes.shape[1]).repeat(len(children)), gradient.reshape(-1, len(children))[order].T
         sums = F.embedding_bag(rows, pooled, starts, mode="sum", per_sample_weights=factors.flatten())
         values = sums.view(len(children), len(used), width).transpose(0, 1).flatten(1)
-        return (
-            of_pooled,
-            torch.sparse_coo_tensor(used[None], values, weight.shape, check_invariants=False, is_coalesced=True),
-            None,
-        )
+        of_weight = torch.sparse_coo_tensor(used[None], values, weight.shape, check_invariants=False, is_coalesced=True)
+        return of_pooled, of_weight, None
 
 
 class NodeTargets:

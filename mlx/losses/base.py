@@ -44,7 +44,7 @@ class Targets:
 
     @property
     def host(self) -> "Targets":
-        """Work out here whatever decides a tensor's shape. Reading it from a GPU would wait for all queued work."""
+        """These targets on the CPU, to work out shapes from. Reading them from a GPU would wait for its queued work."""
         return self.on_host or self
 
     def most_positives(self) -> int:
@@ -52,9 +52,9 @@ class Targets:
         row, _, weight = self.host.cells
         return int(row[weight > 0].bincount(minlength=1).max())
 
-    def mixed(self, own_share: Tensor) -> "Targets":
-        """Blend each row with the one before it, as mixup does. A cell that either of the two lacks is unknown."""
-        share, before = own_share[:, None], self._dense.roll(1, dims=0)
+    def mixed(self, kept_share: Tensor) -> "Targets":
+        """Blend each row with the one before it, as mixup does. A cell that is unknown in either is unknown."""
+        share, before = kept_share[:, None], self._dense.roll(1, dims=0)
         return self.from_dense(self._dense.where(share == 1, before.lerp(self._dense, share)), self.rows)
 
     def without(self, is_left_out: Tensor) -> "Targets":
@@ -66,10 +66,8 @@ class Targets:
         """From [batch, labels] with NaN for unknown."""
         row, column = (truth != 0).nonzero(as_tuple=True)
         rows = torch.arange(len(truth), device=truth.device) if rows is None else rows
-        weights = truth[row, column]
-        return cls(
-            (len(truth), truth.shape[1]), (row, column, weights if truth.is_floating_point() else weights.float()), rows
-        )
+        weights = truth[row, column] if truth.is_floating_point() else truth[row, column].float()
+        return cls((len(truth), truth.shape[1]), (row, column, weights), rows)
 
     @cached_property
     def _dense(self) -> Tensor:
@@ -131,7 +129,7 @@ class CellLoss(Loss):
         """What each cell of [..., labels] costs if it is positive, and if it is negative."""
 
     def cells(self, logits: Tensor, values: Tensor) -> Tensor:
-        """A positive of weight w costs w of the first and 1 - w of the second."""
+        """Return each cell's cost: `values` times that of a positive, plus the rest times that of a negative."""
         if_positive, if_negative = self.costs(at_least_fp32(logits))
         return values * if_positive + (1 - values) * if_negative
 

@@ -21,10 +21,10 @@ class Kl(Loss):
     def check(self, labels: Labels) -> None:
         cells = labels.matrix.tocoo()
         sums = np.bincount(cells.row, np.nan_to_num(cells.data), len(labels))
-        for row in np.flatnonzero((sums > 1.02) | ((sums < 0.98) & (labels.unknown.sum(axis=1) == 0)))[:1]:
-            raise MlxError(
-                f"loss=kl needs label weights that sum to 1, but training row {row + 1} sums to {sums[row]:g}"
-            )
+        is_wrong = (sums > 1.02) | ((sums < 0.98) & (labels.unknown.sum(axis=1) == 0))
+        if is_wrong.any():
+            found = f"training row {is_wrong.argmax() + 1} sums to {sums[is_wrong][0]:g}"
+            raise MlxError(f"loss=kl needs label weights that sum to 1, but {found}")
 
     def forward(self, logits: Tensor, targets: Targets) -> Tensor:
         log_p = at_least_fp32(logits).masked_fill(~targets.known, -1e4).log_softmax(dim=1)

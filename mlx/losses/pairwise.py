@@ -15,7 +15,7 @@ def _pairs(logits: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _log_sum_exp(values: Tensor, mask: Tensor, dim: int) -> Tensor:
-    """Over the marked values. Without any it is hugely negative, but finite, so that its gradient is too."""
+    """Return the log-sum-exp of the marked values. With none it is very negative but finite, as its gradient is."""
     return values.masked_fill(~mask, -1e4).logsumexp(dim=dim)
 
 
@@ -66,8 +66,7 @@ class TwoWay(Loss):
         logits, (up, down) = at_least_fp32(logits), self.temperatures
         total = logits.new_zeros(())
         for dim in (0, 1):
-            overlap = up * _log_sum_exp(-logits / up, targets.positive, dim) + down * _log_sum_exp(
-                logits / down, targets.negative, dim
-            )
+            lowest_positive = -up * _log_sum_exp(-logits / up, targets.positive, dim)
+            overlap = down * _log_sum_exp(logits / down, targets.negative, dim) - lowest_positive
             total = total + F.softplus(overlap).sum() / targets.positive.any(dim=dim).sum().clamp(min=1)
         return total

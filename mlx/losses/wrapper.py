@@ -61,11 +61,9 @@ class LossModule(Loss):
         if targets.host.known.all():
             return costs.mean()
         rows = targets.known.all(dim=1)  # The others had an unreadable input, or are held-out rows with unknown cells.
-        return (
-            self.wrapped(logits[rows], targets.values[rows]).mean() * rows.float().mean()
-            if rows.any()
-            else 0 * logits.sum()
-        )
+        if not rows.any():
+            return 0 * logits.sum()
+        return self.wrapped(logits[rows], targets.values[rows]).mean() * rows.float().mean()
 
 
 class AbsentLoss(CellLoss):
@@ -78,7 +76,7 @@ class AbsentLoss(CellLoss):
 
     def check(self, labels: Labels) -> None:
         name = self.saved["name"]
-        advice = f", or load it with trust=[{name}]" * ("." in name)
+        advice = f", or load it with trust=[{name}]" if "." in name else ""
         raise MlxError(f"the init model was trained with a loss of your own; give it or another as loss={advice}")
 
     def costs(self, logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,7 +85,7 @@ class AbsentLoss(CellLoss):
     # The real loss's tensors pass through, so that the model can be saved again.
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
-        self.kept = {name.removeprefix(prefix): own for name, own in state.items() if name.startswith(prefix)}
+        self.kept = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: own for name, own in self.kept.items()})
+        destination.update({prefix + name: tensor for name, tensor in self.kept.items()})

@@ -59,12 +59,13 @@ def test_powerset_is_a_softmax_over_the_seen_sets():
 def test_rakel_covers_every_label_and_votes(subsets):
     head, encoding, _ = trained("powerset", labels=7, size=3, subsets=subsets)
     assert len(head.members) == (3 if subsets else 14)
-    assert all(len(set(own)) == 3 for own in head.members.tolist())
+    assert all(len(set(subset)) == 3 for subset in head.members.tolist())
     votes = [[] for _ in range(7)]
     for members, sets, log_p in zip(head.members, head.sets, head.log_probabilities(encoding), strict=True):
         for j, vote in zip(members, sets[log_p.argmax(dim=1)].T, strict=True):
             votes[j].append(vote)
-    assert torch.equal(head.decode(encoding), torch.stack([torch.stack(own).mean(dim=0) > 0.5 for own in votes], dim=1))
+    majorities = [torch.stack(of_label).mean(dim=0) > 0.5 for of_label in votes]
+    assert torch.equal(head.decode(encoding), torch.stack(majorities, dim=1))
 
 
 def test_crf_equals_its_energy():

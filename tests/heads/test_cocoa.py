@@ -62,7 +62,7 @@ def test_a_partner_that_implies_the_label_falls_back_to_two_classes():
 @pytest.mark.parametrize("pairing", ["random", "cooccurring"])
 def test_partners_are_distinct_other_labels(labels, count, pairing):
     partners = ready("cocoa", *problem(labels, rows=6), pairing=pairing).partner.T.tolist()
-    assert [len(set(own) - {j}) for j, own in enumerate(partners)] == [count] * labels
+    assert [len(set(drawn) - {j}) for j, drawn in enumerate(partners)] == [count] * labels
 
 
 def test_partners_are_seeded_or_the_most_cooccurring():

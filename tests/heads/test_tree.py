@@ -40,10 +40,10 @@ def test_the_loss_covers_the_true_and_the_best_clusters_once_each(deep):
             slots = head.slots.view(len(level.bias), level.arity, -1)
             cells = torch.where(slots >= 0, row[slots], 0)
             for node in {*best, *(cells > 0).flatten(1).any(dim=1).nonzero()[:, 0].tolist()}:
-                for logit, below, own in zip(logits(level, node, vector), cells[node], slots[node], strict=True):
+                for logit, below, labels in zip(logits(level, node, vector), cells[node], slots[node], strict=True):
                     is_positive = (below > 0).any()
                     target = below[0].nan_to_num() if len(below) == 1 else is_positive.float()
-                    weight = 1 if is_positive else (own >= 0).any() * (1 - below.isnan().float().mean())
+                    weight = 1 if is_positive else (labels >= 0).any() * (1 - below.isnan().float().mean())
                     expected += weight * F.binary_cross_entropy_with_logits(logit, target)
             paths = {
                 node * level.arity + child: path + F.logsigmoid(logit).item()
@@ -91,8 +91,8 @@ def test_sparse_gradients_are_the_dense_ones(deep):
     expected = torch.autograd.grad(total_loss(head, encoding, truth), inputs)
     head.use_sparse_gradients()
     found = torch.autograd.grad(total_loss(head, encoding, truth), inputs)
-    assert sum(own.is_sparse for own in found) == 4
-    torch.testing.assert_close([own.to_dense() for own in found], list(expected), atol=1e-8, rtol=1e-4)
+    assert sum(gradient.is_sparse for gradient in found) == 4
+    torch.testing.assert_close([gradient.to_dense() for gradient in found], list(expected), atol=1e-8, rtol=1e-4)
 
 
 def test_sparse_updates_are_those_of_sparse_adam(deep):
@@ -100,10 +100,10 @@ def test_sparse_updates_are_those_of_sparse_adam(deep):
     other, before = copy.deepcopy(head), head.levels[-1].weight.clone()
     ours = torch.optim.AdamW(head.levels[1:].parameters(), 0.05, weight_decay=0)
     use_sparse_updates(Network([], [head]), ours)
-    for own, optimiser in [(head, ours), (other, torch.optim.SparseAdam(other.use_sparse_gradients(), 0.05))]:
+    for trained, optimiser in [(head, ours), (other, torch.optim.SparseAdam(other.use_sparse_gradients(), 0.05))]:
         for row in (0, 3, 0):
-            own.zero_grad()
-            total_loss(own, encoding, truth, torch.tensor([row])).backward()
+            trained.zero_grad()
+            total_loss(trained, encoding, truth, torch.tensor([row])).backward()
             optimiser.step()
     torch.testing.assert_close(head.state_dict(), other.state_dict())
     assert 0 < (head.levels[-1].weight != before).any(dim=1).sum() < 8
