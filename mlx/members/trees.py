@@ -75,8 +75,8 @@ class TreeMember(VectorMember):
 
     def fit(self, job: Job) -> HeldOut:
         folds, blocks = job.folds, self.blocks(job)
-        self.widths = {prefix: own.shape[1] for prefix, own in blocks.items()}
-        self._take_embeddings(bool(blocks.keys() - folds.inputs.matrices()))
+        self.widths = {prefix: block.shape[1] for prefix, block in blocks.items()}
+        self._set_exportability(bool(blocks.keys() - folds.inputs.matrices()))
         parts = list(blocks.values())
         is_sparse = any(map(sparse.issparse, parts))
         inputs = sparse.hstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.hstack(parts)
@@ -94,7 +94,7 @@ class TreeMember(VectorMember):
             for tree in shared_out(grown, range(each * folds.count)):
                 trees.append(tree)
                 job.monitor.working("growing trees", len(trees), each * folds.count)
-        self._hold(trees, folds.count)
+        self._store(trees, folds.count)
         return folds.held_out(self.to(job.device))
 
     def _grow(self, inputs: Any, targets: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> _Tree:
@@ -123,8 +123,8 @@ class TreeMember(VectorMember):
         shares = membership @ targets / membership.sum(axis=1)[:, None]
         return _Tree(tree.feature.clip(0), threshold, children, leaf.clip(0), shares, tree.max_depth)
 
-    def _hold(self, trees: list[_Tree], folds: int) -> None:
-        """Number all the trees' nodes and leaves through."""
+    def _store(self, trees: list[_Tree], folds: int) -> None:
+        """Put all the trees into the buffers, with one numbering of their nodes and one of their leaves."""
         roots = np.cumsum([0, *(len(tree.column) for tree in trees)])[:-1]
         first_leaves = np.cumsum([0, *(len(tree.shares) for tree in trees)])[:-1]
         every_leaf = np.concatenate([tree.shares for tree in trees])
@@ -137,15 +137,15 @@ class TreeMember(VectorMember):
             "branches": np.concatenate([tree.children + root for tree, root in zip(trees, roots, strict=True)]).ravel(),
             "leaf": place[leaves],
         }
-        for name, own in indices.items():
-            self.register_buffer(name, torch.from_numpy(own).int())
+        for name, array in indices.items():
+            self.register_buffer(name, torch.from_numpy(array).int())
         self.register_buffer("threshold", torch.from_numpy(np.concatenate([tree.threshold for tree in trees])))
         self.register_buffer("shares", torch.from_numpy(every_leaf[distinct]))
         self.steps = int(max(tree.depth for tree in trees))
 
-    def _take_embeddings(self, takes: bool) -> None:
+    def _set_exportability(self, takes_embeddings: bool) -> None:
         reason = "another runtime rounds a frozen encoder's output differently, which sends rows down other branches"
-        self.unexportable = reason if takes else None
+        self.unexportable = reason if takes_embeddings else None
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         columns = torch.cat(self.dense_blocks(batch), dim=1)
@@ -161,6 +161,6 @@ class TreeMember(VectorMember):
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
         self.widths, self.steps = state["widths"], state["steps"]
-        self._take_embeddings(state["takes_embeddings"])
+        self._set_exportability(state["takes_embeddings"])
         empty_buffers(self, state["buffers"])
         return self

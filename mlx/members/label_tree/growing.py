@@ -62,8 +62,8 @@ def grow(
             child_of_label = slot_of_label // math.prod(arities[depth + 1 :])
             nodes = _nodes(labels, child_of_label, math.prod(arities[:depth]), arity)
             fitted, priors = [], _split(start.layers[depth], inputs.shape[1])
-            for own in threads.map(partial(_fit_node, inputs, weights, growth, seed), nodes, priors):
-                fitted.append(own)
+            for node in threads.map(partial(_fit_node, inputs, weights, growth, seed), nodes, priors):
+                fitted.append(node)
                 progress(done := done + 1, total)
             layers.append(_layer(fitted, inputs.shape[1]))
     return Tree(layers, start.slots)
@@ -73,7 +73,7 @@ def _untrained(inputs: sparse.csr_array, labels: Labels, leaf_size: int, seed: i
     halvings = max(0, math.ceil(math.log2(len(labels.names) / leaf_size)))
     slots = label_slots(labels, inputs, halvings, seed)
     inner = np.array_split(np.arange(halvings), -(-halvings // _MOST_HALVINGS_A_LAYER)) if halvings else []
-    arities, none = [*(2 ** len(own) for own in inner), slots.shape[1]], torch.empty(0, dtype=torch.long)
+    arities, none = [*(2 ** len(part) for part in inner), slots.shape[1]], torch.empty(0, dtype=torch.long)
     biases = (torch.full((math.prod(arities[:depth]), arity), UNTRAINED_BIAS) for depth, arity in enumerate(arities))
     layers = [Layer(none, torch.tensor([0]), none, none, bias) for bias in biases]
     return Tree(layers, torch.from_numpy(slots.ravel()))
@@ -89,11 +89,11 @@ def _nodes(labels: Labels, child_of_label: np.ndarray, count: int, arity: int) -
         (np.ones(len(child_of_label), np.float32), (np.arange(len(child_of_label)), child_of_label)),
         shape=(len(child_of_label), count * arity),
     )
-    positive, unknown = (sparse.csr_array((own @ membership).T) for own in (labels.positive, labels.unknown))
+    positive, unknown = (sparse.csr_array((cells @ membership).T) for cells in (labels.positive, labels.unknown))
     sizes = np.bincount(child_of_label, minlength=count * arity).reshape(count, arity)
 
     def problem(node: int) -> tuple[np.ndarray, np.ndarray]:
-        yes, unsure = (own[node * arity : (node + 1) * arity].tocoo() for own in (positive, unknown))
+        yes, unsure = (cells[node * arity : (node + 1) * arity].tocoo() for cells in (positive, unknown))
         rows = np.unique(yes.col) if count > 1 else np.arange(len(labels))
         signs, is_here = np.full((len(rows), arity), -1, np.int8), np.isin(unsure.col, rows)
         is_starved = 2 * np.bincount(unsure.row[is_here], minlength=arity) > len(rows)
@@ -126,26 +126,24 @@ def _fit_node(
 def _renumbered(width: int, *columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns that occur, and each one's place among them, [width]. It is `np.unique` without the sorting."""
     is_used, places = np.zeros(width, bool), np.empty(width, np.int32)
-    for own in columns:
-        is_used[own] = True
+    for part in columns:
+        is_used[part] = True
     used = np.flatnonzero(is_used)
     places[used] = np.arange(len(used))
     return used, places
 
 
 def _split(layer: Layer, width: int) -> Iterator[_Node]:
-    """The inverse of `_layer`."""
-    keys, starts, child, weight, bias = (own.numpy() for own in layer.state_dict().values())
+    """Yield a layer's nodes. It is the inverse of `_layer`."""
+    keys, starts, child, weight, bias = (buffer.numpy() for buffer in layer.state_dict().values())
     for node, (first, end) in enumerate(pairwise(np.searchsorted(keys, np.arange(len(bias) + 1) * width))):
-        entries = slice(starts[first], starts[end])
-        yield _Node(
-            keys[first:end] % width, np.diff(starts[first : end + 1]), child[entries], weight[entries], bias[node]
-        )
+        entries, counts = slice(starts[first], starts[end]), np.diff(starts[first : end + 1])
+        yield _Node(keys[first:end] % width, counts, child[entries], weight[entries], bias[node])
 
 
 def _layer(nodes: list[_Node], width: int) -> Layer:
     columns, counts, children, weights, biases = zip(*nodes, strict=True)
-    keys = np.concatenate([own + node * width for node, own in enumerate(columns)])
+    keys = np.concatenate([used + node * width for node, used in enumerate(columns)])
     starts = np.cumsum(np.concatenate([[0], *counts]))
     parts = (keys, starts, np.concatenate(children), np.concatenate(weights), np.stack(biases))
     return Layer(*map(torch.from_numpy, parts))

@@ -1,4 +1,4 @@
-"""A saved label tree, made over for the labels and the columns of a run that starts from it."""
+"""Adapting a saved label tree to the labels and the columns of a run that starts from it."""
 
 import math
 

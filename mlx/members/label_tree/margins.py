@@ -29,10 +29,8 @@ def add_margins(
     for visit in visits:
         row, place = divmod(visit, nodes.shape[1])
         first_key = nodes[row, place] * width
-        low, high = (
-            _first_at_least(keys, first_key, 0, len(keys)),
-            _first_at_least(keys, first_key + width, 0, len(keys)),
-        )
+        low = _first_at_least(keys, first_key, 0, len(keys))
+        high = _first_at_least(keys, first_key + width, 0, len(keys))
         for cell in range(offsets[row], offsets[row + 1]):
             found = _first_at_least(keys, first_key + columns[cell], low, high)
             if found < high and keys[found] == first_key + columns[cell]:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from mlx.calibration.shortlists import highest
 
-UNTRAINED_BIAS = -1.0  # Where a rare label's bias lies.
+UNTRAINED_BIAS = -1.0  # A typical bias for a rare label.
 _NO_LABEL = -1e4  # The log-probability of a slot that fills up a leaf.
 
 
@@ -32,8 +32,8 @@ class Layer(nn.Module):
 
     def __init__(self, keys: Tensor, starts: Tensor, child: Tensor, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        for name, own in {"keys": keys, "starts": starts, "child": child, "weight": weight, "bias": bias}.items():
-            self.register_buffer(name, own)
+        for name, tensor in {"keys": keys, "starts": starts, "child": child, "weight": weight, "bias": bias}.items():
+            self.register_buffer(name, tensor)
 
     def forward(self, batch: Mapping[str, Tensor], width: int, nodes: Tensor) -> Tensor:
         """Return the margins of the children of each row's `nodes` [batch, beam], as [batch, beam, children]."""

@@ -1,7 +1,6 @@
-"""Batch sources, from which the loop takes its batches. What they give depends only on the seed, epoch and row."""
+"""The batches that the loop trains on. They depend only on the seed, the epoch and the row."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -35,24 +34,10 @@ class Step(NamedTuple):
     rows: int
 
 
-class BatchSource(ABC):
-    """The batches of an epoch, for one fold and this process. All sources of a run have the same number of steps."""
+class LoadedBatches:
+    """Builds this process's batches of one fold through a `DataLoader`, ahead of time where there are workers.
 
-    steps_per_epoch: int
-
-    @abstractmethod
-    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Step]:
-        """Yield the epoch's steps from `first_step` on, each with `trainer.accumulate` micro-batches.
-
-        They must be those that an unbroken run gets, or resuming would not be exact.
-        """
-
-    def close(self) -> None:
-        """Stop any workers."""
-
-
-class LoadedBatches(BatchSource):
-    """Builds batches of a fold's prepared inputs through a `DataLoader`, ahead of time where there are workers.
+    All the folds of a run have the same number of steps.
 
     Args:
         fewest_rows: A smaller micro-batch has its rows repeated, which batch normalisation needs for a single one.
@@ -76,11 +61,12 @@ class LoadedBatches(BatchSource):
         self.loader = Loader(self._load, workers, pins=device.type == "cuda")
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Step]:
+        """Yield the epoch's steps from `first_step` on, exactly as a run that was never stopped gets them."""
         random = np.random.default_rng([self.seed, epoch, self.fold])
         lengths = None if self.inputs.lengths is None else self.inputs.lengths[self.rows]
         order = epoch_order(self.labels, self.settings.resample, random, self.weights)
         steps = epoch_batches(order, self.steps_per_epoch, lengths, random)[first_step:]
-        for positions, loaded in zip(steps, self.loader.results([(own, epoch) for own in steps]), strict=True):
+        for positions, loaded in zip(steps, self.loader.results([(step, epoch) for step in steps]), strict=True):
             yield Step(map(self._on_device, loaded), len(positions))
 
     def close(self) -> None:
@@ -92,16 +78,16 @@ class LoadedBatches(BatchSource):
         pieces = processes * self.settings.accumulate
         for piece in range(process_index(), pieces, processes):
             # A process without rows must still take part, so it runs on one that counts for nothing.
-            own = positions[piece::pieces] if piece < len(positions) else positions[:1]
-            weight = processes * len(own) / len(positions) if piece < len(positions) else 0.0
-            own = np.resize(own, max(len(own), self.fewest_rows))
-            inputs = self.inputs.batch(self.rows[own], (self.seed, epoch, self.fold))
-            targets = Targets.of(self.labels, own)
-            if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[own]]).any():
+            share = positions[piece::pieces] if piece < len(positions) else positions[:1]
+            weight = processes * len(share) / len(positions) if piece < len(positions) else 0.0
+            share = np.resize(share, max(len(share), self.fewest_rows))
+            inputs = self.inputs.batch(self.rows[share], (self.seed, epoch, self.fold))
+            targets = Targets.of(self.labels, share)
+            if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[share]]).any():
                 targets = targets.without(torch.from_numpy(skipped))
-            loaded.append(
-                MicroBatch(inputs, targets.mixed(inputs[OWN_SHARE]) if OWN_SHARE in inputs else targets, weight)
-            )
+            if OWN_SHARE in inputs:
+                targets = targets.mixed(inputs[OWN_SHARE])
+            loaded.append(MicroBatch(inputs, targets, weight))
         return loaded
 
     def _on_device(self, loaded: MicroBatch) -> MicroBatch:

@@ -10,13 +10,13 @@ from mlx.members.base import Job
 from mlx.members.neural.network import Network
 from mlx.members.vectors import label_directions
 
-GAIN = 20.0  # The log-odds for one unit of cosine.
+_GAIN = 20.0  # The log-odds for one unit of cosine.
 _ROWS_MEASURED = 128
 
 
 @torch.no_grad()
 def start_from_descriptions(network: Network, job: Job) -> bool:
-    """Make each label's score start as its prior plus a multiple of the cosine to its text, and say whether it does."""
+    """Start each label's score at its prior plus a multiple of the cosine to its text. Return whether it could."""
     space, of_instances = job.train.truth.space, job.encoder.has_instances
     if not space.descriptions or network.heads[0].weights_to_describe(of_instances) is None:
         return False
@@ -27,9 +27,9 @@ def start_from_descriptions(network: Network, job: Job) -> bool:
     directions = torch.from_numpy(label_directions(vectors)).to(network.device)
     rows = np.unique(np.linspace(0, len(job.train) - 1, _ROWS_MEASURED).astype(int))
     sample = [encoding for _, encoding in network.encode_rows(job.folds.inputs, rows)]
-    length = torch.cat([own.pooled for own in sample]).norm(dim=1).mean()
+    length = torch.cat([encoding.pooled for encoding in sample]).norm(dim=1).mean()
     for head in network.heads:
         before = torch.cat(list(map(head, sample)))
-        head.weights_to_describe(of_instances).add_(GAIN / length * directions)
+        head.weights_to_describe(of_instances).add_(_GAIN / length * directions)
         head.bias -= (torch.cat(list(map(head, sample))) - before).mean(dim=0)
     return True

@@ -25,7 +25,7 @@ _worker_log: SimpleQueue[logging.LogRecord] = SimpleQueue()
 
 
 def worker_count(asked: int | None, inputs: Prepared, device: torch.device) -> int:
-    """By default there are workers only to decode for a GPU. Beside a model on the CPU, they would take its cores."""
+    """Return the number of workers: by default some only to decode files for a GPU, as a CPU needs its cores."""
     require(not asked or hasattr(os, "fork"), "trainer.workers needs fork, which this system lacks; say 0")
     if asked is not None:
         return asked
@@ -84,7 +84,7 @@ class Loader:
 
 
 def _without_advice_on_workers() -> warnings.catch_warnings:
-    """torch warns of more workers than cores, and Python of forking beside threads."""
+    """Silence torch's warning of more workers than cores, and Python's of forking beside threads."""
     return warnings.catch_warnings(action="ignore")
 
 

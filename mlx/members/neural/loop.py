@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from mlx.members import torchrun
 from mlx.members.budget import Pace
 from mlx.members.folds import Folds
 from mlx.members.listener import RunListener
-from mlx.members.neural.batches import BatchSource, LoadedBatches, Step
+from mlx.members.neural.batches import LoadedBatches, Step
 from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
 from mlx.members.neural.optimisation import Schedule, averaged, build_optimiser, snapshot
@@ -33,8 +33,8 @@ from mlx.members.settings import ResolvedSettings
 
 log = logging.getLogger(__name__)
 
-STEPS_BETWEEN_READINGS = 25  # Reading a loss makes the host wait for a GPU, so it is not done at every step.
-MOST_BAD_STEPS = 20
+_STEPS_BETWEEN_REPORTS = 25  # Reading a loss makes the host wait for a GPU, so it is not done at every step.
+_MOST_BAD_STEPS = 20
 _DIVERGED = "lower trainer.lr, or try trainer.precision=fp32"
 
 
@@ -42,7 +42,6 @@ class Loop:
     """Trains `network` in place, and leaves it with the weights that did best on the held-out rows.
 
     Args:
-        sources: One batch source for each fold. By default they load the inputs that `folds` has prepared.
         decision: The run's rule, for a `trainer.monitor` that depends on one.
         pace: Keeps the loop within `trainer.minutes`.
     """
@@ -56,7 +55,6 @@ class Loop:
         accelerator: Accelerator,
         monitor: RunListener,
         checkpoints: Checkpoints | None = None,
-        sources: Sequence[BatchSource] = (),
         decision: Choice = "balanced_f1",
         pace: Pace | None = None,
     ) -> None:
@@ -65,7 +63,7 @@ class Loop:
         self.torch_optimiser = build_optimiser(network, settings)
         tables = use_sparse_updates(network, self.torch_optimiser) if settings.optimizer == "adamw" else set()
         groups = self.torch_optimiser.param_groups
-        self.parameters = [own for group in groups for own in group["params"] if own not in tables]  # To be clipped.
+        self.clipped = [weight for group in groups for weight in group["params"] if weight not in tables]
         self.parallel, self.optimiser = accelerator.prepare(network, self.torch_optimiser)
         is_fused = settings.optimizer == "adamw" and self.torch_optimiser.defaults["fused"]
         self.skips_bad_steps = is_fused and accelerator.scaler is None
@@ -76,23 +74,23 @@ class Loop:
         fold_of_row = torch.from_numpy(folds.fold_of_row).short()
         self.saver = Saver(network, self.torch_optimiser, accelerator.scaler, checkpoints, fold_of_row=fold_of_row)
         fewest_rows = 2 if self.saver.statistics else 1
-        self.sources = sources or [
+        self.sources = [
             LoadedBatches(folds, fold, settings, seed, network.device, fewest_rows) for fold in range(folds.count)
         ]
         self.steps_per_epoch = self.sources[0].steps_per_epoch
-        steps = settings.epochs * self.steps_per_epoch
-        self.head_steps = int(settings.head_first * steps)  # In these, only the head trains.
-        self.schedules = {late: Schedule(settings, steps - late) for late in {0, self.head_steps}}
+        self.total_steps = settings.epochs * self.steps_per_epoch
+        self.head_steps = int(settings.head_first * self.total_steps)  # In these, only the head trains.
+        self.schedules = {delay: Schedule(settings, self.total_steps - delay) for delay in {0, self.head_steps}}
         rule = Component.of("decision", decision)
         self.validation = Validation(settings.monitor, rule, folds.labels, network.heads[0].is_distribution)
         self.progress = Progress()
         self.bad_steps = torch.zeros((), device=network.device)
         self.seconds_waiting = self.seconds_training = 0.0
-        self.start_reading()
+        self.reset_report()
 
     def run(self, resume: bool = False) -> None:
         if resume and self.checkpoints and (state := self.checkpoints.read()):
-            self.restore(state)
+            self.progress = self.saver.restore(state)
             del state
         progress = self.progress
         self.monitor.attached(self)
@@ -106,13 +104,13 @@ class Loop:
                 epoch, done = divmod(progress.step, self.steps_per_epoch)
                 if progress.awaits_validation:
                     self.validate(self.epochs_begun)
-                    self.save_if_due(True, signals)
+                    self.saver.at_boundary(progress, signals, end_of_epoch=True)
                     continue
                 for batches in self.start_epoch(epoch, done):
                     self.step(batches, epoch)
-                    if progress.awaits_validation or progress.step % STEPS_BETWEEN_READINGS == 0:
+                    if progress.awaits_validation or progress.step % _STEPS_BETWEEN_REPORTS == 0:
                         self.report()
-                    self.save_if_due(False, signals)
+                    self.saver.at_boundary(progress, signals, end_of_epoch=False)
                     if progress.stopping:
                         break
         assert progress.best is not None
@@ -134,7 +132,7 @@ class Loop:
         for module in self.network.heads.modules():
             if isinstance(module, Loss):
                 module.epoch = epoch
-        self.start_reading()
+        self.reset_report()
         steps = zip(*(source.epoch(epoch, first_step) for source in self.sources), strict=True)
         return iter(partial(self.next_batches, steps), ())
 
@@ -156,7 +154,7 @@ class Loop:
         loss = self.backward(batches, epoch)
         self.saver.leave_boundary()
         if settings.clip:  # The norm is taken over all the folds' gradients at once.
-            loss = loss + 0 * self.accelerator.clip_grad_norm_(self.parameters, settings.clip * len(batches) ** 0.5)
+            loss = loss + 0 * self.accelerator.clip_grad_norm_(self.clipped, settings.clip * len(batches) ** 0.5)
         bad = (~loss.isfinite()).float()
         if self.accelerator.num_processes > 1:
             bad = self.accelerator.reduce(bad, "sum").clamp(max=1)
@@ -176,7 +174,7 @@ class Loop:
     def keep_pace(self, pace: Pace, rows: int) -> None:
         """Where the steps that are left do not fit the time, go through the schedule faster, and stop at its end."""
         progress = self.progress
-        left = self.settings.epochs * self.steps_per_epoch - progress.step - progress.hurried
+        left = self.total_steps - progress.step - progress.hurried
         affordable = pace.steps_that_fit(rows)
         progress.hurried += max(left / max(affordable, 1) - 1, 0)
         if progress.hurried and min(left, affordable) < 1:
@@ -185,25 +183,24 @@ class Loop:
 
     def follow_schedule(self) -> None:
         """Set the learning rates for this step. While the head trains alone, no gradient goes into the encoder."""
-        steps = self.settings.epochs * self.steps_per_epoch
-        step = min(self.progress.step + int(self.progress.hurried), steps - 1)
+        step = min(self.progress.step + int(self.progress.hurried), self.total_steps - 1)
         for encoder in self.encoders:
-            encoder.start_step(step / steps)
+            encoder.start_step(step / self.total_steps)
         for group in self.torch_optimiser.param_groups:
-            late = 0 if group["part"] == "head" else self.head_steps
-            self.schedules[late].apply(group, step - late)
-            if group["params"][0].requires_grad != (step >= late):
+            delay = 0 if group["part"] == "head" else self.head_steps
+            self.schedules[delay].apply(group, step - delay)
+            if group["params"][0].requires_grad != (step >= delay):
                 for parameter in group["params"]:
-                    parameter.requires_grad_(step >= late)
+                    parameter.requires_grad_(step >= delay)
 
     def backward(self, batches: tuple[Step, ...], epoch: int) -> Tensor:
         """Add up the gradient of each fold's mean loss, over the micro-batches that fall to this process."""
         total = torch.zeros((), device=self.network.device)
         for done, by_fold in enumerate(zip(*(step.micro_batches for step in batches), strict=True), start=1):
             with self.accelerator.no_sync(self.parallel) if done < self.settings.accumulate else nullcontext():
-                losses = self.parallel([(own.inputs, own.targets) for own in by_fold])
+                losses = self.parallel([(batch.inputs, batch.targets) for batch in by_fold])
                 terms: dict[str, Any] = {
-                    name: sum(own.weight * found[name] for own, found in zip(by_fold, losses, strict=True))
+                    name: sum(batch.weight * found[name] for batch, found in zip(by_fold, losses, strict=True))
                     for name in losses[0]
                 }
                 loss: Any = sum(terms.values())
@@ -214,23 +211,24 @@ class Loop:
         self.rows_seen += sum(step.rows for step in batches)
         return total
 
-    def start_reading(self) -> None:
+    def reset_report(self) -> None:
         self.sums: dict[str, Any] = defaultdict(float)
-        self.rows_seen, self.reading_step, self.reading_time = 0, self.progress.step, time.perf_counter()
+        self.rows_seen, self.reported_step, self.reported_time = 0, self.progress.step, time.perf_counter()
 
     def report(self) -> None:
-        if self.bad_steps >= min(MOST_BAD_STEPS, self.settings.epochs * self.steps_per_epoch):
+        """Send the listener the mean losses, the rates and the speed since the last report."""
+        if self.bad_steps >= min(_MOST_BAD_STEPS, self.total_steps):
             raise MlxError(f"the loss has not been finite for {int(self.bad_steps)} steps in a row; {_DIVERGED}")
-        steps = self.progress.step - self.reading_step
+        steps = self.progress.step - self.reported_step
         terms = {f"loss/{name}": float(total) / steps for name, total in self.sums.items()}
         rates = {f"learning_rate/{group['part']}": group["lr"] for group in self.torch_optimiser.param_groups}
-        self.seconds_training += (seconds := time.perf_counter() - self.reading_time)
+        self.seconds_training += (seconds := time.perf_counter() - self.reported_time)
         throughput = {
             "throughput/rows_per_second": self.rows_seen / seconds,
             "throughput/share_waiting_for_data": self.seconds_waiting / self.seconds_training,
         }
         self.monitor.measured(self.progress.step, {"loss/total": sum(terms.values()), **terms, **rates, **throughput})
-        self.start_reading()
+        self.reset_report()
 
     def validate(self, epoch: int) -> None:
         """Judge the weights, or their moving average, on the held-out rows; keep the best; decide whether to stop."""
@@ -255,13 +253,3 @@ class Loop:
         self.monitor.validated(progress.step, epoch, metrics, is_best)
         has_stalled = epoch - progress.best_epoch >= settings.patience
         progress.finished = progress.stopping or has_stalled or epoch >= settings.epochs
-
-    def save_if_due(self, end_of_epoch: bool, signals: list[int]) -> None:
-        self.saver.at_boundary(self.progress, end_of_epoch, signals)
-
-    def state(self) -> dict[str, Any]:
-        self.saver.mark(self.progress)
-        return self.saver.state()
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.progress = self.saver.restore(state)

@@ -34,7 +34,7 @@ class Progress:
 
 
 class _Boundary(NamedTuple):
-    """What a step or a validation changes before it ends, as it was when the last one had ended."""
+    """The state that a step or a validation changes while it runs, as it was when the last one ended."""
 
     progress: Progress
     random: list[list[np.ndarray]]
@@ -52,14 +52,14 @@ class Saver:
         self,
         network: Network,
         optimiser: torch.optim.Optimizer,
-        scaler: Any,
+        scaler: torch.GradScaler | None,
         checkpoints: Checkpoints | None,
-        **extra: Any,
+        **extra: Tensor,
     ) -> None:
         self.network, self.optimiser, self.scaler = network, optimiser, scaler
         self.checkpoints, self.extra = checkpoints, extra
         weights = network.encoders.named_parameters("encoders", remove_duplicate=False)
-        self.fixed = {name for name, own in weights if not own.requires_grad}
+        self.fixed = {name for name, weight in weights if not weight.requires_grad}
         self.statistics = {
             name: buffer
             for owner, module in network.named_modules()
@@ -72,7 +72,7 @@ class Saver:
 
     @contextmanager
     def guarding(self) -> Iterator[list[int]]:
-        """Yield a list that collects signals. Save if one is not acted on in time, or if the run fails blamelessly."""
+        """Yield a list that collects signals. Save if one waits too long, or if a file or another process fails."""
         with deferred_signals(self.checkpoints is not None, self._write_once_possible) as signals:
             try:
                 yield signals
@@ -87,11 +87,11 @@ class Saver:
                 raise
 
     def leave_boundary(self, unchanged: Weights | None = None) -> None:
-        """Call this before the weights change: for good, or for a while with a copy of them as `unchanged`."""
+        """Call this before the weights change. If they will be put back, pass a copy of them as `unchanged`."""
         with self.changed:
             self.boundary = self.boundary._replace(weights=unchanged) if self.boundary and unchanged else None
 
-    def mark(self, progress: Progress, news: Any = None) -> list[Any]:
+    def mark(self, progress: Progress, news: object = None) -> list[Any]:
         """Note that this is a boundary. All processes call it, and get each other's `news` in the same exchange."""
         all_news, random = zip(*from_all((news, self._random_state())), strict=True)
         with self.changed:
@@ -101,7 +101,7 @@ class Saver:
             self.changed.notify()
         return list(all_news)
 
-    def at_boundary(self, progress: Progress, end_of_epoch: bool, signals: list[int]) -> None:
+    def at_boundary(self, progress: Progress, signals: list[int], end_of_epoch: bool) -> None:
         """Save if that is due, and stop if any process has had a signal."""
         if self.checkpoints is None:
             return
@@ -131,6 +131,9 @@ class Saver:
             states.append(torch.get_device_module(device).get_rng_state(device))
         return [state.numpy() for state in states]
 
+    def _changing_weights(self) -> Weights:
+        return {name: weight for name, weight in self.network.state_dict().items() if name not in self.fixed}
+
     def state(self) -> dict[str, Any]:
         assert self.boundary
         progress, random, weights = self.boundary
@@ -138,11 +141,10 @@ class Saver:
             return {"progress": vars(progress) | {"average": None}, **self.extra}
         return {
             "progress": vars(progress),
-            "weights": {name: own for name, own in self.network.state_dict().items() if name not in self.fixed}
-            | weights,
+            "weights": self._changing_weights() | weights,
             "optimiser": self.optimiser.state_dict(),
             "scaler": self.scaler and self.scaler.state_dict(),
-            "random": [list(map(torch.from_numpy, own)) for own in random],
+            "random": [list(map(torch.from_numpy, states)) for states in random],
             **self.extra,
         }
 
@@ -150,12 +152,12 @@ class Saver:
         progress, device = Progress(**state["progress"]), self.network.device
         if progress.finished:
             return progress
-        shapes = {name: own.shape for name, own in self.network.state_dict().items() if name not in self.fixed}
-        is_same = shapes == {name: own.shape for name, own in state["weights"].items() if name not in self.fixed}
+        shapes = {name: weight.shape for name, weight in self._changing_weights().items()}
+        is_same = shapes == {name: weight.shape for name, weight in state["weights"].items() if name not in self.fixed}
         require(is_same, "the run cannot be resumed, since the layers of its encoder or head have changed")
         self.load(state["weights"])
         self.optimiser.load_state_dict(state["optimiser"])
-        progress.average = progress.average and {name: own.to(device) for name, own in progress.average.items()}
+        progress.average = progress.average and {name: weight.to(device) for name, weight in progress.average.items()}
         if state["scaler"] and self.scaler:
             self.scaler.load_state_dict(state["scaler"])
         host, *on_gpu = state["random"][process_index()]

@@ -5,7 +5,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 # torchrun and most schedulers kill a process 30 seconds after SIGTERM.
 SECONDS_TO_FINISH_A_STEP = 3.0
@@ -13,7 +12,7 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
-def deferred_signals(active: bool, when_late: Callable[[], object] | None = None) -> Iterator[list[int]]:
+def deferred_signals(active: bool, when_late: Callable[[], object]) -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM in a list instead of acting on them. A second Ctrl-C acts at once.
 
     Args:
@@ -21,7 +20,7 @@ def deferred_signals(active: bool, when_late: Callable[[], object] | None = None
     """
     received: list[int] = []
 
-    def note(number: int, frame: Any) -> None:
+    def note(number: int, frame: object) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
@@ -29,7 +28,7 @@ def deferred_signals(active: bool, when_late: Callable[[], object] | None = None
     handled = _STOPPING if active and threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, note) for number in handled}
     try:
-        with _watching(when_late) if handled and when_late else nullcontext():
+        with _watching(when_late) if handled else nullcontext():
             yield received
     finally:
         for number, handler in before.items():
@@ -38,7 +37,7 @@ def deferred_signals(active: bool, when_late: Callable[[], object] | None = None
 
 @contextmanager
 def _watching(when_late: Callable[[], object]) -> Iterator[None]:
-    """Python runs a handler only between its own instructions, but writes to the wake-up socket even mid-backward."""
+    """Watch the wake-up socket from a thread. A handler must wait for a long backward pass, and the socket need not."""
     reader, writer = socket.socketpair()
     ended = threading.Event()
 

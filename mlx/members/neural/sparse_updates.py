@@ -1,7 +1,5 @@
 """Adam for large tables of which a step uses few rows, at a cost that does not grow with the table."""
 
-from typing import Any
-
 import torch
 from accelerate.utils import gather, pad_across_processes
 from torch import Tensor, nn
@@ -22,10 +20,10 @@ def use_sparse_updates(network: Network, adamw: torch.optim.Optimizer) -> set[nn
 
 
 @torch.no_grad()
-def _update_rows(adamw: Any, *_: Any) -> None:
+def _update_rows(adamw: torch.optim.Optimizer, *_: object) -> None:
     """As `torch.optim.SparseAdam`, with decoupled decay of the used rows. The moments are in `adamw`'s own state."""
     for group in adamw.param_groups:
-        for table in (own for own in group["params"] if own.grad is not None and own.grad.is_sparse):
+        for table in (weight for weight in group["params"] if weight.grad is not None and weight.grad.is_sparse):
             (rows, gradient), table.grad = _mean_over_processes(table.grad), None
             if getattr(adamw, "found_inf", False):
                 continue
@@ -36,9 +34,8 @@ def _update_rows(adamw: Any, *_: Any) -> None:
                 state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(table), exp_avg_sq=torch.zeros_like(table))
             step = float(state["step"].add_(1))
             mean = state["exp_avg"].index_select(0, rows).lerp_(gradient, 1 - first)
-            square = (
-                state["exp_avg_sq"].index_select(0, rows).mul_(second).addcmul_(gradient, gradient, value=1 - second)
-            )
+            square = state["exp_avg_sq"].index_select(0, rows).mul_(second)
+            square.addcmul_(gradient, gradient, value=1 - second)
             state["exp_avg"].index_copy_(0, rows, mean)
             state["exp_avg_sq"].index_copy_(0, rows, square)
             rate = group["lr"] * (1 - second**step) ** 0.5 / (1 - first**step)
@@ -52,7 +49,6 @@ def _mean_over_processes(gradient: Tensor) -> tuple[Tensor, Tensor]:
     if process_count() > 1:
         rows = gather(pad_across_processes(gradient.indices()[0], pad_index=-1))
         values = gather(pad_across_processes(gradient.values()))[rows >= 0] / process_count()
-        gradient = torch.sparse_coo_tensor(
-            rows[rows >= 0][None], values, gradient.shape, check_invariants=False
-        ).coalesce()
+        indices = rows[rows >= 0][None]
+        gradient = torch.sparse_coo_tensor(indices, values, gradient.shape, check_invariants=False).coalesce()
     return gradient.indices()[0], gradient.values()

@@ -32,10 +32,12 @@ class Validation:
         labels: Of the training rows.
     """
 
-    def __init__(self, monitor: Any, decision: Component, labels: Labels, is_distribution: bool) -> None:
+    def __init__(
+        self, monitor: str | Callable[..., Any], decision: Component, labels: Labels, is_distribution: bool
+    ) -> None:
         self.decision, self.labels, self.is_distribution = decision, labels, is_distribution
         self.function = resolved_function(monitor)
-        self.name, self.title = "monitor" if self.function else monitor, f"trainer.monitor={plain(monitor)}"
+        self.name, self.title = "monitor" if self.function else str(monitor), f"trainer.monitor={plain(monitor)}"
         self.calibrates = self.name not in {"auto", *_OF_RAW_SCORES}
         self.decodes = self.calibrates and decision.build().needs_sets
         require(is_distribution or self.name not in meanings.OF_DISTRIBUTIONS, f"{self.title} needs loss=kl")
@@ -61,10 +63,10 @@ class Validation:
         reliability = Reliability.of(truth, probabilities)
         found |= {"brier": reliability.brier, "calibration_error": reliability.calibration_error}
         if self.function:
-            found[self.name] = self._own_figure(self.function, truth.copy(), probabilities, chosen)
+            found[self.name] = self._custom_figure(self.function, truth.copy(), probabilities, chosen)
         return {name: found[name] for name in ("macro_f1", "micro_f1", self.name)}
 
-    def _own_figure(self, function: Callable[..., Any], *arrays: np.ndarray) -> float:
+    def _custom_figure(self, function: Callable[..., Any], *arrays: np.ndarray) -> float:
         with blaming(f"{self.title} fails on (truth, probabilities), both [rows, labels] with NaN for unknown"):
             value = function(*arrays[: max(2, required_arguments(function))])
         value = value.item() if getattr(value, "ndim", None) == 0 else value

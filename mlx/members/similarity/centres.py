@@ -24,8 +24,8 @@ def groups_of_neighbours(vectors: Tensor, size: int) -> sparse.csr_array:
     rows = np.arange(len(vectors))
     group_of_row, count = rows.copy(), 0
     for region in _regions(vectors, rows) if size > 1 else ():
-        own = _grouped(vectors[region], size)
-        group_of_row[region], count = count + own, count + own.max() + 1
+        groups = _grouped(vectors[region], size)
+        group_of_row[region], count = count + groups, count + groups.max() + 1
     return sparse.csr_array((np.ones(len(rows), np.float32), (group_of_row, rows)))
 
 

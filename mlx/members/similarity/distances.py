@@ -1,4 +1,4 @@
-"""What the members share that go by the distances among rows."""
+"""The base of the members that score a row by its distances to the training rows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,7 +51,7 @@ class DistanceMember(VectorMember):
         return int(np.clip(_CELLS_AT_ONCE // max(self.landmarks.shape), 1, 1024))
 
     def obstacle(self, job: Job) -> str | None:
-        width, labels = sum(own.shape[1] for own in self.blocks(job).values()), len(job.train.truth.names)
+        width, labels = sum(block.shape[1] for block in self.blocks(job).values()), len(job.train.truth.names)
         if width * min(len(job.train), _FEWEST_LANDMARKS) > MOST_STORED_CELLS:
             return f"{width:,} features are too many to keep rows of"
         if len(job.train) * labels > _MOST_CELLS:
@@ -63,8 +63,8 @@ class DistanceMember(VectorMember):
     def fit_embedding(self, job: Job, blocks: dict[str, Any]) -> tuple[np.ndarray, "Search"]:
         """Return the rows that some fold trains on, shuffled, and the first of them for choosing settings on."""
         folds = job.folds
-        tables = {key for key, own in folds.inputs.matrices().items() if not sparse.issparse(own)}
-        self.widths = {prefix: own.shape[1] for prefix, own in blocks.items()}
+        tables = {key for key, matrix in folds.inputs.matrices().items() if not sparse.issparse(matrix)}
+        self.widths = {prefix: block.shape[1] for prefix, block in blocks.items()}
         self.ramped = [
             bool(self.ramps) and key in tables and width <= _MOST_RAMPED_COLUMNS for key, width in self.widths.items()
         ]
@@ -81,8 +81,8 @@ class DistanceMember(VectorMember):
         self.register_buffer("mean", whole.mean(dim=0))
         self.register_buffer("deviation", whole.std(dim=0, correction=0).clamp(min=1e-6))
         parts = self._with_ramps(blocks)
-        spreads = [(2 * len(parts) * own.var(dim=0, correction=0).sum()).clamp(min=1e-6) for own in parts]
-        gains = [spread.rsqrt().expand(own.shape[1]) for own, spread in zip(parts, spreads, strict=True)]
+        spreads = [(2 * len(parts) * part.var(dim=0, correction=0).sum()).clamp(min=1e-6) for part in parts]
+        gains = [spread.rsqrt().expand(part.shape[1]) for part, spread in zip(parts, spreads, strict=True)]
         self.register_buffer("centre", torch.cat(parts, dim=1).mean(dim=0))
         self.register_buffer("gain", torch.cat(gains))
 
@@ -138,5 +138,5 @@ class Search:
 
 
 def _dense_rows(blocks: dict[str, Any], rows: np.ndarray) -> list[Tensor]:
-    parts = (own[rows] for own in blocks.values())
-    return [torch.tensor(own.toarray() if sparse.issparse(own) else own, dtype=torch.float32) for own in parts]
+    parts = (block[rows] for block in blocks.values())
+    return [torch.tensor(block.toarray() if sparse.issparse(block) else block, dtype=torch.float32) for block in parts]

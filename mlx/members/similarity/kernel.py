@@ -64,9 +64,8 @@ class KernelMember(DistanceMember):
         targets, weights = torch.from_numpy(centred_targets(folds.labels)), torch.from_numpy(row_weights(job))
         if len(trained) <= most and _has_time(job, before, len(trained) / len(search.embedded)):
             embedded = self.embedded_rows(blocks, trained)
-            held_out = [
-                torch.from_numpy(np.flatnonzero(folds.fold_of_row[trained] == own)) for own in range(folds.count)
-            ]
+            fold_of_row = folds.fold_of_row[trained]
+            held_out = [torch.from_numpy(np.flatnonzero(fold_of_row == fold)) for fold in range(folds.count)]
             by_fold = ridge.exact(self._kernel(embedded), targets[trained], penalty / weights[trained], held_out)
             if hasattr(self, "frequencies"):
                 by_fold = self._features(embedded).T @ by_fold
@@ -74,9 +73,8 @@ class KernelMember(DistanceMember):
                 self.register_buffer("landmarks", embedded)
         else:
             self._buffers.pop("frequencies", None)
-            embedded = self.embedded_rows(
-                blocks, self.distinct(job, trained)[: min(most, _NYSTROM_LANDMARKS) * self.centre_rows]
-            )
+            sample = self.distinct(job, trained)[: min(most, _NYSTROM_LANDMARKS) * self.centre_rows]
+            embedded = self.embedded_rows(blocks, sample)
             self.register_buffer("landmarks", centres(groups_of_neighbours(embedded, self.centre_rows), embedded))
             chunks = self._chunks(job, blocks, trained, targets, weights)
             by_fold = ridge.nystrom(self._kernel(self.landmarks), chunks, penalty, folds.count)
@@ -89,8 +87,8 @@ class KernelMember(DistanceMember):
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
         done = 0
         for fold in np.unique(job.fold_of_row[trained]).tolist():
-            own = np.flatnonzero(job.fold_of_row == fold)
-            for rows in np.array_split(own, -(-len(own) // self.batch_rows)):
+            of_fold = np.flatnonzero(job.fold_of_row == fold)
+            for rows in np.array_split(of_fold, -(-len(of_fold) // self.batch_rows)):
                 root = weights[rows, None].sqrt()
                 yield fold, root * self._features(self.embedded_rows(blocks, rows)), root * targets[rows]
                 job.monitor.working("fitting the kernel", done := done + len(rows), len(trained))
@@ -124,7 +122,7 @@ def _has_time(job: Job, before_search: float, size: float) -> bool:
 
 
 def _best_settings(search: Search, job: Job, kernel_of: Callable[[Tensor], Tensor]) -> tuple[float, float]:
-    """The factor on the squared distance, and the penalty."""
+    """Return the factor on the squared distance, and the penalty, that do best in the search."""
     merits = {}
     for sharpness in _SHARPNESSES:
         kernel = kernel_of(sharpness**0.5 * search.embedded)

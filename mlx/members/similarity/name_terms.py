@@ -42,8 +42,8 @@ class NameTermsMember(IndexMember):
     def fit(self, job: Job) -> HeldOut:
         index = sparse.csr_array(name_vectors(job)[""].T)
         self.widths, self.labels, self.shortlist = {"": index.shape[0]}, index.shape[1], job.shortlist
-        for name, own in {"starts": index.indptr, "label": index.indices, "weight": index.data}.items():
-            self.register_buffer(name, torch.from_numpy(own))
+        for name, array in {"starts": index.indptr, "label": index.indices, "weight": index.data}.items():
+            self.register_buffer(name, torch.from_numpy(array))
         return job.folds.held_out(self.to(job.device))
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:

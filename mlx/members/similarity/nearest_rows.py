@@ -50,34 +50,31 @@ class NearestRowsMember(IndexMember):
         return int(np.clip(_CELLS_AT_ONCE // max(len(self.directions), 2 * self.labels), 1, 1024))
 
     def obstacle(self, job: Job) -> str | None:
-        width = sum(own.shape[1] for own in self.blocks(job).values()) + np.diff(job.train.truth.matrix.indptr).max()
+        width = (
+            sum(block.shape[1] for block in self.blocks(job).values()) + np.diff(job.train.truth.matrix.indptr).max()
+        )
         if not self._rows_by_fold(job):
             return f"a centre needs {self.centre_rows} different rows"
-        is_too_large = len(job.train) * int(width) > _MOST_STORED_CELLS
-        return (
-            f"{len(job.train):,} rows of {width:,} numbers are too many to keep"
-            if is_too_large
-            else super().obstacle(job)
-        )
+        if len(job.train) * int(width) > _MOST_STORED_CELLS:
+            return f"{len(job.train):,} rows of {width:,} numbers are too many to keep"
+        return super().obstacle(job)
 
     def fit(self, job: Job) -> HeldOut:
         blocks, cells = self.blocks(job), job.train.truth.matrix
-        self.widths, self.labels = {prefix: own.shape[1] for prefix, own in blocks.items()}, cells.shape[1]
-        vectors = torch.from_numpy(
-            np.hstack([own.toarray() if sparse.issparse(own) else own for own in blocks.values()])
-        )
+        self.widths, self.labels = {prefix: block.shape[1] for prefix, block in blocks.items()}, cells.shape[1]
+        dense = (block.toarray() if sparse.issparse(block) else block for block in blocks.values())
+        vectors = torch.from_numpy(np.hstack(list(dense)))
         self.register_buffer("centre", vectors.mean(dim=0))
         directions, by_fold = F.normalize(vectors - self.centre), self._rows_by_fold(job)
         rows = np.concatenate(by_fold)
-        groups = sparse.csr_array(
-            sparse.block_diag([groups_of_neighbours(directions[own], self.centre_rows) for own in by_fold])
-        )
+        groups_by_fold = [groups_of_neighbours(directions[of_fold], self.centre_rows) for of_fold in by_fold]
+        groups = sparse.csr_array(sparse.block_diag(groups_by_fold))
         self.register_buffer("directions", F.normalize(centres(groups, directions[rows])))
         weighted = sparse.csr_array(groups * row_weights(job)[rows])
         totals = weighted.sum(axis=1)
         slots, votes = _listed(sparse.csr_array(weighted @ _ballots(cells[rows]) / totals[:, None]))
-        for name, own in {"slots": slots, "votes": votes, "log_weights": np.log(totals)}.items():
-            self.register_buffer(name, torch.from_numpy(own))
+        for name, array in {"slots": slots, "votes": votes, "log_weights": np.log(totals)}.items():
+            self.register_buffer(name, torch.from_numpy(array))
         folds = job.fold_of_row[rows[groups.indices[groups.indptr[:-1]]]]
         self.register_buffer("fold_of_centre", torch.from_numpy(folds), persistent=False)
         self.shortlist = job.shortlist
@@ -99,10 +96,10 @@ class NearestRowsMember(IndexMember):
         del self.fold_of_centre
 
     def _rows_by_fold(self, job: Job) -> list[np.ndarray]:
-        """A centre stays within a fold, so that it can be held out. A centre of a row's copies would be that row."""
+        """Return the rows to make centres of, by fold so that those can be held out, and without copies of a row."""
         by_fold = [np.flatnonzero(job.fold_of_row == fold) for fold in np.unique(job.fold_of_row)]
-        by_fold = by_fold if self.centre_rows == 1 else [job.origins.one_of_each(own) for own in by_fold]
-        return [own for own in by_fold if len(own) >= self.centre_rows]
+        by_fold = by_fold if self.centre_rows == 1 else [job.origins.one_of_each(rows) for rows in by_fold]
+        return [rows for rows in by_fold if len(rows) >= self.centre_rows]
 
 
 def _ballots(cells: sparse.csr_array) -> sparse.csr_array:

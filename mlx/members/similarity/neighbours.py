@@ -44,17 +44,16 @@ class NeighbourMember(DistanceMember):
         def voters(rows: np.ndarray) -> _Voters:
             return _Voters.of(embedded[rows], targets[rows], weights[rows], self.centre_rows, sharpness)
 
-        for name, own in voters(np.arange(len(kept)))._asdict().items():
-            self.register_buffer(name, own)
+        for name, tensor in voters(np.arange(len(kept)))._asdict().items():
+            self.register_buffer(name, tensor)
         for fold in range(job.folds.count):  # The centres depend on the labels, so each fold has its own.
-            for name, own in voters(np.flatnonzero(job.fold_of_row[kept] != fold))._asdict().items():
-                self.register_buffer(f"fold_{fold}_{name}", own, persistent=False)
+            for name, tensor in voters(np.flatnonzero(job.fold_of_row[kept] != fold))._asdict().items():
+                self.register_buffer(f"fold_{fold}_{name}", tensor, persistent=False)
         return job.folds.held_out(self.to(job.device))
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
-        voters = _Voters(
-            *(self.get_buffer(name if fold is None else f"fold_{fold}_{name}") for name in _Voters._fields)
-        )
+        prefix = "" if fold is None else f"fold_{fold}_"
+        voters = _Voters(*(self.get_buffer(prefix + name) for name in _Voters._fields))
         shares = voters.votes(self.embedded(self.dense_blocks(batch))) + self.prior
         return share_logits(shares, self.constants["least_share"])
 
@@ -80,14 +79,14 @@ class _Voters(NamedTuple):
         return cls(centres(groups, embedded), sums / totals[:, None], totals.log())
 
     def votes(self, embedded: Tensor, sharpness: float = 1.0) -> Tensor:
-        return (self.log_weights - sharpness * squared_distances(embedded, self.landmarks)).softmax(
-            dim=1
-        ) @ self.targets
+        nearness = self.log_weights - sharpness * squared_distances(embedded, self.landmarks)
+        return nearness.softmax(dim=1) @ self.targets
 
 
 def _best_sharpness(search: Search, size: int) -> float:
     others = (np.setdiff1d(np.arange(len(search.targets)), rows) for rows in search.held_out)
-    by_fold = [_Voters.of(search.embedded[own], search.targets[own], torch.ones(len(own)), size, 1.0) for own in others]
+    embedded, targets = search.embedded, search.targets
+    by_fold = [_Voters.of(embedded[rows], targets[rows], torch.ones(len(rows)), size, 1.0) for rows in others]
 
     def merit(sharpness: float) -> float:
         pairs = zip(by_fold, search.held_out, strict=True)

@@ -24,8 +24,8 @@ def exact(kernel: Tensor, targets: Tensor, penalties: Tensor, held_out: list[Ten
     whole, by_fold = inverse @ targets, []
     for rows in held_out:
         columns = inverse[:, rows]
-        own = whole - columns @ torch.linalg.solve(columns[rows], whole[rows]) if len(rows) else whole
-        by_fold.append(own.index_fill(0, rows, 0))
+        duals = whole - columns @ torch.linalg.solve(columns[rows], whole[rows]) if len(rows) else whole
+        by_fold.append(duals.index_fill(0, rows, 0))
     return torch.stack(by_fold)
 
 
@@ -49,9 +49,8 @@ def nystrom(
         sums[fold] = sums.get(fold, 0) + (features.T @ torch.cat([features, targets], dim=1)).double()
     by_fold, size = [], whitening.shape[1]
     for fold in range(folds):
-        gram, moments = (
-            torch.stack([own for key, own in sums.items() if key != fold]).sum(dim=0).tensor_split([size], 1)
-        )
+        of_training = torch.stack([total for key, total in sums.items() if key != fold]).sum(dim=0)
+        gram, moments = of_training.tensor_split([size], 1)
         gram.diagonal().add_(penalty)
         by_fold.append(whitening @ torch.linalg.solve(gram, moments).float())
     return torch.stack(by_fold)
