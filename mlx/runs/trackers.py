@@ -19,6 +19,11 @@ log = logging.getLogger(__name__)
 _PROJECT = "mlx"  # Unless MLFLOW_EXPERIMENT_NAME or WANDB_PROJECT names another.
 
 
+def _safe_name(name: str) -> str:
+    """Replace the characters that MLflow refuses in the name of a setting or a metric."""
+    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
+
+
 class Tracker(RunListener):
     """Sends a run's settings and the figures of TensorBoard to one service.
 
@@ -56,15 +61,17 @@ class Tracker(RunListener):
 
     def configure(self, config: dict[str, Any]) -> None:
         if not self.is_resumed:  # MLflow refuses to change a setting.
+            settings = {_safe_name(key): value for key, value in flattened(config).items()}
             with self._forgiving():
-                self.service.store_init_configuration(flattened(config))
+                self.service.store_init_configuration(settings)
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
         if not self.is_dropped:
-            # MLflow allows few signs in a name.
-            renamed = {re.sub(r"[^\w./ -]", "_", tag.replace("@", "_at_")): float(own) for tag, own in figures.items()}
             with self._forgiving():
-                self.service.log(renamed, step=step)
+                self.send(step, {_safe_name(tag): float(value) for tag, value in figures.items()})
+
+    def send(self, step: int, figures: dict[str, float]) -> None:
+        self.service.log(figures, step=step)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -102,7 +109,12 @@ class WeightsAndBiases(Tracker):
         project = os.environ.get("WANDB_PROJECT", _PROJECT)
         self.service = WandBTracker(project, name=title, id=earlier_id, resume=earlier_id and "allow")
         self.service.start()
+        self.service.tracker.define_metric("*", step_metric="step")
         self.run_id = self.service.tracker.id
+
+    def send(self, step: int, figures: dict[str, float]) -> None:
+        # W&B drops a step that is lower than its last, as a resumed run's can be, so the step goes in as a figure.
+        self.service.log(figures | {"step": step})
 
     def end(self, has_failed: bool) -> None:
         self.service.tracker.finish(exit_code=int(has_failed))
@@ -110,7 +122,7 @@ class WeightsAndBiases(Tracker):
 
 def named_trackers(names: Iterable[str]) -> list[Tracker]:
     """Return the trackers that `trackers=` names. TensorBoard is always written, so naming it changes nothing."""
-    known: dict[str, Any] = {own.name: own for own in (MLflow, WeightsAndBiases)}
+    known: dict[str, type[Tracker]] = {MLflow.name: MLflow, WeightsAndBiases.name: WeightsAndBiases}
     wanted = [name for name in dict.fromkeys(names) if name != "tensorboard"]
     for name in wanted:
         require(name in known, f"there is no tracker {name!r}; {nearest(str(name), known)}")
