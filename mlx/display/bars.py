@@ -2,11 +2,14 @@
 
 import html
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from mlx.display import console
+
+if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
 
 _SECONDS_BETWEEN_UPDATES = 0.25
 
@@ -31,7 +34,7 @@ class NotebookBar:
     """One output that is updated in place, which needs no widgets."""
 
     def __init__(self) -> None:
-        self.output: Any = None
+        self.output: DisplayHandle | None = None
         self.last_update = 0.0
 
     def show(self, what: str, done: int, total: int) -> None:

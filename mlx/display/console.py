@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_QUIET = os.environ.get("RANK", "0") != "0"  # Under torchrun, the first process speaks for all.
+_QUIET = os.environ.get("RANK", "0") != "0"  # Under torchrun, only the first process prints.
 IN_NOTEBOOK = Console().is_jupyter
 # A notebook gets plain lines. Left to itself, rich would make each of them an output of its own.
 _STYLE: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
@@ -25,7 +25,7 @@ err = Console(stderr=not IN_NOTEBOOK, **_STYLE)
 
 
 def printable(text: object) -> str:
-    """On one line, and without the control characters that a terminal would obey."""
+    """Return the text on one line, with escapes for the control characters that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], str(text))
 
 

@@ -35,8 +35,8 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
     """Pick among the unknown cells, or the rows that have one. Without labels, every cell of `dataset` is unknown.
 
     A cell is worth its entropy (Lewis and Gale, SIGIR 1994), more for a rare label, and a row the sum of its cells.
-    The picks cover as much of that worth as they can, each one covering the candidates that resemble it. Taking the
-    worthiest instead asks about outliers and near copies, and did worse than random picks on validation rows.
+    The picks cover as much of that worth as they can, each one covering the candidates that resemble it. Simply taking
+    the highest worth would ask about outliers and near copies, which does worse than random picks.
     """
     most = max(_LEAST_CANDIDATES, 2 * count)
     candidates = Picks(np.empty(0, int), np.empty(0, int), np.empty(0))
@@ -58,15 +58,15 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
 
 
 def _covering(reach: Callable[[int], np.ndarray], candidates: int) -> Iterator[int]:
-    """Greedy facility location. Gains only shrink, so only the head of the queue needs a fresh one."""
+    """Yield picks by lazy greedy facility location. Gains only shrink, so only the queue's first is recomputed."""
     covered, queue = np.zeros(candidates), [(-np.inf, pick) for pick in range(candidates)]
     while queue:
-        own = reach(pick := heapq.heappop(queue)[1])
-        gain = np.maximum(own - covered, 0).sum()
+        reached = reach(pick := heapq.heappop(queue)[1])
+        gain = np.maximum(reached - covered, 0).sum()
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, pick))
         else:
-            covered = np.maximum(covered, own)
+            covered = np.maximum(covered, reached)
             yield pick
 
 
@@ -79,8 +79,8 @@ def _candidates(model: Model, dataset: Dataset, cells: bool) -> Iterator[Picks]:
         probabilities = chunk.probabilities
         worth = (entr(probabilities) + entr(1 - probabilities)) * rarity[chunk.labels] * unknown
         if cells:
-            own, places = np.nonzero(unknown)
-            yield Picks(rows.start + own, chunk.labels[own, places], worth[own, places])
+            open_rows, places = np.nonzero(unknown)
+            yield Picks(rows.start + open_rows, chunk.labels[open_rows, places], worth[open_rows, places])
         else:
-            own = np.flatnonzero(unknown.any(axis=1))
-            yield Picks(rows.start + own, np.full(len(own), -1), worth[own].sum(axis=1))
+            open_rows = np.flatnonzero(unknown.any(axis=1))
+            yield Picks(rows.start + open_rows, np.full(len(open_rows), -1), worth[open_rows].sum(axis=1))

@@ -44,7 +44,7 @@ def suspects(held_out: HeldOut, least_doubt: float = 0.5) -> Suspects:
 
 
 def _in_context(logits: Tensor, truth: Tensor) -> Tensor:
-    """Log-odds given also how far the row's other labels are from their probabilities; all [rows, labels].
+    """Return log-odds [rows, labels] that also use how far the row's other labels are from their probabilities.
 
     Each half of the rows is scored by weights fitted on the other half, so that an error cannot excuse itself.
     """
@@ -57,7 +57,7 @@ def _in_context(logits: Tensor, truth: Tensor) -> Tensor:
 
 
 def _links(surprises: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
-    """[labels, labels], by logistic regression."""
+    """Return [labels, labels] how much each label's surprise adds to each other's log-odds, by logistic regression."""
     others = 1 - torch.eye(truth.shape[1])
     links = torch.zeros_like(others, requires_grad=True)
     known, values = (~truth.isnan()).float(), truth.nan_to_num()
@@ -65,9 +65,8 @@ def _links(surprises: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
 
     def cost() -> Tensor:
         optimiser.zero_grad()
-        total = F.binary_cross_entropy_with_logits(
-            logits + surprises @ (links * others), values, known, reduction="sum"
-        )
+        adjusted = logits + surprises @ (links * others)
+        total = F.binary_cross_entropy_with_logits(adjusted, values, known, reduction="sum")
         total = total + links.square().sum() / (2 * _LINK_SPREAD**2)
         total.backward()
         return total.detach()

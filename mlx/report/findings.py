@@ -54,7 +54,7 @@ class Findings:
         at_half = self._matrix(self.prediction.logits >= 0)
 
         def set_figures(weights: np.ndarray) -> dict[str, np.ndarray]:
-            found, halved = (bootstrap.f1_scores(weights, self.positive, own) for own in (self.chosen, at_half))
+            found, halved = (bootstrap.f1_scores(weights, self.positive, chosen) for chosen in (self.chosen, at_half))
             for name, values in halved.items():
                 found |= {f"{name}_at_half": values, f"{name}_gain": found[name] - values}
             return found | {name: bootstrap.row_mean(weights, values) for name, values in by_row.items()}
@@ -83,7 +83,7 @@ class Findings:
         return bootstrap.averaged_f1(hits, sizes) | {"labels": share(2 * hits, sizes)}
 
     def confusions(self) -> list[tuple[int, int, int, int]]:
-        """A label, one that was wrongly given where it was missed, on how many rows, and of how many misses."""
+        """Return (missed label, label wrongly given instead, rows where that happened, all misses of the first)."""
         pairs, misses = (self.missed.T @ self.wrong).tocoo(), self.missed.sum(axis=0)
         order = np.lexsort((misses[pairs.row], -pairs.data))[:_PAIRS]
         return [(pairs.row[k], pairs.col[k], pairs.data[k], misses[pairs.row[k]]) for k in order]

@@ -16,14 +16,13 @@ def label_structure(space: LabelSpace, evaluation: Evaluation) -> dict[str, Any]
     """Return the variables of structure.html."""
     labels = evaluation.calibrated.labels.aligned(space)
     found, mined = associations(labels), mined_hierarchy(labels)
-    shown = [
-        own for relation in (IMPLIES, EXCLUDES) for own in [o for o in found if o.relation == relation][:_RULES_SHOWN]
-    ]
+    by_relation = ([rule for rule in found if rule.relation == relation] for relation in (IMPLIES, EXCLUDES))
+    shown = [rule for rules in by_relation for rule in rules[:_RULES_SHOWN]]
     content = base64.b64encode(json.dumps(mined, indent=1).encode()).decode()
     return {
         "tree": list(_tree(space, evaluation.per_label)) if space.parents else [],
         "levels": sorted(set(evaluation.per_label.get("level", ()))),
-        "associations": [own._replace(first=space[own.first], second=space[own.second]) for own in shown],  # type: ignore[arg-type]
+        "associations": [rule._replace(first=space[rule.first], second=space[rule.second]) for rule in shown],  # type: ignore[arg-type]
         "association_count": len(found),
         "mined_hierarchy": f"data:application/json;base64,{content}" if mined else None,
     }

@@ -3,14 +3,13 @@
 import math
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from mlx.base.storage import replacing
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: object) -> None:
     content = _environment().get_template(template).render(**values)
     with replacing(path) as draft:
         draft.write_text(content, encoding="utf-8", errors="replace")

@@ -23,8 +23,8 @@ from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
 from mlx.runs.folders import EVENTS_SUFFIX
 
-MOST_CURVES = 24
-EXAMPLES = 8
+_MOST_CURVES = 24
+_EXAMPLES = 8
 _HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lrap", "brier")
 
 
@@ -52,7 +52,7 @@ class TensorBoard(RunListener):
     def conclude(self, model: Model, config: dict[str, Any], evaluations: dict[str, Evaluation]) -> None:
         """Add the PR curves of the commonest labels, the head's pictures, and the settings with the final metrics."""
         val = evaluations["val"]
-        for label in np.argsort(-val.per_label["support"][: len(model.schema.labels)], kind="stable")[:MOST_CURVES]:
+        for label in np.argsort(-val.per_label["support"][: len(model.schema.labels)], kind="stable")[:_MOST_CURVES]:
             logits, truth = val.calibrated.column(label)
             self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, expit(logits), self.step)
         pictures = (picture for member in model.blend.members.values() for picture in member.pictures().items())
@@ -62,21 +62,21 @@ class TensorBoard(RunListener):
             self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)
         final = final_figures(evaluations)
         settings = config | {"data": config["data"]["train"]}  # How files were read would crowd out the rest.
-        # `add_hparams` would open a second file, without the suffix by which we know our own.
+        # `add_hparams` would open a second file, without the suffix that marks the files of mlx.
         for summary in hparams(flattened(settings), final):
             self.writer._get_file_writer().add_summary(summary, self.step)
 
     def show_examples(self, model: Model, rows: Dataset, evaluation: Evaluation) -> None:
         """Add a few held-out inputs, each with its true and its predicted labels. `evaluation` is of these `rows`."""
         prediction = evaluation.prediction
-        for number, row in enumerate(np.unique(np.linspace(0, len(rows) - 1, EXAMPLES).astype(int)), start=1):
+        for number, row in enumerate(np.unique(np.linspace(0, len(rows) - 1, _EXAMPLES).astype(int)), start=1):
             shown, chosen = rows.inputs.preview(row), np.flatnonzero(prediction.chosen[row])
             given = zip(prediction.labels[row, chosen], expit(prediction.logits[row, chosen]), strict=True)
             lines = [
                 f"id: {rows.ids[row]}",
                 *shown.get("text", "").splitlines(),
-                f"true: {listing((model.labels[own] for own in rows.truth[row : row + 1].positive.indices), 20)}",
-                f"predicted: {listing((f'{model.labels[own]} ({chance:.2f})' for own, chance in given), 20)}",
+                f"true: {listing((model.labels[label] for label in rows.truth[row : row + 1].positive.indices), 20)}",
+                f"predicted: {listing((f'{model.labels[label]} ({chance:.2f})' for label, chance in given), 20)}",
             ]
             # TensorBoard renders Markdown, in which an indented block stays text.
             block = textwrap.indent("\n".join("\n".join(lines).splitlines()), "    ")
@@ -109,7 +109,9 @@ def read_history(folder: Path) -> pd.DataFrame:
 
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
     tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith("result_")]
-    by_step = pd.DataFrame({tag: {own.step: own.value for own in events.Scalars(tag)} for tag in tags}).sort_index()
+    by_step = pd.DataFrame(
+        {tag: {event.step: event.value for event in events.Scalars(tag)} for tag in tags}
+    ).sort_index()
     require("epoch" in by_step, f"{folder}: has no record of the epochs")
     return by_step.groupby(by_step.pop("epoch").bfill().astype("Int64")).last()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import starlette.requests
+from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from mlx.base.errors import MlxError, require
@@ -14,9 +15,9 @@ from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.options import Request
 from mlx.model import Model
-from mlx.serving.problems import BODY_ADVICE, timed_out
+from mlx.serving.problems import BODY_ADVICE
 
-STALL_SECONDS = 30
+_STALL_SECONDS = 30
 _SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of names, and for keys that it does not use.
 _LONGEST_KEY = 1_000
 _BYTES_AT_ONCE = 1 << 20
@@ -41,12 +42,13 @@ async def read_body(request: starlette.requests.Request, limits: Limits) -> byte
         raise too_large
     content, chunks = bytearray(), request.stream()
     try:
-        while (chunk := await asyncio.wait_for(anext(chunks, None), STALL_SECONDS)) is not None:
+        while (chunk := await asyncio.wait_for(anext(chunks, None), _STALL_SECONDS)) is not None:
             if len(content) + len(chunk) > most:
                 raise too_large
             content += chunk
     except TimeoutError:
-        raise timed_out(STALL_SECONDS) from None
+        problem = f"nothing of the body came for {_STALL_SECONDS:g} seconds"
+        raise HTTPException(408, problem, {"Connection": "close"}) from None
     return bytes(content)
 
 

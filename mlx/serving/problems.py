@@ -2,9 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
@@ -43,10 +42,6 @@ def _problem(message: str, status: int) -> JSONResponse:
     return JSONResponse({"detail": message[:2000].encode(errors="backslashreplace").decode()}, status)
 
 
-def timed_out(seconds: float) -> HTTPException:
-    return HTTPException(408, f"nothing of the body came for {seconds:g} seconds", {"Connection": "close"})
-
-
 class _QuietShutdown:
     """Answers 503 to a request that a shutdown cancels, for which uvicorn would log a traceback."""
 
@@ -54,7 +49,7 @@ class _QuietShutdown:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sent: list[Any] = []
+        sent: list[str] = []
 
         async def noting(message: Message) -> None:
             sent.append(message["type"])
