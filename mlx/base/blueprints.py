@@ -110,7 +110,7 @@ class _Writer:
 
     def __init__(self, module: nn.Module) -> None:
         self.weights = set(map(id, module.state_dict(keep_vars=True).values()))
-        self.number_of: dict[int, int] = {}  # Of each layer and tensor, since several places may share one.
+        self.number_of: dict[int, int] = {}  # Numbers each layer and tensor by its id, as one may occur twice.
         self.code: dict[str, Any] = {}
         self.usual = vars(nn.Module())
 

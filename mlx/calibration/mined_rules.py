@@ -18,7 +18,7 @@ _LEAST_GAIN = 2  # A rule must mend this many more held-out cells than it spoils
 
 
 class MinedRules(BalancedF1):
-    """A chosen label brings those that it implies, and of two that exclude each other the less likely one is dropped.
+    """Adds the labels that a chosen one implies, and drops the less likely of two that exclude each other.
 
     After Papagiannopoulou, Tsoumakas and Tsamardinos (KDD 2015). Departure: rules correct the decisions and not the
     probabilities, and one is kept only if it mends more held-out cells than it spoils.

@@ -158,7 +158,7 @@ class Recipe:
     warmup: float = 0.1
     averaging: float = 0.0
     clip: float = 1.0
-    pretrained_lr_ratio: float = 1.0  # Of `trainer.lr`, where `trainer.encoder_lr` is not given.
+    pretrained_lr_ratio: float = 1.0  # The default `trainer.encoder_lr`, as a share of `trainer.lr`.
     half_precision: bool = True  # Whether the encoder is heavy enough to gain from it.
     input_lr_ratios: dict[str, float] = field(default_factory=dict)  # With several inputs, the same for each by name.
     input_lrs: dict[str, float] = field(default_factory=dict)  # The rates that the user gave for single inputs.

@@ -167,7 +167,7 @@ class Glocal(Head):
             "local": self.local_weight * roughness.gather(0, group).mean(),
         }
         if self.laplacian == "graph":
-            # |Z Z' - cosines|^2 but for a constant, from rank x rank products. Z alone learns from it.
+            # |Z Z' - cosines|^2 up to a constant, from rank x rank products. Z alone learns from it.
             scaled = targets.values * self.label_scale[group[0]]
             agreement = (scaled @ factors).square().sum(dim=2) - scaled.square().sum(dim=1) + self.labels
             size = (factors.mT @ factors).square().sum(dim=(1, 2))[:, None]

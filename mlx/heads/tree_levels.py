@@ -85,7 +85,7 @@ class NodeTargets:
         self.weights = F.pad(weight[positive][order], (0, 1))
 
     def nodes(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For each positive: its row, its node [positives, 1] in a level of `count`, and if it is the pair's first."""
+        """Return each positive's row, its node [positives, 1] among `count`, and whether that pair is a new one."""
         pairs = self.positive // (self.slots // count)
         return pairs // count, pairs[:, None] % count, pairs != F.pad(pairs, (1, 0), value=-1)[:-1]
 

@@ -17,10 +17,10 @@ from mlx.members.architecture import Architecture
 from mlx.members.base import Job
 from mlx.members.vectors import VectorMember, buffer_shapes, centred_targets, empty_buffers, row_weights, share_logits
 
-_MOST_ROWS = 20_000  # That one tree is grown on.
+_MOST_ROWS = 20_000  # Each tree is grown on a sample of at most this many.
 _MOST_TRIED_COLUMNS = 100
 _MOST_LEAF_CELLS = 30_000_000
-_MOST_CELLS = 200_000_000  # Of rows times labels.
+_MOST_CELLS = 200_000_000  # Rows times labels.
 _CELLS_AT_ONCE = 1 << 24
 _MOST_TARGETS = 16
 

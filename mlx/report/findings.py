@@ -44,7 +44,7 @@ class Findings:
         return sparse.csr_array(cells, shape=self.positive.shape)
 
     def headline(self) -> dict[str, Estimate]:
-        """The main metrics; and for the two F1s, `_at_half` at a cut of 0.5 and the `_gain` over that."""
+        """Return the main metrics. Each F1 also has `_at_half`, at a threshold of 0.5, and the `_gain` over that."""
         counts = self.held_out.cells.counts(1, self.prediction.chosen)
         by_row = {
             "example_f1": np.where(counts.known > 0, counts.rates(1.0)["f1"], np.nan),
@@ -92,7 +92,7 @@ class Findings:
         """Of the rows with a mistake, those with the greatest log loss."""
         logits, truth = self.prediction.logits, self.held_out.truth
         losses = np.nansum(np.logaddexp(0, logits) - truth * logits, axis=1)
-        unlisted = self.positive.sum(axis=1) - (truth > 0).sum(axis=1)  # No likelier than a shortlist's last.
+        unlisted = self.positive.sum(axis=1) - (truth > 0).sum(axis=1)  # They get a shortlist's lowest score.
         losses += unlisted * np.logaddexp(0, -logits.min(axis=1))
         rows = np.flatnonzero((self.missed + self.wrong).sum(axis=1))
         return rows[np.argsort(-losses[rows], kind="stable")[:_ROWS]]

@@ -196,7 +196,7 @@ class ImageEncoder(BackboneEncoder):
         return super().idle_options() | dict.fromkeys(idle, "a frozen encoder sees each image only once")
 
     def token_parts(self, inputs: Images, count: int) -> list[Part | None] | None:
-        """The last tokens are a square grid of patches. Any before them, such as a class token, have no place."""
+        """Return a grid cell for each patch, and None for the tokens before the patches, such as a class token."""
         side = math.isqrt(count)
         return [*[None] * (count - side**2), *grid_cells(side)] if side > 2 else None
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _LEAST_AUDIO_RATE = 4000
 _ROWS_MEASURED = 500
 _USUAL_CROP, _LEAST_KEPT = 0.2, 0.6  # A short stretch is noisier than the whole, even where it has the same labels.
-_STEPS_OF_A_ROW = 4000  # A longer series counts as several rows, where memory is concerned.
+_STEPS_OF_A_ROW = 4000  # In sizing a batch, a longer series counts as several rows.
 _FEWEST_TOKENS, _MOST_HALVINGS = 32, 7
 _FEWEST_CROPPED_STEPS, _FEWEST_DROPPED_CHANNELS = 64, 8
 
@@ -209,7 +209,7 @@ class Resnet1d(Encoder):
         return {"input_dropout": f"there are under {_FEWEST_DROPPED_CHANNELS} channels"} if is_idle else {}
 
     def token_parts(self, inputs: Series, count: int) -> list[Part | None]:
-        """A token is centred on the first step of its stride."""
+        """Return the stretch of steps that each token stands for, which is centred on its stride's first step."""
         stride = 2 ** self.shape["halvings"] * (self.mel.hop if self.mel else 1)
         edges = np.append(0, np.arange(1, count) * stride - stride // 2)
         return [*inputs.stretches(np.append(edges, inputs.lengths[0]))]

@@ -187,7 +187,7 @@ class Transformer(BackboneEncoder):
 
     @torch.no_grad()
     def _is_decoder(self) -> bool:
-        """Whether the first token's vector is blind to the tokens after it, which no config states reliably."""
+        """Whether it is a causal decoder. No config says so reliably, so test if later tokens affect the first."""
         words = [token for token in range(len(self.tokenizer))[:2000] if token not in self.tokenizer.all_special_ids]
         ids = torch.tensor([[words[0]] * 8, [words[0]] + [words[-1]] * 7])
         first = self.backbone.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state[:, 0]

@@ -29,7 +29,7 @@ class Progress:
     average: Weights | None = None
     finished: bool = False
     awaits_validation: bool = False
-    stopping: bool = False  # A callback has asked for it, or time is up.
+    stopping: bool = False  # A callback has asked to stop, or time is up.
     hurried: float = 0.0  # The steps of the schedule that were passed over for lack of time.
 
 

@@ -29,7 +29,7 @@ class Validation:
 
     Args:
         monitor: "auto", a metric's name, or a function of `(truth, probabilities)` and perhaps `predicted`.
-        labels: Of the training rows.
+        labels: The training rows' labels, whose counts weight the propensity-scored metrics.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ from mlx.members.vectors import VectorMember, buffer_shapes, centred_targets, em
 MOST_STORED_CELLS = 40_000_000
 _SEARCH_ROWS = 1000
 _FEWEST_LANDMARKS = 256
-_MOST_CELLS = 200_000_000  # Of rows times labels.
+_MOST_CELLS = 200_000_000  # Rows times labels.
 _MOST_RAMPED_COLUMNS = 512
 _CELLS_AT_ONCE = 1 << 24
 
@@ -103,7 +103,7 @@ class DistanceMember(VectorMember):
         return self.embedded(_dense_rows(blocks, rows))
 
     def distinct(self, job: Job, rows: np.ndarray) -> np.ndarray:
-        """Return the rows to make centres of. A centre of a row's copies would be that row."""
+        """Return the rows to make centres of, without copies, since a centre of a row's copies would reveal it."""
         return rows if self.centre_rows == 1 else job.origins.one_of_each(rows)
 
     def save(self, folder: Path) -> dict[str, Any]:

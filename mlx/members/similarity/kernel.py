@@ -116,7 +116,7 @@ class KernelMember(DistanceMember):
 
 
 def _has_time(job: Job, before_search: float, size: float) -> bool:
-    """Whether an exact solution fits the time limit, for `size` times the rows of the search. It cannot be stopped."""
+    """Whether an exact solution, which cannot be stopped, fits the time limit with `size` times the search's rows."""
     left = job.allowance.budget.seconds_left()
     return math.isinf(left) or (before_search - left) / (len(_SHARPNESSES) * len(_PENALTIES)) * size**3 < left
 

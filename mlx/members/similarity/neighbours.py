@@ -16,7 +16,7 @@ from mlx.members.vectors import centred_targets, row_weights, share_logits
 
 _SHARPNESSES = (8.0, 16.0, 32.0, 64.0)
 _MOST_LANDMARKS = 20_000
-_LABEL_WEIGHT = 0.5  # Of the labels beside the inputs, in the distance by which rows are grouped.
+_LABEL_WEIGHT = 0.5  # The labels' weight relative to the inputs', in the distance by which rows are grouped.
 
 
 class NeighbourMember(DistanceMember):
@@ -71,7 +71,7 @@ class _Voters(NamedTuple):
 
     @classmethod
     def of(cls, embedded: Tensor, targets: Tensor, weights: Tensor, size: int, spread: float) -> "_Voters":
-        """Rows are grouped by their labels too, or a centre would blur them. `spread` is a usual squared distance."""
+        """Group rows by inputs and labels, so that centres keep labels apart. `spread` is a usual squared distance."""
         scale = (_LABEL_WEIGHT * spread / (2 * targets.var(dim=0, correction=0).sum()).clamp(min=1e-6)).sqrt()
         groups = groups_of_neighbours(torch.cat([embedded, scale * targets], dim=1), size)
         totals = torch.from_numpy(groups @ weights.numpy())

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_JITTER = 1e-6  # Of the largest eigenvalue; directions below it are rounding noise.
+_JITTER = 1e-6  # Eigenvalues below this share of the largest are rounding noise.
 
 
 def exact(kernel: Tensor, targets: Tensor, penalties: Tensor, held_out: list[Tensor]) -> Tensor:
