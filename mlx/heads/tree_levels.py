@@ -40,9 +40,9 @@ class Level(nn.Module):
 
 def _products(pooled: Tensor, weights: Tensor) -> Tensor:
     """[batch, width] and [batch, opened, arity * width] -> [batch, opened * arity]."""
-    return (
-        pooled[:, None] @ weights.unflatten(2, (weights.shape[2] // pooled.shape[1], pooled.shape[1])).flatten(1, 2).mT
-    )[:, 0]
+    width = pooled.shape[1]
+    by_child = weights.unflatten(2, (weights.shape[2] // width, width)).flatten(1, 2)
+    return (pooled[:, None] @ by_child.mT)[:, 0]
 
 
 class _ProductsOnCpu(torch.autograd.Function):
@@ -53,7 +53,7 @@ class _ProductsOnCpu(torch.autograd.Function):
         context.save_for_backward(pooled, weight, nodes)
         rows = max(1, _FLOATS_IN_CACHE // (nodes.shape[1] * weight.shape[1]))
         parts = zip(pooled.split(rows), nodes.split(rows), strict=True)
-        return torch.cat([_products(own, F.embedding(opened, weight)) for own, opened in parts])
+        return torch.cat([_products(vectors, F.embedding(opened, weight)) for vectors, opened in parts])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -68,11 +68,8 @@ class _ProductsOnCpu(torch.autograd.Function):
         rows, factors = (order // nodes.shape[1]).repeat(len(children)), gradient.reshape(-1, len(children))[order].T
         sums = F.embedding_bag(rows, pooled, starts, mode="sum", per_sample_weights=factors.flatten())
         values = sums.view(len(children), len(used), width).transpose(0, 1).flatten(1)
-        return (
-            of_pooled,
-            torch.sparse_coo_tensor(used[None], values, weight.shape, check_invariants=False, is_coalesced=True),
-            None,
-        )
+        of_weight = torch.sparse_coo_tensor(used[None], values, weight.shape, check_invariants=False, is_coalesced=True)
+        return of_pooled, of_weight, None
 
 
 class NodeTargets:
@@ -88,7 +85,7 @@ class NodeTargets:
         self.weights = F.pad(weight[positive][order], (0, 1))
 
     def nodes(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For each positive: its row, its node [positives, 1] in a level of `count`, and if it is the pair's first."""
+        """Return each positive's row, its node [positives, 1] among `count`, and whether that pair is a new one."""
         pairs = self.positive // (self.slots // count)
         return pairs // count, pairs[:, None] % count, pairs != F.pad(pairs, (1, 0), value=-1)[:-1]
 

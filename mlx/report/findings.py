@@ -44,7 +44,7 @@ class Findings:
         return sparse.csr_array(cells, shape=self.positive.shape)
 
     def headline(self) -> dict[str, Estimate]:
-        """The main metrics; and for the two F1s, `_at_half` at a cut of 0.5 and the `_gain` over that."""
+        """Return the main metrics. Each F1 also has `_at_half`, at a threshold of 0.5, and the `_gain` over that."""
         counts = self.held_out.cells.counts(1, self.prediction.chosen)
         by_row = {
             "example_f1": np.where(counts.known > 0, counts.rates(1.0)["f1"], np.nan),
@@ -54,7 +54,7 @@ class Findings:
         at_half = self._matrix(self.prediction.logits >= 0)
 
         def set_figures(weights: np.ndarray) -> dict[str, np.ndarray]:
-            found, halved = (bootstrap.f1_scores(weights, self.positive, own) for own in (self.chosen, at_half))
+            found, halved = (bootstrap.f1_scores(weights, self.positive, chosen) for chosen in (self.chosen, at_half))
             for name, values in halved.items():
                 found |= {f"{name}_at_half": values, f"{name}_gain": found[name] - values}
             return found | {name: bootstrap.row_mean(weights, values) for name, values in by_row.items()}
@@ -83,7 +83,7 @@ class Findings:
         return bootstrap.averaged_f1(hits, sizes) | {"labels": share(2 * hits, sizes)}
 
     def confusions(self) -> list[tuple[int, int, int, int]]:
-        """A label, one that was wrongly given where it was missed, on how many rows, and of how many misses."""
+        """Return (missed label, label wrongly given instead, rows where that happened, all misses of the first)."""
         pairs, misses = (self.missed.T @ self.wrong).tocoo(), self.missed.sum(axis=0)
         order = np.lexsort((misses[pairs.row], -pairs.data))[:_PAIRS]
         return [(pairs.row[k], pairs.col[k], pairs.data[k], misses[pairs.row[k]]) for k in order]
@@ -92,7 +92,7 @@ class Findings:
         """Of the rows with a mistake, those with the greatest log loss."""
         logits, truth = self.prediction.logits, self.held_out.truth
         losses = np.nansum(np.logaddexp(0, logits) - truth * logits, axis=1)
-        unlisted = self.positive.sum(axis=1) - (truth > 0).sum(axis=1)  # No likelier than a shortlist's last.
+        unlisted = self.positive.sum(axis=1) - (truth > 0).sum(axis=1)  # They get a shortlist's lowest score.
         losses += unlisted * np.logaddexp(0, -logits.min(axis=1))
         rows = np.flatnonzero((self.missed + self.wrong).sum(axis=1))
         return rows[np.argsort(-losses[rows], kind="stable")[:_ROWS]]

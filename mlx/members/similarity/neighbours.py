@@ -16,7 +16,7 @@ from mlx.members.vectors import centred_targets, row_weights, share_logits
 
 _SHARPNESSES = (8.0, 16.0, 32.0, 64.0)
 _MOST_LANDMARKS = 20_000
-_LABEL_WEIGHT = 0.5  # Of the labels beside the inputs, in the distance by which rows are grouped.
+_LABEL_WEIGHT = 0.5  # The labels' weight relative to the inputs', in the distance by which rows are grouped.
 
 
 class NeighbourMember(DistanceMember):
@@ -44,17 +44,16 @@ class NeighbourMember(DistanceMember):
         def voters(rows: np.ndarray) -> _Voters:
             return _Voters.of(embedded[rows], targets[rows], weights[rows], self.centre_rows, sharpness)
 
-        for name, own in voters(np.arange(len(kept)))._asdict().items():
-            self.register_buffer(name, own)
+        for name, tensor in voters(np.arange(len(kept)))._asdict().items():
+            self.register_buffer(name, tensor)
         for fold in range(job.folds.count):  # The centres depend on the labels, so each fold has its own.
-            for name, own in voters(np.flatnonzero(job.fold_of_row[kept] != fold))._asdict().items():
-                self.register_buffer(f"fold_{fold}_{name}", own, persistent=False)
+            for name, tensor in voters(np.flatnonzero(job.fold_of_row[kept] != fold))._asdict().items():
+                self.register_buffer(f"fold_{fold}_{name}", tensor, persistent=False)
         return job.folds.held_out(self.to(job.device))
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
-        voters = _Voters(
-            *(self.get_buffer(name if fold is None else f"fold_{fold}_{name}") for name in _Voters._fields)
-        )
+        prefix = "" if fold is None else f"fold_{fold}_"
+        voters = _Voters(*(self.get_buffer(prefix + name) for name in _Voters._fields))
         shares = voters.votes(self.embedded(self.dense_blocks(batch))) + self.prior
         return share_logits(shares, self.constants["least_share"])
 
@@ -72,7 +71,7 @@ class _Voters(NamedTuple):
 
     @classmethod
     def of(cls, embedded: Tensor, targets: Tensor, weights: Tensor, size: int, spread: float) -> "_Voters":
-        """Rows are grouped by their labels too, or a centre would blur them. `spread` is a usual squared distance."""
+        """Group rows by inputs and labels, so that centres keep labels apart. `spread` is a usual squared distance."""
         scale = (_LABEL_WEIGHT * spread / (2 * targets.var(dim=0, correction=0).sum()).clamp(min=1e-6)).sqrt()
         groups = groups_of_neighbours(torch.cat([embedded, scale * targets], dim=1), size)
         totals = torch.from_numpy(groups @ weights.numpy())
@@ -80,14 +79,14 @@ class _Voters(NamedTuple):
         return cls(centres(groups, embedded), sums / totals[:, None], totals.log())
 
     def votes(self, embedded: Tensor, sharpness: float = 1.0) -> Tensor:
-        return (self.log_weights - sharpness * squared_distances(embedded, self.landmarks)).softmax(
-            dim=1
-        ) @ self.targets
+        nearness = self.log_weights - sharpness * squared_distances(embedded, self.landmarks)
+        return nearness.softmax(dim=1) @ self.targets
 
 
 def _best_sharpness(search: Search, size: int) -> float:
     others = (np.setdiff1d(np.arange(len(search.targets)), rows) for rows in search.held_out)
-    by_fold = [_Voters.of(search.embedded[own], search.targets[own], torch.ones(len(own)), size, 1.0) for own in others]
+    embedded, targets = search.embedded, search.targets
+    by_fold = [_Voters.of(embedded[rows], targets[rows], torch.ones(len(rows)), size, 1.0) for rows in others]
 
     def merit(sharpness: float) -> float:
         pairs = zip(by_fold, search.held_out, strict=True)
