@@ -7,13 +7,11 @@ from functools import cache, partial
 
 import numpy as np
 from accuracy import METRICS, TABLES
-from common import Figures, arguments, load, repeated, short, table
+from common import Figures, arguments, load, repeated, short, table, train
 
 from mlx import metrics
 from mlx.datasets import Splits
 from mlx.evaluation import evaluate, score
-from mlx.members.budget import Budget
-from mlx.training import Settings, fit
 
 UNSEEN_TABLES = ["cal500", "corel5k", "foodtruck", "langlog"]  # No setting of the preset was chosen on these.
 MINILM, _TRIAL_STEPS = "sentence-transformers/all-MiniLM-L6-v2", 15
@@ -23,11 +21,11 @@ data = cache(load)
 def measure(splits: Splits, preset: str | None, minutes: float | None, seed: int) -> Figures:
     """Test metrics, the seconds to train and to predict the test rows, and each member's share."""
     assert splits.test
-    started, budget = time.perf_counter(), Budget(minutes, len(splits.test))
-    fitted = fit(splits.train, splits.val, None, Settings(minutes=minutes), seed, preset=preset, budget=budget)
+    started = time.perf_counter()
+    fitted = train(splits, seed, {"minutes": minutes}, preset)
     figures = evaluate(fitted.model, score(fitted.model, splits.test)).metrics
     figures["seconds"] = time.perf_counter() - started
-    figures |= {f"val_{key}": own for key, own in evaluate(fitted.model, fitted.held_out).metrics.items()}
+    figures |= {f"val_{key}": own for key, own in fitted.validation().metrics.items()}
     return figures | {f"share of {name}": fitted.model.members.get(name, 0) for name in fitted.by_member}
 
 

@@ -17,8 +17,9 @@ from mlx.cli.overrides import read_config
 from mlx.datasets import Splits
 from mlx.datasets.sources import Sources
 from mlx.evaluation import evaluate, score
-from mlx.members.architecture import Architecture
-from mlx.training import Fitted, Settings, fit
+from mlx.training.fit import fit
+from mlx.training.fitted import Fitted
+from mlx.training.options import Options
 
 Figures = dict[str, float]
 ROOT = Path(__file__).resolve().parents[1]
@@ -73,9 +74,10 @@ def model_name(name: str, root: str | None) -> str:
     return str(folder) if root and (folder := Path(root, "models", name)).is_dir() else name
 
 
-def train(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Fitted:
-    architecture = Architecture.choose(splits.train.inputs.kinds, **choices)
-    return fit(splits.train, splits.val, architecture, Settings(**trainer or {}), seed)
+def train(
+    splits: Splits, seed: int, trainer: dict[str, Any] | None = None, preset: str | None = None, **choices: Any
+) -> Fitted:
+    return fit(Options(choices, trainer or {}, preset, seed=seed), splits)
 
 
 def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Figures:
@@ -86,7 +88,7 @@ def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **
     model, decodes = fitted.model, fitted.model.decodes
     scored = score(model, splits.test, decodes)
     figures = evaluate(model, scored).metrics | {"seconds": time.perf_counter() - started}
-    figures |= {f"val_{key}": value for key, value in evaluate(model, fitted.held_out).metrics.items()}
+    figures |= {f"val_{key}": value for key, value in fitted.validation().metrics.items()}
     if decodes:
         native = evaluate(model.with_rule("native", fitted.held_out), scored).metrics
         figures |= {f"native_{key}": value for key, value in native.items()}

@@ -19,10 +19,11 @@ from PIL import Image
 
 from mlx.base.distributed import usable_cores
 from mlx.base.hardware import fastest_precision
-from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.members.architecture import Architecture
+from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.metrics import mean_average_precision
-from mlx.training import RunListener, Settings, fit
+from mlx.training.fit import fit
+from mlx.training.options import Options
+from mlx.training.workspace import TrainingListener, Workspace
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 GOAL, EPOCHS_TRIED = 0.95, (4, 6, 8, 12, 16, 24)
@@ -34,7 +35,7 @@ def now() -> float:
     return time.perf_counter()
 
 
-class Stopwatch(RunListener):
+class Stopwatch(TrainingListener):
     """Times a run from preparing its inputs on. `epochs` has each one's training seconds so far, and its mAP."""
 
     start = 0.0
@@ -55,7 +56,7 @@ class Stopwatch(RunListener):
 
 def our_run(train: Dataset, val: Dataset, encoder: dict[str, Any], head: str = "linear", **trainer: Any) -> Stopwatch:
     watch = Stopwatch()
-    fit(train, val, Architecture.choose(train.inputs.kind, encoder, head), Settings(**trainer), monitor=watch)
+    fit(Options({"encoder": encoder, "head": head}, trainer), Splits(train, val), None, Workspace([watch]))
     return watch
 
 

@@ -9,7 +9,6 @@ from common import Figures, arguments, load, repeated, short, table, train
 
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.evaluation import evaluate, score
-from mlx.tasks.results import validation
 
 TRIALS = 20
 METRICS = ["macro_f1", "micro_f1", "example_f1", "map", "lrap"]
@@ -37,7 +36,7 @@ def validation_bias(options: argparse.Namespace) -> None:
         splits = generated(seed, 150, 4000, 20, np.full(20, 2.2), 1.0)
         fitted = train(splits, seed, {"folds": folds})
         test = evaluate(fitted.model, score(fitted.model, splits.test)).metrics
-        found = {"cross-fitted": validation(fitted, splits.train), "in sample": evaluate(fitted.model, fitted.held_out)}
+        found = {"cross-fitted": fitted.validation(), "in sample": evaluate(fitted.model, fitted.held_out)}
         return {f"{how} {key}": own.metrics[key] - test[key] for how, own in found.items() for key in METRICS}
 
     rows = []

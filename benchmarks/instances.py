@@ -17,7 +17,6 @@ from scipy.io import loadmat
 from mlx.datasets import Splits, demo
 from mlx.datasets.modalities import text_parts
 from mlx.evaluation import evaluate, score
-from mlx.training import Settings, fit
 
 MSRC = "bags/msrcv2/MSCV2.mat"
 _ROWS_EXPLAINED = 200
@@ -59,7 +58,7 @@ def cuad(root: str, **settings: str) -> Splits:
 def blended(splits: Splits, seed: int) -> Figures:
     """With time for every window on one thread, but not for fine-tuning."""
     assert splits.test
-    fitted = fit(splits.train, settings=Settings(minutes=150), seed=seed, preset="best")
+    fitted = train(Splits(splits.train), seed, {"minutes": 150}, "best")
     print(fitted.leaderboard)
     return evaluate(fitted.model, score(fitted.model, splits.test)).metrics
 

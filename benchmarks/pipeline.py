@@ -19,7 +19,8 @@ from mlx.base.components import Component
 from mlx.encoders.frozen import EncodingCache
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches
-from mlx.training import Settings
+from mlx.members.settings import resolved
+from mlx.settings import Settings
 
 UNTIL_THE_FIRST_STEP = """import os, re, sys
 from mlx.cli import main
@@ -76,7 +77,7 @@ def decoding(options: argparse.Namespace) -> None:
         data = generated(write_photos(folder, rows, (1280, 960)), 17)
         encoder = Component.of("encoder", {"_target_": "timm", "pretrained": False}).build().fit(data.inputs)
         folds = Folds(1, np.full(rows, -1), encoder.prepare_for_training(data.inputs, EncodingCache(cpu)), data.truth)
-        source = LoadedBatches(folds, 0, Settings(folds=1).resolved(encoder.recipe(rows), cpu), 0, cpu)
+        source = LoadedBatches(folds, 0, resolved(Settings(folds=1), encoder.recipe(rows), cpu), 0, cpu)
         first, cached = (rate(source.epoch(epoch)) for epoch in range(2))
         theirs = {}
         for name, jitter in [("timm's loader", 0.4), ("the same without colour jitter", None)]:

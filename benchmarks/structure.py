@@ -1,6 +1,7 @@
 """The tables of docs/accuracy.md for hierarchies, descriptions, added labels and goals. They need --root."""
 
 import argparse
+import copy
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,8 @@ from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.evaluation import evaluate, score
 from mlx.metrics.sets import Counts
 from mlx.model import load as load_model
-from mlx.training import fit
+from mlx.training.fit import fit
+from mlx.training.options import Options
 from mlx.training.warm_start import WarmStart
 
 C_HMCNN = {"cellcycle_fun": 0.255, "derisi_fun": 0.195, "eisen_fun": 0.306, "spo_fun": 0.215, "eisen_go": 0.455}
@@ -35,7 +37,7 @@ def clus_splits(root: str, name: str) -> Splits:
 
 def pooled_ap(splits: Splits, preset: str | None, seed: int) -> Figures:
     assert splits.test
-    fitted = fit(splits.train, seed=seed, preset=preset)
+    fitted = train(Splits(splits.train), seed, preset=preset)
     found, kept = fitted.model.prediction(splits.test.inputs), ~np.isin(fitted.model.labels, TOP_GO_TERMS)
     assert fitted.model.rule.hierarchy
     return {
@@ -163,7 +165,7 @@ def added_label(options: argparse.Namespace) -> None:
             )
             old = load_model(folder, "cpu")
         new_rows = replace(rows, labels=rows.truth.aligned([*others, name]).unknown_in(np.arange(len(others))))
-        grown = fit(new_rows, seed=seed, start=WarmStart(old, keeps_labels=True)).model
+        grown = fit(Options(seed=seed), Splits(new_rows), WarmStart(copy.deepcopy(old), keep_labels=True)).model
         retrained, found = train(Splits(splits.train[np.append(positive[:13], negative)]), seed).model, {}
         for title, model in {"old": old, "grown": grown, "retrained": retrained}.items():
             f1 = evaluate(

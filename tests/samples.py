@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from mlx.datasets import Dataset, Labels, ReadOptions, as_inputs
+from mlx.datasets import Dataset, Labels, ReadOptions, Splits, as_inputs
+from mlx.training import fit as fitting
+from mlx.training.options import Options
+from mlx.training.warm_start import WarmStart
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = ["red", "green", "blue"]
@@ -185,3 +188,11 @@ def distributions(rows=120):
     features = np.random.default_rng(0).normal(size=(rows, 3))
     shares = np.exp(features) / np.exp(features).sum(axis=1, keepdims=True)
     return Dataset("shares", np.arange(rows), as_inputs(features), Labels.from_matrix(NAMES, shares))
+
+
+def fit(train, val=None, *, start=None, workspace=None, **given):
+    """Trains in memory. The settings go by their last names, as for `mlx.train`; `start` is a model to go on from."""
+    of_options = {name: given.pop(name) for name in ("preset", "members", "extra_members", "seed") if name in given}
+    parts = [name for name in given if name in ("head", "loss", "decision") or name.endswith("encoder")]
+    options = Options({name: given.pop(name) for name in parts}, given, **of_options)
+    return fitting.fit(options, Splits(train, val), start and WarmStart(start), workspace)

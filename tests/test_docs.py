@@ -17,7 +17,7 @@ from mlx.cli import COMMANDS
 from mlx.cli.overrides import translate
 from mlx.datasets import Inputs
 from mlx.serving import create_app
-from mlx.training import Settings
+from mlx.settings import Settings
 from tests.cli.test_commands import lines, metrics
 from tests.samples import ROOT, environment, python, write_table
 

@@ -8,15 +8,14 @@ from PIL import Image
 import mlx
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.datasets.modalities import text_parts
-from mlx.members.architecture import Architecture
-from mlx.training import Settings, fit
 from tests import samples
+from tests.samples import fit
 
 
 def trained(kind, encoder=None, head=None, data=None, members=None, epochs=12):
     data = data or samples.dataset(kind, 150)
-    settings = Settings(epochs=epochs, folds=1, lr=0.01, batch_size=16, averaging=0)
-    return fit(data, None, Architecture.choose(data.inputs.kinds, encoder, head), settings, members=members).model
+    settings = {"epochs": epochs, "folds": 1, "lr": 0.01, "batch_size": 16, "averaging": 0}
+    return fit(data, encoder=encoder, head=head, members=members, **settings).model
 
 
 def top_parts(model, data, label):

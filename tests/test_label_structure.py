@@ -19,12 +19,11 @@ from mlx.encoders import Encoding
 from mlx.encoders.frozen import EncodingCache
 from mlx.evaluation import score
 from mlx.export import feed
-from mlx.members.architecture import Architecture
 from mlx.serving import create_app
-from mlx.training import Settings, fit
 from tests import samples
 from tests.cli.test_commands import lines, metrics
 from tests.heads.helpers import WIDTH, problem, ready, train
+from tests.samples import fit
 from tests.training.test_resume import signal_at, weights
 
 QUICK = ["trainer.epochs=4", "trainer.folds=2"]
@@ -129,9 +128,7 @@ def test_a_heads_weights_start_at_the_descriptions(tiny_bert):
     data = samples.dataset("text")
     space = LabelSpace(samples.NAMES, descriptions={"red": "red"})
     data = Dataset("texts", data.ids, data.inputs, Labels(space, data.labels.matrix))
-    fitted = fit(
-        data, None, Architecture.choose("text", {"name": str(tiny_bert)}), Settings(epochs=1, lr=0, val_size=0.5)
-    )
+    fitted = fit(data, encoder={"name": str(tiny_bert)}, epochs=1, lr=0, val_size=0.5)
     assert fitted.held_out.validation_metrics()[0]["macro_auc"] > 0.8
 
 
@@ -156,9 +153,7 @@ def test_clips_descriptions_rank_images_as_its_own_logits_do(tmp_path, tiny_bert
     np.testing.assert_allclose(pooled @ vector, expected, atol=1e-4)
     space = LabelSpace([*samples.NAMES, "blue boat"], descriptions={"blue boat": "red"})
     data = Dataset("images", data.ids, data.inputs, data.labels.aligned(space))
-    model = fit(
-        data, None, Architecture.choose("image", {"name": str(folder), "frozen": True}), Settings(epochs=1)
-    ).model
+    model = fit(data, encoder={"name": str(folder), "frozen": True}, epochs=1).model
     assert model.blend.weights["names"].sole == (3,)
 
 

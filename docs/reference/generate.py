@@ -14,11 +14,12 @@ from mlx.base.components import CONFIGS, allowed_values, builtin, import_class
 from mlx.cli import COMMANDS
 from mlx.cli.help import EXAMPLES, Setting, settings_in
 from mlx.datasets import ReadOptions
-from mlx.members.settings import RANGES, Settings
+from mlx.settings import RANGES, Settings
 
 # The public API, each class with the methods and properties to show.
 API = {
-    **dict.fromkeys(["mlx.train", "mlx.evaluate", "mlx.compare", "mlx.audit", "mlx.export", "mlx.load"], ""),
+    **{f"mlx.{command}": "" for command in COMMANDS if command not in ("inspect", "serve")},
+    "mlx.load": "",
     "mlx.Run": "metrics summary history",
     "mlx.Model": "predict predict_proba predict_frame explain lines embed save labels members trust",
     "mlx.evaluation.Evaluation": "by_label",

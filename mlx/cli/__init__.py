@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from mlx.base.version import __version__
 from mlx.base.errors import MlxError, first_line, nearest, require
+from mlx.base.version import __version__
 
 COMMANDS = {
     "train": "train, calibrate and save a model",

@@ -12,7 +12,7 @@ from mlx.base.hardware import batch_multiple
 from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import Inputs
 from mlx.encoders import Batch, Encoder, Prepared
-from mlx.encoders.base import Bundle, on_device, under_prefix, with_prefix
+from mlx.encoders.base import Bundle, is_encoded, on_device, under_prefix, with_prefix
 from mlx.losses import Targets
 from mlx.members.base import Evidence, Member
 from mlx.members.features import MAIN, NEW_TERMS, FeatureSet, MemberRecipe
@@ -128,7 +128,7 @@ class Blend(Scorer):
         with self.inference.autocast(self.device):
             for prefix, encoder in shared.items():
                 part = batches[prefix]
-                is_due = encoder.frozen and "pooled" not in part
+                is_due = encoder.frozen and not is_encoded(part)
                 batches[prefix] = encoder(part).as_batch() if is_due else encoder.run_frozen(part)
         return batches
 

@@ -15,7 +15,7 @@ from mlx.base.errors import nearest, require
 from mlx.datasets import Labels, Texts
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Batch, Encoder
-from mlx.encoders.base import under_prefix
+from mlx.encoders.base import is_encoded, under_prefix
 from mlx.encoders.instances import PLACES, gathered
 from mlx.encoders.matrices import densified
 from mlx.members.architecture import Architecture
@@ -87,7 +87,7 @@ def as_matrix(batch: Batch, width: int) -> Batch:
     """Return one input's batch as `Matrix` would give it: a bag as its mean, and an encoding as its pooled vector."""
     if PLACES in batch:
         return {"features": gathered(densified(batch, width), batch[PLACES]).pooled}
-    if "pooled" not in batch:
+    if not is_encoded(batch):
         return batch
     return {"features": batch["pooled"].float() * (batch["present"][:, None] if "present" in batch else 1)}
 

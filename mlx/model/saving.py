@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-from mlx.base.version import __version__
 from mlx.base.components import Component, Trust, as_list
 from mlx.base.errors import MlxError, first_line, require
 from mlx.base.storage import replacing, sha256, write_json
+from mlx.base.version import __version__
 from mlx.calibration import Calibration, Decider, Rule
 from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import LabelSpace, ReadOptions, Schema

@@ -98,9 +98,8 @@ def calibrate_files(
     else:
         require(not rule.build().fits_on_training_rows, "decision.rows=train needs the training file, as data.train=")
         if not record or (kept and not record.by_member):
-            raise MlxError(
-                f"{run_folder or 'the model'}: has no held-out scores of {'each member' if record else 'this model'}; give data.val="
-            )
+            whose = "each member" if record else "this model"
+            raise MlxError(f"{run_folder or 'the model'}: has no held-out scores of {whose}; give data.val=")
         scored, by_member, parts, ids = record.held_out, record.by_member, record.parts, record.ids
         fixed = labels_fitted_elsewhere(model, scored)
     log.info(f"fitting decision={rule.name} on {len(scored.labels):,} {'given' if rows else 'held-out'} rows")

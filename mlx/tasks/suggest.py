@@ -63,7 +63,7 @@ def suggest(
 def suggestions(
     model: Model, sources: Sources, count: int, unit: str, out: Path | None, overwrite: bool
 ) -> tuple[list[list[Any]], int]:
-    """Pick from the "input" file, passing over what is answered. Return the sheet, and the number of rows picked from."""
+    """Pick from the "input" file, passing over what is answered. Return the sheet, and the file's row count."""
     require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
     require(count > 0, "count must be positive")
     answers = read_answers(sources.answers, model.labels)

@@ -41,7 +41,7 @@ def recipe_for(encoder: Encoder, architecture: Architecture, labels: Labels) -> 
 
 
 def without_network(problem: Problem, options: Options) -> Architecture | None:
-    """Return the architecture of a run with a label tree alone, if the input is sparse and nothing asks for a network."""
+    """Return the architecture for a label tree alone, if the input is sparse and nothing asks for a network."""
     inputs, architecture = problem.train.inputs, problem.architecture
     encoder = has_many_labels(len(problem.labels.names)) and inputs.sparse_encoder()
     if not encoder or architecture.encoder.saved() != Architecture.choose(inputs.kinds).encoder.saved():

@@ -20,8 +20,8 @@ _RESERVED_NAMES = {*dir(nn.ModuleDict()), "encoder", "kept", "added_labels"}
 def named_recipes(choices: Sequence[Choice]) -> dict[str, MemberRecipe]:
     """Return the recipe of each entry of `members=`, under the name that it will have in the model.
 
-    An entry is a member's or a head's name, which may follow that of some features, as in `frozen_kernel`; a `Member` class or
-    its dotted path; or a mapping of options with one of these under `_target_`, and perhaps a `name`.
+    An entry is a name such as `kernel`, `cocoa` or `frozen_kernel`; a `Member` class or its dotted path; or a mapping
+    of options with one of these under `_target_`, and perhaps a `name`.
     """
     recipes: dict[str, MemberRecipe] = {}
     for choice in choices:

@@ -21,10 +21,9 @@ from mlx.encoders.text.cpu_dropout import attention
 from mlx.export import export
 from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
-from mlx.training import Settings, fit
-from mlx.training.warm_start import WarmStart
 from tests import samples
 from tests.encoders.test_encoders import ROWS, build, encoded
+from tests.samples import fit
 from tests.training.test_loop import trained
 
 TEXTS = ["red house", "the big blue boat a small green house", "a"]
@@ -222,7 +221,7 @@ def test_lora_shares_the_backbone_among_folds_and_is_merged(backbone, tmp_path, 
     np.testing.assert_allclose(
         mlx.load(tmp_path).predict_proba(data.inputs), fitted.model.predict_proba(data.inputs), atol=1e-5
     )
-    again = fit(data, settings=Settings(epochs=1, lr=0, folds=2, device="cpu"), start=WarmStart(fitted.model)).model
+    again = fit(data, start=fitted.model, epochs=1, lr=0, folds=2, device="cpu").model
     torch.testing.assert_close(
         *(dict(own.network.named_parameters(remove_duplicate=False)) for own in (again, fitted.model))
     )

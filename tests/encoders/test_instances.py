@@ -16,10 +16,12 @@ from mlx.encoders.bag import BagEncoder
 from mlx.encoders.instances import encode_instances
 from mlx.encoders.series.log_mel import LogMel
 from mlx.members.architecture import Architecture
-from mlx.training import Settings, fit
+from mlx.settings import Settings
 from mlx.training.presets import Best
+from mlx.training.problem import Problem
 from tests import samples
 from tests.encoders.test_encoders import build, encoded
+from tests.samples import fit
 
 
 def long_texts(rows=60):
@@ -68,10 +70,10 @@ def test_windows_learn_what_lies_past_the_first_and_are_exported(frozen, tiny_be
         long_texts(),
         {"name": str(tiny_bert), "windows": 8, "max_length": 16, "frozen": frozen, "train_embeddings": not frozen},
     )
-    settings = Settings(
+    settings = dict(
         epochs=40 if frozen else 12, folds=1, val_size=0.4, lr=0.03, encoder_lr=None if frozen else 0.003, batch_size=4
     )
-    fitted = fit(data, None, Architecture.choose("text", encoder), settings)
+    fitted = fit(data, encoder=encoder, **settings)
     assert fitted.held_out.validation_metrics()[0]["map"] > 0.7
     assert fitted.model.architecture.head.name == "instance"
     assert frozen or mlx.export(fitted.model, tmp_path / "m.onnx", data.inputs).largest_difference < 1e-4
@@ -80,7 +82,8 @@ def test_windows_learn_what_lies_past_the_first_and_are_exported(frozen, tiny_be
 def test_the_preset_reads_as_many_windows_as_there_is_time_for():
     data = replace(long_texts(), inputs=as_inputs(["this is the clause " * 2000] * 60))
     found = [
-        Best().sizes(data, None, Architecture.choose("text"), Settings(minutes=own), 0, None) for own in (999, 0.5)
+        Best().sizes(Problem(data, None, 0, Architecture.choose("text"), Settings(minutes=minutes)), None)
+        for minutes in (999, 0.5)
     ]
     assert found[0].windows == 128 and 1 < found[1].windows < 128 and found[1].frozen
 
@@ -93,7 +96,7 @@ def test_bags_of_texts_and_images(kind, encoder, tiny_bert, tmp_path):
         "bags", np.arange(45), bags, Labels.from_matrix(samples.NAMES, lines.labels.dense().reshape(45, 2, 3).max(1))
     )
     encoder = {"name": str(tiny_bert), "frozen": True} if encoder == "frozen" else encoder
-    model = fit(data, None, Architecture.choose(bags.kinds, encoder), Settings(epochs=2, folds=2)).model
+    model = fit(data, encoder=encoder, epochs=2, folds=2).model
     model.save(tmp_path / "model")
     lists = [list(lines.inputs.items[:2]), list(lines.inputs.items[2:4])]
     np.testing.assert_allclose(mlx.load(tmp_path).predict_proba(lists), model.predict_proba(bags[:2]), atol=1e-5)

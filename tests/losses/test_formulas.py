@@ -13,11 +13,10 @@ from mlx.base.components import Component
 from mlx.datasets import Labels
 from mlx.evaluation import evaluate
 from mlx.losses import Targets
-from mlx.members.architecture import Architecture
 from mlx.members.neural.batches import epoch_order
 from mlx.metrics.distributions import distribution_metrics
-from mlx.training import Settings, fit
 from tests import samples
+from tests.samples import fit
 
 Y = [[1, 0, 0], [1, 1, 0], [0, nan, 0], [0, 1, nan]]
 Z = [[0.5, -1, 1.5], [2, -0.5, 0.25], [1, 3, -2], [-1, 0.75, 4]]
@@ -106,12 +105,12 @@ def test_kl_and_the_distribution_metrics_equal_scipy():
 
 
 def test_a_model_of_distributions_predicts_them():
-    data, architecture = samples.distributions(), Architecture.choose("features", loss="kl")
-    fitted = fit(data, None, architecture, Settings(epochs=30, folds=2))
+    data = samples.distributions()
+    fitted = fit(data, loss="kl", epochs=30, folds=2)
     np.testing.assert_allclose(fitted.model.predict_proba(data.inputs).sum(axis=1), 1, atol=1e-5)
     assert evaluate(fitted.model, fitted.held_out).metrics["kl"] < 0.02
     with pytest.raises(MlxError, match="sum to 1"):
-        fit(samples.dataset(), None, architecture)
+        fit(samples.dataset(), loss="kl")
 
 
 @pytest.mark.parametrize(("power", "share"), [(0, 0.1), (0.5, 0.25), (1, 0.5)])

@@ -14,9 +14,8 @@ from mlx.encoders.matrices import densified
 from mlx.encoders.tfidf import Tfidf
 from mlx.export import export, feed
 from mlx.members import Member, linear
-from mlx.members.architecture import Architecture
-from mlx.training import Settings, fit
 from tests import samples
+from tests.samples import fit
 
 
 class Centroids(Member):
@@ -51,9 +50,9 @@ FEW_TREES = {"trees": {"_target_": "trees", "trees": 12, "depth": 8}}
 
 
 def fitted_with_all(train, val=None, **settings):
-    architecture = Architecture.choose("text", {"dropout": 0, "input_dropout": 0})
+    encoder = {"dropout": 0, "input_dropout": 0}
     members = [FEW_TREES.get(name, name) for name in BUILT_IN]
-    return fit(train, val, architecture, Settings(device="cpu", **settings), members=members, extra_members=[Centroids])
+    return fit(train, val, encoder=encoder, members=members, extra_members=[Centroids], device="cpu", **settings)
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ from sklearn.tree import ExtraTreeRegressor
 
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.members.similarity import ridge
-from mlx.training import Settings, fit
 from tests import samples
+from tests.samples import fit
 
 
 @pytest.mark.parametrize("method", ["exact", "nystrom"])
@@ -38,7 +38,7 @@ def test_they_learn_what_no_line_can_and_do_not_take_unknown_for_no(member, fold
     truth = np.tile((points.prod(axis=1) > 0)[:, None], 3).astype(float)
     truth[(truth[:, 2] > 0) & (points[:, 0] > 0.3), 2] = np.nan  # Taken for no, these would look like negatives.
     data = Dataset("xor", np.arange(500), as_inputs(points), Labels.from_matrix(samples.NAMES, truth))
-    model = fit(data, settings=Settings(folds=folds), members=[member]).model
+    model = fit(data, folds=folds, members=[member]).model
     hidden, negative, positive = model.predict_proba(np.array([[1.2, 1], [-1, 1], [-1, -1]]))
     assert positive[0] > 0.8 and negative[0] < 0.2 and hidden[2] > negative[2] + 0.05
 
@@ -50,7 +50,7 @@ def test_the_arrays_give_what_scikit_learns_trees_do(is_sparse, monkeypatch):
     data = samples.dataset()
     if is_sparse:
         data = Dataset("wide", data.ids, as_inputs(sparse.random_array((120, 80), density=0.1, rng=0)), data.labels)
-    model = fit(data, settings=Settings(folds=2), members=[{"_target_": "trees", "trees": 6, "depth": 5}]).model
+    model = fit(data, folds=2, members=[{"_target_": "trees", "trees": 6, "depth": 5}]).model
     rows = sparse.csr_array(model.encoder.prepare(data.inputs).matrix).toarray()
     shares = np.mean([tree.predict(rows) for tree in grown], axis=0) + data.labels.priors()
     expected = np.log((shares + 0.01) / (1.01 - shares))

@@ -7,8 +7,8 @@ from mlx.calibration import weights
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.members.linear import svm
 from mlx.members.linear.keywords import KeywordMember
-from mlx.training import fit
 from tests import samples
+from tests.samples import fit
 from tests.training.test_loop import trained
 
 

@@ -7,14 +7,12 @@ import pytest
 from scipy import sparse
 
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.members.architecture import Architecture
-from mlx.training import Settings, fit
 from tests import samples
+from tests.samples import fit
 
 
 def held_out(train, val, member, encoder=None, **settings):
-    architecture = Architecture.choose(train.inputs.kinds, encoder)
-    fitted = fit(train, val, architecture, Settings(folds=1, device="cpu", **settings), members=[member])
+    fitted = fit(train, val, encoder=encoder, members=[member], folds=1, device="cpu", **settings)
     return fitted.held_out.scored, fitted.model.blend.encoder
 
 

@@ -6,8 +6,7 @@ from scipy.special import expit
 
 from mlx import metrics
 from mlx.datasets import Dataset, Labels, as_inputs
-from mlx.members.architecture import Architecture
-from mlx.training import Settings, fit
+from tests.samples import fit
 
 TEST_ROWS = 2000
 
@@ -61,8 +60,7 @@ def measured(name, **changes):
     inputs, truth = generate(600 + TEST_ROWS, np.random.default_rng(0))
     labels = Labels.from_matrix([str(label) for label in range(truth.shape[1])], truth[:600].astype(float))
     train = Dataset(name, np.arange(600), as_inputs(inputs[:600]), labels.hide(0.5, 0) if "unknown" in name else labels)
-    architecture = Architecture.choose(train.inputs.kind, **choices | changes)
-    prediction = fit(train, None, architecture, Settings(device="cpu", **settings)).model.prediction(inputs[600:])
+    prediction = fit(train, device="cpu", **choices | changes, **settings).model.prediction(inputs[600:])
     found = metrics.evaluate(truth[600:], prediction.logits, prediction.chosen)
     found["brier"] = np.mean((prediction.probabilities - truth[600:]) ** 2)
     return {key: round(float(found[key]), 4) for key in ("macro_f1", "micro_f1", "map", "brier")}

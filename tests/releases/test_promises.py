@@ -55,8 +55,9 @@ def test_a_saved_model_predicts_as_it_did_also_once_saved_again(stored, case):
 
 
 @cases("expected", "estimators")
-def test_a_pickled_estimator_predicts_as_it_did_and_can_be_saved(release, case, tmp_path):
-    estimator, rows = pickle.loads((release / f"estimator_{case}.pickle").read_bytes())
+def test_an_upgraded_pickle_predicts_as_it_did_and_can_be_saved(release, case, cli, tmp_path):
+    cli("upgrade", release / f"estimator_{case}.pickle", "out=upgraded.pickle")
+    estimator, rows = pickle.loads((tmp_path / "upgraded.pickle").read_bytes())
     estimator.model_.save(tmp_path / "model")
     for model in (estimator, pickle.loads(pickle.dumps(estimator)), mlx.load(tmp_path / "model")):
         np.testing.assert_allclose(

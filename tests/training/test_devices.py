@@ -13,12 +13,11 @@ from mlx.calibration import Calibration, HeldOut, Scored
 from mlx.encoders import Encoding
 from mlx.export import export
 from mlx.losses import Targets
-from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
-from mlx.training import Settings, fit
-from mlx.training.warm_start import WarmStart
+from mlx.training.workspace import Workspace
 from tests import samples
 from tests.heads.helpers import problem, ready
+from tests.samples import fit
 from tests.training.test_loop import PLAIN, trained
 from tests.training.test_resume import signal_at, weights
 
@@ -40,12 +39,10 @@ OTHER_DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.gpu)]
     ],
 )
 def test_training_agrees_with_the_cpu(head, loss, device, precision):
-    data, architecture = samples.dataset(), Architecture.choose("features", PLAIN, head, loss)
-    if loss == "kl":
-        data = samples.distributions()
+    data = samples.distributions() if loss == "kl" else samples.dataset()
     expected, found = (
         fit(
-            data, None, architecture, Settings(epochs=1, folds=1, batch_size=8, device=where, precision=how)
+            data, encoder=PLAIN, head=head, loss=loss, epochs=1, folds=1, batch_size=8, device=where, precision=how
         ).held_out.scores
         for where, how in [("cpu", "fp32"), (device, precision)]
     )
@@ -67,9 +64,10 @@ def test_a_model_trained_on_a_device_predicts_the_same_on_the_cpu(
         "vision": {"name": str(tiny_dino), "image_size": 48, "start_scale": 0.5, "augment": EVERY_AUGMENTATION},
     }.get(name, name)
     data = samples.dataset("image" if name in ("cnn", "vision") else "text", 40)
-    settings = Settings(epochs=2, folds=2, device=device, precision=precision)
-    architecture = Architecture.choose(data.inputs.kind, encoder, "seq2seq")
-    model = fit(data, None, architecture, settings, checkpoint_folder=tmp_path).model
+    settings = {"epochs": 2, "folds": 2, "device": device, "precision": precision}
+    model = fit(
+        data, workspace=Workspace(checkpoint_folder=tmp_path), encoder=encoder, head="seq2seq", **settings
+    ).model
     model.save(tmp_path / "model")
     np.testing.assert_allclose(
         mlx.load(tmp_path, "cpu").predict_proba(data.inputs), model.predict_proba(data.inputs), atol=0.03
@@ -78,7 +76,7 @@ def test_a_model_trained_on_a_device_predicts_the_same_on_the_cpu(
 
 @pytest.mark.parametrize(("device", "precision"), MODES)
 def test_a_blend_trained_on_a_device_predicts_the_same_on_the_cpu(device, precision, tiny_bert, tmp_path):
-    data, settings = samples.dataset("text", 60), Settings(epochs=1, folds=2, device=device, precision=precision)
+    data, settings = samples.dataset("text", 60), {"epochs": 1, "folds": 2, "device": device, "precision": precision}
     members = [
         "ngrams_keywords",
         {"_target_": "trees", "trees": 4},
@@ -87,8 +85,12 @@ def test_a_blend_trained_on_a_device_predicts_the_same_on_the_cpu(device, precis
         "frozen",
         "fine_tuned",
     ]
-    options = {"preset": {"text_model": str(tiny_bert)}, "members": members, "checkpoint_folder": tmp_path}
-    fitted = fit(data, settings=settings, **options)
+    options = {
+        "preset": {"text_model": str(tiny_bert)},
+        "members": members,
+        "workspace": Workspace(checkpoint_folder=tmp_path),
+    }
+    fitted = fit(data, **settings, **options)
     fitted.model.save(tmp_path / "model")
     assert len(fitted.by_member) == len(members)
     np.testing.assert_allclose(
@@ -163,8 +165,9 @@ def test_export_and_warm_starts_take_a_model_where_it_is(device, precision, tmp_
     data = samples.dataset("text")
     model = trained(data, device=device, precision=precision, folds=2).model
     assert export(model, tmp_path / "model.onnx").largest_difference < 1e-4
-    settings = Settings(epochs=1, lr=0, folds=2, device=device)
-    tuned = fit(data, settings=settings, start=WarmStart(model), checkpoint_folder=tmp_path).model
+    tuned = fit(
+        data, start=model, workspace=Workspace(checkpoint_folder=tmp_path), epochs=1, lr=0, folds=2, device=device
+    ).model
     torch.testing.assert_close(list(tuned.network.parameters()), list(model.network.parameters()))
     assert (model.blend.device.type, model.blend.inference.precision) == (device, precision)
 

@@ -9,7 +9,8 @@ from mlx import MlxError
 from mlx.base import hardware
 from mlx.encoders.image.cnn import Cnn
 from mlx.encoders.text.transformer import Transformer
-from mlx.training import Settings
+from mlx.members.settings import resolved
+from mlx.settings import Settings
 from tests import samples
 from tests.training.test_loop import trained
 
@@ -31,9 +32,9 @@ def test_the_default_batch_suits_the_devices_and_the_rows(gigabytes, devices, ro
     monkeypatch.setattr(hardware, "memory_bytes", lambda device: gigabytes * 1e9)
     monkeypatch.setenv("WORLD_SIZE", str(devices))
     recipe, device = Cnn().fit(samples.dataset("image", 2).inputs).recipe(rows), torch.device("cuda")
-    chosen = Settings(folds=1, precision="bf16").resolved(recipe, device)
+    chosen = resolved(Settings(folds=1, precision="bf16"), recipe, device)
     assert (chosen.batch_size, chosen.lr) == (batch_size, pytest.approx(recipe.lr * min(3, (batch_size / 32) ** 0.5)))
-    given = Settings(folds=1, precision="bf16", batch_size=64).resolved(recipe, device)
+    given = resolved(Settings(folds=1, precision="bf16", batch_size=64), recipe, device)
     assert (given.batch_size, given.lr) == (64, recipe.lr)
 
 

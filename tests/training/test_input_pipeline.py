@@ -56,7 +56,7 @@ def test_no_image_of_a_large_set_is_decoded_before_the_first_step(large, cli, mo
 @pytest.mark.parametrize("is_held_out", [False, True])
 def test_a_bad_image_in_a_large_set_loses_nothing(is_held_out, workers, large, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        import_module("mlx.training.fit"), "assign_folds", lambda train, *_: (np.arange(len(train)) < 12) - 1
+        import_module("mlx.training.rows"), "assign_folds", lambda train, *_: (np.arange(len(train)) < 12) - 1
     )
     cli(*IMAGES, "out=unbroken")
     bad = tmp_path / ("t3.png" if is_held_out else "t31.png")
@@ -73,7 +73,7 @@ def test_a_bad_image_in_a_large_set_loses_nothing(is_held_out, workers, large, c
     "extra", [["trainer.workers=2"], ["encoder=hf_vision", "encoder.frozen=true"]], ids=["tuned", "frozen"]
 )
 def test_a_skipped_images_labels_count_for_nothing(extra, large, cli, tmp_path, tiny_dino, monkeypatch):
-    monkeypatch.setattr(import_module("mlx.training.fit"), "assign_folds", lambda train, *_: np.arange(len(train)) % 2)
+    monkeypatch.setattr(import_module("mlx.training.rows"), "assign_folds", lambda train, *_: np.arange(len(train)) % 2)
     monkeypatch.setattr("mlx.datasets.Labels.priors", lambda self: np.full(3, 0.5))
     for row in (3, 30):
         (tmp_path / f"t{row}.png").write_bytes(b"not found %d" % row)

@@ -11,23 +11,24 @@ from mlx.encoders.base import light_recipe
 from mlx.encoders.image.cnn import Cnn
 from mlx.encoders.text.transformer import Transformer
 from mlx.heads.linear import Linear
-from mlx.members.architecture import Architecture
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches, epoch_batches
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.optimisation import build_optimiser, rate_factor
-from mlx.training import RunListener, Settings, fit
+from mlx.members.settings import resolved
+from mlx.settings import Settings
+from mlx.training.workspace import TrainingListener, Workspace
 from tests import samples
+from tests.samples import fit
 
 PLAIN = {"_target_": "mlp", "dropout": 0, "input_dropout": 0}
 
 
-def trained(data=None, val=None, encoder=None, head="linear", decision="balanced_f1", seed=0, monitor=None, **settings):
-    data = data or samples.dataset()
-    encoders = {name: settings.pop(name) for name in list(settings) if name.endswith("_encoder")}
-    architecture = Architecture.choose(data.inputs.kinds, encoder, head, None, decision, **encoders)
+def trained(data=None, val=None, encoder=None, head="linear", decision=None, listener=None, **settings):
+    settings = {"epochs": 3, "folds": 1, "device": "cpu"} | settings
+    workspace = Workspace([listener] if listener else [])
     return fit(
-        data, val, architecture, Settings(**{"epochs": 3, "folds": 1, "device": "cpu"} | settings), seed, monitor
+        data or samples.dataset(), val, workspace=workspace, encoder=encoder, head=head, decision=decision, **settings
     )
 
 
@@ -35,7 +36,7 @@ def weights(fitted):
     return fitted.model.network.state_dict()
 
 
-class Recorder(RunListener):
+class Recorder(TrainingListener):
     def __init__(self):
         self.epochs, self.figures = [], []
 
@@ -58,7 +59,7 @@ def test_accumulation_equals_a_larger_batch():
 
 def test_stops_early_and_keeps_the_best_weights():
     noise = replace(samples.dataset(), labels=samples.dataset(seed=5).labels)
-    fitted = trained(noise, monitor=(seen := Recorder()), epochs=100, patience=3, averaging=0)
+    fitted = trained(noise, listener=(seen := Recorder()), epochs=100, patience=3, averaging=0)
     merits = [epoch["map"] + epoch["lrap"] for epoch in seen.epochs]
     assert len(merits) == np.argmax(merits) + 4 < 100
     assert fitted.held_out.validation_metrics()[0].items() <= seen.epochs[-4].items()
@@ -157,7 +158,7 @@ def test_warm_up_and_decay():
     assert [rate_factor(step, 6, "linear", 0.34) for step in range(6)] == pytest.approx(
         [1 / 3, 2 / 3, 1, 0.75, 0.5, 0.25]
     )
-    trained(monitor=(seen := Recorder()), schedule="cosine", lr=1e-2, epochs=2, batch_size=96)
+    trained(listener=(seen := Recorder()), schedule="cosine", lr=1e-2, epochs=2, batch_size=96)
     assert [figures["learning_rate/head"] for figures in seen.figures] == pytest.approx([1e-2, 5e-3])
 
 
@@ -177,7 +178,7 @@ def test_a_head_that_cannot_fit_says_so():
 def test_a_batch_source_gives_the_same_batches_from_any_step_on():
     data = samples.dataset("image", 50)
     folds = Folds(2, np.arange(50) % 2, Cnn(image_size=8).fit(data.inputs).prepare(data.inputs), data.labels)
-    settings = Settings(folds=2, batch_size=3, accumulate=2).resolved(light_recipe(50), torch.device("cpu"))
+    settings = resolved(Settings(folds=2, batch_size=3, accumulate=2), light_recipe(50), torch.device("cpu"))
     source = LoadedBatches(folds, 1, settings, 0, torch.device("cpu"))
     whole, rest = ([list(step.micro_batches) for step in source.epoch(3, first)] for first in (0, 2))
     assert len(whole) == source.steps_per_epoch == 5
@@ -187,11 +188,11 @@ def test_a_batch_source_gives_the_same_batches_from_any_step_on():
 
 
 def test_cached_encodings_are_reused_only_for_the_same_rows_and_options(tiny_bert):
-    shared, settings = {}, Settings(epochs=1, folds=1, device="cpu")
+    shared, settings = {}, {"epochs": 1, "folds": 1, "device": "cpu"}
 
     def scores(pooling, store, seed=0):
-        architecture = Architecture.choose("text", {"name": str(tiny_bert), "frozen": True, "pooling": pooling})
-        return fit(samples.dataset("text", seed=seed), None, architecture, settings, encodings=store).held_out.scores
+        encoder, workspace = {"name": str(tiny_bert), "frozen": True, "pooling": pooling}, Workspace(encodings=store)
+        return fit(samples.dataset("text", seed=seed), workspace=workspace, encoder=encoder, **settings).held_out.scores
 
     for pooling, seed in [("mean", 0), ("first", 0), ("mean", 1), ("mean", 0)]:
         assert np.array_equal(scores(pooling, shared, seed), scores(pooling, None, seed))

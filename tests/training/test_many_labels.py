@@ -140,7 +140,7 @@ def test_deep_trees_are_exported_with_their_search(cli, many):
 
 
 def test_a_label_tree_takes_the_place_of_a_linear_member_that_would_be_large(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("mlx.members.label_tree._ROWS_BY_LABELS", 10)
+    monkeypatch.setattr("mlx.training.problem._ROWS_BY_LABELS", 10)
     samples.write_table(tmp_path / "t.csv", "text")
     notes = cli("train", "data.train=t.csv", "data.text=text", "trainer.epochs=1", "trainer.lr=0", "out=run").err
     model = mlx.load("run")

@@ -14,17 +14,19 @@ import mlx
 from mlx.datasets import Dataset, Labels, as_inputs
 from mlx.members import budget
 from mlx.members.architecture import Architecture
-from mlx.members.budget import Budget
 from mlx.members.neural.loop import Loop
 from mlx.members.similarity.kernel import KernelMember
 from mlx.members.trees import TreeMember
 from mlx.serving import create_app
-from mlx.training import Settings, backbones, fit
-from mlx.training.lineup import setting_for_neural
-from mlx.training.presets import Best, Sizes
-from mlx.training.warm_start import WarmStart
+from mlx.settings import Settings
+from mlx.training import backbones
+from mlx.training.plan import Sizes
+from mlx.training.presets import Best
+from mlx.training.problem import Problem
+from mlx.training.workspace import Workspace
 from tests import samples
 from tests.cli.test_commands import lines, metrics
+from tests.samples import fit
 from tests.training.test_resume import signal_at
 from tests.training.test_resume import weights as saved_weights
 
@@ -110,10 +112,8 @@ def test_a_choice_for_the_neural_member_keeps_it_in_the_preset(choice):
 
 
 def test_a_warm_start_keeps_its_folds_and_its_network_however_short_the_time():
-    start = WarmStart(fit(samples.dataset(), settings=Settings(epochs=1, folds=1)).model)
-    model = fit(
-        samples.dataset(seed=1), settings=Settings(minutes=1e-4), start=start, members=["kernel", "neural"]
-    ).model
+    start = fit(samples.dataset(), epochs=1, folds=1).model
+    model = fit(samples.dataset(seed=1), minutes=1e-4, start=start, members=["kernel", "neural"]).model
     assert (model.folds, list(model.members)) == (1, ["neural"])
 
 
@@ -125,7 +125,7 @@ def test_settings_that_no_named_member_uses_are_named(cli, texts):
 def test_glocal_is_tried_where_labels_are_missing():
     data = samples.dataset()
     hidden = Dataset("partial", data.ids, data.inputs, data.labels.hide(0.3, 0))
-    assert "glocal" in fit(hidden, settings=Settings(epochs=1, folds=2), preset="best").by_member
+    assert "glocal" in fit(hidden, epochs=1, folds=2, preset="best").by_member
 
 
 def test_keeping_some_members_gives_the_model_that_training_them_alone_does(cli, tmp_path):
@@ -180,8 +180,7 @@ def test_members_that_cannot_be_had_are_left_out_with_a_note(cli, texts, monkeyp
 
 
 def test_a_head_does_not_start_from_an_encoder_that_has_learned_its_held_out_rows(tiny_bert):
-    architecture = Architecture.choose("text", {"name": str(tiny_bert)})
-    fitted = fit(samples.dataset("text"), None, architecture, Settings(epochs=1), members=["neural", "cocoa"])
+    fitted = fit(samples.dataset("text"), encoder={"name": str(tiny_bert)}, epochs=1, members=["neural", "cocoa"])
     assert "cannot be shared" in fitted.leaderboard.loc["cocoa", "note"]
 
 
@@ -189,7 +188,7 @@ def test_a_smaller_backbone_stands_in_for_one_that_cannot_be_loaded(tiny_bert, m
     ladder = [backbones.Backbone({"name": name}, 1) for name in (str(tiny_bert), str(tiny_bert), "./absent")]
     monkeypatch.setitem(backbones._LADDERS, "text", lambda *_: ladder)
     model = fit(samples.dataset("text"), members=["frozen_kernel"]).model
-    assert model.blend.others["frozen"].architecture.encoder.options["name"] == str(tiny_bert)
+    assert model.blend.features["frozen"].architecture.encoder.options["name"] == str(tiny_bert)
     assert "a smaller model is tried" in caplog.text
 
 
@@ -230,8 +229,15 @@ def clock(monkeypatch):
 
 
 def timed(minutes, members=None, **settings):
-    settings = Settings(folds=1, patience=999, minutes=minutes, **settings)
-    return fit(samples.dataset(), settings=settings, members=members, budget=Budget(minutes, started=0))
+    return fit(
+        samples.dataset(),
+        workspace=Workspace(started=0),
+        folds=1,
+        patience=999,
+        minutes=minutes,
+        members=members,
+        **settings,
+    )
 
 
 def test_a_schedule_that_does_not_fit_is_run_through_faster(clock):
@@ -276,7 +282,7 @@ def test_backbones_and_folds_follow_the_rows_the_hardware_and_the_time(rows, spe
     monkeypatch.setattr(backbones, "operations_per_second", lambda device: speed)
     texts = as_inputs(["this is a text of the usual length for a ticket"] * rows)
     data = Dataset("texts", np.arange(rows), texts, Labels.from_matrix(samples.NAMES, samples.truth(rows)))
-    found = Best().sizes(data, None, Architecture.choose("text"), Settings(minutes=minutes), 0, None)
+    found = Best().sizes(Problem(data, None, 0, Architecture.choose("text"), Settings(minutes=minutes)), None)
     assert (found.frozen, found.fine_tuned, found.folds) == (expected.frozen, expected.fine_tuned, expected.folds)
 
 

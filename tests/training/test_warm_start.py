@@ -10,10 +10,9 @@ import mlx
 from mlx.base.components import builtin
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
-from mlx.training import Settings, fit
-from mlx.training.warm_start import WarmStart
 from tests import samples
 from tests.heads.helpers import problem, ready, train
+from tests.samples import fit
 from tests.training.test_loop import trained
 
 
@@ -51,7 +50,7 @@ def test_the_linear_member_is_kept_where_the_new_rows_say_nothing(monkeypatch):
     old = trained(samples.dataset("text"), epochs=1, lr=1e-6).model
     new = samples.dataset("text", 60, seed=1)
     new = replace(new, labels=Labels.from_matrix(samples.NAMES, new.truth.dense() * [1, 1, np.nan]))
-    model = fit(new, settings=Settings(epochs=1, folds=1, lr=1e-6, device="cpu"), start=WarmStart(old)).model
+    model = fit(new, start=old, epochs=1, folds=1, lr=1e-6, device="cpu").model
     torch.testing.assert_close(*(own.blend.members["linear"].weight[:, 2] for own in (model, old)))
 
 

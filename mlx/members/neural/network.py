@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mlx.base.hardware import batch_multiple
 from mlx.calibration import shortlists
 from mlx.encoders import Batch, Encoder, Encoding, Prepared
-from mlx.encoders.base import on_device
+from mlx.encoders.base import is_encoded, on_device
 from mlx.heads import Head
 from mlx.losses import Targets
 from mlx.members.scorer import Outputs, Scorer
@@ -46,9 +46,9 @@ class Network(Scorer):
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
         encoder = self.encoders[fold % len(self.encoders)]
-        is_encoded = "pooled" in batch and getattr(encoder, "frozen", False)  # By a blend, for all its members.
+        is_done = is_encoded(batch) and getattr(encoder, "frozen", False)  # By a blend, for all its members.
         with self.inference.autocast(self.device):
-            encoding = Encoding(**batch) if is_encoded else encoder(self._with_frozen_run(batch))
+            encoding = Encoding(**batch) if is_done else encoder(self._with_frozen_run(batch))
         return encoding.float(self.heads[0].uses_tokens)
 
     def _with_frozen_run(self, batch: Batch) -> Batch:
