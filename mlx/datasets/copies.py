@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 MOST_SHARE_OF_COPIES = 0.1  # An input that more of the rows have is one that new rows will have too.
 FEWEST_DISTINCT_INPUTS = 20
@@ -35,6 +34,8 @@ def first_rows(*groupings: np.ndarray) -> np.ndarray:
 
 def linked(count: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return for each of `count` items the first one that a chain of these pairs connects it to."""
+    from scipy.sparse.csgraph import connected_components  # Slow to import, since it brings scipy.linalg.
+
     graph = sparse.coo_array((np.ones(len(ones), bool), (ones, others)), shape=(count, count))
     return first_rows(connected_components(graph, directed=False)[1])
 

@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import replace
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 
@@ -17,10 +16,10 @@ from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
-from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
-from mlx.datasets.table_labels import gathered, is_long, read_labels
+from mlx.datasets.table_labels import find_label_columns, gathered, is_long, read_labels
 
 log = logging.getLogger(__name__)
 
@@ -63,19 +62,42 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
     return given[name] if given.keys() == set(known) else list(given.values())[known.index(name)]
 
 
+def _named_columns(options: ReadOptions) -> list[str]:
+    return [*item_columns(options), *options.named(*COLUMN_SETTINGS)]
+
+
 def with_implied_settings(table: Table, request: Request) -> tuple[Table, Request]:
     """Return the table with the nested fields that are asked for, and the request with the format's own defaults."""
     options, schema = request.options, request.schema
-    implied = {key: value for key, value in table.defaults.items() if not (options.named(key) and request.needs(key))}
-    request = replace(request, options=reduce(lambda own, pair: own.with_column(*pair), implied.items(), options))
-    settings = ("id", "group", "date", "labels", "features", "categorical", "lists", "ignore", "split", "label_value")
-    wanted = [
-        *item_columns(request.options),
-        *(name for setting in settings for name in request.options.named(setting)),
-    ]
-    wanted += schema.columns or [schema.kind] if schema else []
-    flatten = options.infers_types and (not schema or any("*" in name for name in options.named("labels")))
-    return with_nested_columns(table, [*wanted, *["labels"] * (not options.labels)], flatten), request
+    for setting, column in table.defaults.items():
+        if not (options.named(setting) and request.needs(setting)):
+            options = options.with_column(setting, column)
+    wanted = _named_columns(options)
+    if schema:
+        wanted += schema.columns or [schema.kind]
+    if not request.options.labels:
+        wanted.append("labels")
+    flatten = options.infers_types and (not schema or any("*" in name for name in request.options.named("labels")))
+    return with_nested_columns(table, wanted, flatten), replace(request, options=options)
+
+
+def check_named_columns(table: Table, request: Request) -> None:
+    """Look up the columns that the settings name in a training table, in the order that reading does. Read no cell."""
+    options, columns = request.options, table.columns
+    if any("." in name and not columns.get(name) for name in _named_columns(options)):
+        return  # It may be a field within the cells of a later row.
+    if options.split:
+        columns.find(options.split, "data.split")
+    readers = input_requests(request).values()
+    for reader, part_request in readers:
+        reader.claimed_columns(table, part_request)
+    _special_columns(table, request)
+    find_label_columns(table, options.labels, request, set())
+    if any(reader is Features for reader, _ in readers):
+        columns.find_all(options.categorical, "data.categorical")
+        columns.find_all(options.lists, "data.lists")
+    if options.screens_data and (date := options.column("date")):
+        columns.find(date, "data.date")
 
 
 def dataset_from_table(table: Table, folder: Path, request: Request, first_row: int = 0) -> Dataset:

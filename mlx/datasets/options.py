@@ -8,6 +8,19 @@ from mlx.datasets.parsing.spelling import Spelling
 from mlx.datasets.parsing.table import NumberedNames, Table
 
 Meaning = Literal["positive", "negative", "unknown"]
+# The settings that name columns, apart from those for whole inputs such as `text`.
+COLUMN_SETTINGS = (
+    "id",
+    "group",
+    "date",
+    "labels",
+    "features",
+    "categorical",
+    "lists",
+    "ignore",
+    "split",
+    "label_value",
+)
 
 
 @dataclass(frozen=True)
@@ -68,10 +81,13 @@ class ReadOptions:
         """The column of `group` or `date`, unless the setting says "none"."""
         return None if (name := getattr(self, setting)) == "none" else name
 
-    def named(self, setting: str) -> list[str]:
-        """The columns that a setting names, be it one or a list."""
-        value = getattr(self, setting) if hasattr(self, setting) else self.own_inputs.get(setting)
-        return [value] if value and isinstance(value, str) else list(value or [])
+    def named(self, *settings: str) -> list[str]:
+        """The columns that these settings name, each of which may hold one or a list."""
+        columns: list[str] = []
+        for setting in settings:
+            if value := getattr(self, setting, None) or self.own_inputs.get(setting):
+                columns += [value] if isinstance(value, str) else value
+        return columns
 
 
 @dataclass(frozen=True)

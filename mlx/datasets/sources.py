@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
+from mlx.datasets.from_table import check_named_columns
 from mlx.datasets.labels.hierarchy import with_denials
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
@@ -22,7 +23,7 @@ from mlx.datasets.modalities.series import Series, array_file
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
-from mlx.datasets.readers import FORMAT_SETTINGS, format_of
+from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
 from mlx.datasets.shards import expand
 from mlx.datasets.structure import structure_files
 
@@ -78,6 +79,22 @@ class Sources:
     def path(self, role: str) -> Any:
         require(self.paths[role], f"name a file with data.{role}=")
         return self.paths[role]
+
+    def check_columns(self) -> None:
+        """Raise the error that `splits` would for a named column that the training file lacks, from its first lines.
+
+        Only a single CSV or TSV file that holds its labels is checked. Sources that have a saved model's options are not,
+        since their files may lack columns that the model remembers.
+        """
+        train, request = self.paths["train"], Request(self.options)
+        if self.is_benchmark or self.paths.get("train_labels") or self.options.bag or self.options.insisted:
+            return
+        if not isinstance(train, str | Path) or not (path := Path(train).expanduser()).is_file():
+            return
+        if format_of(path, request) == "csv":
+            with _without_logging():
+                for table in delimited.read_tables(path, request, only_first_rows=True):
+                    check_named_columns(table, request)
 
     def read(self, setting: str, role: str, schema: Schema) -> Dataset:
         """Read the files of `data.<setting>` for a model. `role` is as for `mlx.datasets.read`."""
@@ -163,6 +180,17 @@ class Sources:
         if version == 1:
             options = replace(options, infers_types=False, features=None if item_columns(options) else options.features)
         return replace(self, options=options)
+
+
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    logger = logging.getLogger(__package__)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,46 +22,55 @@ log = logging.getLogger(__name__)
 
 def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     """Return the labels of each line, and the columns that they came from. A wildcard leaves `taken` columns alone."""
-    wanted, columns = request.options.labels, table.columns
-    checks_blanks = request.options.screens_data and request.options.blank is None and request.role != "partial"
-    if request.schema and not request.needs("labels") and not columns.get("labels"):
-        has_own = any(columns.matching(name) for name in request.options.named("labels"))
-        if not has_own and all(columns.get(name) not in (None, *taken) for name in request.schema.labels or [""]):
-            wanted = list(request.schema.labels)  # A column for each of the model's labels, as `mlx complete` writes.
-    if request.role == "partial" and not request.needs("labels"):
-        named = [wanted or "labels"] if not isinstance(wanted, list) else wanted
-        if not any(columns.matching(name) for name in [*named, "labels"]):
-            log.warning(f"{table.source}: has no column {listing(map(repr, named), 3)}, so every label is unknown")
+    options, columns, wanted = request.options, table.columns, request.options.labels
+    if not request.needs("labels") and not any(map(columns.matching, [*options.named("labels"), "labels"])):
+        of_model = request.schema.labels if request.schema else []
+        if of_model and all(columns.get(name) not in (None, *taken) for name in of_model):
+            wanted = list(of_model)  # A column for each of the model's labels, as `mlx complete` writes.
+        elif request.role == "partial":
+            named = listing(map(repr, options.named("labels") or ["labels"]), 3)
+            log.warning(f"{table.source}: has no column {named}, so every label is unknown")
             return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
+    found = find_label_columns(table, wanted, request, taken)
+    checks_blanks = options.screens_data and options.blank is None and request.role != "partial"
+    if isinstance(found, list):
+        _warn_if_given(table, request, ["label_separator", "label_names"], "each label has a column of its own")
+        labels = read_label_columns(table, found, options)
+        if checks_blanks:
+            refuse_ticks(table, found, labels)
+        return labels, found
+    require(
+        options.blank != "positive" or options.long,
+        f"{table.source}: data.blank=positive needs a column for each label",
+    )
+    labels = read_label_lists(table, found, request)
+    if labels.listed and not options.long:
+        _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
+    if checks_blanks:
+        refuse_untagged_block(table, found, labels)
+    return labels, [found]
+
+
+def find_label_columns(
+    table: Table, wanted: str | list[str] | None, request: Request, taken: set[str | None]
+) -> str | list[str]:
+    """Return the one column that lists each row's labels, or else a list with a column for each label."""
+    columns = table.columns
     if wanted is None:
         advice = f"name it, or one column a label, with data.labels=; the columns are {listing(columns.names, 20)}"
         require(columns.get("labels"), f"{table.source}: has no column of labels called 'labels'; {advice}")
         wanted = "labels"
     if isinstance(wanted, str):
         if "*" not in wanted or columns.get(wanted):
-            name = request_column(table, "labels", request)
-            require(
-                request.options.blank != "positive" or request.options.long,
-                f"{table.source}: data.blank=positive needs a column for each label",
-            )
-            labels = read_label_lists(table, name, request)
-            if labels.listed and not request.options.long:
-                _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
-            if checks_blanks:
-                refuse_untagged_block(table, name, labels)
-            return labels, [name]
+            return request_column(table, "labels", request)
         wanted = [wanted]
     if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
         wanted = [name for name in wanted if "*" in name or columns.get(name)] or wanted
     if request.schema:
-        taken = taken | {columns.get(name) for name in [*request.schema.columns, *(request.options.ignore or [])]}
+        taken = taken | {columns.get(name) for name in [*request.schema.columns, *request.options.named("ignore")]}
     names = columns.find_all(wanted, "data.labels", taken)
     require(names, "data.labels=[] names no column")
-    _warn_if_given(table, request, ["label_separator", "label_names"], "each label has a column of its own")
-    labels = read_label_columns(table, names, request.options)
-    if checks_blanks:
-        refuse_ticks(table, names, labels)
-    return labels, names
+    return names
 
 
 def _warn_if_given(table: Table, request: Request, settings: list[str], reason: str) -> None:

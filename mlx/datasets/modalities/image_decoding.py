@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,8 +18,6 @@ from mlx.datasets.modalities.image_files import SUFFIXES, Embedded
 # An array is [height, width] or [height, width, bands], and is kept only if Pillow cannot hold it.
 ImageItem = Path | Embedded | Image.Image | np.ndarray
 
-# Pillow would also take formats such as EPS, for which it runs another program.
-_EMBEDDED_FORMATS = sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _THUMBNAIL_SIDE = 128
 _PIXELS_AT_ONCE = 2_000_000
@@ -91,7 +90,7 @@ def pixel_count(item: Embedded) -> int:
             with _tiff(file) as tiff:
                 return max(tiff.series[0].size // 3, tiff.pages[0].imagewidth * tiff.pages[0].imagelength)
         try:
-            image = Image.open(file, formats=_EMBEDDED_FORMATS)
+            image = Image.open(file, formats=_embedded_formats())
         except Image.DecompressionBombError:
             return 2 * limits.IMAGE_PIXELS
         return image.width * image.height
@@ -133,6 +132,12 @@ def described(item: ImageItem) -> str:
     return f"an array of shape {item.shape}" if isinstance(item, np.ndarray) else str(item)
 
 
+@cache
+def _embedded_formats() -> list[str]:
+    """The formats that an embedded file may have. Pillow would also take EPS, for which it runs another program."""
+    return sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
+
+
 def _file(item: Path | Embedded) -> BinaryIO:
     return io.BytesIO(item.read_bytes()) if isinstance(item, Embedded) else item.open("rb")
 
@@ -142,7 +147,7 @@ def _naming_failures(item: ImageItem) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError as error:
-        problem = f"it is not the bytes of an image in any of {', '.join(_EMBEDDED_FORMATS)}"
+        problem = f"it is not the bytes of an image in any of {', '.join(_embedded_formats())}"
         raise UnreadableInput(f"{described(item)}: cannot be read as an image: {problem}") from error
     except MemoryError:
         raise
@@ -156,7 +161,9 @@ def _opened(item: ImageItem, smallest: int | None = None) -> Iterator[Image.Imag
     with _naming_failures(item):
         opened: Any
         if isinstance(item, Path | Embedded):
-            opened = Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_EMBEDDED_FORMATS)
+            opened = (
+                Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_embedded_formats())
+            )
         else:
             opened = nullcontext(item if isinstance(item, Image.Image) else _from_array(item))
         with opened as image:

@@ -23,7 +23,8 @@ _FEWEST_UNFAMILIAR_LINES, _MOST_VALUES_SEEN = 8, 20_000
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
 
-def read_tables(path: Path, request: Request) -> Iterator[Table]:
+def read_tables(path: Path, request: Request, only_first_rows: bool = False) -> Iterator[Table]:
+    """Yield the file in chunks. With `only_first_rows`, stop after the rows among which the header is sought."""
     options = request.options
     if _plain_texts(path, request):
         log.info(f"{path}: read as one text a line")
@@ -34,6 +35,8 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting is not False, strict=True)
     if options.quoting is None and options.screens_data:
         rows = _without_stray_quotes(path, rows, separator)
+    if only_first_rows:
+        rows = islice(grid.filled(rows), grid.HEADER_SEARCH_ROWS)
     return grid.tables(str(path), rows, request, "line", separator == "\t")
 
 

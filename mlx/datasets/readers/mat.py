@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import io, sparse
+from scipy import sparse
 
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.datasets.dataset import Dataset
@@ -54,6 +54,8 @@ def read(path: Path, request: Request) -> Dataset:
 
 
 def _load(path: Path) -> dict[str, Any]:
+    from scipy import io
+
     with open_bytes(path) as file:
         try:
             variables = io.loadmat(file)
