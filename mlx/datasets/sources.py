@@ -83,8 +83,8 @@ class Sources:
     def check_columns(self) -> None:
         """Raise the error that `splits` would for a named column that the training file lacks, from its first lines.
 
-        Only a single CSV or TSV file that holds its labels is checked. Sources that have a saved model's options are not,
-        since their files may lack columns that the model remembers.
+        Only a single CSV or TSV file that holds its labels is checked. Sources with a saved model's options are not
+        checked, since their files may lack columns that the model remembers.
         """
         train, request = self.paths["train"], Request(self.options)
         if self.is_benchmark or self.paths.get("train_labels") or self.options.bag or self.options.insisted:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 Edge = tuple[str | None, str]  # A parent, or None for a root, and a child.
 _NESTED_SUFFIXES = (".json", ".yaml", ".yml")
-_MOST_LABELS = 10_000
+_MOST_LABELS = 10_000  # Past this, whole columns of unknown cells would not fit in memory.
 
 
 def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
@@ -46,72 +46,88 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
     given = labels.space
     names = LabelSpace([*inherited, *inherited.strangers(given)] if keeps else given)
     descriptions = read_descriptions(options, names) if options.descriptions else {}
-    edges = _edges(LabelSpace([*names, *names.strangers([*descriptions])]), given, options, inherited, source)
+    with_described = LabelSpace([*names, *names.strangers(list(descriptions))])
+    if options.hierarchy:
+        edges = _given_edges(with_described, options)
+    else:
+        edges = _inherited_edges(with_described, inherited.parents | given.parents, source)
     if not (edges or descriptions or keeps or inherited.descriptions):
         return labels
-    mentioned = [*descriptions, *(name for edge in edges for name in edge if name)]
-    spelling = {name_key(name): name for name in reversed([*names, *mentioned])}
-    space = LabelSpace(dict.fromkeys(spelling[name_key(name)] for name in [*names, *mentioned]))
+    space = _label_space([*names, *descriptions], edges, inherited.descriptions | descriptions)
     require(
-        len(space) <= _MOST_LABELS or not (edges or keeps),
-        f"{source}: has over {_MOST_LABELS:,} labels, which is too many for a hierarchy, or to keep those of the "
-        "init model; see data.hierarchy and keep_labels=false",
+        len(space) <= _MOST_LABELS or not keeps,
+        f"{source}: has over {_MOST_LABELS:,} labels, which is too many to keep those of the init model; "
+        "see keep_labels=false",
     )
-    for parent, child in edges:
-        own = space.parents.setdefault(spelling[name_key(child)], []) if parent else []
-        own += [spelling[name_key(parent)]] if parent and spelling[name_key(parent)] not in own else []
     parents_first(space.parents, _title(options.hierarchy, "hierarchy"))
-    described = (inherited.descriptions | descriptions).items()
-    space.descriptions = {spelling[name_key(name)]: text for name, text in described if name_key(name) in spelling}
     if inherited.parents and not options.hierarchy and not given.parents and (roots := inherited.strangers(names)):
-        log.warning(
-            f"{source}: the init model's hierarchy lacks {listing(roots)}; to give them parents, say data.hierarchy="
-        )
-    unseen = inherited.strangers(given.strangers(space.leaves()))
-    if unseen := [name for name in unseen if name in space.descriptions]:
-        words = [name for name in unseen[:99] if sum(map(str.isalpha, name)) > 1]  # Codes all look alike.
-        typos = [f"{name!r} is much like {own!r}" for name in words for own in get_close_matches(name, given, 1, 0.85)]
-        message = f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}"
-        log.log(logging.WARNING if typos else logging.INFO, "; ".join([message, *typos[:3]]))
-    lacking = np.isin(
-        space,
-        given.strangers(inherited)
-        if keeps
-        else [name for name in inherited if name in space.descriptions and name in inherited.unlisted],
-    )
-    if keeps and (hierarchy := Hierarchy.of(space)):
-        lacking |= hierarchy.implied(lacking[None])[0]
-    space.unlisted = given.strangers([*unseen, *compress(space, lacking)]) if len(space) <= _MOST_LABELS else []
+        advice = "to give them parents, say data.hierarchy="
+        log.warning(f"{source}: the init model's hierarchy lacks {listing(roots)}; {advice}")
+    unseen = [name for name in inherited.strangers(given.strangers(space.leaves())) if name in space.descriptions]
+    if unseen:
+        _report_unseen(unseen, given, source)
+    if len(space) <= _MOST_LABELS:
+        carried = given.strangers(inherited) if keeps else list(space.descriptions.keys() & inherited.unlisted)
+        lacking = np.isin(space, carried)
+        if keeps and (hierarchy := Hierarchy.of(space)):
+            lacking |= hierarchy.implied(lacking[None])[0]
+        space.unlisted = given.strangers([*unseen, *compress(space, lacking)])
     return conformed_labels(labels, space, source)
 
 
-def _edges(
-    names: LabelSpace, given: LabelSpace, options: ReadOptions, inherited: LabelSpace, source: str
-) -> list[Edge]:
-    if not (hierarchy := options.hierarchy):
-        stated = inherited.parents | given.parents
-        wanted = set(map(name_key, names))
-        for name in reversed(parents_first(stated, source)):
-            wanted |= set(map(name_key, stated.get(name, ()))) if name_key(name) in wanted else set()
-        return [(parent, child) for child, own in stated.items() for parent in own if name_key(child) in wanted]
-    if is_separator(hierarchy):
-        edges = [edge for name in names for edge in path_edges(name, str(hierarchy))]
+def _label_space(names: list[str], edges: list[Edge], descriptions: dict[str, str]) -> LabelSpace:
+    """The `names`, then those that only the edges mention. Each is spelled as where it first occurs."""
+    spelling: dict[str, str] = {}
+    for name in [*names, *(name for edge in edges for name in edge if name)]:
+        spelling.setdefault(name_key(name), name)
+    space = LabelSpace(spelling.values())
+    pairs = ((spelling[name_key(parent)], spelling[name_key(child)]) for parent, child in edges if parent)
+    for parent, child in dict.fromkeys(pairs):
+        space.parents.setdefault(child, []).append(parent)
+    space.descriptions = {
+        spelling[name_key(name)]: text for name, text in descriptions.items() if name_key(name) in spelling
+    }
+    return space
+
+
+def _report_unseen(unseen: list[str], given: LabelSpace, source: str) -> None:
+    """Name the described labels that no row has, with a warning if one looks like a misspelling."""
+    words = [name for name in unseen[:99] if sum(map(str.isalpha, name)) > 1]  # Codes all look alike.
+    typos = [f"{name!r} is much like {close!r}" for name in words for close in get_close_matches(name, given, 1, 0.85)]
+    message = f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}"
+    log.log(logging.WARNING if typos else logging.INFO, "; ".join([message, *typos[:3]]))
+
+
+def _inherited_edges(names: LabelSpace, parents: dict[str, list[str]], source: str) -> list[Edge]:
+    """The edges of a model's or a file's hierarchy that lie above one of the `names`."""
+    wanted = set(map(name_key, names))
+    for name in reversed(parents_first(parents, source)):
+        if name_key(name) in wanted:
+            wanted.update(map(name_key, parents.get(name, ())))
+    return [(parent, child) for child in parents if name_key(child) in wanted for parent in parents[child]]
+
+
+def _given_edges(names: LabelSpace, options: ReadOptions) -> list[Edge]:
+    """The edges of `data.hierarchy`, which must have all the `names`."""
+    hierarchy = options.hierarchy
+    if _is_separator(hierarchy):
+        edges = [edge for name in names for edge in _path_edges(name, str(hierarchy))]
         require(any(parent for parent, _ in edges), f"data.hierarchy={hierarchy}: no label's name has that separator")
         return edges
     title, content = _title(hierarchy, "hierarchy"), _content(hierarchy, options, ("parent", "child"))
     edges = list(_table_edges(content) if isinstance(content, Table) else _nested_edges(content, None, title))
     known = LabelSpace(name for edge in edges for name in edge if name)
-    if strangers := known.strangers(names):
-        advice = f"list a label without a parent as a root; {nearest(strangers[0], dict.fromkeys(known))}"
-        raise MlxError(f"{title}: lacks the labels {listing(list(map(repr, strangers)))}; {advice}")
+    if missing := known.strangers(names):
+        advice = f"list a label without a parent as a root; {nearest(missing[0], dict.fromkeys(known))}"
+        raise MlxError(f"{title}: lacks the labels {listing(map(repr, missing))}; {advice}")
     return edges
 
 
-def is_separator(hierarchy: Any) -> bool:
+def _is_separator(hierarchy: Any) -> bool:
     return isinstance(hierarchy, str) and not any(map(str.isalnum, hierarchy))
 
 
-def path_edges(name: str, separator: str) -> Iterator[Edge]:
+def _path_edges(name: str, separator: str) -> Iterator[Edge]:
     """Yield the edges from the root down to a name such as "grain/wheat", whose parent is "grain"."""
     parts = name.split(separator)
     path = [separator.join(parts[: depth + 1]).strip() for depth in range(len(parts)) if parts[depth].strip()]
@@ -208,4 +224,4 @@ def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str
 def structure_files(options: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.hierarchy` and `data.descriptions` name."""
     named = (options.get(key) for key in ("hierarchy", "descriptions"))
-    return [Path(own) for own in named if isinstance(own, str) and not is_separator(own)]
+    return [Path(own) for own in named if isinstance(own, str) and not _is_separator(own)]

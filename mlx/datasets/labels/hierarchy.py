@@ -45,8 +45,8 @@ class Hierarchy:
         column, levels = {name: place for place, name in enumerate(space)}, np.ones(len(space), int)
         parents = np.tile(np.arange(len(space)), (max(map(len, space.parents.values())), 1))
         for name in parents_first(space.parents, "the hierarchy"):
-            if own := [column[parent] for parent in space.parents.get(name, ())]:
-                parents[: len(own), column[name]], levels[column[name]] = own, levels[own].max() + 1
+            if above := [column[parent] for parent in space.parents.get(name, ())]:
+                parents[: len(above), column[name]], levels[column[name]] = above, levels[above].max() + 1
         return cls(parents, levels)
 
     @property
@@ -64,6 +64,11 @@ class Hierarchy:
             reached = (reached @ step).sign()
         return reached.sign()
 
+    @property
+    def is_leaf(self) -> np.ndarray:
+        """[labels] bool, true for a label without children."""
+        return self.ancestors.sum(axis=0) == 1
+
     def implied(self, chosen: np.ndarray) -> np.ndarray:
         """[rows, labels] bool -> true where one of a label's descendants is chosen."""
         return (sparse.csr_array(chosen, dtype=float) @ self.ancestors).toarray() > chosen
@@ -75,43 +80,60 @@ def conformed_labels(labels: Labels, names: Sequence[str], source: str = "labels
     A parent that the source does not state as negative, in a column, is unknown where one of its children is. A label
     that is `unlisted` is unknown if the source lacks it, or lacks an unlisted leaf below it.
     """
-    aligned = labels.aligned(names)
-    space, hierarchy = aligned.space, Hierarchy.of(aligned.space)
-    found = _closed(labels, aligned, hierarchy, source) if hierarchy else aligned
+    space = LabelSpace.of(names)
+    hierarchy = Hierarchy.of(space)
+    found = _closed(labels, space, hierarchy, source) if hierarchy else labels.aligned(space)
     if not space.unlisted:
         return found
-    is_unlisted = np.isin(space, space.unlisted)
-    is_absent = is_unlisted & (labels.space.positions(names) < 0)
-    if hierarchy:  # What is said of a parent rests on its children, so all of those must be there.
-        is_leaf = hierarchy.ancestors.sum(axis=0) == 1
+    is_absent = np.isin(space, space.unlisted) & (labels.space.positions(names) < 0)
+    if hierarchy:  # A parent is known only if all of its children are.
+        is_leaf = hierarchy.is_leaf
         is_absent &= is_leaf | hierarchy.implied((is_absent & is_leaf)[None])[0] | (found.positive_counts == 0)
     return found.unknown_in(np.flatnonzero(is_absent))
 
 
 def with_denials(before: Labels, after: Labels) -> Labels:
-    """Close labels that a person has corrected, where a yes that became a no also takes its descendants along."""
+    """Apply the hierarchy to labels that a person has corrected. A yes that became a no clears its descendants.
+
+    `after` may have further rows at its end.
+    """
     if not (hierarchy := Hierarchy.of(before.space)):
         return after
-    values = after.dense()
-    denied = sparse.csr_array((before.dense() > 0) & (values[: len(before)] == 0), dtype=float)
-    values[: len(before)][(denied @ hierarchy.ancestors.T).toarray() > 0] = 0
-    listed = Labels(before.names, sparse.csr_array(values), listed=True)
-    return replace(after, names=before.names, matrix=_closed(listed, listed, hierarchy, "data.answers").matrix)
+    was_positive, cells = before.positive, after.matrix.tocoo(copy=True)
+    was_positive.resize(after.matrix.shape)
+    origins, rows, ancestors = _ancestor_cells(cells, hierarchy)
+    is_denied = (_values_at(was_positive, rows, ancestors) > 0) & (_values_at(after.matrix, rows, ancestors) == 0)
+    cells.data[origins[is_denied]] = 0
+    corrected = Labels(before.names, cells.tocsr(), listed=True)
+    return replace(after, names=before.names, matrix=_closed(corrected, before.space, hierarchy, "data.answers").matrix)
 
 
-def _closed(labels: Labels, aligned: Labels, hierarchy: Hierarchy, source: str) -> Labels:
-    names = aligned.names
-    values, has_children = aligned.dense(), hierarchy.ancestors.sum(axis=0) > 1
-    has_column = (labels.space.positions(names) >= 0) & (not labels.listed)
-    if not labels.listed:
-        values[:, has_children & ~has_column] = 0
-    cells = sparse.coo_array(np.nan_to_num(values))
-    above = hierarchy.ancestors[cells.col].tocoo()
-    positive = cell_matrix(cells.row[above.row], above.col, cells.data[above.row], values.shape).toarray()
-    denied = (values == 0) & has_column
-    if clashes := np.count_nonzero(denied & (positive > 0)):
+def _closed(labels: Labels, space: LabelSpace, hierarchy: Hierarchy, source: str) -> Labels:
+    """Pass each positive and each unknown up to its ancestors. An unknown below a stated negative is negative."""
+    has_column = labels.space.positions(space) >= 0
+    # A parent that a table has no column for is not unknown, but follows from its children.
+    columns = np.flatnonzero(has_column | hierarchy.is_leaf | labels.listed)
+    given = labels.aligned([space[column] for column in columns]).matrix.tocoo()
+    cells = sparse.coo_array((given.data, (given.row, columns[given.col])), shape=(len(labels), len(space)))
+    cells.eliminate_zeros()
+    stated, states_negatives = cells.tocsr(), has_column & (not labels.listed)
+
+    origins, rows, ancestors = _ancestor_cells(cells, hierarchy)
+    values = cells.data[origins]
+    positive = cell_matrix(rows[values > 0], ancestors[values > 0], values[values > 0], cells.shape)
+    says_no = states_negatives[ancestors] & (_values_at(stated, rows, ancestors) == 0)
+    is_positive = _values_at(positive, rows, ancestors) > 0
+    if clashes := len(set(zip(rows[says_no & is_positive], ancestors[says_no & is_positive], strict=True))):
         log.warning(f"{source}: {clashes:,} cells say no to the parent of a label that the row has; they count as yes")
-    is_ruled_out = (sparse.csr_array(denied & (positive == 0), dtype=float) @ hierarchy.ancestors.T).toarray() > 0
-    is_open = np.isnan(values) & ~is_ruled_out & (positive == 0)
-    is_unknown = (is_open | hierarchy.implied(is_open)) & (positive == 0)
-    return Labels(aligned.names, sparse.csr_array(np.where(is_unknown, np.float32("nan"), positive)), labels.listed)
+    kept = ~np.isin(origins, origins[says_no & ~is_positive])
+    return Labels(space, cell_matrix(rows[kept], ancestors[kept], values[kept], cells.shape), labels.listed)
+
+
+def _ancestor_cells(cells: sparse.coo_array, hierarchy: Hierarchy) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An entry for each stored cell and each of its ancestors, itself included: the cell's index, row and ancestor."""
+    origins, ancestors = hierarchy.ancestors[cells.col].tocoo().coords
+    return origins, cells.row[origins], ancestors
+
+
+def _values_at(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return matrix[rows, columns] if len(rows) else np.zeros(0)  # For no cells, SciPy would return a sparse array.
