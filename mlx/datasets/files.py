@@ -56,6 +56,11 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIOWrapper]:
         ) from error
 
 
+def read_text(path: Path, encoding: str) -> str:
+    with open_text(path, encoding) as file:
+        return file.read()
+
+
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """The lines of a file, with their ends."""
     with open_text(path, encoding) as file:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
@@ -17,6 +16,7 @@ from mlx.datasets.modalities.image import Images
 from mlx.datasets.parsing.table import Table, cell_text, objects
 from mlx.datasets.readers.parquet import arrow_frame, class_label_names
 from mlx.datasets.spill import Spill
+from mlx.datasets.values import are_images, are_multi_hot, as_cell, guessed_kind, is_data_set, is_instance
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +25,7 @@ _ROWS_SAMPLED = 100
 _TAKEN = "a path, a DataFrame, a list of dicts, a Hugging Face Dataset or a torch Dataset"
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Like `isinstance`, without importing a library that the user has not imported."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def is_data_set(value: Any) -> bool:
-    """Whether it is one of torch's or Hugging Face's holders of rows, be it one that `as_table` refuses."""
-    of_torch = any(is_instance(value, "torch.utils.data", name) for name in ("Dataset", "DataLoader"))
-    return of_torch or any(is_instance(value, "datasets", name) for name in ("Dataset", "IterableDataset"))
-
-
-def as_table(data: Any, role: str) -> Table:
+def as_table(data: object, role: str) -> Table:
     """Take the rows of a Python object. `role`, such as "train", names them in messages."""
     source = f"the {role} {type(data).__name__}"
     if isinstance(data, pd.DataFrame):
@@ -52,23 +41,11 @@ def as_table(data: Any, role: str) -> Table:
         require(not is_stream, f"{source}: has no rows by number, which folds and resuming need; give it a __len__")
         table = _of_torch(data, source)
     require(len(table.frame), f"{source}: has no rows")
-    unnamed = {name: _numbered_labels(table.frame[name]) for name in table.frame.select_dtypes(object, "str")}
-    return replace(table, label_names={name: own for name, own in unnamed.items() if own} | table.label_names)
-
-
-def as_cell(value: Any) -> Any:
-    """Return a tensor as NumPy values, and an image [bands, height, width] with its bands last.
-
-    A tensor has its bands first. So has an array whose first axis is shorter than its last, unless it starts square.
-    """
-    if is_instance(value, "torch", "Tensor"):
-        tensor = value.detach().cpu()
-        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-        return array.transpose(1, 2, 0) if array.ndim == 3 else array if array.ndim else array.item()
-    if isinstance(value, np.ndarray) and value.ndim == 3:
-        first, second, last = value.shape
-        return value.transpose(1, 2, 0) if second != first < last else value
-    return value
+    label_names = {}
+    for name, cells in table.frame.select_dtypes(object, "str").items():
+        if are_multi_hot(sample := cells.iloc[:_ROWS_SAMPLED].dropna().tolist()):
+            label_names[name] = list(map(str, range(len(sample[0]))))
+    return replace(table, label_names=label_names | table.label_names)
 
 
 def frame_table(frame: pd.DataFrame, source: str, has_header: bool = True) -> Table:
@@ -109,7 +86,7 @@ def _of_torch(data: Any, source: str) -> Table:
     while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
         names = dict.fromkeys(name for row in chunk for name in row)
         frame = pd.DataFrame({name: pd.Series(objects(row.get(name) for row in chunk), dtype=object) for name in names})
-        images = [name for name in names if Images.recognises(frame[name][:1].tolist())]
+        images = [name for name in names if are_images(frame[name][:1].tolist())]
         frames.append(frame.assign(**{name: Images.spilled(frame[name], spill) for name in images}))
     frame = pd.concat(frames) if frames else pd.DataFrame()
     advice = "mlx tokenises by itself, so have the data set give the texts"
@@ -117,20 +94,23 @@ def _of_torch(data: Any, source: str) -> Table:
     if list(frame.columns.drop("labels", errors="ignore")) == ["features"]:  # Then arrays fit the model, by position.
         frame = pd.DataFrame(_matrix(frame.pop("features"), source)).join(frame.reset_index(drop=True))
     table = Table.of(frame, source)
-    kinds = {kind: kind for kind, own in modalities().items() if kind in frame and issubclass(own, ItemInputs)}
-    kinds |= {Images.kind: "pixel_values"} if "pixel_values" in frame else {}  # As transformers calls an image.
+    defaults = {kind: kind for kind, reader in modalities().items() if kind in frame and issubclass(reader, ItemInputs)}
+    if "pixel_values" in frame:  # As transformers calls an image.
+        defaults[Images.kind] = "pixel_values"
     names_of = {"labels": classes} if (classes := _classes(data)) else {}
     items = table.frame.set_axis(range(len(frame)))
-    return replace(table, frame=items, unit="item", defaults=kinds if len(kinds) == 1 else {}, label_names=names_of)
+    return replace(
+        table, frame=items, unit="item", defaults=defaults if len(defaults) == 1 else {}, label_names=names_of
+    )
 
 
-def _classes(data: Any) -> list[str]:
+def _classes(data: object) -> list[str]:
     """The names in a data set's `classes`, which a `Subset` or a `ConcatDataset` has in the one that it wraps."""
     if isinstance(classes := getattr(data, "classes", None), Iterable):
         return list(map(str, classes))
-    inner = (getattr(data, name) for name in ("dataset", "datasets") if hasattr(data, name))
-    parts = [part for own in inner for part in (own if isinstance(own, list) else [own])]
-    return _classes(parts[0]) if parts and is_data_set(parts[0]) else []
+    inner = getattr(data, "dataset", getattr(data, "datasets", None))
+    first = inner[0] if isinstance(inner, list) and inner else inner
+    return _classes(first) if is_data_set(first) else []
 
 
 def _rows_of(data: Any, source: str) -> Iterator[dict[str, Any]]:
@@ -140,35 +120,19 @@ def _rows_of(data: Any, source: str) -> Iterator[dict[str, Any]]:
         except Exception as error:  # The user's code may raise anything.
             raise MlxError(f"{source}, item {number}: raises {type(error).__name__}: {first_line(error)}") from error
         if not isinstance(item, Mapping):
-            is_vector = isinstance(item, list) and all(isinstance(own, Real) for own in item)
+            is_vector = isinstance(item, list) and all(isinstance(value, Real) for value in item)
             parts = item if isinstance(item, tuple | list) and not is_vector else (item,)
             require(len(parts) < 3, f"{source}, item {number}: has {len(parts)} parts; give (input, labels) or a dict")
-            named = (
-                parts[0] if isinstance(parts[0], Mapping) else {item_kind([as_cell(parts[0])]) or "features": parts[0]}
-            )
-            item = {**named, **dict(zip(["labels"], parts[1:], strict=False))}
+            first = parts[0]
+            item = dict(first) if isinstance(first, Mapping) else {guessed_kind([as_cell(first)]) or "features": first}
+            if len(parts) == 2:
+                item["labels"] = parts[1]
         yield {str(name): as_cell(value) for name, value in item.items()}
-
-
-def item_kind(items: Any) -> str | None:
-    """Return the modality of which each item is one whole input, such as a text; None for rows of features."""
-    return next((kind for kind, own in modalities().items() if len(items) and own.recognises(items)), None)
 
 
 def _matrix(cells: pd.Series, source: str) -> np.ndarray:
     shapes = {np.shape(cell) for cell in cells}
-    advice = "an input must be a text, an image [bands, height, width] or a vector of features"
-    require(
-        len(shapes) == 1 == len(min(shapes)), f"{source}: has inputs of shape {listing(sorted(shapes), 3)}; {advice}"
-    )
+    if len(shapes) > 1 or len(min(shapes)) != 1:
+        advice = "an input must be a text, an image [bands, height, width] or a vector of features"
+        raise MlxError(f"{source}: has inputs of shape {listing(sorted(shapes), 3)}; {advice}")
     return np.stack(cells.tolist())
-
-
-def _numbered_labels(cells: pd.Series) -> list[str]:
-    """The names "0", "1" and so on, if the column looks like multi-hot vectors. Lists of ids differ in length."""
-    sample = cells.iloc[:_ROWS_SAMPLED].dropna().tolist()
-    if not all(isinstance(cell, list | tuple | np.ndarray) for cell in sample) or len(set(map(len, sample))) != 1:
-        return []
-    values = [value for cell in sample for value in cell if value is not None]
-    are_shares = all(isinstance(value, Real | np.bool_) and not abs(float(value)) > 1 for value in values)
-    return list(map(str, range(len(sample[0])))) if are_shares and len(sample[0]) > 1 else []

@@ -12,7 +12,7 @@ import yaml
 
 from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.base.storage import existing
-from mlx.datasets.files import open_text, parse_json, uncompressed_name
+from mlx.datasets.files import parse_json, read_text, uncompressed_name
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, parents_first
 from mlx.datasets.labels.space import LabelSpace, name_key
@@ -158,8 +158,7 @@ def _content(setting: Any, options: ReadOptions, columns: tuple[str, str]) -> An
     if (suffix := uncompressed_name(path).suffix.lower()) not in _NESTED_SUFFIXES:
         reading = ReadOptions(text=list(columns), encoding=options.encoding)
         return read_table(path, Request(reading, "input"))
-    with open_text(path, options.encoding) as file:
-        text = file.read()
+    text = read_text(path, options.encoding)
     try:
         return parse_json(text, path) if suffix == ".json" else yaml.load(text, _Loader)
     except yaml.YAMLError as error:

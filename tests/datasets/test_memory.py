@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import sparse
 
 from mlx import MlxError
-from mlx.datasets import Schema, as_inputs, as_labels
+from mlx.datasets import ReadOptions, Schema, as_inputs, as_labels
 
 SCHEMA = Schema("features", ["a"], ["x", "y"])
 ROWS = [[1.0, 2.0], [3.0, np.nan]]
@@ -66,3 +66,21 @@ def test_bad_inputs(values, cause):
 )
 def test_labels_in_any_container(values):
     assert as_labels(values).dense().tolist() == [[1, 0], [1, 1]]
+
+
+def test_a_path_or_a_glob_is_read_for_a_model(write):
+    first, _ = write("new1.csv", "y,x\n2,1\n"), write("new2.csv", "x,y\n3,\n")
+    assert_array_equal(as_inputs(first, SCHEMA).numbers, ROWS[:1])
+    assert_array_equal(as_inputs(str(first.parent / "new*.csv"), SCHEMA).numbers, ROWS)
+    texts = as_inputs(str(write("t.csv", "body\nhi\n")), Schema("text", ["a"]), ReadOptions(text="body"))
+    assert list(texts.items) == ["hi"]
+    with pytest.raises(MlxError, match="list of rows"):
+        as_inputs(first)
+
+
+@pytest.mark.parametrize(
+    "text", ["nwe.csv", "", "Is [this] urgent?", "~nobody at all", "long " * 2000, "a/" * 3000, "a\0b/*"], ids=len
+)
+def test_a_text_that_names_no_file_gives_both_readings(text):
+    with pytest.raises(MlxError, match=r"no such file.*single text in \[ \]"):
+        as_inputs(text, Schema("text", ["a"]))

@@ -76,12 +76,6 @@ class Bags(Inputs):
         raise MlxError("bags take the encoder of their instances; give both kinds, as `inputs.kinds` lists them")
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        """A list of arrays [instances, features]. One array of three axes is series instead."""
-        are_matrices = getattr(items, "ndim", 1) == 1 and all(getattr(item, "ndim", 0) == 2 for item in items)
-        return are_matrices and len({item.shape[1] for item in items}) == 1
-
-    @classmethod
     def from_values(cls, values: Any, request: Request) -> Self:
         inner = replace(request, schema=request.schema and request.schema.instances)
         reader = modality(inner.schema.kind) if inner.schema else Features

@@ -16,7 +16,7 @@ from mlx.datasets.copies import codes_of, digest
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Columns, Table, objects
+from mlx.datasets.parsing.table import Columns, Rows, Table, objects
 from mlx.datasets.spill import Spill
 
 
@@ -173,8 +173,8 @@ class Inputs(ABC):
         raise NotImplementedError
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        """Whether a list of Python values, given without a model, is of this modality."""
+    def recognises(cls, items: Rows) -> bool:
+        """Whether Python values, given without a model, are of this modality. Asked only if no built-in one fits."""
         return False
 
     @classmethod

@@ -91,7 +91,7 @@ class Images(ItemInputs):
 
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
-        cells = list(map(_unpacked, column)) if column.dtype == object else []
+        cells = list(map(as_embedded, column)) if column.dtype == object else []
         size = sum(len(content(cell)) for cell in cells if isinstance(cell, Embedded) or _has_pixels(cell))
         if not spill.overflows(size) or not size:
             return column
@@ -105,7 +105,7 @@ class Images(ItemInputs):
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> np.ndarray:
         items = np.full(len(column), None)
         if column.dtype == object:
-            column = pd.Series(objects(map(_unpacked, column)), column.index, object, column.name)
+            column = pd.Series(objects(map(as_embedded, column)), column.index, object, column.name)
             for row, cell in enumerate(column):
                 if isinstance(cell, Embedded) or _has_pixels(cell):
                     items[row] = cls.read_value(cell, table.place(row, column.name))
@@ -134,15 +134,8 @@ class Images(ItemInputs):
         return cls(objects(files))
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        names = (Path(item) for item in items if isinstance(item, str))
-        is_array = isinstance(items[0], np.ndarray) and items[0].ndim == 3
-        is_image = is_array or isinstance(_unpacked(items[0]), str | os.PathLike | Image.Image | Embedded)
-        return is_image and all(name.suffix.lower() in SUFFIXES for name in names)
-
-    @classmethod
     def read_value(cls, value: Any, place: str) -> ImageItem:
-        if isinstance(value := _unpacked(value), Embedded):
+        if isinstance(value := as_embedded(value), Embedded):
             return Embedded(value.files, value.index, value.name, f"{place} ({value.name})" if value.name else place)
         if _has_pixels(value):
             is_usual = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] <= (4,)
@@ -228,8 +221,8 @@ def _problem(item: ImageItem | None) -> str | None:
     return None
 
 
-def _unpacked(cell: Any) -> Any:
-    """A file's bytes as `Embedded`. Hugging Face's `datasets` stores an image as {"bytes", "path"}, with either."""
+def as_embedded(cell: Any) -> Any:
+    """Return a file's bytes as `Embedded`, and any other cell as it is. Hugging Face stores {"bytes", "path"}."""
     if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
         return Embedded([cell["bytes"]], name=cell["path"] or "") if isinstance(cell["bytes"], bytes) else cell["path"]
     is_file = isinstance(cell, bytes) and Path(os.fsdecode(cell[-8:])).suffix.lower() not in SUFFIXES

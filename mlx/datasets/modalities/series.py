@@ -141,13 +141,6 @@ class Series(ItemInputs):
         return cls.of([read_recording(file, options) for file in files], list(map(str, files)), Request(options))
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        """One array of three axes, or arrays [channels, steps] that differ in their steps."""
-        if getattr(items, "ndim", 1) == 3:
-            return True
-        return all(getattr(item, "ndim", 0) == 2 for item in items) and len({len(item) for item in items}) == 1
-
-    @classmethod
     def from_values(cls, values: Any, request: Request) -> Self:
         places = [f"inputs[{row}]" for row in range(len(values))]
         recordings = [

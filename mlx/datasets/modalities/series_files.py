@@ -12,7 +12,7 @@ import pandas as pd
 
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import existing
-from mlx.datasets.files import open_bytes, open_text, uncompressed_name
+from mlx.datasets.files import open_bytes, read_text, uncompressed_name
 from mlx.datasets.options import ReadOptions
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -108,8 +108,7 @@ def _wav(content: bytes, place: str) -> Recording:
 def _table(path: Path, options: ReadOptions) -> Recording:
     """A column for each channel under a header, and a line for each step. `data.time` may name a column of times."""
     try:
-        with open_text(path, options.encoding) as file:
-            text = file.read().rstrip(",; \t\r\n")
+        text = read_text(path, options.encoding).rstrip(",; \t\r\n")
         separator = max(",;\t", key=text.partition("\n")[0].count)
         # A blank line within the file is a step whose values are all missing.
         blanks: dict[str, Any] = {"skip_blank_lines": False, "skipinitialspace": True}

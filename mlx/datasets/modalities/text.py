@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.base.errors import require
-from mlx.datasets.files import open_text
+from mlx.datasets.files import read_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
@@ -81,15 +81,7 @@ class Texts(ItemInputs):
 
     @classmethod
     def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
-        def read(file: Path) -> str:
-            with open_text(file, options.encoding) as text:
-                return text.read().replace("\r\n", "\n")
-
-        return cls(objects(map(read, files)))
-
-    @classmethod
-    def recognises(cls, items: Any) -> bool:
-        return isinstance(items[0], str)
+        return cls(objects(read_text(file, options.encoding).replace("\r\n", "\n") for file in files))
 
     @classmethod
     def read_value(cls, value: Any, place: str) -> str:

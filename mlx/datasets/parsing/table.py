@@ -15,6 +15,10 @@ from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.base.storage import from_spreadsheet_text
 from mlx.datasets.labels.space import name_key
 
+# What JSON, Parquet and Python have for a cell that holds several values.
+ListCell = list | tuple | np.ndarray
+Rows = list[Any] | np.ndarray  # One Python value for each row.
+
 CHUNK_ROWS = 8192
 _MOST_LISTED_NAMES = 200_000
 

@@ -1,17 +1,14 @@
-"""One module a format, and the choice among them."""
+"""One module a format, and the choice among them. Whatever the format, the result is a `Content`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, nearest, require
-from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import open_text, parse_json, uncompressed_name
-from mlx.datasets.from_table import dataset_from_table
+from mlx.datasets.files import open_text, parse_json, read_text, uncompressed_name
 from mlx.datasets.modalities import ItemInputs, modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
@@ -30,7 +27,7 @@ from mlx.datasets.readers import (
     voc,
     xlsx,
 )
-from mlx.datasets.shards import joined_datasets, joined_tables, renumbered
+from mlx.datasets.readers.content import Content, FixedContent, TableContent
 from mlx.datasets.spill import Spill
 
 _TABLES = {
@@ -82,82 +79,56 @@ def format_of(path: Path, request: Request) -> str:
     raise MlxError(f"{path}: {suffix} is not a known format; set data.format=, and {nearest('', FORMATS)}")
 
 
-def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
-    """Yield a file's rows: in one part if `whole`, otherwise in chunks where the format allows."""
-    return read_files([path], request, whole)
+def read_chunks(paths: list[Path], request: Request) -> Iterator[Content]:
+    """Yield the files' rows a few thousand at a time, where the format allows."""
+    return (chunk for path in paths for chunk in _read_file(path, request, None))
 
 
-def read_files(paths: list[Path], request: Request, whole: bool) -> Iterator[Dataset]:
-    """Like `read_parts`, for several files that are one data set."""
-    if whole:
-        content = read_whole(paths, request)
-        yield dataset_from_table(content, paths[0].parent, request) if isinstance(content, Table) else content
-        return
-    first_row = 0
-    for path in paths:
-        offset = first_row
-        for part in _contents(path, request, whole):
-            yield (
-                dataset_from_table(part, path.parent, request, first_row)
-                if isinstance(part, Table)
-                else renumbered(part, offset)
-            )
-            first_row += len(part.frame if isinstance(part, Table) else part)
-
-
-def read_whole(paths: list[Path], request: Request) -> Table | Dataset:
-    """Return all that the files hold: one table whose columns have no meaning yet, or else one data set."""
-    by_file: list[Any] = []
+def read_content(paths: list[Path], request: Request) -> Content:
+    """Return all the rows of the files."""
     spill = Spill()
-    for path in paths:
-        parts: list[Any] = [_spilled(part, request, spill) for part in _contents(path, request, whole=True)]
-        if len(parts) > 1:
-            parts = [replace(parts[0], frame=pd.concat([chunk.frame for chunk in parts]))]
-        by_file += [(path, part) for part in parts if len(part.frame if isinstance(part, Table) else part)]
-    require(by_file, f"{listing(paths, 3)}: has no rows")
-    if len(by_file) == 1:
-        return by_file[0][1]
-    are_tables = {isinstance(content, Table) for _, content in by_file}
-    require(len(are_tables) == 1, f"{listing(paths)}: tables cannot be joined with files of other formats")
-    return joined_tables(by_file) if are_tables.pop() else joined_datasets([content for _, content in by_file])
-
-
-def _spilled(content: Table | Dataset, request: Request, spill: Spill) -> Table | Dataset:
-    """Texts and embedded images are the bulk of a large table, so they leave memory chunk by chunk."""
-    if not isinstance(content, Table):
-        return content
-    changed = {
-        column: reader.spilled(content.frame[column], spill)
-        for reader in modalities().values()
-        if issubclass(reader, ItemInputs)
-        for name in reader.requested(request.options)
-        if (column := content.columns.get(name))
-    }
-    return replace(content, frame=content.frame.assign(**changed)) if changed else content
+    parts = [content for path in paths for content in _read_file(path, request, spill) if len(content)]
+    require(parts, f"{listing(paths, 3)}: has no rows")
+    require(len(set(map(type, parts))) == 1, f"{listing(paths)}: tables cannot be joined with files of other formats")
+    return parts[0].joined(parts) if len(parts) > 1 else parts[0]
 
 
 def read_table(path: Path, request: Request) -> Table:
     """Return a file's cells, with no meaning given to its columns."""
-    advice = "is not a table; save it as csv, jsonl, parquet or xlsx"
-    require(format_of(path, request) in [*_TABLES, "json"], f"{path}: {advice}")
-    if not isinstance(content := read_whole([path], request), Table):
-        raise MlxError(f"{path}: {advice}")
-    return content
+    problem = "is not a table; save it as csv, jsonl, parquet or xlsx"
+    require(format_of(path, request) in [*_TABLES, "json"], f"{path}: {problem}")
+    return read_content([path], request).table(problem)
 
 
-def _contents(path: Path, request: Request, whole: bool) -> Iterator[Table | Dataset]:
+def _read_file(path: Path, request: Request, spill: Spill | None) -> Iterable[Content]:
+    """A file's rows in chunks; or all in one, given a `spill` for the inputs that do not fit in memory."""
     name = format_of(path, request)
     if name in _DATASETS:
-        yield _DATASETS[name].read(path, request)
-    elif name == "libsvm":
-        yield from libsvm.read_parts(path, request, whole)
-    elif name in _TABLES:
-        yield from _TABLES[name].read_tables(path, request)
+        return [FixedContent(_DATASETS[name].read(path, request))]
+    if name == "libsvm":
+        return map(FixedContent, libsvm.read_parts(path, request, whole=spill is not None))
+    if name in _TABLES:
+        tables = _TABLES[name].read_tables(path, request)
     else:
-        with open_text(path, request.options.encoding) as file:
-            document = parse_json(file.read(), path)
+        document = parse_json(read_text(path, request.options.encoding), path)
         if isinstance(document, dict) and isinstance(document.get("images"), list):
-            yield coco.read(path, document, request)
-            return
+            return [FixedContent(coco.read(path, document, request))]
         records = enumerate(document if isinstance(document, list) else [document], start=1)
-        yield from json_rows.record_tables(path, records, request, "item")
+        tables = json_rows.record_tables(path, records, request, "item")
+    if spill:
+        tables = [_spilled(table, request, spill) for table in tables]
+        if len(tables) > 1:
+            tables = [replace(tables[0], frame=pd.concat([chunk.frame for chunk in tables]))]
+    return (TableContent(table, path.parent) for table in tables)
+
+
+def _spilled(table: Table, request: Request, spill: Spill) -> Table:
+    """Texts and embedded images are the bulk of a large table, so they leave memory chunk by chunk."""
+    changed = {
+        column: reader.spilled(table.frame[column], spill)
+        for reader in modalities().values()
+        if issubclass(reader, ItemInputs)
+        for name in reader.requested(request.options)
+        if (column := table.columns.get(name))
+    }
+    return replace(table, frame=table.frame.assign(**changed)) if changed else table

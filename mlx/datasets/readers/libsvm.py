@@ -7,7 +7,6 @@ or label is named by its index as written, so nothing is guessed.
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -52,7 +51,7 @@ def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
         first = []
     remaining, rows = chain(first, lines), 0
     while len(part := _part(path, islice(remaining, None if whole else CHUNK_ROWS), declared, request)):
-        yield replace(part, ids=part.ids + rows)
+        yield part
         rows += len(part)
     require(declared.get("rows", rows) == rows, f"{path}: declares {declared.get('rows')} rows, but has {rows}")
 
