@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from mlx.base.errors import MlxError, NoFeatures, listing, require
-from mlx.datasets.bag_tables import needs_whole_table
 from mlx.datasets.checks.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.from_table import input_requests
-from mlx.datasets.labels.files import with_labels_from
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.labels.space import LabelSpace
+from mlx.datasets.labels.structure import lacks_labels, structured
 from mlx.datasets.modalities.series import array_file
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import format_of, mat, read_chunks, read_content
+from mlx.datasets.readers.bag_tables import needs_whole_table
 from mlx.datasets.readers.content import Content, TableContent
+from mlx.datasets.readers.from_table import input_requests
+from mlx.datasets.readers.label_files import with_labels_from
 from mlx.datasets.shards import Paths, expand
-from mlx.datasets.structure import lacks_labels, structured
 
 log = logging.getLogger(__name__)
 

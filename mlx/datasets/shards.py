@@ -7,8 +7,8 @@ from pathlib import Path
 
 from mlx.base.errors import listing, require
 from mlx.base.storage import existing
-from mlx.datasets.files import uncompressed_name, visible_files
 from mlx.datasets.modalities import modalities
+from mlx.datasets.parsing.files import uncompressed_name, visible_files
 
 Paths = str | Path | Sequence[str | Path]
 

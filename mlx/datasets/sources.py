@@ -15,8 +15,8 @@ from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
-from mlx.datasets.from_table import check_named_columns
 from mlx.datasets.labels.hierarchy import with_denials
+from mlx.datasets.labels.structure import structure_files
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
@@ -24,8 +24,8 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
+from mlx.datasets.readers.from_table import check_named_columns
 from mlx.datasets.shards import expand
-from mlx.datasets.structure import structure_files
 
 log = logging.getLogger(__name__)
 

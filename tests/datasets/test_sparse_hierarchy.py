@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mlx.datasets import Labels, LabelSpace, ReadOptions
 from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, with_denials
-from mlx.datasets.structure import structured
+from mlx.datasets.labels.structure import structured
 
 CELLS = st.sampled_from([0, 0, 1, 0.5, np.nan])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mlx.base.errors import listing, require
-from mlx.datasets.files import visible_files
+from mlx.datasets.parsing.files import visible_files
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from PIL import Image, ImageDraw
 
 from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import existing
-from mlx.datasets.files import parse_json
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.series_files import ARRAY_SUFFIXES, Recording, as_recording, read_array, read_recording
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.files import parse_json
 from mlx.datasets.parsing.table import Table, is_null, objects
 
 _RATE_TOLERANCE = 0.02

@@ -12,8 +12,8 @@ import pandas as pd
 
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import existing
-from mlx.datasets.files import open_bytes, read_text, uncompressed_name
 from mlx.datasets.options import ReadOptions
+from mlx.datasets.parsing.files import open_bytes, read_text, uncompressed_name
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 SUFFIXES = (".npy", ".wav", ".csv", ".tsv")

@@ -11,12 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.base.errors import require
-from mlx.datasets.files import read_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_marks
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.files import read_text
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
 

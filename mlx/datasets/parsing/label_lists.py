@@ -11,10 +11,10 @@ import numpy as np
 
 from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import existing
-from mlx.datasets.files import read_lines
 from mlx.datasets.labels import Labels, cell_matrix
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.joined_names import NameSplitter, warn_of_fragments
 from mlx.datasets.parsing.label_cells import LabelSet, Weights, read_vectors, unpacked
 from mlx.datasets.parsing.label_columns import indicator_labels

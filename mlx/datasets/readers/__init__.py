@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, nearest, require
-from mlx.datasets.files import open_text, parse_json, read_text, uncompressed_name
 from mlx.datasets.modalities import ItemInputs, modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import open_text, parse_json, read_text, uncompressed_name
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import (
     arff,

@@ -13,8 +13,6 @@ from scipy import sparse
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.copies import can_be_split, codes_of
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import parse_xml
-from mlx.datasets.from_table import input_requests
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
 from mlx.datasets.modalities.bag import Bags
@@ -22,11 +20,13 @@ from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.modalities.text import Texts
 from mlx.datasets.options import ReadOptions, Request
+from mlx.datasets.parsing.files import parse_xml
 from mlx.datasets.parsing.identifiers import ID_NAME, is_in_order, is_shared_id, may_be_shared_id
 from mlx.datasets.parsing.label_columns import EXPECTED, WORDS, indicator_labels
 from mlx.datasets.parsing.table import Columns, cell_text, objects
 from mlx.datasets.readers import clus
 from mlx.datasets.readers.arff_syntax import Arff, Attribute, instances, parse
+from mlx.datasets.readers.from_table import input_requests
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.files import read_lines
+from mlx.datasets.parsing.files import read_lines
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)

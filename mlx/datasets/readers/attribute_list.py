@@ -6,8 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from mlx.base.errors import require
-from mlx.datasets.files import read_lines
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import grid
 

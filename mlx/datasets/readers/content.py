@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.bag_tables import refuse_split_bags
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.from_table import dataset_from_table, with_implied_settings
-from mlx.datasets.implied_columns import with_text_columns
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.space import LabelSpace, name_key
 from mlx.datasets.options import ReadOptions, Request
 from mlx.datasets.parsing.table import Table, as_text, objects
+from mlx.datasets.readers.bag_tables import refuse_split_bags
+from mlx.datasets.readers.from_table import dataset_from_table, with_implied_settings
+from mlx.datasets.readers.implied_columns import with_text_columns
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")

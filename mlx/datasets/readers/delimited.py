@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mlx.base.errors import MlxError, require
 from mlx.datasets import limits
-from mlx.datasets.files import read_lines, uncompressed_name
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines, uncompressed_name
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import grid
 

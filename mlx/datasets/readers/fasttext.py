@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mlx.datasets.files import read_lines
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")

@@ -8,9 +8,9 @@ import numpy as np
 
 from mlx.base.errors import listing, require
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import visible_files
 from mlx.datasets.modalities import modalities, modality
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import visible_files
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
 

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.files import parse_json, read_lines
-from mlx.datasets.from_table import input_requests
 from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import parse_json, read_lines
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table, cell_text
+from mlx.datasets.readers.from_table import input_requests
 from mlx.datasets.readers.tool_exports import plain_records
 
 

@@ -16,9 +16,9 @@ from scipy import sparse
 from mlx.base.errors import MlxError, require
 from mlx.datasets import limits
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import read_lines
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import CHUNK_ROWS, numbered_names
 

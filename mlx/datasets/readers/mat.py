@@ -9,11 +9,11 @@ from scipy import sparse
 
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import open_bytes
 from mlx.datasets.modalities import Inputs
 from mlx.datasets.modalities.bag import EMPTY, Bags
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import open_bytes
 from mlx.datasets.parsing.label_columns import indicator_labels
 from mlx.datasets.parsing.label_lists import read_label_names
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mlx.base.errors import MlxError, first_line
-from mlx.datasets.files import open_bytes
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import open_bytes
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 
 _CHUNK_BYTES = 1 << 26

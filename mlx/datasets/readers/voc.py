@@ -9,9 +9,9 @@ from pathlib import Path
 from mlx.base.errors import listing, require
 from mlx.base.storage import existing
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import parse_xml, read_lines, visible_files
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import parse_xml, read_lines, visible_files
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
 from mlx.datasets.shards import splits_named_by

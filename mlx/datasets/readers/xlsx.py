@@ -11,9 +11,9 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 from mlx.base.errors import MlxError, first_line, listing, nearest, require
-from mlx.datasets.files import open_bytes
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import open_bytes
 from mlx.datasets.parsing.table import Table, cell_text
 from mlx.datasets.readers import grid
 

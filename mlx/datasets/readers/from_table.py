@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mlx.base.errors import listing, require
-from mlx.datasets.bag_tables import gathered_rows, lines_of, shared_cells
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.implied_columns import candidate_columns, with_group_and_date
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
 from mlx.datasets.modalities.combined import Combined
@@ -19,7 +17,9 @@ from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
-from mlx.datasets.table_labels import find_label_columns, gathered, is_long, read_labels
+from mlx.datasets.readers.bag_tables import gathered_rows, lines_of, shared_cells
+from mlx.datasets.readers.implied_columns import candidate_columns, with_group_and_date
+from mlx.datasets.readers.table_labels import find_label_columns, gathered, is_long, read_labels
 
 log = logging.getLogger(__name__)
 

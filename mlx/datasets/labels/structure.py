@@ -12,11 +12,11 @@ import yaml
 
 from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.base.storage import existing
-from mlx.datasets.files import parse_json, read_text, uncompressed_name
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, parents_first
 from mlx.datasets.labels.space import LabelSpace, name_key
 from mlx.datasets.options import ReadOptions, Request
+from mlx.datasets.parsing.files import parse_json, read_text, uncompressed_name
 from mlx.datasets.parsing.table import Table, as_text
 from mlx.datasets.readers import read_table
 

@@ -11,14 +11,14 @@ from scipy import sparse
 from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import from_spreadsheet_text
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.from_table import with_implied_settings
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
 from mlx.datasets.parsing.table import Table, read_ids, whole_number
-from mlx.datasets.table_labels import gathered, is_long, read_labels
+from mlx.datasets.readers.from_table import with_implied_settings
+from mlx.datasets.readers.table_labels import gathered, is_long, read_labels
 
 log = logging.getLogger(__name__)
 
