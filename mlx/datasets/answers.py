@@ -44,12 +44,14 @@ def read_answers(paths: list[str], names: list[str]) -> list[Answer]:
         try:
             table = read_table(existing(path), Request(ReadOptions(id="key"), "input"))
         except MlxError as error:
-            if isinstance(error.__cause__, UnicodeError):  # `data.encoding` is for the data, which we did not write.
+            if isinstance(
+                error.__cause__, UnicodeError
+            ):  # `data.encoding` is for the data, and not for the files that mlx writes.
                 raise MlxError(f"{path}: is not UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
             raise
-        own = list(_answers(table, names))
-        require(own, f"{path}: no line is answered; fill in its column 'answer' or 'labels'")
-        answers += own
+        answered = list(_answers(table, names))
+        require(answered, f"{path}: no line is answered; fill in its column 'answer' or 'labels'")
+        answers += answered
     return answers
 
 
@@ -61,21 +63,19 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
 
     def label(name: str, line: int, where: str) -> int:
         if name_key(name) not in place_of:
-            raise MlxError(
-                f"{table.place(line, where)}: the training data has no label {name!r}; {nearest(name, names)}"
-            )
+            problem = f"the training data has no label {name!r}; {nearest(name, names)}"
+            raise MlxError(f"{table.place(line, where)}: {problem}")
         return place_of[name_key(name)]
 
     keys = as_text(table.frame[column("key")]).str.strip().tolist()
     if not table.columns.get("labels"):
         cells, asked = as_text(table.frame[column("answer")]).str.strip(), as_text(table.frame[column("label")])
-        table.refuse(
-            cells, ~cells.str.lower().isin(list(_ANSWERS)), "is not an answer; write yes or no, or leave it blank"
-        )
-        for line, value in enumerate(cells.str.lower().map(_ANSWERS)):
+        words = cells.str.lower()
+        table.refuse(cells, ~words.isin(list(_ANSWERS)), "is not an answer; write yes or no, or leave it blank")
+        for line, value in enumerate(words.map(_ANSWERS)):
             if not np.isnan(value):
-                own = np.array([label(asked.iloc[line], line, "label")])
-                yield Answer(keys[line], own, np.array([value]), table.place(line, "key"))
+                columns = np.array([label(asked.iloc[line], line, "label")])
+                yield Answer(keys[line], columns, np.array([value]), table.place(line, "key"))
         return
     lines = np.flatnonzero(~as_text(table.frame[column("labels")]).str.strip().isin(["", "?"])).tolist()
     if not lines:
@@ -89,7 +89,7 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
 
 
 def located(answers: list[Answer], keys: Iterable[str]) -> list[Answer]:
-    """The answers under these rows' keys. One whose row has a new id or place goes to the rows with its input."""
+    """Match the answers to these row keys. One whose row has changed its id or position is matched by its input."""
     known, by_input = dict.fromkeys(keys), defaultdict(list)
     for key in filter(input_of, known):
         by_input[input_of(key)].append(key)
@@ -107,9 +107,9 @@ def applied(labels: Labels, keys: list[str], answers: list[Answer]) -> Labels:
         by_key[answer.key].append(answer)
     rows = np.flatnonzero([key in by_key for key in keys])
     values = labels[rows].dense()
-    for own, row in zip(values, rows, strict=True):
+    for row_values, row in zip(values, rows, strict=True):
         for answer in by_key[keys[row]]:
-            own[answer.labels] = answer.values
+            row_values[answer.labels] = answer.values
     source = np.arange(len(labels))
     source[rows] = len(labels) + np.arange(len(rows))
     return replace(labels, matrix=sparse.vstack([labels.matrix, sparse.csr_array(values)], "csr")[source])
@@ -118,32 +118,32 @@ def applied(labels: Labels, keys: list[str], answers: list[Answer]) -> Labels:
 def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) -> Splits:
     """Correct or fill in the splits' labels, and train also on the answered rows that only `pools` have."""
     datasets, given = splits.named(), len(answers)
-    keys, in_pools = {name: row_keys(own) for name, own in datasets.items()}, list(map(row_keys, pools))
+    keys, in_pools = {name: row_keys(dataset) for name, dataset in datasets.items()}, list(map(row_keys, pools))
     answers = located(answers, chain(*keys.values(), *in_pools))
     answered = {answer.key for answer in answers}
     missing = answered.difference(*keys.values())
-    for pool, own in zip(pools, in_pools, strict=True):
-        if rows := [row for row, key in enumerate(own) if key in missing]:
+    for pool, pool_keys in zip(pools, in_pools, strict=True):
+        if rows := [row for row, key in enumerate(pool_keys) if key in missing]:
             datasets["train"] = _extended(datasets["train"], pool[np.array(rows)])
-            keys["train"] += [own[row] for row in rows]
-            missing -= set(own)
+            keys["train"] += [pool_keys[row] for row in rows]
+            missing -= set(pool_keys)
     advice = "add the file that it came from to data.pool=, with its inputs and columns as they were"
     for answer in answers:
         require(answer.key not in missing, f"{answer.place}: no row has the key {answer.key!r}; {advice}")
     log.info(f"took {given:,} answers, which add {len(datasets['train']) - len(splits.train):,} training rows")
     if splits.test and (tested := answered.intersection(keys["test"])):
         log.warning(f"{splits.test.source}: {len(tested):,} rows are tested on their answers, and not trained on")
-    answered_splits: dict[str, Any] = {
-        name: replace(own, labels=applied(own.truth, keys[name], answers)) for name, own in datasets.items()
+    changes: dict[str, Any] = {
+        name: replace(dataset, labels=applied(dataset.truth, keys[name], answers)) for name, dataset in datasets.items()
     }
-    return replace(splits, **answered_splits)
+    return replace(splits, **changes)
 
 
 def _extended(train: Dataset, extra: Dataset) -> Dataset:
-    names, own = train.truth.names, extra.labels or Labels.from_matrix([], np.empty((len(extra), 0)))
-    if strangers := train.truth.space.strangers(own.names):
-        log.warning(f"{extra.source}: left out labels that the training data lacks: {listing(sorted(strangers))}")
-    labels = Labels.joined([train.truth, own.aligned(names)])
+    names, added = train.truth.names, extra.labels or Labels.from_matrix([], np.empty((len(extra), 0)))
+    if unknown := train.truth.space.strangers(added.names):
+        log.warning(f"{extra.source}: left out labels that the training data lacks: {listing(sorted(unknown))}")
+    labels = Labels.joined([train.truth, added.aligned(names)])
     groups = None
     if train.groups is not None:
         log.warning(f"{extra.source}: groups are not read from this file, so each added row is a group of its own")

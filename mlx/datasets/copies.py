@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from scipy import sparse
 
-MOST_SHARE_OF_COPIES = 0.1  # An input that more of the rows have is one that new rows will have too.
-FEWEST_DISTINCT_INPUTS = 20
+MOST_SHARE_OF_COPIES = 0.1  # New rows are expected to repeat an input that is commoner than this.
+_FEWEST_DISTINCT_INPUTS = 20
 _FEWEST_ROWS_OF_A_COMMON_INPUT = 5
 _FEWEST_GROUPS, _LARGEST_GROUP = 5, 0.5
 
@@ -43,10 +43,10 @@ def linked(count: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
 def are_common(codes: np.ndarray) -> np.ndarray:
     """Return [rows] whether an input is empty, or so common that new rows will repeat it, as "thanks" is."""
     sizes = np.bincount(codes + 1)
-    is_frequent = (
-        sizes > MOST_SHARE_OF_COPIES * len(codes) if np.count_nonzero(sizes) >= FEWEST_DISTINCT_INPUTS else True
-    )
-    return (codes < 0) | (is_frequent & (sizes >= _FEWEST_ROWS_OF_A_COMMON_INPUT))[codes + 1]
+    is_common = sizes >= _FEWEST_ROWS_OF_A_COMMON_INPUT
+    if np.count_nonzero(sizes) >= _FEWEST_DISTINCT_INPUTS:
+        is_common &= sizes > MOST_SHARE_OF_COPIES * len(codes)
+    return (codes < 0) | is_common[codes + 1]
 
 
 def can_be_split(codes: np.ndarray) -> bool:

@@ -48,7 +48,7 @@ class Dataset:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Dataset":
         by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels")
-        return replace(self, **{name: own[rows] for name in by_row if (own := getattr(self, name)) is not None})
+        return replace(self, **{name: values[rows] for name in by_row if (values := getattr(self, name)) is not None})
 
     @cached_property
     def digests(self) -> list[bytes]:
@@ -56,7 +56,7 @@ class Dataset:
             return digests(self.inputs)
         starts = range(0, len(self), _HASHED_AT_ONCE)
         parts = shared_out(lambda start: digests(self.inputs[start : start + _HASHED_AT_ONCE]), starts)
-        return [own for part in parts for own in part]
+        return [row_digest for part in parts for row_digest in part]
 
     @cached_property
     def copies(self) -> np.ndarray:
@@ -87,11 +87,11 @@ class Dataset:
 def row_keys(dataset: Dataset) -> list[str]:
     """Return `r<hash of the input>-<hash of the id>` for each row. Unlike an id, it survives a spreadsheet."""
     names = (hashlib.blake2b(str(name).encode(errors="replace"), digest_size=4) for name in dataset.ids.tolist())
-    return [f"r{own[:6].hex()}-{name.hexdigest()}" for own, name in zip(dataset.digests, names, strict=True)]
+    return [f"r{content[:6].hex()}-{name.hexdigest()}" for content, name in zip(dataset.digests, names, strict=True)]
 
 
 def input_of(key: str) -> str | None:
-    """The part of a row's key that outlasts a change of its id or place; None for an empty input."""
+    """The part of a row's key that stays the same if its id or position changes; None for an empty input."""
     return None if key.startswith("r-") else key.partition("-")[0]
 
 
@@ -106,6 +106,7 @@ def fingerprint(dataset: Dataset, always_by_content: bool = False) -> str:
     checksum.update(repr((dataset.truth.names, dataset.inputs.schema([]).columns or None, groups)).encode())
     space = dataset.truth.space
     checksum.update(ascii([space.parents, space.descriptions]).encode() if space.parents or space.descriptions else b"")
-    for part in (matrix.indptr, matrix.indices, matrix.data, *([] if dataset.weights is None else [dataset.weights])):
+    weights = [] if dataset.weights is None else [dataset.weights]
+    for part in (matrix.indptr, matrix.indices, matrix.data, *weights):
         checksum.update(np.nan_to_num(part.astype(float), nan=-1).tobytes())
     return checksum.hexdigest()

@@ -23,17 +23,17 @@ _MISTAKES = 0.007  # The share of tags that are set wrongly, as in real data.
 def tickets(rows: int = 500, seed: int = 0) -> pd.DataFrame:
     """Return tickets whose tags follow from the text, except "urgent", which also depends on the customer's plan."""
     random = np.random.default_rng(seed)
-    return pd.DataFrame(
-        [_ticket(random) for _ in range(rows)], pd.Index([f"T{seed}-{row:04}" for row in range(rows)], name="id")
-    )
+    ids = pd.Index([f"T{seed}-{row:04}" for row in range(rows)], name="id")
+    return pd.DataFrame([_ticket(random) for _ in range(rows)], ids)
 
 
 def write_tickets(folder: str | Path) -> None:
     """Write train.csv and test.csv, and new.csv without tags."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     for seed, (name, rows) in enumerate({"train": 500, "test": 200, "new": 20}.items()):
-        frame = tickets(rows, seed).assign(tags=lambda own: own["tags"].str.join("|"))
-        frame.drop(columns=["tags"] * (name == "new")).to_csv(Path(folder, f"{name}.csv"), mode="x")
+        frame = tickets(rows, seed)
+        frame = frame.drop(columns="tags") if name == "new" else frame.assign(tags=frame["tags"].str.join("|"))
+        frame.to_csv(Path(folder, f"{name}.csv"), mode="x")
 
 
 def _ticket(random: np.random.Generator) -> dict[str, object]:
@@ -51,7 +51,8 @@ def _ticket(random: np.random.Generator) -> dict[str, object]:
     plan, presses = one_of(["free", "free", "team", "enterprise"]), bool(complaints) and random.random() < 0.2
     has["urgent"] = (presses and plan != "free") or (plan == "enterprise" and (has["bug"] or has["login"]))
     subject = complaints.pop(0) if complaints and random.random() < 0.5 else one_of(_VAGUE_SUBJECTS)
-    body = [f"{own}." for own in complaints] + [one_of(_REFUNDS)] * has["refund"] + [one_of(_PRESSURE)] * presses
+    endings = {one_of(_REFUNDS): has["refund"], one_of(_PRESSURE): presses}
+    body = [f"{complaint}." for complaint in complaints] + [text for text, is_said in endings.items() if is_said]
     return {
         "subject": subject,
         "body": " ".join(random.permutation([*body, one_of(_SMALL_TALK)])) + f" Customer {random.integers(10**5)}.",

@@ -14,7 +14,7 @@ from mlx.datasets.dataset import Dataset
 UNSEEN, VALIDATED, TRAINED = -3, -2, -1
 
 _BITS_A_KEY, _PROBES = 40, 24  # A new row is then taken for a learned one about once in ten million times.
-_KEY_BYTES = 6  # As many as a run's records have of each row, so that those of earlier releases can fill a filter.
+_KEY_BYTES = 6  # As many as a run's records keep of each row, so that a run before format 3 can fill a filter.
 
 
 class _Filter(NamedTuple):
@@ -62,7 +62,7 @@ class LearnedRows:
         if not self.filters:
             return uses
         rows, keys = _keys(dataset, is_query=True)
-        for use, found in chain.from_iterable(own.matches(keys) for own in self.filters):
+        for use, found in chain.from_iterable(run.matches(keys) for run in self.filters):
             before = uses[rows[found]]
             clashes = (use >= TRAINED) & (before >= TRAINED) & (before != use)
             uses[rows[found]] = np.where(clashes, TRAINED, np.maximum(before, use))
@@ -74,9 +74,9 @@ class LearnedRows:
         copies = dataset.copies[rows]
         # A hash that several different inputs have is of boilerplate, such as a signature.
         by_key = pd.Series(copies).groupby(keys)
-        is_own = (copies >= 0) & (by_key.transform("min") == by_key.transform("max")).to_numpy()
+        is_specific = (copies >= 0) & (by_key.transform("min") == by_key.transform("max")).to_numpy()
         uses = np.broadcast_to(uses, len(dataset))[rows]
-        return replace(self, filters=(*self.filters, _Filter.of(keys[is_own], uses[is_own], folds)))
+        return replace(self, filters=(*self.filters, _Filter.of(keys[is_specific], uses[is_specific], folds)))
 
     @classmethod
     def of_digests(cls, uses: Mapping[bytes, int], folds: int) -> Self:
@@ -85,17 +85,17 @@ class LearnedRows:
 
     def passed_on(self, folds: int) -> Self:
         """Return the rows for a model whose `folds` fold models start from the first ones of this model."""
-        filters = (own._replace(inherited_folds=min(own.inherited_folds, folds)) for own in self.filters)
+        filters = (run._replace(inherited_folds=min(run.inherited_folds, folds)) for run in self.filters)
         return replace(self, filters=tuple(filters))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        bits = {f"bits.{number}": own.bits for number, own in enumerate(self.filters)}
-        return bits | {"folds": np.array([own[1:] for own in self.filters], np.int64).reshape(-1, 2)}
+        bits = {f"bits.{number}": run.bits for number, run in enumerate(self.filters)}
+        return bits | {"folds": np.array([run[1:] for run in self.filters], np.int64).reshape(-1, 2)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         folds = arrays["folds"].tolist() if arrays else []
-        return cls(tuple(_Filter(arrays[f"bits.{number}"], *own) for number, own in enumerate(folds)))
+        return cls(tuple(_Filter(arrays[f"bits.{number}"], *counts) for number, counts in enumerate(folds)))
 
 
 def fold_uses(fold_of_row: np.ndarray, learns_held_out_rows: bool) -> np.ndarray:
@@ -111,7 +111,7 @@ def _keys(dataset: Dataset, is_query: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _numbers(hashes: list[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(own[:_KEY_BYTES].ljust(8, b"\0") for own in hashes), "<u8")
+    return np.frombuffer(b"".join(hashed[:_KEY_BYTES].ljust(8, b"\0") for hashed in hashes), "<u8")
 
 
 def _places(keys: np.ndarray, uses: np.ndarray, probe: int, size: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from mlx.datasets.labels.space import LabelSpace
-from mlx.datasets.parsing.spelling import Spelling
+from mlx.datasets.parsing.spelling import DecimalMark, Spelling
 from mlx.datasets.parsing.table import NumberedNames, Table
 
 Meaning = Literal["positive", "negative", "unknown"]
@@ -42,13 +42,13 @@ class ReadOptions:
     format: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
     header: bool = True
     quoting: bool | None = None
     sheet: str | None = None
     root: str | None = None
     unreadable: Literal["fail", "skip"] = "fail"
-    # New data may lack a column that a model remembers, but not one of these settings that were given for it.
+    # The settings that were given explicitly for a saved model. Their columns must exist; remembered ones need not.
     insisted: list[str] = field(default_factory=list)
     lists: list[str] | None = None
     zero: Meaning | None = None
@@ -56,9 +56,9 @@ class ReadOptions:
     label_value: str | None = None
     split: str | None = None
     day_first: bool | None = None
-    # False only to resume a run of release 0.1, which read amounts, dates and lists of names as categories.
+    # False only to resume a checkpoint of format 1, which read amounts, dates and lists of names as categories.
     infers_types: bool = True
-    # For each modality of the user's own, the column or columns that `data.<kind>` names.
+    # For each user-defined modality, the column or columns that `data.<kind>` names.
     own_inputs: dict[str, str | list[str]] = field(default_factory=dict)
     bag: str | None = None
     series: str | None = None
@@ -70,12 +70,11 @@ class ReadOptions:
     # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
     screens_data: bool = True
 
-    def with_column(self, setting: str, column: str) -> Self:
-        is_built_in = hasattr(self, setting)
-        changes: dict[str, Any] = (
-            {setting: column} if is_built_in else {"own_inputs": self.own_inputs | {setting: column}}
+    def with_column(self, setting: str, column: str | list[str]) -> Self:
+        changes: dict[str, Any] = {setting: column}
+        return (
+            replace(self, **changes) if hasattr(self, setting) else replace(self, own_inputs=self.own_inputs | changes)
         )
-        return replace(self, **changes)
 
     def column(self, setting: str) -> str | None:
         """The column of `group` or `date`, unless the setting says "none"."""
@@ -100,7 +99,7 @@ class Schema:
         categorical: The columns that hold categories.
         lists: The columns that hold lists of names, each with the separator that splits a cell of text.
         parts: For several inputs, the schema of each by its name.
-        spellings: How each numeric column that is not plain spells its values. None for a model of release 0.1,
+        spellings: How each numeric column that is not plain spells its values. None for a model of format 1,
             which works that out from each file.
         instances: For bags, the schema of an instance. For series from a long table, that of a line.
         channels, rate: For series, the channels' names, and the steps a second or a unit of time if that is known.
@@ -123,9 +122,8 @@ class Schema:
         others, spellings = {*self.categorical, *self.lists}, self.spellings or {}
         if not others and not spellings:
             return self.columns
-        return [
-            own for name in self.columns if name not in others for own in spellings.get(name, Spelling()).features(name)
-        ]
+        numeric = (name for name in self.columns if name not in others)
+        return [feature for name in numeric for feature in spellings.get(name, Spelling()).features(name)]
 
     @property
     def label_space(self) -> LabelSpace:
@@ -133,14 +131,12 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         """All but the labels, as JSON data."""
-        own = {name: value for name, value in vars(self).items() if name != "labels"}
+        state = {name: value for name, value in vars(self).items() if name != "labels"}
         if isinstance(self.columns, NumberedNames):
-            own["columns"] = {"start": self.columns.numbers.start, "stop": self.columns.numbers.stop}
-        spellings = (
-            None if self.spellings is None else {name: asdict(spelling) for name, spelling in self.spellings.items()}
-        )
-        own["instances"] = self.instances and self.instances.state()
-        return own | {"parts": {name: part.state() for name, part in self.parts.items()}, "spellings": spellings}
+            state["columns"] = {"start": self.columns.numbers.start, "stop": self.columns.numbers.stop}
+        state["spellings"] = self.spellings and {name: asdict(spelling) for name, spelling in self.spellings.items()}
+        state["instances"] = self.instances and self.instances.state()
+        return state | {"parts": {name: part.state() for name, part in self.parts.items()}}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], labels: list[str]) -> Self:
@@ -149,9 +145,9 @@ class Schema:
         state["channels"] = tuple(state.get("channels", ()))
         if isinstance(columns := state["columns"], dict):
             state["columns"] = NumberedNames(range(columns["start"], columns["stop"]))
-        for name, own in (state.get("spellings") or {}).items():
-            sequences = {"units": tuple(own["units"]), "date_parts": tuple(own["date_parts"])}
-            state["spellings"] = state["spellings"] | {name: Spelling(**own | sequences)}
+        for name, fields in (state.get("spellings") or {}).items():
+            sequences = {"units": tuple(fields["units"]), "date_parts": tuple(fields["date_parts"])}
+            state["spellings"] = state["spellings"] | {name: Spelling(**fields | sequences)}
         return cls(labels=labels, **state)
 
 

@@ -17,6 +17,7 @@ from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.frames import as_table
 from mlx.datasets.labels.hierarchy import with_denials
 from mlx.datasets.labels.structure import structure_files
+from mlx.datasets.loading import Source
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
@@ -32,8 +33,8 @@ log = logging.getLogger(__name__)
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
 _OF_INPUTS = ("text", "image", "features", "series", "bag", "time")
 _COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "date", "split", "categorical", "lists", "ignore")
-# What describes one file and not the data, or is held by the schema. It could make a later file be misread: a stale
-# `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
+# These describe one file and not the data, or are held by the schema. Kept, they could make a later file be misread:
+# a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
 _NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types", "rate"]
 _NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data"]
@@ -48,7 +49,7 @@ class Sources:
         also_protected: Further files that the command's output must not replace.
     """
 
-    paths: dict[str, Any]
+    paths: dict[str, Source | None]
     options: ReadOptions
     hide_labels: float
     answers: list[str]
@@ -70,9 +71,11 @@ class Sources:
             data[key] = [data[key]] if isinstance(data[key], str) else data[key]
         answers, pools = data.pop("answers", None) or [], data.pop("pool", None) or []
         given = {key: value for key, value in data.items() if value is not None}
-        if own_inputs := {kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()}:
-            given["own_inputs"] = own_inputs
-        given["insisted"] = [*given, *own_inputs] if saved else []
+        if custom_inputs := {
+            kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()
+        }:
+            given["own_inputs"] = custom_inputs
+        given["insisted"] = [*given, *custom_inputs] if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
         return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(benchmark))
 
@@ -98,12 +101,12 @@ class Sources:
 
     def read(self, setting: str, role: str, schema: Schema) -> Dataset:
         """Read the files of `data.<setting>` for a model. `role` is as for `mlx.datasets.read`."""
-        self._warn_of_idle_settings(schema, has_model=True)
+        self._warn_of_unused_settings(schema, has_model=True)
         return read(self.path(setting), self.options, role, schema, self.paths.get(f"{setting}_labels"))
 
     def stream(self, schema: Schema) -> Iterator[Dataset]:
         """Read the files of `data.input` a part at a time."""
-        self._warn_of_idle_settings(schema, has_model=True)
+        self._warn_of_unused_settings(schema, has_model=True)
         return stream(self.path("input"), self.options, schema)
 
     def splits(self, seed: int = 0, inherited: Schema | None = None, keep_labels: bool | None = False) -> Splits:
@@ -113,7 +116,7 @@ class Sources:
         files = (self.path("train"), self.paths["val"], self.paths["test"])
         splits = read_splits(*files, self.options, inherited, labels, keep_labels)
         schema = schema_of(splits.train)
-        self._warn_of_idle_settings(schema, has_model=inherited is not None)
+        self._warn_of_unused_settings(schema, has_model=inherited is not None)
         if self.answers:
             answers = read_answers(self.answers, schema.labels)
             role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
@@ -124,45 +127,32 @@ class Sources:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))
 
-    def _warn_of_idle_settings(self, schema: Schema, has_model: bool) -> None:
-        """Of those that were given, name the ones that these files, these inputs or a saved model have no use for."""
-        options, default = self.options, ReadOptions()
-        given = (
-            options.insisted
-            if has_model
-            else [key for key, own in vars(options).items() if own != getattr(default, key)]
-        )
-        kinds = [part.kind for part in schema.parts.values()] or [schema.kind]
-        kinds += [Bags.kind, schema.instances.kind] if schema.instances else [Bags.kind] * (schema.kind == Series.kind)
-        idle = {
-            key: f"the data has no {kind} input"
-            for kind, own in modalities().items()
-            if kind not in kinds
-            for key in own.own_settings
-            if not any(key in modality(used).own_settings for used in kinds)
-        }
-        if has_model:
-            idle |= dict.fromkeys(["features", "categorical", "lists"], "the model's columns are fixed")
-            idle |= {kind: f"the model has no {kind} input" for kind in modalities() if kind not in kinds}
-        files = [
-            path for role, paths in self.paths.items() if paths and not self.is_benchmark for path in _found(paths)
-        ]
-        formats = {format_of(path, Request(options)) for path in files if path.is_file() or options.format}
-        # A table in memory follows the same settings as a Parquet file.
+    def _warn_of_unused_settings(self, schema: Schema, has_model: bool) -> None:
+        """Warn of each given setting that these files, these inputs or a saved model have no use for."""
+        defaults = vars(ReadOptions())
+        changed = [key for key, value in vars(self.options).items() if value != defaults[key]]
+        reasons = _settings_unused_by(schema, has_model) | self._settings_unused_by_files()
+        for key in self.options.insisted if has_model else changed:
+            if key in reasons and not (self.is_benchmark and key == "root"):
+                log.warning(f"data.{key} has no effect, since {reasons[key]}")
+
+    def _settings_unused_by_files(self) -> dict[str, str]:
+        """The settings that the files' formats have no use for, each with the reason."""
         in_memory = any(isinstance(source, Table) for source in self.paths.values())
-        idle |= {"format": "no file is read"} if in_memory and not files else {}
+        if self.is_benchmark:
+            return {"format": "no file is read"} if in_memory else {}
+        files = [path for paths in self.paths.values() if paths for path in _found(paths)]
+        formats = {format_of(path, Request(self.options)) for path in files if path.is_file() or self.options.format}
         reason = f"the files are {listing(sorted(formats or ['folders']))}" if files else "no file is read"
-        formats = (formats | {"parquet"} if in_memory else formats) or {"folders"}
-        if not self.is_benchmark:
-            idle |= {key: reason for key, users in FORMAT_SETTINGS.items() if not users & formats}
-        for key in (key for key in given if key in idle and not (self.is_benchmark and key == "root")):
-            log.warning(f"data.{key} has no effect, since {idle[key]}")
+        if in_memory:  # A table in memory follows the same settings as a Parquet file.
+            formats.add("parquet")
+        reasons = {key: reason for key, users in FORMAT_SETTINGS.items() if not users & (formats or {"folders"})}
+        return reasons | {"format": reason} if in_memory and not files else reasons
 
     def protected_files(self) -> list[Path]:
         """Return the files that no output may replace."""
-        named = self.paths | {"answers": self.answers, "pool": self.pools, "label_names": self.options.label_names}
-        named |= {"hierarchy": self.options.hierarchy, "descriptions": self.options.descriptions}
-        return named_files(named) + self.also_protected
+        settings = vars(self.options) | self.paths | {"answers": self.answers, "pool": self.pools}
+        return named_files(settings) + self.also_protected
 
     def for_model(self, splits: Splits) -> ReadOptions:
         """Return the options that a model should remember, if it is trained on the `splits` of these files."""
@@ -175,11 +165,32 @@ class Sources:
         return ReadOptions(**kept, label_names=read_label_names(self.options))
 
     def as_in_format(self, version: int) -> "Sources":
-        """Return sources that give the rows which a run read, whose checkpoint has this format."""
+        """Return sources that read the files as a run did whose checkpoint has this format."""
         options = replace(self.options, screens_data=version > 2)
         if version == 1:
             options = replace(options, infers_types=False, features=None if item_columns(options) else options.features)
         return replace(self, options=options)
+
+
+def _settings_unused_by(schema: Schema, has_model: bool) -> dict[str, str]:
+    """The settings that these inputs have no use for, each with the reason."""
+    kinds = [part.kind for part in schema.parts.values()] or [schema.kind]
+    if schema.instances:
+        kinds.append(schema.instances.kind)
+    if schema.instances or schema.kind == Series.kind:
+        kinds.append(Bags.kind)
+    used = {key for kind in kinds for key in modality(kind).data_settings}
+    absent = [kind for kind in modalities() if kind not in kinds]
+    reasons = {
+        key: f"the data has no {kind} input"
+        for kind in absent
+        for key in modality(kind).data_settings
+        if key not in used
+    }
+    if has_model:
+        reasons |= dict.fromkeys(["features", "categorical", "lists"], "the model's columns are fixed")
+        reasons |= {kind: f"the model has no {kind} input" for kind in absent}
+    return reasons
 
 
 @contextmanager
@@ -195,11 +206,13 @@ def _without_logging() -> Iterator[None]:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
-    is_table = {key: _holds_rows(own) if key in _ROLES else isinstance(own, pd.DataFrame) for key, own in data.items()}
-    return {key: as_table(own, key) if is_table[key] else _plain(own, key) for key, own in data.items()}
+    is_table = {
+        key: _holds_rows(value) if key in _ROLES else isinstance(value, pd.DataFrame) for key, value in data.items()
+    }
+    return {key: as_table(value, key) if is_table[key] else _plain(value, key) for key, value in data.items()}
 
 
-def _holds_rows(source: Any) -> bool:
+def _holds_rows(source: object) -> bool:
     paths = source if isinstance(source, list | tuple) and source else [source]
     return not all(isinstance(path, str | Path | Table | None) for path in paths)
 
@@ -207,25 +220,28 @@ def _holds_rows(source: Any) -> bool:
 def _plain(value: Any, key: str) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
-        return [_plain(own, key) for own in value]
+        return [_plain(item, key) for item in value]
     return str(value) if isinstance(value, Path) or (key in _COLUMNS and type(value) is int) else value
 
 
 def described(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return the given ones of `plain_settings` as a run records them, with a table's description in its place."""
-    given = {key: own for key, own in data.items() if own is not None and key != "benchmark"}
+    given = {key: value for key, value in data.items() if value is not None and key != "benchmark"}
     return {
-        key: f"{own.source} of {len(own.frame):,} rows" if isinstance(own, Table) else own for key, own in given.items()
+        key: f"{value.source} of {len(value.frame):,} rows" if isinstance(value, Table) else value
+        for key, value in given.items()
     }
 
 
 def named_files(data: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.*` settings name, as far as they exist."""
-    settings = [*_ROLES, "answers", "pool", *["label_names"] * isinstance(data.get("label_names"), str)]
+    settings = [*_ROLES, "answers", "pool"]
+    if isinstance(data.get("label_names"), str):
+        settings.append("label_names")
     return [path for key in settings if data.get(key) for path in _found(data[key])] + structure_files(data)
 
 
-def _found(paths: Any) -> list[Path]:
+def _found(paths: Source) -> list[Path]:
     with suppress(MlxError):
         return [] if isinstance(paths, Table) else expand(paths)
     return []

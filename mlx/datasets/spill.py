@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -69,11 +68,11 @@ class LazyTexts:
     def __iter__(self) -> Iterator[str]:
         return map(str, self.cells)
 
-    def __getitem__(self, rows: Any) -> Any:
+    def __getitem__(self, rows: int | slice | np.ndarray) -> "str | LazyTexts":
         cells = self.cells[rows]
         return LazyTexts(cells) if isinstance(cells, np.ndarray) else str(cells)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.fromiter(self, object)
 
     def tolist(self) -> list[str]:

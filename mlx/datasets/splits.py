@@ -30,7 +30,7 @@ def stratify(labels: Labels, shares: Sequence[float], seed: int, groups: np.ndar
     wanted = np.outer(totals, shares).tolist()
     room = (len(labels) * np.asarray(shares) + random.random(len(shares)) / 2).tolist()  # The noise only breaks ties.
     tie_weight, slack = 1e-3 / len(labels), 0.1 * min(shares) * len(labels)
-    appeal = [tie_weight * own for own in room]
+    appeal = [tie_weight * space for space in room]
     part_of_unit = np.full(len(sizes), -1)
 
     def place(units: np.ndarray, need: list[float]) -> None:

@@ -43,11 +43,11 @@ def mean_average_precision(weights: np.ndarray, truth: np.ndarray, scores: np.nd
     """In each replicate. `truth` and `scores` are [rows, labels]."""
     total, defined = np.zeros(weights.shape[1]), np.flatnonzero((truth > 0).any(axis=0))
     for label in defined:
-        own_truth, own_scores = truth[:, label].copy(), scores[:, label].copy()
-        cuts = np.unique(-own_scores[own_truth > 0])
+        label_truth, label_scores = truth[:, label].copy(), scores[:, label].copy()
+        cuts = np.unique(-label_scores[label_truth > 0])
         # Each row joins the highest positive that it reaches, so the weights above a cut are a short running sum.
-        rows = np.flatnonzero(~np.isnan(own_truth) & (-own_scores <= cuts[-1]))
-        place = np.searchsorted(cuts, -own_scores[rows]) + len(cuts) * (own_truth[rows] > 0)
+        rows = np.flatnonzero(~np.isnan(label_truth) & (-label_scores <= cuts[-1]))
+        place = np.searchsorted(cuts, -label_scores[rows]) + len(cuts) * (label_truth[rows] > 0)
         members = sparse.csr_array((np.ones(len(rows), np.float32), (place, rows)), (2 * len(cuts), len(truth)))
         negatives, positives = np.split(members @ weights, 2)
         precision = share(positives.cumsum(axis=0), (positives + negatives).cumsum(axis=0))

@@ -35,15 +35,16 @@ class Goal(NamedTuple):
 
     def metrics(self) -> dict[str, float]:
         figures = {"": self.asked.mean(), "_reached": self.reached, "_labels_short": len(self.short)}
-        return {f"goal_{self.measure}{name}": own for name, own in figures.items()}
+        return {f"goal_{self.measure}{name}": value for name, value in figures.items()}
 
     def sentence(self, split: str) -> str:
-        asked = " to ".join(dict.fromkeys(f"{own:g}" for own in (self.asked.min(), self.asked.max())))
+        asked = " to ".join(dict.fromkeys(f"{value:g}" for value in (self.asked.min(), self.asked.max())))
         goal = f"The goal was a {self.measure.replace('_', ' ')} of {asked}"
         if np.isnan(self.reached):
             return f"{goal}; on {split} there is nothing to measure it on."
+        sentence = f"{goal}; on {split} it is {self.reached:.3f}."
+        if not self.judged:
+            return sentence
         short = listing(f"{name} ({rate:.2f})" for name, rate in self.short.items())
-        labels = f" {len(self.short):,} of {self.judged:,} labels fell short{': ' * bool(short)}{short}." * bool(
-            self.judged
-        )
-        return f"{goal}; on {split} it is {self.reached:.3f}.{labels}"
+        count = f"{len(self.short):,} of {self.judged:,} labels fell short"
+        return f"{sentence} {count}: {short}." if short else f"{sentence} {count}."

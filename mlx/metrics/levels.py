@@ -14,10 +14,13 @@ def level_metrics(counts: Counts, average_precisions: np.ndarray, levels: np.nda
     """
 
     def f1(chosen: np.ndarray) -> float:
-        return float(Counts(*(own[chosen].sum(keepdims=True) for own in counts)).rates()["f1"][0])
+        return float(Counts(*(count[chosen].sum(keepdims=True) for count in counts)).rates()["f1"][0])
 
     figures = {"hierarchical_f1": f1(levels > 0)}
     for level in range(1, levels.max() + 1):
-        own = levels == level
-        figures |= {f"level_{level}_micro_f1": f1(own), f"level_{level}_map": defined_mean(average_precisions[own])}
+        in_level = levels == level
+        figures |= {
+            f"level_{level}_micro_f1": f1(in_level),
+            f"level_{level}_map": defined_mean(average_precisions[in_level]),
+        }
     return figures

@@ -67,4 +67,4 @@ def meaning(name: str) -> str | None:
 
 def described(name: str) -> str:
     """Return a metric's phrase, with an arrow if lower is better."""
-    return f"{meaning(name)}{' ↓' * (name in LOWER_IS_BETTER)}"
+    return f"{meaning(name)} ↓" if name in LOWER_IS_BETTER else str(meaning(name))

@@ -4,7 +4,7 @@ Sorting values and locating the few positives by binary search is many times fas
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -77,7 +77,9 @@ class Cells:
         return keys if self.score_of_key is None else self.score_of_key[keys]
 
     def _rank(self, ordered: np.ndarray, row: np.ndarray, axis: int | None) -> Ranks:
-        kind: Any = None if self.score_of_key is None else "stable"  # For 16 bits, that is a radix sort.
+        kind: Literal["stable"] | None = (
+            None if self.score_of_key is None else "stable"
+        )  # For 16 bits, that is a radix sort.
         ordered.sort(axis=1, kind=kind)
         (count, width), known = ordered.shape, self._known(len(ordered), axis)
         order = np.argsort(self.positive_keys, kind=kind)
@@ -126,11 +128,11 @@ def _short_keys(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     keys, score_of_key = np.empty(scores.shape, np.uint16), np.full(_UNKNOWN_KEY + 1, np.nan, scores.dtype)
     for start in range(0, len(scores), step):
         block = scores[start : start + step]
-        keys[start : start + step] = own = ((block - low) * ((_UNKNOWN_KEY - 2) / (high - low))).astype(np.intp)
-        if (is_new := score_of_key.take(own) != block).any():
-            is_taken = not np.isnan(score_of_key[own[is_new]]).all()
-            score_of_key[own[is_new]] = block[is_new]
-            if is_taken or (score_of_key[own[is_new]] != block[is_new]).any():
+        keys[start : start + step] = block_keys = ((block - low) * ((_UNKNOWN_KEY - 2) / (high - low))).astype(np.intp)
+        if (is_new := score_of_key.take(block_keys) != block).any():
+            is_taken = not np.isnan(score_of_key[block_keys[is_new]]).all()
+            score_of_key[block_keys[is_new]] = block[is_new]
+            if is_taken or (score_of_key[block_keys[is_new]] != block[is_new]).any():
                 return None
     return keys, score_of_key
 

@@ -38,10 +38,10 @@ class Counts(NamedTuple):
         """Where there is a positive or a prediction, and so an F1."""
         return self.predicted + self.positives > 0
 
-    def rates(self, idle: float = 0.0) -> dict[str, np.ndarray]:
-        """Each is `idle` where there is neither a positive nor a prediction, and otherwise 0 for 0/0."""
+    def rates(self, if_inactive: float = 0.0) -> dict[str, np.ndarray]:
+        """Each is `if_inactive` where there is neither a positive nor a prediction, and otherwise 0 for 0/0."""
         wholes = {"f1": (self.predicted + self.positives) / 2, "precision": self.predicted, "recall": self.positives}
-        return {name: np.where(self.is_active, share(self.hits, whole), idle) for name, whole in wholes.items()}
+        return {name: np.where(self.is_active, share(self.hits, whole), if_inactive) for name, whole in wholes.items()}
 
 
 def set_metrics(by_row: Counts, by_label: Counts) -> dict[str, float]:
@@ -49,16 +49,19 @@ def set_metrics(by_row: Counts, by_label: Counts) -> dict[str, float]:
     by_row = Counts(*(count[by_row.known > 0] for count in by_row))
     pooled = Counts(*(count.sum(keepdims=True) for count in by_label))
     metrics: dict[str, float] = {}
-    for average, counts, idle in [("macro", by_label, np.nan), ("micro", pooled, np.nan), ("example", by_row, 1.0)]:
-        metrics |= {f"{average}_{name}": defined_mean(rate) for name, rate in counts.rates(idle).items()}
+    for average, counts, if_inactive in [
+        ("macro", by_label, np.nan),
+        ("micro", pooled, np.nan),
+        ("example", by_row, 1.0),
+    ]:
+        metrics |= {f"{average}_{name}": defined_mean(rate) for name, rate in counts.rates(if_inactive).items()}
     hamming_loss = float(share(pooled.errors, pooled.known)[0])
+    overlaps = np.where(by_row.is_active, share(by_row.hits, by_row.hits + by_row.errors), 1.0)
     return metrics | {
         "macro_f1_all_labels": defined_mean(by_label.rates()["f1"]),
         "macro_accuracy": 1 - defined_mean(share(by_label.errors, by_label.known)[by_label.known > 0]),
         "micro_accuracy": 1 - hamming_loss,
-        "example_accuracy": defined_mean(
-            np.where(by_row.is_active, share(by_row.hits, by_row.hits + by_row.errors), 1.0)
-        ),
+        "example_accuracy": defined_mean(overlaps),
         "subset_accuracy": defined_mean(1.0 * (by_row.errors == 0)),
         "hamming_loss": hamming_loss,
     }

@@ -56,24 +56,24 @@ class Shortlists:
         ends = np.cumsum(sizes)
         opens_tie = np.append(True, (row[1:] != row[:-1]) | (score[1:] != score[:-1]))[: len(row)]
         edges, tie = np.append(np.flatnonzero(opens_tie), len(row)), (np.cumsum(opens_tie) - 1)[positive]
-        own, first, past = row[positive], edges[tie], edges[tie + 1]
+        hit_row, first, past = row[positive], edges[tie], edges[tie + 1]
         positives_before = np.append(0, np.cumsum(positive))
         return Ranks(
-            row=own,
+            row=hit_row,
             label=self.places[1][order][positive],
             score=score[positive],
-            above=ends[own] - past,
-            at_least=np.where(np.isinf(score[positive]), known[own], ends[own] - first),
-            positives_above=positives_before[ends[own]] - positives_before[past],
-            positives_at_least=positives_before[ends[own]] - positives_before[first],
-            next_lower=np.where(first > (ends - sizes)[own], score[first - 1], -np.inf),
+            above=ends[hit_row] - past,
+            at_least=np.where(np.isinf(score[positive]), known[hit_row], ends[hit_row] - first),
+            positives_above=positives_before[ends[hit_row]] - positives_before[past],
+            positives_at_least=positives_before[ends[hit_row]] - positives_before[first],
+            next_lower=np.where(first > (ends - sizes)[hit_row], score[first - 1], -np.inf),
             known=known,
-            positives=np.bincount(own, minlength=len(known)),
+            positives=np.bincount(hit_row, minlength=len(known)),
             top=np.where(sizes > 0, np.append(score, -np.inf)[ends - 1], -np.inf),
         )
 
 
 def listed_truth(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
-    """[rows, listed]."""
+    """Return [rows, listed] the truth of the labels in `columns`."""
     rows = np.repeat(np.arange(len(columns)), columns.shape[1])
     return np.asarray(matrix[rows, columns.ravel()]).reshape(columns.shape)

@@ -30,8 +30,8 @@ b,"%s",0,1
 
 def as_lists(inputs):
     return [
-        own.tolist()
-        for own in np.split(sparse.csr_array(inputs.instances.numbers).toarray(), np.cumsum(inputs.sizes)[:-1])
+        bag.tolist()
+        for bag in np.split(sparse.csr_array(inputs.instances.numbers).toarray(), np.cumsum(inputs.sizes)[:-1])
     ]
 
 

@@ -16,7 +16,7 @@ nan = np.nan
 
 
 def splits(train, test=None, **options):
-    return read_splits(train, None, test, ReadOptions(**{key: str(own) for key, own in options.items()}))
+    return read_splits(train, None, test, ReadOptions(**{key: str(value) for key, value in options.items()}))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,8 @@ def test_descriptions_without_a_header_are_checked_too(content, message, write):
 def test_a_persons_no_clears_the_descendants_and_a_yes_brings_the_ancestors():
     space = LabelSpace(["pet", "dog", "cat", "animal"], PARENTS)
     before, after = (
-        Labels.from_matrix(space, np.array(own)) for own in ([[1, 1, 0, 1], [0, 0, 0, 0]], [[0, 1, 0, 1], [0, 0, 1, 0]])
+        Labels.from_matrix(space, np.array(rows))
+        for rows in ([[1, 1, 0, 1], [0, 0, 0, 0]], [[0, 1, 0, 1], [0, 0, 1, 0]])
     )
     assert with_denials(Labels(space, before.matrix), after).dense().tolist() == [[0, 0, 0, 1], [1, 0, 1, 1]]
 
@@ -118,7 +119,9 @@ def test_a_persons_no_clears_the_descendants_and_a_yes_brings_the_ancestors():
 def test_association_rules_by_hand():
     rows = [[1, 1, 0]] * 10 + [[1, nan, 0]] * 4 + [[0, 1, 0]] * 6 + [[0, 0, 1]] * 20
     labels = Labels.from_matrix(["wheat", "grain", "oil"], np.array(rows))
-    found = {(labels.names[own.first], own.relation, labels.names[own.second]): own[3:] for own in associations(labels)}
+    found = {
+        (labels.names[rule.first], rule.relation, labels.names[rule.second]): rule[3:] for rule in associations(labels)
+    }
     assert found == {
         ("wheat", "implies", "grain"): (10, 1),
         ("oil", "excludes", "grain"): (20, 1),

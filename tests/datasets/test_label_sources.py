@@ -29,13 +29,14 @@ def csv(*cells):
 
 def task(text, *annotations, **extra):
     results = (
-        [{"from_name": "labels", "type": "choices", "value": {"choices": own}}] * bool(own) for own in annotations
+        [{"from_name": "labels", "type": "choices", "value": {"choices": names}}] if names else []
+        for names in annotations
     )
-    return {"id": len(text), "data": {"text": text}, "annotations": [{"result": own, **extra} for own in results]}
+    return {"id": len(text), "data": {"text": text}, "annotations": [{"result": result, **extra} for result in results]}
 
 
 def rows(form):
-    return [form(text, sorted(own)) for text, own in zip(TEXTS, SETS, strict=True)]
+    return [form(text, sorted(names)) for text, names in zip(TEXTS, SETS, strict=True)]
 
 
 FORMS = {
@@ -44,16 +45,18 @@ FORMS = {
         {},
     ),
     "scored objects.jsonl": (
-        jsonl(rows(lambda text, own: {"text": text, "labels": [{"label": n, "score": int(n in own)} for n in "ab"]})),
+        jsonl(
+            rows(lambda text, names: {"text": text, "labels": [{"label": n, "score": int(n in names)} for n in "ab"]})
+        ),
         {},
     ),
     "a field of objects.jsonl": (
-        jsonl(rows(lambda text, own: {"text": text, "tags": [{"name": "x", "code": n} for n in own]})),
+        jsonl(rows(lambda text, names: {"text": text, "tags": [{"name": "x", "code": n} for n in names]})),
         {"labels": "tags.code"},
     ),
     "vectors.csv": (csv("[1, 1]", "[0. 1.]", "0 0"), {"label_names": ["a", "b"]}),
     "vectors.jsonl": (
-        jsonl(rows(lambda text, own: {"text": text, "labels": ["a" in own, "b" in own]})),
+        jsonl(rows(lambda text, names: {"text": text, "labels": ["a" in names, "b" in names]})),
         {"label_names": ["a", "b"]},
     ),
     "label studio.csv": (csv('{"choices": ["a", "b"]}', "b", ""), {}),
@@ -62,18 +65,21 @@ FORMS = {
         json.dumps(rows(task)),
         {"text": "data.text", "labels": "annotations.result.value.choices"},
     ),
-    "doccano.jsonl": (jsonl(rows(lambda text, own: {"text": text, "label": own, "Comments": []})), {"labels": "label"}),
-    "spans.jsonl": (jsonl(rows(lambda text, own: {"text": text, "labels": [[0, 2, n] for n in own]})), {}),
+    "doccano.jsonl": (
+        jsonl(rows(lambda text, names: {"text": text, "label": names, "Comments": []})),
+        {"labels": "label"},
+    ),
+    "spans.jsonl": (jsonl(rows(lambda text, names: {"text": text, "labels": [[0, 2, n] for n in names]})), {}),
     "prodigy.jsonl": (
         jsonl(
             [
-                *rows(lambda text, own: {"text": text, "accept": own, "answer": "accept"}),
+                *rows(lambda text, names: {"text": text, "accept": names, "answer": "accept"}),
                 {"text": "no", "accept": [], "answer": "ignore"},
             ]
         ),
         {"labels": "accept"},
     ),
-    "nested.jsonl": (jsonl(rows(lambda text, own: {"doc": {"text": text}, "meta": {"x": {"labels": own}}})), {}),
+    "nested.jsonl": (jsonl(rows(lambda text, names: {"doc": {"text": text}, "meta": {"x": {"labels": names}}})), {}),
     "fasttext.txt": ("__label__a __label__b one\ntwo __label__b\nthree\n", {"text": None}),
     "tags.csv": (csv("<a><b>", "<b>", ""), {}),
     "long.csv": ("text,labels\none,a\ntwo,b\none,b\nthree,\n", {"long": True}),
@@ -114,7 +120,9 @@ def test_what_annotators_left_open_is_unknown(write, caplog):
     )
     assert_array_equal(read(path, text="text", labels="cats").labels.dense(), [[1, 0], [nan, 1]])
     assert_array_equal(read(path, text="text", labels="cats", blank="negative").labels.dense(), [[1, 0], [0, 1]])
-    asked = [{"text": "t", "label": n, "answer": own, "_task_hash": 1} for n, own in [("a", "accept"), ("b", "reject")]]
+    asked = [
+        {"text": "t", "label": n, "answer": answer, "_task_hash": 1} for n, answer in [("a", "accept"), ("b", "reject")]
+    ]
     assert_array_equal(
         read(write("p.jsonl", jsonl(asked)), text="text", labels="label").labels.dense(), [[1, nan], [nan, 0]]
     )
@@ -266,7 +274,7 @@ def test_a_split_column(cli, write, tmp_path):
         "x,part,labels\n" + "".join(f"{row % 5}.{row},{word},{'ab'[row % 2]}\n" for row, word in enumerate(words)),
     )
     splits = read_splits(path, None, None, ReadOptions(split="part"))
-    assert [list(own.ids[:2]) for own in (splits.train, splits.val, splits.test)] == [[0, 1], [2, 5], [3, 9]]
+    assert [list(split.ids[:2]) for split in (splits.train, splits.val, splits.test)] == [[0, 1], [2, 5], [3, 9]]
     assert splits.train.inputs.columns == ["x"]
     assert sum(map(len, stream(path, ReadOptions(split="part"), schema_of(splits.train)))) == 24
     cli("train", "data.train=t.csv", "data.split=part", "trainer.epochs=1", "out=run")

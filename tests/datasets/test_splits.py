@@ -49,11 +49,11 @@ def test_the_demo_shares_no_source_digit_between_splits():
 
 def test_a_split_by_the_rarest_label_shares_out_each_label_and_keeps_groups():
     random = np.random.default_rng(0)
-    own = random.zipf(1.3, 4000) % 900
-    labels = Labels.from_matrix(list(map(str, range(900))), np.eye(900)[own])
-    parts, counts = stratify_by_rarest(labels, [0.8, 0.2], 0), np.bincount(own, minlength=900)
-    assert np.abs(np.bincount(own[parts == 1], minlength=900) - 0.2 * counts).max() < 2.5
-    assert parts[counts[own] == 1].mean() == pytest.approx(0.2, abs=0.01)
+    label_of_row = random.zipf(1.3, 4000) % 900
+    labels = Labels.from_matrix(list(map(str, range(900))), np.eye(900)[label_of_row])
+    parts, counts = stratify_by_rarest(labels, [0.8, 0.2], 0), np.bincount(label_of_row, minlength=900)
+    assert np.abs(np.bincount(label_of_row[parts == 1], minlength=900) - 0.2 * counts).max() < 2.5
+    assert parts[counts[label_of_row] == 1].mean() == pytest.approx(0.2, abs=0.01)
     assert (parts != stratify_by_rarest(labels, [0.8, 0.2], 1)).any()
     parts = stratify_by_rarest(labels, [1 / 3] * 3, 0, np.arange(4000) // 8).reshape(-1, 8)
     assert (parts == parts[:, :1]).all() and np.ptp(np.bincount(parts[:, 0])) < 4

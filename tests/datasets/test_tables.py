@@ -232,7 +232,7 @@ def test_numbers_among_many_dashes_are_not_categories(write):
 
 def test_stray_quotes_that_swallow_rows_are_refused(write):
     path = write("t.tsv", 'text\tlabels\n"He said\ta\nso"\tb\n')
-    assert [len(read(path, text="text", quoting=own)) for own in (True, False)] == [1, 2]
+    assert [len(read(path, text="text", quoting=quoting)) for quoting in (True, False)] == [1, 2]
     with pytest.raises(MlxError, match=r"line 2: .*data.quoting=false"):
         read(path, text="text")
 

@@ -99,7 +99,7 @@ def test_times_of_day_and_dates_that_stay_in_doubt(column):
 def test_a_cell_means_the_same_whatever_its_neighbours(trained_on, cell, expected, column):
     train = column(trained_on)
     for cells in ([cell], [cell, *trained_on], [cell, "7,5"], [cell, "7.5"])[: 2 if "2024" in trained_on[0] else 4]:
-        rows = [{"x": own} for own in cells]
+        rows = [{"x": cell} for cell in cells]
         if isinstance(expected, str):
             with pytest.raises(MlxError, match=f"row 1, column 'x'.*{expected}"):
                 as_inputs(rows, schema_of(train))
@@ -115,7 +115,7 @@ def test_a_file_in_the_other_spelling_is_refused_where_that_leaves_doubt(column)
 
 def test_a_saved_model_keeps_the_spellings(cli, write):
     amounts, days = np.random.default_rng(0).integers(1, 9000, (2, 200))
-    frame = pd.DataFrame({"price": [f"{own:,}.50 €".translate(str.maketrans(",.", ".,")) for own in amounts]})
+    frame = pd.DataFrame({"price": [f"{amount:,}.50 €".translate(str.maketrans(",.", ".,")) for amount in amounts]})
     frame["day"] = pd.to_datetime(days, unit="D").strftime("%d/%m/%Y")
     frame["labels"] = np.char.add(np.where(amounts > 3000, "dear|", ""), np.where(days > 4500, "late", ""))
     write("t.csv", frame.to_csv(index=False))

@@ -18,7 +18,7 @@ def discs(rows, seed):
     truth, pixels = random.random((rows, 2)) < 0.45, random.integers(20, 60, (rows, 16, 16), dtype=np.uint8)
     for side, columns in enumerate([slice(2, 6), slice(10, 14)]):
         pixels[truth[:, side], 6:10, columns] = 220
-    images = pd.Series([Image.fromarray(own) for own in pixels], dtype=object)
+    images = pd.Series([Image.fromarray(image) for image in pixels], dtype=object)
     return pd.DataFrame({"image": images, "labels": listed(truth, ["left", "right"])})
 
 
@@ -40,9 +40,9 @@ def test_series_are_not_cropped_if_that_loses_a_label():
 
 
 def test_a_long_text_is_read_to_its_end(tiny_bert):
-    texts = ["the big house " * 25 + own for own in ("red", "blue")]
+    texts = ["the big house " * 25 + colour for colour in ("red", "blue")]
     rows = pd.DataFrame({"text": texts * 10, "labels": ["red", "blue"] * 10})
-    rows["text"] = ["a " * row + own for row, own in enumerate(rows.text)]
+    rows["text"] = ["a " * row + text for row, text in enumerate(rows.text)]
     scores = train(rows, text="text", encoder=str(tiny_bert), epochs=1, folds=1).model.predict_proba(texts)
     assert not np.array_equal(scores[0], scores[1])
 
@@ -72,14 +72,14 @@ def test_like_sheets_are_all_read_or_one_is_named(tmp_path):
             orders(20, seed=seed).to_excel(book, sheet_name=month, index=False)
     with pytest.raises(mlx.MlxError, match=r"May.*June.*data\.sheet="):
         read(tmp_path / "t.xlsx", text="text")
-    assert [len(read(tmp_path / "t.xlsx", text="text", sheet=own)) for own in ("*", "June")] == [40, 20]
+    assert [len(read(tmp_path / "t.xlsx", text="text", sheet=sheet)) for sheet in ("*", "June")] == [40, 20]
 
 
 def test_an_empty_row_keeps_its_place_among_the_predictions(cli, write):
     train(orders(64), text="text", epochs=1, out="run")
     write("new.csv", "text,note\none saw,a\n,\none rasp,c\n")
     found = [json.loads(line) for line in cli("predict", "model=run", "data.input=new.csv").out.splitlines()]
-    assert len(found) == len({own["id"] for own in found}) == 3
+    assert len(found) == len({row["id"] for row in found}) == 3
 
 
 def test_a_column_of_sentences_is_read_as_text():

@@ -32,7 +32,7 @@ def test_set_metrics_equal_scikit_learn(case):
     for ours, theirs in [("macro", "macro"), ("micro", "micro"), ("example", "samples")]:
         labels = in_use if ours == "macro" else None
         values = sk.precision_recall_fscore_support(y, chosen, average=theirs, zero_division=0, labels=labels)[:3]
-        values = np.array(values) + is_rightly_empty.mean() * (ours == "example")
+        values = np.array(values) + (is_rightly_empty.mean() if ours == "example" else 0)
         expected |= dict(zip([f"{ours}_precision", f"{ours}_recall", f"{ours}_f1"], values, strict=False))
     assert_matches(metrics.evaluate(truth, scores), expected)
 
@@ -67,7 +67,7 @@ def test_unknown_cells_are_as_if_absent(case):
         "micro_f1": sk.f1_score(truth[known], chosen[known], zero_division=0),
         "micro_auc": sk.roc_auc_score(truth[known], scores[known]),
         "hamming_loss": (truth != chosen)[known].mean(),
-        "lrap": np.mean([np.mean([y[s >= own].mean() for own in s[y == 1]]) for y, s in rows]),
+        "lrap": np.mean([np.mean([y[s >= score].mean() for score in s[y == 1]]) for y, s in rows]),
         "coverage": np.mean([(s >= s[y == 1].min()).sum() - 1 for y, s in rows]),
         "one_error": np.mean([(y[s == s.max()] == 0).any() for y, s in rows]),
     }

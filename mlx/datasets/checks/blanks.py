@@ -43,10 +43,8 @@ def refuse_untagged_block(table: Table, column: str, labels: Labels) -> None:
     start, end = max(zip(starts, ends, strict=True), key=lambda run: run[1] - run[0])
     length, rows = end - start, len(is_blank)
     share_elsewhere = (is_blank.sum() - length + 1) / (rows - length + 2)
-    is_block = (
-        length >= max(_SHORTEST_BLOCK, _LEAST_SHARE_OF_A_BLOCK * rows) and rows * share_elsewhere**length < _CHANCE
-    )
-    if is_block and not _come_in_runs(labels[np.flatnonzero(~is_blank)]):
+    is_long = length >= max(_SHORTEST_BLOCK, _LEAST_SHARE_OF_A_BLOCK * rows)
+    if is_long and rows * share_elsewhere**length < _CHANCE and not _come_in_runs(labels[np.flatnonzero(~is_blank)]):
         raise MlxError(
             f"{table.place(start, column)}: is the first of {length:,} blank cells in a row; say data.blank=unknown if "
             "those rows are not tagged yet, or data.blank=negative if they have no labels"

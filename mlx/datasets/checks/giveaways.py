@@ -1,7 +1,7 @@
 """Finding features that give a label away, such as a copy of it that was left in the table."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,9 @@ _LEAST_ROWS = 8  # Of each class. With fewer, some column of a wide table would 
 _MOST_LABELS = 200
 _COLUMNS_AT_ONCE = 10_000
 _LEAST_AGREEMENT = 0.95
-_FEWEST_WORD_COUNTS = 64  # So many columns of mostly zeros count words, of which one may well name a label.
+_FEWEST_WORD_COUNTS = 64  # This many sparse columns are taken for word counts, where a word may name a label.
+
+Words = tuple[str, ...]  # The category, or the list of names, in one cell.
 
 
 class Giveaway(NamedTuple):
@@ -30,7 +32,9 @@ class Giveaway(NamedTuple):
     is_copy: bool
 
 
-def find_giveaways(numbers: Any, names: Sequence[str], words: dict[str, list[Any]], labels: Labels) -> list[Giveaway]:
+def find_giveaways(
+    numbers: np.ndarray | sparse.csr_array, names: Sequence[str], words: dict[str, list[Words]], labels: Labels
+) -> list[Giveaway]:
     """Return each column that is all but perfectly correlated with one of the commonest labels.
 
     A number is tried as it is, by whether it is missing, and by whether it is zero. A column of `words`, which has
@@ -57,16 +61,17 @@ def find_giveaways(numbers: Any, names: Sequence[str], words: dict[str, list[Any
             if not counts_words and _follows(view[:, [column]].toarray()[:, 0].tolist(), label_set):
                 copies.add(name)
     for name, rows in words.items():
-        if told := _told_by_words(rows, is_true, is_known):
-            found[name] = sorted(told)
-            copies |= {name} if _follows(list(map(frozenset, rows)), label_set) else set()
+        if decided := _decided_by_words(rows, is_true, is_known):
+            found[name] = sorted(decided)
+            if _follows(list(map(frozenset, rows)), label_set):
+                copies.add(name)
     return [
-        Giveaway(name, [labels.names[tried[label]] for label in dict.fromkeys(own)], name in copies)
-        for name, own in found.items()
+        Giveaway(name, [labels.names[tried[label]] for label in dict.fromkeys(decided)], name in copies)
+        for name, decided in found.items()
     ]
 
 
-def _follows(values: list[Any], label_set: np.ndarray) -> bool:
+def _follows(values: Sequence[Hashable], label_set: np.ndarray) -> bool:
     """Whether the rows that have the same labels nearly always have the same value."""
     counts = pd.Series(values, dtype=object).groupby(label_set).value_counts().groupby(level=0)
     return bool((counts.max() - 1).sum() >= _LEAST_AGREEMENT * (counts.sum() - 1).sum())
@@ -80,29 +85,30 @@ def _correlated(columns: sparse.csr_array, is_true: np.ndarray, is_known: np.nda
     pairs: list[tuple[int, int]] = []
     known = is_known[:, :1] if is_known.all() else is_known
     for start in range(0, len(worth), _COLUMNS_AT_ONCE):
-        own = by_column[chosen := worth[start : start + _COLUMNS_AT_ONCE]]
-        total, squares = own @ known, own.power(2) @ known
-        covariance, variance = own @ is_true - total * positives / rows, squares - total**2 / rows
+        block = by_column[chosen := worth[start : start + _COLUMNS_AT_ONCE]]
+        total, squares = block @ known, block.power(2) @ known
+        covariance, variance = block @ is_true - total * positives / rows, squares - total**2 / rows
         bound = _LEAST_CORRELATION**2 * variance * positives * (1 - positives / rows)
         column, label = np.nonzero((covariance**2 >= bound) & (variance > 1e-9 * squares))
         pairs += zip(chosen[column].tolist(), label.tolist(), strict=True)
     return pairs
 
 
-def _told_by_words(rows: list[Any], is_true: np.ndarray, is_known: np.ndarray) -> set[int]:
-    def indicators(sets: list[Any]) -> sparse.csr_array:
-        column_of: dict[Any, int] = {}
-        columns = [column_of.setdefault(item, len(column_of)) for own in sets for item in own]
+def _decided_by_words(rows: list[Words], is_true: np.ndarray, is_known: np.ndarray) -> set[int]:
+    """The labels that one name is correlated with, or that the other rows with the same names predict."""
+
+    def indicators(sets: Sequence[tuple[Hashable, ...]]) -> sparse.csr_array:
+        column_of: dict[Hashable, int] = {}
+        columns = [column_of.setdefault(item, len(column_of)) for items in sets for item in items]
         cells = (np.ones(len(columns)), columns, np.cumsum([0, *map(len, sets)]))
         return sparse.csr_array(cells, shape=(len(sets), len(column_of) + 1))
 
     by_one_name = {label for _, label in _correlated(indicators(rows), is_true, is_known)}
-    same = indicators([(own,) for own in rows])
+    same = indicators([(words,) for words in rows])
     others_true, others = (same @ (same.T @ part) - part for part in (is_true, is_known))
     has_others = (others > 0) & (is_known > 0)
     errors = (has_others & ((2 * others_true > others) != (is_true > 0))).sum(axis=0)
     smaller = np.minimum((has_others * is_true).sum(axis=0), (has_others * (1 - is_true)).sum(axis=0))
-    is_decided = (
-        (has_others.sum(axis=0) > 0.8 * is_known.sum(axis=0)) & (smaller >= _LEAST_ROWS) & (errors <= 0.02 * smaller)
-    )
+    is_covered = has_others.sum(axis=0) > 0.8 * is_known.sum(axis=0)
+    is_decided = is_covered & (smaller >= _LEAST_ROWS) & (errors <= 0.02 * smaller)
     return by_one_name | set(np.flatnonzero(is_decided).tolist())

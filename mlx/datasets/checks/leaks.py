@@ -22,14 +22,13 @@ _MOST_ROWS_OF_AN_ID = 25  # On average. A code that more rows share is a categor
 def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
     """Leave out the columns that copy the labels, and the codes that decide them, unless a setting names them."""
     source, found = training.source, training.inputs.giveaways(training.truth)
-    columns = Columns(source, [own.column for own in found])
-    named = [name for key in ("features", "categorical", "lists") for name in options.named(key) if name != "*"]
-    insisted = {column for name in named for column in columns.matching(name)}
-    found = [own for own in found if own.column not in insisted]
-    codes = {own.column: values for own in found if (values := _codes(training, own.column)) is not None}
-    dropped = [own.column for own in found if own.is_copy or own.column in codes]
-    if kept := [own for own in found if own.column not in dropped]:
-        shown = listing(f"{own.column!r} ({listing(own.labels, 4)})" for own in kept)
+    named = [name for name in options.named("features", "categorical", "lists") if name != "*"]
+    required = Columns(source, [giveaway.column for giveaway in found]).matching(*named)
+    found = [giveaway for giveaway in found if giveaway.column not in required]
+    codes = {column: values for column, _, _ in found if (values := _codes(training, column)) is not None}
+    dropped = [column for column, _, is_copy in found if is_copy or column in codes]
+    if kept := [giveaway for giveaway in found if giveaway.column not in dropped]:
+        shown = listing(f"{column!r} ({listing(labels, 4)})" for column, labels, _ in kept)
         advice = f"if new rows will not have it, leave it out, as in data.ignore=[{kept[0].column}]"
         log.warning(f"{source}: a column gives a label away: {shown}; {advice}")
     if not dropped:
@@ -38,17 +37,14 @@ def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
     if (inputs := training.inputs.without_columns(dropped)) is None:
         raise MlxError(f"{source}: its only features, {names}, repeat the labels; {advice}")
     log.warning(f"{source}: not a feature, since it repeats the labels: {names}; {advice}")
-    roles = training.roles and training.roles | {
-        role: [] for role in training.inputs.column_roles("") if role in _FEATURE_ROLES
-    }
-    roles = roles and roles | {role: own for role, own in inputs.column_roles("").items() if role in _FEATURE_ROLES}
-    roles = roles and roles | {"ignored": [*roles["ignored"], *dropped]}
+    if roles := training.roles:
+        left = inputs.column_roles("")
+        roles = roles | {role: left.get(role, []) for role in _FEATURE_ROLES} | {"ignored": roles["ignored"] + dropped}
     training = replace(training, inputs=inputs, roles=roles)
     if codes and training.groups is None and not options.group:
         name, values = next(iter(codes.items()))
-        log.info(
-            f"{source}: the rows that share a value of {name!r} share a fold; data.group= names another column, or none"
-        )
+        advice = "data.group= names another column, or none"
+        log.info(f"{source}: the rows that share a value of {name!r} share a fold; {advice}")
         return replace(training, groups=objects(value or f"row {row}" for row, value in enumerate(values)))
     return training
 
@@ -63,13 +59,12 @@ def _codes(dataset: Dataset, column: str) -> np.ndarray | None:
 
 
 def refuse_unmarked_long_table(training: Dataset) -> None:
-    """A table with a line for each item and label would be read as rows that each deny their item's other labels."""
+    """Refuse a table that seems to have a line for each item and label. Each line would deny the other labels."""
     positive = training.truth.positive
     if (np.diff(positive.indptr) > 1).any() or not pd.Series(training.ids).duplicated().any():
         return
-    lines = pd.DataFrame(
-        {"id": training.ids, "input": training.digests, "label": positive @ np.arange(1, positive.shape[1] + 1)}
-    )
+    label = positive @ np.arange(1, positive.shape[1] + 1)
+    lines = pd.DataFrame({"id": training.ids, "input": training.digests, "label": label})
     later = lines.duplicated(["id", "input"]) & ~lines.duplicated()
     require(
         later.mean() < 0.05,
@@ -85,9 +80,7 @@ def warn_of_leaks(training: Dataset, others: list[Dataset]) -> None:
         if training.groups is not None and dataset.groups is not None:
             shared = dataset.groups[pd.Series(dataset.groups).isin(set(training.groups))]
             if names := list(dict.fromkeys(shared)):
-                rows = (
-                    f"all {len(dataset):,}" if len(shared) == len(dataset) else f"{len(shared):,} of {len(dataset):,}"
-                )
+                rows = f"all {len(shared):,}" if len(shared) == len(dataset) else f"{len(shared):,} of {len(dataset):,}"
                 log.warning(
                     f"{dataset.source}: {len(names):,} groups, with {rows} rows, are also in the training data, "
                     f"which flatters its metrics: {listing(names)}"

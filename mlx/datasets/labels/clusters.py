@@ -74,9 +74,9 @@ def _margins_between_halves(
         for cell in range(np.uint64(offsets[label]), np.uint64(offsets[label + 1])):
             to_first += values[cell] * centres[np.uint32(columns[cell]), 0]
             to_second += values[cell] * centres[np.uint32(columns[cell]), 1]
-        # Its own part in its centre would hold a label wherever it started.
-        own = (offsets[label + 1] > offsets[label]) * (1 / second if place >= half else -1 / first)
-        margins[place] = to_second / second - to_first / first - own
+        # Take a label's contribution out of its centre, or it would stay in the half that it started in.
+        self_part = (offsets[label + 1] > offsets[label]) * (1 / second if place >= half else -1 / first)
+        margins[place] = to_second / second - to_first / first - self_part
     for place, label in enumerate(labels):
         for cell in range(np.uint64(offsets[label]), np.uint64(offsets[label + 1])):
             centres[np.uint32(columns[cell]), int(place >= half)] = 0

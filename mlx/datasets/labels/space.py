@@ -22,7 +22,7 @@ class LabelSpace(list[str]):
     Attributes:
         parents: The parents of each label that has any.
         descriptions: The text that describes a label, for those that have one.
-        unlisted: Those that the training file did not list, and that were unknown there. So they are in any such file.
+        unlisted: The labels that count as unknown when a file omits them, as they did in the training file.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class LabelSpace(list[str]):
         unlisted: Iterable[str] = (),
     ) -> None:
         super().__init__(names)
-        self.parents = {name: list(own) for name, own in (parents or {}).items()}
+        self.parents = {name: list(above) for name, above in (parents or {}).items()}
         self.descriptions, self.unlisted = dict(descriptions or {}), list(unlisted)
 
     @classmethod
@@ -51,7 +51,7 @@ class LabelSpace(list[str]):
 
     def leaves(self) -> list[str]:
         """Return the labels that are no label's parent."""
-        inner = {parent for own in self.parents.values() for parent in own}
+        inner = {parent for above in self.parents.values() for parent in above}
         return [name for name in self if name not in inner]
 
     def in_words(self) -> list[str]:
@@ -60,13 +60,11 @@ class LabelSpace(list[str]):
 
     def texts(self) -> list[str]:
         """Return each label's name in words, followed by any description. A name that is mostly digits is left out."""
-        names = (
-            name if sum(map(str.isalpha, name)) >= max(sum(map(str.isdigit, name)), 1) else ""
-            for name in self.in_words()
-        )
-        return [
-            ": ".join(filter(None, [own, self.descriptions.get(name)])) for name, own in zip(self, names, strict=True)
-        ]
+        texts = []
+        for name, words in zip(self, self.in_words(), strict=True):
+            is_readable = sum(map(str.isalpha, words)) >= max(sum(map(str.isdigit, words)), 1)
+            texts.append(": ".join(filter(None, [words if is_readable else "", self.descriptions.get(name)])))
+        return texts
 
     def state(self) -> dict[str, Any]:
         return {
@@ -81,7 +79,7 @@ class LabelSpace(list[str]):
         space = cls(**state)
         repeated = [name for name, count in Counter(map(name_key, space)).items() if count > 1]
         require(not repeated, f"is damaged: its labels repeat {listing(repeated)}")
-        mentioned = [*space.parents, *space.descriptions, *(name for own in space.parents.values() for name in own)]
-        strangers = space.strangers(mentioned)
-        require(not strangers, f"is damaged: {listing(strangers)} has a place or a description, but is not a label")
+        mentioned = [*space.parents, *space.descriptions, *(name for above in space.parents.values() for name in above)]
+        unknown = space.strangers(mentioned)
+        require(not unknown, f"is damaged: {listing(unknown)} has a place or a description, but is not a label")
         return space

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import yaml
 
 from mlx.base.errors import MlxError, listing, nearest, require
@@ -123,7 +124,7 @@ def _given_edges(names: LabelSpace, options: ReadOptions) -> list[Edge]:
     return edges
 
 
-def _is_separator(hierarchy: Any) -> bool:
+def _is_separator(hierarchy: object) -> bool:
     return isinstance(hierarchy, str) and not any(map(str.isalnum, hierarchy))
 
 
@@ -137,7 +138,7 @@ def _path_edges(name: str, separator: str) -> Iterator[Edge]:
 class _Loader(yaml.BaseLoader):
     """Leaves every name a text, where YAML would make "no" false and "01" a number, and refuses a repeated key."""
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -146,11 +147,11 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def _title(setting: Any, name: str) -> str:
+def _title(setting: object, name: str) -> str:
     return setting if isinstance(setting, str) else f"data.{name}"
 
 
-def _content(setting: Any, options: ReadOptions, columns: tuple[str, str]) -> Any:
+def _content(setting: object, options: ReadOptions, columns: tuple[str, str]) -> Any:
     """A mapping as it is, nested JSON or YAML, or a table."""
     if not isinstance(setting, str):
         return setting
@@ -165,14 +166,13 @@ def _content(setting: Any, options: ReadOptions, columns: tuple[str, str]) -> An
         raise MlxError(f"{path}: is not valid YAML: {' '.join(str(error).split())[:200]}") from error
 
 
-def _cells(table: Table, *wanted: tuple[str, ...]) -> list[Any]:
+def _cells(table: Table, *wanted: tuple[str, ...]) -> list[pd.Series]:
     """The texts of one column for each tuple of names that it may have."""
     found = [next(filter(None, map(table.columns.get, names)), None) for names in wanted]
-    expected = " and ".join(repr(names[0]) for names in wanted)
-    require(
-        all(found),
-        f"{table.source}: needs a header with the columns {expected}, but has {listing(table.columns.names)}",
-    )
+    if not all(found):
+        expected = " and ".join(repr(names[0]) for names in wanted)
+        problem = f"needs a header with the columns {expected}, but has {listing(table.columns.names)}"
+        raise MlxError(f"{table.source}: {problem}")
     return [as_text(table.frame[name]).str.strip() for name in found]
 
 
@@ -182,7 +182,7 @@ def _table_edges(table: Table) -> Iterator[Edge]:
     return zip((parent or None for parent in parents), children, strict=True)
 
 
-def _nested_edges(node: Any, parent: str | None, title: str) -> Iterator[Edge]:
+def _nested_edges(node: object, parent: str | None, title: str) -> Iterator[Edge]:
     """A node is a name, a list of nodes, a mapping from names to their children, or `{"name", "children"}`."""
     if isinstance(node, Mapping):
         require("parent" not in node or "child" not in node, f"{title}: write parent and child pairs as a CSV table")
@@ -193,8 +193,8 @@ def _nested_edges(node: Any, parent: str | None, title: str) -> Iterator[Edge]:
             yield parent, str(name).strip()
             yield from _nested_edges(children, str(name).strip(), title)
     elif isinstance(node, list | tuple | set):
-        for own in sorted(node) if isinstance(node, set) else node:
-            yield from _nested_edges(own, parent, title)
+        for child in sorted(node) if isinstance(node, set) else node:
+            yield from _nested_edges(child, parent, title)
     elif node not in (None, "", "null", "~"):
         yield parent, str(node).strip()
 
@@ -209,7 +209,7 @@ def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str
     if isinstance(content, Table):
         first, headings = content.columns.names, [("label", "name"), ("description", "text")]
         is_a_row = len(first) == 2 and not labels.strangers(first[:1]) and name_key(first[1]) not in headings[1]
-        names, texts = _cells(content, *([(own,) for own in first] if is_a_row else headings))
+        names, texts = _cells(content, *([(name,) for name in first] if is_a_row else headings))
         content.refuse(names, names == "", "is blank")
         keys = names.map(name_key)
         content.refuse(names, keys.duplicated() | (is_a_row & (keys == name_key(first[0]))), "is described twice")
@@ -223,4 +223,4 @@ def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str
 def structure_files(options: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.hierarchy` and `data.descriptions` name."""
     named = (options.get(key) for key in ("hierarchy", "descriptions"))
-    return [Path(own) for own in named if isinstance(own, str) and not _is_separator(own)]
+    return [Path(setting) for setting in named if isinstance(setting, str) and not _is_separator(setting)]

@@ -15,7 +15,7 @@ from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Table
+from mlx.datasets.parsing.table import Rows, Table
 
 EMPTY = "is an empty bag; give it an instance, or leave the row out"
 _INSTANCES_SHOWN = 3
@@ -54,11 +54,13 @@ class Bags(Inputs):
     def contents(self) -> Iterator[bytes]:
         contents = self.instances.contents()
         for size in self.sizes.tolist():  # Sorted, since a bag has no order.
-            yield b"".join(b"%d:%b" % (len(own), own) for own in sorted(next(contents) for _ in range(size)))
+            yield b"".join(
+                b"%d:%b" % (len(content), content) for content in sorted(next(contents) for _ in range(size))
+            )
 
     def copies(self) -> np.ndarray:
         by_bag = np.split(self.instances.copies(), np.cumsum(self.sizes))[:-1]
-        return codes_of(np.unique(own).tobytes() for own in by_bag)
+        return codes_of(np.unique(codes).tobytes() for codes in by_bag)
 
     @property
     def is_read_lazily(self) -> bool:
@@ -76,22 +78,21 @@ class Bags(Inputs):
         raise MlxError("bags take the encoder of their instances; give both kinds, as `inputs.kinds` lists them")
 
     @classmethod
-    def from_values(cls, values: Any, request: Request) -> Self:
+    def from_values(cls, values: Rows, request: Request) -> Self:
         inner = replace(request, schema=request.schema and request.schema.instances)
         reader = modality(inner.schema.kind) if inner.schema else Features
         bags = [_as_list(bag, f"inputs[{row}]") for row, bag in enumerate(values)]
-        flat, sizes = [own for bag in bags for own in bag], np.array(list(map(len, bags)), int)
+        flat, sizes = [instance for bag in bags for instance in bag], np.array(list(map(len, bags)), int)
         places = [f"inputs[{row}][{place}]" for row, bag in enumerate(bags) for place in range(len(bag))]
         if issubclass(reader, ItemInputs):
             return cls(reader.from_values(list(map(reader.read_value, flat, places)), inner), sizes)
-        if flat and all(isinstance(own, dict) for own in flat):
+        if flat and all(isinstance(instance, dict) for instance in flat):
             table = Table("inputs", pd.DataFrame(flat, places, dtype=object), "", has_header=False)
             return cls(Features.from_table(table, [], table.columns.names, inner, Path()), sizes)
         width = len(inner.schema.columns) if inner.schema else np.size(flat[0])
-        for own, place in zip(flat, places, strict=True):
-            require(
-                np.shape(own) == (width,), f"{place}: has the shape {np.shape(own)}, but an instance has {width} values"
-            )
+        for instance, place in zip(flat, places, strict=True):
+            if np.shape(instance) != (width,):
+                raise MlxError(f"{place}: has the shape {np.shape(instance)}, but an instance has {width} values")
         return cls(Features.from_values(flat, inner), sizes)
 
     def schema(self, labels: list[str]) -> Schema:
@@ -100,8 +101,8 @@ class Bags(Inputs):
 
     def conformed(self, schema: Schema, source: str) -> Self:
         assert schema.instances
-        own, expected = self.instances.kind, schema.instances.kind
-        require(own == expected, f"{source}: holds bags of {own}, but the model takes bags of {expected}")
+        found, expected = self.instances.kind, schema.instances.kind
+        require(found == expected, f"{source}: holds bags of {found}, but the model takes bags of {expected}")
         return replace(self, instances=self.instances.conformed(schema.instances, source))
 
     def checked(self, options: ReadOptions, is_part: bool = False, in_training: bool = False) -> Self:
@@ -112,27 +113,32 @@ class Bags(Inputs):
         require(sizes.all(), f"none of the instances of bag number {sizes.argmin() + 1} can be read; leave it out")
         return type(self)(instances[kept], sizes)
 
+    def _bag(self, row: int) -> Inputs:
+        return self[row : row + 1].instances
+
     def excerpt(self, row: int) -> str:
-        own = self[row : row + 1].instances
-        shown = [shortened(own.excerpt(place), 130) for place in range(min(len(own), _INSTANCES_SHOWN))]
-        return "\n".join(shown + [f"and {len(own) - len(shown):,} more"] * (len(own) > len(shown)))
+        bag = self._bag(row)
+        shown = [shortened(bag.excerpt(place), 130) for place in range(min(len(bag), _INSTANCES_SHOWN))]
+        if len(bag) > len(shown):
+            shown.append(f"and {len(bag) - len(shown):,} more")
+        return "\n".join(shown)
 
     def preview(self, row: int) -> dict[str, str]:
-        return self[row : row + 1].instances.preview(0) | {"text": self.excerpt(row)}
+        return self._bag(row).preview(0) | {"text": self.excerpt(row)}
 
     def parts(self, row: int) -> list[Part]:
-        own = self[row : row + 1].instances
-        return [{"instance": place, "excerpt": shortened(own.excerpt(place), 300)} for place in range(len(own))]
+        bag = self._bag(row)
+        return [{"instance": place, "excerpt": shortened(bag.excerpt(place), 300)} for place in range(len(bag))]
 
     def probes(self, row: int) -> Probes:
         """Each instance is scored alone. Taking one out would show nothing where another has the same label."""
-        own = self[row : row + 1].instances
-        return Probes(self.parts(row), type(self)(own, np.ones(len(own), int)), are_alone=True)
+        bag = self._bag(row)
+        return Probes(self.parts(row), type(self)(bag, np.ones(len(bag), int)), are_alone=True)
 
     def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
-        own = self[row : row + 1].instances
-        titled = ({"title": f"instance {part['instance']} of {len(own)}", **part} for part in parts[:_INSTANCES_SHOWN])
-        return [{"items": [part | own.preview(part["instance"]) for part in titled]}]
+        bag = self._bag(row)
+        titled = ({"title": f"instance {part['instance']} of {len(bag)}", **part} for part in parts[:_INSTANCES_SHOWN])
+        return [{"items": [part | bag.preview(part["instance"]) for part in titled]}]
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         sizes = f"{self.sizes.sum():,} in all, {self.sizes.min():,} to {self.sizes.max():,} a bag"
@@ -148,7 +154,7 @@ class Bags(Inputs):
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
         assert request.schema and request.schema.instances
         bags, inner = {place: _as_list(row, place) for place, row in rows.items()}, request.schema.instances
-        flat = {f"{place}[{index}]": own for place, bag in bags.items() for index, own in enumerate(bag)}
+        flat = {f"{place}[{index}]": instance for place, bag in bags.items() for index, instance in enumerate(bag)}
         if len(flat) > (most := _REQUESTED_INSTANCES_A_ROW * limits.rows):
             raise TooLarge(f"inputs has {len(flat):,} instances, past the limit of {most:,}")
         instances = modality(inner.kind).from_request(flat, replace(request, schema=inner), limits)

@@ -25,7 +25,7 @@ class RequestRow(NamedTuple):
 
     type: Any
     description: str
-    example: Any
+    example: object
 
 
 Part = dict[str, Any]  # A piece of one row as JSON data, such as a word or a column. docs/explain.md has their keys.
@@ -51,7 +51,7 @@ class Inputs(ABC):
     Attributes:
         kind: The modality's name. `data.<kind>=` names its columns.
         encoder_setting: The override that chooses its encoder in a model with several inputs; `<kind>_encoder`.
-        own_settings: The `data.*` settings that have no effect without an input of this kind.
+        data_settings: The `data.*` settings that have no effect without an input of this kind.
         default_head: The head of a run that names none.
         cross_fit_options: Encoder options under which five fold models are affordable, for `mlx audit`.
         file_suffixes: The files that hold one input each, for the layout with one folder a label.
@@ -62,7 +62,7 @@ class Inputs(ABC):
 
     kind: ClassVar[str]
     encoder_setting: ClassVar[str]
-    own_settings: ClassVar[tuple[str, ...]] = ()
+    data_settings: ClassVar[tuple[str, ...]] = ()
     default_head: ClassVar[str] = "linear"
     cross_fit_options: ClassVar[dict[str, Any]] = {}
     file_suffixes: ClassVar[Collection[str]] = ()
@@ -100,7 +100,7 @@ class Inputs(ABC):
         return codes_of(map(digest, self.contents()))
 
     def marks(self, is_query: bool) -> Iterator[list[bytes]]:
-        """Yield for each row the hashes that its near copies have too, by which a model knows the rows that it learned.
+        """Yield for each row the hashes that its near copies have too, by which a model recognises its training rows.
 
         Args:
             is_query: They are to be looked up, and not stored.
@@ -237,7 +237,7 @@ class Inputs(ABC):
         """Read JSON values, each under its place in the request, such as `inputs[2]`."""
 
     @classmethod
-    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> Any:
+    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> object:
         """Return what `from_request` takes, out of an object that holds several inputs."""
         return row
 
@@ -270,7 +270,7 @@ class ItemInputs(Inputs):
         if request.is_part and not table.has_header and not request.needs(cls.kind):
             return list(filter(None, [table.columns.find_optional(name, purpose)]))
         if request.is_part:
-            return [table.columns.find(name, purpose + "; a row may leave it blank" * bool(request.schema))]
+            return [table.columns.find(name, f"{purpose}; a row may leave it blank" if request.schema else purpose)]
         # Some tools write a column's name in brackets, which the command line takes for a list.
         return [table.columns.get(name) or table.columns.get(f"[{name}]") or request_column(table, cls.kind, request)]
 
@@ -297,11 +297,11 @@ class ItemInputs(Inputs):
 
     @classmethod
     @abstractmethod
-    def read_value(cls, value: Any, place: str) -> Any:
+    def read_value(cls, value: Any, place: str) -> object:
         """Return the item for one Python value."""
 
     @classmethod
-    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> Any:
+    def part_of_row(cls, row: dict[str, Any], place: str, schema: Schema, whole: Schema) -> object:
         name = Columns(place, list(row)).find_optional(schema.columns[0], f"the model's {cls.kind}", whole.columns)
         return row[name] if name else None
 

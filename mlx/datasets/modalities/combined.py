@@ -15,7 +15,7 @@ from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Columns
+from mlx.datasets.parsing.table import Columns, Rows
 
 _ROWS_SAMPLED = 1000
 _FEWEST_WORDS = 6  # Of a text that many rows share, for those to be copies.
@@ -51,29 +51,22 @@ class Combined(Inputs):
     def copies(self) -> np.ndarray:
         """Rows are copies if all their inputs are, or if one of the main inputs is, whatever its metadata."""
         codes = {name: part.copies() for name, part in self.parts.items()}
-        whole = codes_of(
-            row if max(row) >= 0 else () for row in zip(*(own.tolist() for own in codes.values()), strict=True)
-        )
+        by_row = zip(*(part_codes.tolist() for part_codes in codes.values()), strict=True)
+        whole = codes_of(row if max(row) >= 0 else () for row in by_row)
         main = [np.where(are_common(codes[name]), -1, codes[name]) for name in self._main_inputs()]
         return np.where(whole < 0, -1, first_rows(whole, *main))
 
     def marks(self, is_query: bool) -> Iterator[list[bytes]]:
-        names = (
-            [name for name, own in self.parts.items() if isinstance(own, ItemInputs)]
-            if is_query
-            else self._main_inputs()
-        )
-        by_part = [
-            zip(map(digest, self.parts[name].contents()), self.parts[name].marks(is_query), strict=True)
-            for name in names
-        ]
+        items = [name for name, part in self.parts.items() if isinstance(part, ItemInputs)]
+        parts = [self.parts[name] for name in (items if is_query else self._main_inputs())]
+        by_part = [zip(map(digest, part.contents()), part.marks(is_query), strict=True) for part in parts]
         for _ in range(len(self)):
             yield [mark for whole, near in map(next, by_part) for mark in (whole, *near) if mark]
 
     def _main_inputs(self) -> list[str]:
         """Of each kind but features, the longest input, such as a body and not its title.
 
-        One that many rows share, as a topic is, says what a row is about and not which row it is.
+        A short text that many rows share, such as a topic, does not count, since it cannot identify a row.
         """
         sample = self[np.unique(np.linspace(0, len(self) - 1, _ROWS_SAMPLED).astype(int))]
         longest: dict[str, tuple[int, str]] = {}
@@ -107,7 +100,7 @@ class Combined(Inputs):
 
     def category_values(self, column: str) -> np.ndarray | None:
         found = (part.category_values(column) for part in self.parts.values())
-        return next((own for own in found if own is not None), None)
+        return next((values for values in found if values is not None), None)
 
     def without_columns(self, columns: Collection[str]) -> Inputs:
         parts = {name: part.without_columns(columns) for name, part in self.parts.items()}
@@ -118,25 +111,24 @@ class Combined(Inputs):
         return "fusion"
 
     @classmethod
-    def from_values(cls, values: Any, request: Request) -> Self:
+    def from_values(cls, values: Rows, request: Request) -> Self:
         assert request.schema
         columns = listing(request.schema.columns)
         require(not len(values), f"the model takes several inputs; pass a data frame or dicts with the keys {columns}")
-        parts = request.schema.parts.items()
-        return cls({name: modality(own.kind).from_values([], replace(request, schema=own)) for name, own in parts})
+        schemas = request.schema.parts.items()
+        return cls({name: modality(part.kind).from_values([], replace(request, schema=part)) for name, part in schemas})
 
     def schema(self, labels: list[str]) -> Schema:
-        own = {name: part.schema([]) for name, part in self.parts.items()}
-        parts = {name: replace(schema, columns=schema.columns or [name]) for name, schema in own.items()}
+        schemas = {name: part.schema([]) for name, part in self.parts.items()}
+        parts = {name: replace(schema, columns=schema.columns or [name]) for name, schema in schemas.items()}
         return Schema(self.kind, labels, [name for part in parts.values() for name in part.columns], parts=parts)
 
     def conformed(self, schema: Schema, source: str) -> Self:
         expected = [part.kind for part in schema.parts.values()]
-        require(
-            self.kinds == expected, f"{source}: holds {listing(self.kinds)}, but the model takes {listing(expected)}"
-        )
-        pairs = zip(schema.parts.items(), self.parts.values(), strict=True)
-        return replace(self, parts={name: part.conformed(own, source) for (name, own), part in pairs})
+        if self.kinds != expected:
+            raise MlxError(f"{source}: holds {listing(self.kinds)}, but the model takes {listing(expected)}")
+        pairs = zip(schema.parts, self.parts.values(), strict=True)
+        return replace(self, parts={name: part.conformed(schema.parts[name], source) for name, part in pairs})
 
     def checked(self, options: ReadOptions, is_part: bool = False, in_training: bool = False) -> Self:
         parts = {name: part.checked(options, True, in_training) for name, part in self.parts.items()}
@@ -147,34 +139,34 @@ class Combined(Inputs):
 
     def preview(self, row: int) -> dict[str, str]:
         shown = {name: part.preview(row) for name, part in self.parts.items()}
-        lines = [f"{name}: {shortened(own['text'], 240)}" for name, own in shown.items() if own.get("text")]
-        return {key: value for own in shown.values() for key, value in own.items()} | {"text": "\n".join(lines)}
+        lines = [f"{name}: {shortened(preview['text'], 240)}" for name, preview in shown.items() if preview.get("text")]
+        return {key: value for preview in shown.values() for key, value in preview.items()} | {"text": "\n".join(lines)}
 
     def probes(self, row: int) -> Probes | None:
         """Those of each input in turn, beside the others as they are."""
         from scipy.linalg import block_diag
 
         one = self[row : row + 1]
-        found = {name: own for name, part in one.parts.items() if (own := part.probes(0)) and own.parts}
+        found = {name: probes for name, part in one.parts.items() if (probes := part.probes(0)) and probes.parts}
         variants = [
-            replace(one, parts=one[np.zeros(len(own.variants), int)].parts | {name: own.variants})
-            for name, own in found.items()
+            replace(one, parts=one[np.zeros(len(probes.variants), int)].parts | {name: probes.variants})
+            for name, probes in found.items()
         ]
-        parts = [{"input": name} | part for name, own in found.items() for part in own.parts]
-        spreads = [np.eye(len(own.parts)) if own.spread is None else own.spread for own in found.values()]
+        parts = [{"input": name} | part for name, probes in found.items() for part in probes.parts]
+        spreads = [np.eye(len(probes.parts)) if probes.spread is None else probes.spread for probes in found.values()]
         return Probes(parts, reduce(type(self).joined, variants), block_diag(*spreads)) if found else None
 
     def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
         return [
             {"title": name} | view
-            for name, own in self.parts.items()
-            for view in own.highlighted(row, [part for part in parts if part["input"] == name])
+            for name, inputs in self.parts.items()
+            for view in inputs.highlighted(row, [part for part in parts if part["input"] == name])
         ]
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         roles: dict[str, list[str]] = {}
-        for own_name, part in self.parts.items():
-            for role, columns in part.column_roles(own_name).items():
+        for part_name, part in self.parts.items():
+            for role, columns in part.column_roles(part_name).items():
                 roles[role] = roles.get(role, []) + columns
         return roles
 
@@ -197,8 +189,8 @@ class Combined(Inputs):
                 raise MlxError(f"{place}: has none of the model's columns, which are {listing(whole.columns)}")
         for name, schema in whole.parts.items():
             reader = modality(schema.kind)
-            own = {f"{place}.{name}": reader.part_of_row(row, place, schema, whole) for place, row in rows.items()}
-            parts[name] = reader.from_request(own, replace(request, schema=schema, is_part=True), limits)
+            values = {f"{place}.{name}": reader.part_of_row(row, place, schema, whole) for place, row in rows.items()}
+            parts[name] = reader.from_request(values, replace(request, schema=schema, is_part=True), limits)
         return cls(parts)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.checks.giveaways import Giveaway, find_giveaways
+from mlx.datasets.checks.giveaways import Giveaway, Words, find_giveaways
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.limits import Limits, TooLarge
@@ -19,7 +19,7 @@ from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, short
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
 from mlx.datasets.parsing.spelling import Spelling
-from mlx.datasets.parsing.table import Columns, NumberedNames, Table, numbered_names
+from mlx.datasets.parsing.table import Columns, NumberedNames, Rows, Table, numbered_names
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Features(Inputs):
     kind = "features"
     can_be_empty = True
     encoder_setting = "feature_encoder"
-    own_settings = ("categorical", "lists", "day_first")
+    data_settings = ("categorical", "lists", "day_first")
 
     numbers: np.ndarray | sparse.csr_array
     names: list[str]
@@ -62,25 +62,27 @@ class Features(Inputs):
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         categories = {name: values[rows] for name, values in self.categories.items()}
-        lists = {name: own._replace(cells=own.cells[rows]) for name, own in self.lists.items()}
+        lists = {name: column._replace(cells=column.cells[rows]) for name, column in self.lists.items()}
         return replace(self, numbers=self.numbers[rows], categories=categories, lists=lists)
 
     def joined(self, other: Self) -> Self:
         parts = [self.numbers, other.numbers]
         is_sparse = any(map(sparse.issparse, parts))
         numbers = sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
-        categories = {name: np.concatenate([own, other.categories[name]]) for name, own in self.categories.items()}
+        categories = {
+            name: np.concatenate([values, other.categories[name]]) for name, values in self.categories.items()
+        }
         lists = {
-            name: own._replace(cells=np.concatenate([own.cells, other.lists[name].cells]))
-            for name, own in self.lists.items()
+            name: column._replace(cells=np.concatenate([column.cells, other.lists[name].cells]))
+            for name, column in self.lists.items()
         }
         return replace(self, numbers=numbers, categories=categories, lists=lists)
 
     @property
     def columns(self) -> list[str]:
-        return self.order or (
-            [*self.names, *self.categories, *self.lists] if self.categories or self.lists else self.names
-        )
+        if self.order:
+            return self.order
+        return [*self.names, *self.categories, *self.lists] if self.categories or self.lists else self.names
 
     def contents(self) -> Iterator[bytes]:
         """The bytes are the same for dense and sparse storage."""
@@ -92,7 +94,7 @@ class Features(Inputs):
 
     def _words(self, row: int) -> dict[str, str]:
         words = {name: values[row] for name, values in self.categories.items()}
-        return words | {name: " | ".join(own.cells[row]) for name, own in self.lists.items()}
+        return words | {name: " | ".join(column.cells[row]) for name, column in self.lists.items()}
 
     def repeats_by_chance(self) -> bool:
         """Whether the columns have so few values that a new row would probably equal one of these by chance."""
@@ -102,30 +104,37 @@ class Features(Inputs):
             if len(used := np.unique(numbers.indices)) > _MOST_COLUMNS_TO_REPEAT:
                 return False
             numbers = numbers[:, used].toarray()
-        columns = [*numbers.T, *self.categories.values(), *(own.cells for own in self.lists.values())]
-        agreements = [(pd.Series(own).value_counts(normalize=True, dropna=False) ** 2).sum() for own in columns]
+        columns = [*numbers.T, *self.categories.values(), *(column.cells for column in self.lists.values())]
+        agreements = [(pd.Series(column).value_counts(normalize=True, dropna=False) ** 2).sum() for column in columns]
         return bool(np.prod(agreements) * len(self) > 0.5)
 
     def giveaways(self, labels: Labels) -> list[Giveaway]:
-        words = {name: [(name_key(value),) for value in own[:_ROWS_SAMPLED]] for name, own in self.categories.items()}
-        words |= {name: list(own.cells[:_ROWS_SAMPLED]) for name, own in self.lists.items()}
-        return find_giveaways(self.numbers[:_ROWS_SAMPLED], self.names, words, labels[:_ROWS_SAMPLED])
+        sample = self[:_ROWS_SAMPLED]
+        words: dict[str, list[Words]] = {
+            name: [(name_key(value),) for value in values] for name, values in sample.categories.items()
+        }
+        words |= {name: list(column.cells) for name, column in sample.lists.items()}
+        return find_giveaways(sample.numbers, self.names, words, labels[:_ROWS_SAMPLED])
 
     def category_values(self, column: str) -> np.ndarray | None:
         return self.categories.get(column)
 
     def without_columns(self, columns: Collection[str]) -> Self | None:
         spellings = self.spellings or {}
-        parts = {part: key for key, own in spellings.items() for part in own.features(key)}
-        gone = {parts.get(name, name) for name in columns}
-        kept = [index for index, name in enumerate(self.names) if parts.get(name, name) not in gone]
-        order = [name for name in self.columns if name not in gone]
-        by_name = {key: getattr(self, key) for key in ("categories", "lists", "spellings")}
-        rest: dict[str, Any] = {
-            key: own and {name: own[name] for name in own if name not in gone} for key, own in by_name.items()
-        }
-        names = [self.names[index] for index in kept]
-        return replace(self, numbers=self.numbers[:, kept], names=names, order=order, **rest) if order else None
+        column_of = {feature: column for column, spelling in spellings.items() for feature in spelling.features(column)}
+        gone = {column_of.get(name, name) for name in columns}
+        if not (order := [name for name in self.columns if name not in gone]):
+            return None
+        kept = [index for index, name in enumerate(self.names) if column_of.get(name, name) not in gone]
+        return replace(
+            self,
+            numbers=self.numbers[:, kept],
+            names=[self.names[index] for index in kept],
+            order=order,
+            categories={name: values for name, values in self.categories.items() if name not in gone},
+            lists={name: column for name, column in self.lists.items() if name not in gone},
+            spellings=self.spellings and {name: spelling for name, spelling in spellings.items() if name not in gone},
+        )
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
@@ -165,7 +174,7 @@ class Features(Inputs):
         return cls.from_table(Table.of(frame, "inputs"), [], names, request, Path())
 
     @classmethod
-    def from_matrix(cls, matrix: Any, source: str, names: list[str] | None = None) -> Self:
+    def from_matrix(cls, matrix: np.ndarray | sparse.sparray, source: str, names: list[str] | None = None) -> Self:
         require(matrix.ndim == 2 and matrix.dtype.kind in "biuf", f"{source}: is not a matrix of numbers")
         is_sparse = sparse.issparse(matrix)
         with np.errstate(over="ignore"):
@@ -176,7 +185,7 @@ class Features(Inputs):
         return cls(numbers, names or numbered_names(0, matrix.shape[1]))
 
     def schema(self, labels: list[str]) -> Schema:
-        separators = {name: own.separator for name, own in self.lists.items()}
+        separators = {name: column.separator for name, column in self.lists.items()}
         return Schema(self.kind, labels, self.columns, list(self.categories), separators, spellings=self.spellings)
 
     def conformed(self, schema: Schema, source: str) -> Self:
@@ -203,14 +212,14 @@ class Features(Inputs):
 
         categories = {}
         for name in schema.categorical:
-            if (own := columns.find(name, _PURPOSE)) in position:
-                codes = sparse.csr_array(self.numbers[:, [position[own]]]).toarray()
+            if (column := columns.find(name, _PURPOSE)) in position:
+                codes = sparse.csr_array(self.numbers[:, [position[column]]]).toarray()
                 categories[name] = read_categories(pd.Series(codes[:, 0]))
             else:
-                categories[name] = self.categories[own]
+                categories[name] = self.categories[column]
         return type(self)(numbers[:, order], names, categories, schema.columns, False, self.lists, schema.spellings)
 
-    def _within(self, names: Any, source: str) -> Self:
+    def _within(self, names: list[str], source: str) -> Self:
         """Numbered features, shifted and cut to the model's range without a list of their names."""
         cells = sparse.coo_array(self.numbers)
         columns = cells.col + (int(self.names[0]) if len(self.names) else 0) - int(names[0])
@@ -227,7 +236,7 @@ class Features(Inputs):
         shown = zip(numbers.indices[: _FEATURES_SHOWN + 1], numbers.data, strict=False)
         cells = [f"{name}: {words}" for name, words in self._words(row).items() if words]
         cells += [f"{self.names[column]}: {value:.6g}" for column, value in shown if not np.isnan(value)]
-        return ", ".join(cells[:_FEATURES_SHOWN] + ["…"] * (len(cells) > _FEATURES_SHOWN))
+        return ", ".join([*cells[:_FEATURES_SHOWN], "…"] if len(cells) > _FEATURES_SHOWN else cells)
 
     def sparse_encoder(self) -> dict[str, Any] | None:
         rows, columns = self.numbers.shape
@@ -242,7 +251,7 @@ class Features(Inputs):
         columns = (cells.indices if is_sparse else np.arange(len(self.names)))[:_MOST_PROBED_COLUMNS]
         values = cells[:, columns].toarray()[0]
         columns, values = columns[~np.isnan(values)], values[~np.isnan(values)]
-        words = {name: own for name, own in one._words(0).items() if own}
+        words = {name: text for name, text in one._words(0).items() if text}
         variants = one[np.zeros(len(columns) + len(words), int)]
         changes = (-values if is_sparse else np.full_like(values, np.nan), (np.arange(len(columns)), columns))
         numbers = sparse.csr_array(variants.numbers) + sparse.csr_array(changes, shape=variants.numbers.shape)
@@ -257,31 +266,28 @@ class Features(Inputs):
 
     def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
         shown = parts[:_COLUMNS_MARKED]
-        return [{"items": [own | {"text": shortened(f"{own['column']} = {own['value']}", 120)} for own in shown]}]
+        return [{"items": [part | {"text": shortened(f"{part['column']} = {part['value']}", 120)} for part in shown]}]
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
         spellings = self.spellings or {}
-        dates = [key for key, own in spellings.items() if own.date_parts]
-        amounts = {key: own.units for key, own in spellings.items() if any(own.units)}
+        dates = [column for column, spelling in spellings.items() if spelling.date_parts]
+        amounts = {column: spelling.units for column, spelling in spellings.items() if any(spelling.units)}
         others = {*dates, *amounts, *self.categories, *self.lists}
+        units = {column: " or ".join(unit or "no unit" for unit in units) for column, units in amounts.items()}
+        categories = {column: set(map(name_key, set(values))) for column, values in self.categories.items()}
+        listed = {column: set().union(*lists.cells) for column, lists in self.lists.items()}
         return {
-            "numbers": [key for key in self.columns if key not in others] if others else self.names,
-            "amounts": [
-                f"{key} ({' or '.join(unit or 'no unit' for unit in units)})" for key, units in amounts.items()
-            ],
+            "numbers": [column for column in self.columns if column not in others] if others else self.names,
+            "amounts": [f"{column} ({text})" for column, text in units.items()],
             "dates": dates,
-            "categories": [
-                f"{key} ({len(set(map(name_key, set(own)))):,} values)" for key, own in self.categories.items()
-            ],
-            "lists of names": [f"{key} ({len(set().union(*own.cells)):,} names)" for key, own in self.lists.items()],
+            "categories": [f"{column} ({len(values):,} values)" for column, values in categories.items()],
+            "lists of names": [f"{column} ({len(names):,} names)" for column, names in listed.items()],
         }
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:
-        row: dict[str, Any] = {
-            name: [] if name in schema.lists else "" if name in schema.categorical else 0
-            for name in schema.columns[:200]
-        }
+        blanks: dict[str, object] = dict.fromkeys(schema.categorical, "") | {name: [] for name in schema.lists}
+        row = {name: blanks.get(name, 0) for name in schema.columns[:200]}
         return RequestRow(Any, "Objects with every column, or lists in the training file's order. null is a gap.", row)
 
     @classmethod
@@ -290,12 +296,11 @@ class Features(Inputs):
         names = request.schema.columns
         cells = [_cells(row, place, request) for place, row in rows.items()]
         places = [place.removesuffix(f".{cls.kind}") for place in rows]
-        return cls.from_table(
-            Table("inputs", pd.DataFrame(cells, places, names, object), "", False), [], names, request, Path()
-        )
+        table = Table("inputs", pd.DataFrame(cells, places, names, object), unit="", has_header=False)
+        return cls.from_table(table, [], names, request, Path())
 
 
-def as_array(rows: Any, width: int) -> np.ndarray:
+def as_array(rows: Rows, width: int) -> np.ndarray:
     """Return a list of equally long rows as an array, with NaN for None. Without rows it is [0, width]."""
     if isinstance(rows, np.ndarray):
         return rows
@@ -312,7 +317,8 @@ def _cells(row: Any, place: str, request: Request) -> list[Any]:
     if isinstance(row, dict):
         flat = dict(row)
         for name, cell in row.items():  # A list of numbers, such as an embedding, is spread as in a file.
-            flat |= {f"{name}[{index}]": part for index, part in enumerate(cell)} if isinstance(cell, list) else {}
+            if isinstance(cell, list):
+                flat |= {f"{name}[{index}]": part for index, part in enumerate(cell)}
         columns = Columns(place, list(flat))
         find = columns.find_optional if request.is_part else columns.find
         row = [flat.get(find(name, f"{_PURPOSE}; null is a gap")) for name in schema.columns]

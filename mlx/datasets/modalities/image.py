@@ -57,7 +57,7 @@ class Images(ItemInputs):
 
     kind = "image"
     encoder_setting = "image_encoder"
-    own_settings = ("root", "unreadable")
+    data_settings = ("root", "unreadable")
     cross_fit_options: ClassVar = {"frozen": True}
     file_suffixes = SUFFIXES
     is_file_in_request = True
@@ -115,16 +115,17 @@ class Images(ItemInputs):
         table.refuse(names, ~(is_named | in_memory | request.is_part), "names no image")
         roots = [Path(root).expanduser()] if (root := request.options.root) else []
         may_skip = request.is_part and request.options.unreadable == "skip"
-        for own in [folder] if table.folders is None else dict.fromkeys(table.folders):
-            rows = is_named if table.folders is None else is_named & (table.folders == own)
-            paths = find_image_files(names[rows].tolist(), [*roots, own], table.source, request.is_part, may_skip)
+        for file_folder in [folder] if table.folders is None else dict.fromkeys(table.folders):
+            rows = is_named if table.folders is None else is_named & (table.folders == file_folder)
+            paths = find_image_files(
+                names[rows].tolist(), [*roots, file_folder], table.source, request.is_part, may_skip
+            )
             items[rows] = objects(paths)
         return items
 
     def row_ids(self, table: Table, column: str) -> np.ndarray | None:
-        if table.frame[column].dtype != object or all(
-            isinstance(cell, str | int | Path) for cell in table.frame[column]
-        ):
+        cells = table.frame[column]
+        if cells.dtype != object or all(isinstance(cell, str | int | Path) for cell in cells):
             return read_ids(table, column)
         names = [getattr(item, "name", "") for item in self.items]
         return objects(names) if all(names) else None
@@ -154,7 +155,9 @@ class Images(ItemInputs):
         """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""
         parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
         with ThreadPoolExecutor(usable_cores()) as pool:
-            problems = [text for own in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in own]
+            problems = [
+                text for texts in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in texts
+            ]
         if not (found := list(filter(None, problems))):
             return self
         effect = "goes on without such images" if is_part else "leaves such rows out"
@@ -209,7 +212,7 @@ class Images(ItemInputs):
 def grid_cells(side: int) -> list[Part]:
     """Return the cells of a square grid, row by row, each with its left, top, right and bottom as shares."""
     corners = ((left, top, left + 1, top + 1) for top, left in np.ndindex(side, side))
-    return [{"box": [round(edge / side, 4) for edge in own]} for own in corners]
+    return [{"box": [round(edge / side, 4) for edge in corner]} for corner in corners]
 
 
 def _problem(item: ImageItem | None) -> str | None:
@@ -229,7 +232,7 @@ def as_embedded(cell: Any) -> Any:
     return Embedded([cell]) if is_file and cell else cell
 
 
-def _has_pixels(value: Any) -> bool:
+def _has_pixels(value: object) -> bool:
     is_array = isinstance(value, np.ndarray) and value.dtype.kind in "uif" and value.ndim in (2, 3)
     return is_array or isinstance(value, Image.Image)
 

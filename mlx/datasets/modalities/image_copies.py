@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -41,22 +40,24 @@ def equal_images(items: np.ndarray) -> np.ndarray:
     return np.where([item is None for item in items], -1, codes)
 
 
-def _codes_at(rows: np.ndarray, key: Callable[[Any], bytes], items: np.ndarray) -> np.ndarray:
+def _codes_at(rows: np.ndarray, key: Callable[[ImageItem | None], bytes], items: np.ndarray) -> np.ndarray:
     codes = np.full(len(items), -1)
     codes[rows] = codes_of(_each(key, items[rows]))
     return codes
 
 
-def _each(key: Callable[[Any], bytes], items: np.ndarray) -> list[bytes]:
+def _each(key: Callable[[ImageItem | None], bytes], items: np.ndarray) -> list[bytes]:
     """Threads hide the wait for a slow disk, and each takes many files, so that they cost little on a fast one."""
     threads = min(usable_cores(), 16)
 
     def keys(start: int) -> list[bytes]:
         shares = np.array_split(items[start : start + threads * _IMAGES_AT_ONCE], threads)
-        return [own for found in pool.map(lambda share: list(map(key, share)), shares) for own in found]
+        return [hashed for found in pool.map(lambda share: list(map(key, share)), shares) for hashed in found]
 
     with ThreadPoolExecutor(threads) as pool:
-        return [own for found in shared_out(keys, range(0, len(items), threads * _IMAGES_AT_ONCE)) for own in found]
+        return [
+            hashed for found in shared_out(keys, range(0, len(items), threads * _IMAGES_AT_ONCE)) for hashed in found
+        ]
 
 
 def _size(item: ImageItem | None) -> int:

@@ -3,10 +3,10 @@
 import base64
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -14,6 +14,9 @@ from PIL import ExifTags, Image, ImageOps
 from mlx.base.errors import UnreadableInput, first_line, require
 from mlx.datasets import limits
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 # An array is [height, width] or [height, width, bands], and is kept only if Pillow cannot hold it.
 ImageItem = Path | Embedded | Image.Image | np.ndarray
@@ -39,7 +42,7 @@ def shrunk(item: ImageItem, side: int, gap: float, reduces_jpegs: bool) -> tuple
     A large image is converted in strips, since each full copy is costly.
     """
     with _opened(item, side if reduces_jpegs else None) as image:
-        across, down = (max(1, int(own / side / gap)) for own in image.size)
+        across, down = (max(1, int(length / side / gap)) for length in image.size)
         box = (0, 0, image.width / across, image.height / down)
         if across == down == 1:
             return _as_rgb(image), box
@@ -116,15 +119,16 @@ def thumbnail(item: ImageItem) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def as_tiff(item: Any) -> bytes:
+def as_tiff(item: ImageItem) -> bytes:
     """Return a PIL image or an array as an uncompressed file that decodes to the same values."""
     from tifffile import imwrite
 
     values, content = raw_bands(item) if is_deep(item) else np.asarray(decode(item)), io.BytesIO()
-    layout: dict[str, Any] = {"planarconfig": "contig"} if values.shape[2] > 1 else {}
-    imwrite(
-        content, values if layout else values[..., 0], photometric="minisblack" if is_deep(item) else "rgb", **layout
-    )
+    photometric = "minisblack" if is_deep(item) else "rgb"
+    if values.shape[2] > 1:
+        imwrite(content, values, photometric=photometric, planarconfig="contig")
+    else:
+        imwrite(content, values[..., 0], photometric=photometric)
     return content.getvalue()
 
 
@@ -159,7 +163,7 @@ def _naming_failures(item: ImageItem) -> Iterator[None]:
 def _opened(item: ImageItem, smallest: int | None = None) -> Iterator[Image.Image]:
     """The image as Pillow reads it, turned upright."""
     with _naming_failures(item):
-        opened: Any
+        opened: AbstractContextManager[Image.Image]
         if isinstance(item, Path | Embedded):
             opened = (
                 Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_embedded_formats())
@@ -197,20 +201,20 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _tiff(file: BinaryIO) -> Any:
+def _tiff(file: BinaryIO) -> "TiffFile":
     from tifffile import TiffFile
 
     file.seek(0)
     return TiffFile(file)
 
 
-def _has_plain_values(page: Any) -> bool:
-    """Not so a palette, CMYK, a fax or a negative, whose values Pillow turns into colours."""
+def _has_plain_values(page: "TiffPage") -> bool:
+    """Whether the stored values are brightness. Those of a palette, CMYK, a fax or a negative need converting."""
     return page.photometric in (1, 2) and page.bitspersample >= 8
 
 
-def _band_axes(series: Any) -> str:
-    """Samples, channels, or an axis without a name. Further pages of a document or a stack are no bands."""
+def _band_axes(series: "TiffPageSeries") -> str:
+    """The axes that count as bands: samples, channels, and one without a name. Pages of a document do not."""
     return "".join(axis for axis in series.axes if axis in "SCQ")
 
 
@@ -229,8 +233,8 @@ def _tiff_bands(file: BinaryIO) -> np.ndarray | None:
             return None
         _check_size(series.size // 3)
         kept = [axis in f"YX{_band_axes(series)}" for axis in series.axes]
-        values = series.asarray()[tuple(slice(None) if own else 0 for own in kept)]
-    axes = "".join(axis for axis, own in zip(series.axes, kept, strict=True) if own)
+        values = series.asarray()[tuple(slice(None) if is_kept else 0 for is_kept in kept)]
+    axes = "".join(axis for axis, is_kept in zip(series.axes, kept, strict=True) if is_kept)
     if axes == "QYX" and values.shape[2] < values.shape[0]:  # An array that was saved with its bands last.
         return values
     values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))

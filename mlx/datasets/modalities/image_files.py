@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
 
 from mlx.base.errors import listing, require
 from mlx.datasets.parsing.files import visible_files
@@ -26,7 +27,7 @@ class Embedded:
 
     __slots__ = ("files", "index", "name", "place")
 
-    def __init__(self, files: Any, index: int = 0, name: str = "", place: str = "") -> None:
+    def __init__(self, files: list[bytes] | pa.Array, index: int = 0, name: str = "", place: str = "") -> None:
         self.files, self.index, self.name, self.place = files, index, name, place
 
     def __str__(self) -> str:
@@ -70,7 +71,8 @@ def find_image_files(
     if missing := [name[:200] for name, path in zip(names, paths, strict=True) if path is None]:
         problem = f"{source}: {len(missing):,} of {len(names):,} images are not under {folders[0]}"
         advice = "data.root= names the folder that they are in"
-        advice += ", and data.unreadable=skip goes on without them" * (is_optional and len(missing) < len(names))
+        if is_optional and len(missing) < len(names):
+            advice += ", and data.unreadable=skip goes on without them"
         require(skip_missing, f"{problem}: {listing(missing, most=20)}; {advice}")
         log.warning(f"{problem}, so their rows go without one: {listing(missing)}")
     return paths

@@ -20,7 +20,7 @@ from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.series_files import ARRAY_SUFFIXES, Recording, as_recording, read_array, read_recording
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import parse_json
-from mlx.datasets.parsing.table import Table, is_null, objects
+from mlx.datasets.parsing.table import Rows, Table, is_null, objects
 
 _RATE_TOLERANCE = 0.02
 _STRETCHES = 24
@@ -38,7 +38,7 @@ class Series(ItemInputs):
     """
 
     kind = "series"
-    own_settings = ("rate", "time", "root")
+    data_settings = ("rate", "time", "root")
     default_head = "instance"
     file_suffixes = (".wav",)
     is_file_in_request = True
@@ -52,18 +52,18 @@ class Series(ItemInputs):
         """Hold every series to the model's channels and rate, or else to those of the first one."""
         schema, stated = request.schema, request.options.rate
         require(stated is None or stated > 0, "data.rate must be positive")
-        first = next((own for own in recordings if own), None)
+        first = next((recording for recording in recordings if recording), None)
         require(schema or first, f"{places[0]}: no row has a series")
         names = schema.channels if schema else first.channels or _numbered(len(first.values))  # type: ignore[union-attr]
         rate = schema.rate if schema else stated or (first and first.rate)
         owner = "the model" if schema else "the first series"
         items = []
-        for own, place in zip(recordings, places, strict=True):
-            if own and (own_rate := own.rate or stated) and rate:
-                is_same = abs(own_rate / rate - 1) <= _RATE_TOLERANCE
+        for recording, place in zip(recordings, places, strict=True):
+            if recording and (found_rate := recording.rate or stated) and rate:
+                is_same = abs(found_rate / rate - 1) <= _RATE_TOLERANCE
                 other = "data.rate says" if stated and not schema else f"{owner} has"
-                require(is_same, f"{place}: has a sampling rate of {own_rate:g}, but {other} {rate:g}; resample it")
-            items.append(own and _in_order(own, names, place, owner))
+                require(is_same, f"{place}: has a sampling rate of {found_rate:g}, but {other} {rate:g}; resample it")
+            items.append(recording and _in_order(recording, names, place, owner))
         return cls(objects(items), names, rate)
 
     def contents(self) -> Iterator[bytes]:
@@ -110,14 +110,14 @@ class Series(ItemInputs):
         require(len(array) == rows, f"{path}: has {len(array):,} series, but {table.source} has {rows:,} rows; {first}")
         positions = np.arange(rows) if table.positions is None else table.positions
         places = [f"{path}, row {position + 1}" for position in positions]
-        return cls.of(list(map(as_recording, (array[own] for own in positions), places)), places, request)
+        return cls.of(list(map(as_recording, (array[position] for position in positions), places)), places, request)
 
     @classmethod
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> list[Recording | None]:
         roots = [Path(root).expanduser()] if (root := request.options.root) else []
         found: list[Recording | None] = []
         for row, cell in enumerate(column.tolist()):
-            place, own_folder = table.place(row, column.name), folder if table.folders is None else table.folders[row]
+            place, file_folder = table.place(row, column.name), folder if table.folders is None else table.folders[row]
             if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:  # As Hugging Face's `datasets` keeps audio.
                 cell = cell["bytes"] or cell["path"]
             if is_null(cell) or (isinstance(cell, str) and not cell.strip()):
@@ -126,7 +126,7 @@ class Series(ItemInputs):
             elif isinstance(cell, str) and cell.lstrip().startswith("["):
                 found.append(as_recording(parse_json(cell, Path(place)), place))
             elif isinstance(cell, str | os.PathLike):
-                paths = [own / os.fspath(cell).strip().replace("\\", "/") for own in [*roots, own_folder]]
+                paths = [base / os.fspath(cell).strip().replace("\\", "/") for base in [*roots, file_folder]]
                 try:
                     path = existing(next(filter(os.path.exists, paths), paths[0]))
                     found.append(read_recording(path, request.options))
@@ -141,18 +141,16 @@ class Series(ItemInputs):
         return cls.of([read_recording(file, options) for file in files], list(map(str, files)), Request(options))
 
     @classmethod
-    def from_values(cls, values: Any, request: Request) -> Self:
+    def from_values(cls, values: Rows, request: Request) -> Self:
+        def recording(value: object, place: str) -> Recording:
+            is_path = isinstance(value, str | Path)
+            return read_recording(existing(str(value)), request.options) if is_path else cls.read_value(value, place)
+
         places = [f"inputs[{row}]" for row in range(len(values))]
-        recordings = [
-            read_recording(existing(own), request.options)
-            if isinstance(own, str | Path)
-            else cls.read_value(own, place)
-            for own, place in zip(values, places, strict=True)
-        ]
-        return cls.of(recordings, places, request)
+        return cls.of(list(map(recording, values, places)), places, request)
 
     @classmethod
-    def read_value(cls, value: Any, place: str) -> Recording:
+    def read_value(cls, value: object, place: str) -> Recording:
         return as_recording(value, place)
 
     def schema(self, labels: list[str]) -> Schema:
@@ -176,9 +174,9 @@ class Series(ItemInputs):
     def stretches(self, edges: np.ndarray) -> list[Part]:
         """Return the parts of a series between each two of these steps."""
         spans = [{"start": start, "end": end} for start, end in pairwise(edges.tolist())]
-        return [
-            own | {"time": [own["start"] / self.rate, own["end"] / self.rate]} if self.rate else own for own in spans
-        ]
+        if not self.rate:
+            return spans
+        return [span | {"time": [span["start"] / self.rate, span["end"] / self.rate]} for span in spans]
 
     def probes(self, row: int) -> Probes | None:
         """Each stretch in turn is flattened to its channel's median."""
@@ -193,7 +191,7 @@ class Series(ItemInputs):
 
     def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
         steps = self.lengths[row]
-        boxes = [own | {"box": [own["start"] / steps, 0, own["end"] / steps, 1]} for own in parts]
+        boxes = [part | {"box": [part["start"] / steps, 0, part["end"] / steps, 1]} for part in parts]
         return [self.preview(row) | {"boxes": boxes, "is_wide": True}] if steps else []
 
     def column_roles(self, name: str) -> dict[str, list[str]]:
@@ -209,7 +207,7 @@ class Series(ItemInputs):
 
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
-        def recording(place: str, row: Any) -> Recording | None:
+        def recording(place: str, row: object) -> Recording | None:
             if not isinstance(row, str):
                 return None if row is None and request.is_part else as_recording(row, place)
             try:
@@ -232,12 +230,12 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 def _in_order(recording: Recording, names: tuple[str, ...], place: str, owner: str) -> np.ndarray:
     """Channels go by name where both sides have names, and otherwise by position."""
-    values, own = recording.values, recording.channels
+    values, given = recording.values, recording.channels
     require(len(values) == len(names), f"{place}: has {len(values)} channels, but {owner} has {len(names)}")
-    if own in ((), names, _numbered(len(names))) or names == _numbered(len(names)):
+    if given in ((), names, _numbered(len(names))) or names == _numbered(len(names)):
         return values
-    require(set(own) == set(names), f"{place}: has the channels {listing(own)}, but {owner} has {listing(names)}")
-    return values[[own.index(name) for name in names]]
+    require(set(given) == set(names), f"{place}: has the channels {listing(given)}, but {owner} has {listing(names)}")
+    return values[[given.index(name) for name in names]]
 
 
 def _picture(values: np.ndarray) -> str:

@@ -4,6 +4,7 @@ import io
 import struct
 import warnings
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import existing
 from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.files import open_bytes, read_text, uncompressed_name
+from mlx.datasets.parsing.table import numbered_names
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 SUFFIXES = (".npy", ".wav", ".csv", ".tsv")
@@ -46,9 +48,8 @@ def as_recording(value: Any, place: str) -> Recording:
     require(values.size and not np.isnan(values).all(), f"{place}: is an empty series")
     if (is_huge := np.abs(values) > _LARGEST_VALUE).any():
         channel, step = np.argwhere(is_huge)[0] + 1
-        raise MlxError(
-            f"{place}: step {step} of channel {channel} is infinite or too large; write NaN for a missing value"
-        )
+        advice = "write NaN for a missing value"
+        raise MlxError(f"{place}: step {step} of channel {channel} is infinite or too large; {advice}")
     is_turned = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
     require(not is_turned, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first")
     return Recording(values, names)
@@ -69,8 +70,9 @@ def read_array(path: Path) -> np.ndarray:
     """Return [rows, channels, steps] from an .npy file, or from the one array of an .npz file that can be that."""
     found = _load(existing(path))
     if isinstance(found, dict):
-        fitting = [name for name, own in found.items() if own.ndim == 3] or [n for n in found if found[n].ndim == 2]
-        shapes = listing(f"{name} {own.shape}" for name, own in found.items())
+        by_axes = {axes: [name for name, array in found.items() if array.ndim == axes] for axes in (2, 3)}
+        fitting = by_axes[3] or by_axes[2]
+        shapes = listing(f"{name} {array.shape}" for name, array in found.items())
         require(len(fitting) == 1, f"{path}: must hold just one array of rows x channels x steps, but has {shapes}")
         found = found[fitting[0]]
     is_fit = found.ndim in (2, 3) and found.dtype.kind in "biuf"
@@ -78,7 +80,7 @@ def read_array(path: Path) -> np.ndarray:
     return found if found.ndim == 3 else found[:, None]
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     try:
         found = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(found, np.ndarray):
@@ -117,7 +119,9 @@ def _table(path: Path, options: ReadOptions) -> Recording:
         raise MlxError(f"{path}: is not a table of steps: {first_line(error)}") from error
     frame = frame.loc[:, ~frame.columns.str.startswith("Unnamed: ") | frame.notna().any()]  # After a last separator.
     frame.columns = frame.columns.str.strip()
-    has_header = pd.to_numeric(frame.columns, errors="coerce").isna().any() or list(frame) == _numbered(frame)
+    has_header = pd.to_numeric(frame.columns, errors="coerce").isna().any() or list(frame) == numbered_names(
+        0, frame.shape[1]
+    )
     require(has_header, f"{path}, line 1: holds numbers, but must name the channels")
     require(not options.time or options.time in frame, f"{path}: has no column {options.time!r} (data.time)")
     times = frame.pop(options.time) if options.time else None
@@ -134,11 +138,7 @@ def _table(path: Path, options: ReadOptions) -> Recording:
     return Recording(on_grid(found.values, seconds, rate or 1.0, str(path)), found.channels, rate)
 
 
-def _numbered(frame: pd.DataFrame) -> list[str]:
-    return [str(number) for number in range(frame.shape[1])]
-
-
-def as_times(cells: pd.Series, place: Any) -> np.ndarray:
+def as_times(cells: pd.Series, place: Callable[[int], str]) -> np.ndarray:
     """Return numbers as they are, and ISO dates as seconds. `place` names the cell at a position."""
     times = pd.to_numeric(cells, errors="coerce") if cells.dtype.kind != "M" else pd.Series(np.nan, cells.index)
     if times.isna().all():
@@ -152,7 +152,7 @@ def as_times(cells: pd.Series, place: Any) -> np.ndarray:
 
 def usual_rate(times: list[np.ndarray]) -> float | None:
     """Return the steps a unit of time, by the median gap within the series, or None if none has two steps."""
-    gaps = np.concatenate([np.diff(np.unique(own)) for own in times])
+    gaps = np.concatenate([np.diff(np.unique(series)) for series in times])
     return float(f"{1 / np.quantile(gaps, 0.5, method='lower'):.6g}") if len(gaps) else None
 
 

@@ -36,7 +36,9 @@ class Texts(ItemInputs):
     is_line_of_text = True
 
     def joined(self, other: Self) -> Self:
-        return type(self)(_items(np.concatenate([getattr(own.items, "cells", own.items) for own in (self, other)])))
+        return type(self)(
+            _items(np.concatenate([getattr(texts.items, "cells", texts.items) for texts in (self, other)]))
+        )
 
     def contents(self) -> Iterator[bytes]:
         return (text.strip().encode(errors="replace") for text in self.items)
@@ -84,7 +86,7 @@ class Texts(ItemInputs):
         return cls(objects(read_text(file, options.encoding).replace("\r\n", "\n") for file in files))
 
     @classmethod
-    def read_value(cls, value: Any, place: str) -> str:
+    def read_value(cls, value: object, place: str) -> str:
         require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
         return cell_text(value).replace("\r\n", "\n")
 
@@ -111,5 +113,5 @@ def _items(cells: np.ndarray) -> Any:
     return LazyTexts(cells) if any(isinstance(cell, StoredText) for cell in cells) else cells
 
 
-def _is_undecodable(cell: Any) -> bool:
+def _is_undecodable(cell: object) -> bool:
     return isinstance(cell, bytes) and cell.decode(errors="replace").encode() != cell

@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +16,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u
 _ASCII_WORDS = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 _MAIL_PREFIXES = re.compile(r"(?:\s*(?:(?:re|fwd?|aw|wg|sv|tr|rt)\s*:|\[[^\]]{1,20}\]))+")
 
-# Of all texts together, so many words are compared. Past its share, a text gives its start and its end.
+# At most this many words of all texts are compared. Of a text past its share, only the start and the end are.
 _WORDS_COMPARED, _FEWEST_WORDS_OF_A_TEXT = 8_000_000, 24
 _BOILERPLATE_TEXTS = (10, 50)  # A phrase in a tenth of the texts, within these bounds, tells nothing of any of them.
 _SHORTEST_END = 8
@@ -34,7 +33,7 @@ def words_of(text: str) -> list[bytes]:
     return words or text.encode(errors="replace").split()
 
 
-def near_copies(texts: Sequence[str] | Any) -> np.ndarray:
+def near_copies(texts: Collection[str]) -> np.ndarray:
     """Return a code for each text, which it shares with those that have the same words or half of its phrases."""
     half = max(_WORDS_COMPARED // max(len(texts), 1), _FEWEST_WORDS_OF_A_TEXT) // 2
     seen, hashes, lengths = {b""}, array("q"), []
@@ -94,6 +93,6 @@ def text_marks(text: str, is_query: bool) -> list[bytes]:
     if not (words := words_of(text)):
         return []
     longest = 1 << len(words).bit_length() - 1
-    lengths = [own for own in (longest, longest // 2, longest // 4)[: 3 if is_query else 1] if own >= _SHORTEST_END]
-    ends = (end for length in lengths for end in (words[:length], words[-length:]))
-    return [digest(b"".join(own)) for own in (words, *ends)]
+    lengths = (longest, longest // 2, longest // 4) if is_query else (longest,)
+    ends = (end for length in lengths if length >= _SHORTEST_END for end in (words[:length], words[-length:]))
+    return [digest(b"".join(stretch)) for stretch in (words, *ends)]

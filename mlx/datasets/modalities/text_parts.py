@@ -34,18 +34,20 @@ def words(text: str) -> dict[str, Part]:
 def words_at(text: str, positions: Iterable[int]) -> list[Part | None]:
     """Return the word that each character lies in, or None. Equal words are one and the same part."""
     parts = words(text)
-    placed = sorted(((start, end), key) for key, own in parts.items() for start, end in own["spans"])
+    placed = sorted(((start, end), key) for key, part in parts.items() for start, end in part["spans"])
     starts = [start for (start, _), _ in placed]
     nearest = ((position, bisect_right(starts, position) - 1) for position in positions)
-    return [parts[placed[own][1]] if own >= 0 and position < placed[own][0][1] else None for position, own in nearest]
+    return [
+        parts[placed[word][1]] if word >= 0 and position < placed[word][0][1] else None for position, word in nearest
+    ]
 
 
 def pieces(text: str) -> list[Part]:
     """Return what to take out in turn: the words of a short text, and the passages of a long one."""
     if len(found := words(text)) <= _MOST_WORDS:
         return list(found.values())
-    starts = sorted(start for own in found.values() for start, _ in own["spans"])
-    edges = [int(own[0]) for own in np.array_split(starts, _PASSAGES)] + [len(text)]
+    starts = sorted(start for part in found.values() for start, _ in part["spans"])
+    edges = [int(block[0]) for block in np.array_split(starts, _PASSAGES)] + [len(text)]
     return [passage(text, start, end) for start, end in pairwise(edges)]
 
 

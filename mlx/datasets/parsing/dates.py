@@ -56,8 +56,9 @@ def date_spelling(table: Table, name: str, options: ReadOptions) -> Spelling | N
     if not is_written.any() and not are_date_serials(name, _serials(cells[is_serial]).to_numpy(), table.is_sheet):
         return None
     first, second = _leading_numbers(cells)
-    day_first, shown = options.day_first, {order for order, own in ((True, first), (False, second)) if (own > 12).any()}
-    day_first = shown.pop() if day_first is None and len(shown) == 1 else day_first
+    # A number over 12 can only be the day.
+    possible_orders = {order for order, numbers in ((True, first), (False, second)) if (numbers > 12).any()}
+    day_first = possible_orders.pop() if options.day_first is None and len(possible_orders) == 1 else options.day_first
     is_ambiguous = ~np.isnan(first) & (first != second) & (day_first is None)
     times = _times(cells, bool(day_first))
     if not options.screens_data and (is_ambiguous.any() or times.isna().any() or not is_written.all()):
@@ -65,7 +66,8 @@ def date_spelling(table: Table, name: str, options: ReadOptions) -> Spelling | N
     filled = table.take(np.flatnonzero(is_filled))
     filled.refuse(cells, is_ambiguous, "could have its day or its month first; say data.day_first=true or false")
     filled.refuse(cells, times.isna(), _NOT_A_DATE)
-    return Spelling(date_parts=_PARTS + ("hour",) * bool((times != times.dt.normalize()).any()), day_first=day_first)
+    has_hours = (times != times.dt.normalize()).any()
+    return Spelling(date_parts=(*_PARTS, "hour") if has_hours else _PARTS, day_first=day_first)
 
 
 def date_features(table: Table, name: str, spelling: Spelling) -> np.ndarray:
@@ -108,12 +110,11 @@ def _parsed(cells: pd.Series, day_first: bool) -> pd.Series:
     codes, distinct = pd.factorize(cells.str.replace(_ZONE, r"\1", regex=True))
     texts = pd.Series([_SHORT_YEAR.sub(_with_century, text) for text in distinct], dtype="str")
     swaps = texts.str.match(_IN_EITHER_ORDER) & day_first
-    as_day_first, as_written = (
-        pd.to_datetime(
-            texts.where(swaps == order), format="mixed", dayfirst=order, errors="coerce", utc=True
-        ).dt.as_unit("s")
-        for order in (True, False)
-    )
+
+    def parse(texts: pd.Series, day_first: bool) -> pd.Series:
+        return pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True).dt.as_unit("s")
+
+    as_day_first, as_written = parse(texts.where(swaps), True), parse(texts.mask(swaps), False)
     return as_day_first.where(swaps, as_written).dt.tz_localize(None).iloc[codes].set_axis(cells.index)
 
 

@@ -10,14 +10,7 @@ import pandas as pd
 from mlx.base.errors import MlxError, NoFeatures, require
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.dates import are_date_serials, date_features, date_spelling
-from mlx.datasets.parsing.identifiers import (
-    ENOUGH_ROWS,
-    ID_NAME,
-    is_in_order,
-    is_numbering,
-    is_shared_id,
-    may_be_shared_id,
-)
+from mlx.datasets.parsing.identifiers import ENOUGH_ROWS, ID_NAME, is_in_order, is_numbering, is_shared_id
 from mlx.datasets.parsing.name_lists import holds_real_lists, list_separator, read_names
 from mlx.datasets.parsing.numbers import NumberReader, looks_numeric
 from mlx.datasets.parsing.spelling import Spelling
@@ -50,8 +43,8 @@ def read_feature_columns(table: Table, named: list[str], free: list[str], reques
         if not found.order:
             raise NoFeatures(f"{table.source}: has no feature columns; {advice}")
     numbers = np.hstack([np.empty((len(table.frame), 0), np.float32), *found.numbers.values()])
-    names = [own for name in found.numbers for own in found.spellings.get(name, Spelling()).features(name)]
-    spellings = {name: own for name, own in found.spellings.items() if own != Spelling()}
+    names = [feature for name in found.numbers for feature in found.spellings.get(name, Spelling()).features(name)]
+    spellings = {name: spelling for name, spelling in found.spellings.items() if spelling != Spelling()}
     remembered = request.schema.spellings if request.schema else spellings if request.options.infers_types else None
     return vars(found) | {"numbers": numbers, "names": names, "spellings": remembered}
 
@@ -88,76 +81,61 @@ def _read_as_trained(found: _Found, table: Table, free: list[str], schema: Schem
             if options.day_first is not None:
                 spelling = replace(spelling, day_first=options.day_first)
             found.spellings[key] = spelling
-            found.numbers[key] = (
-                date_features(table, name, spelling)
-                if spelling.date_parts
-                else reader.features(name, spelling, _ADVICE)
-            )
+            if spelling.date_parts:
+                found.numbers[key] = date_features(table, name, spelling)
+            else:
+                found.numbers[key] = reader.features(name, spelling, _ADVICE)
 
 
 def _read_by_content(found: _Found, table: Table, named: list[str], free: list[str], options: ReadOptions) -> None:
     categorical = set(table.columns.find_all(options.categorical, "data.categorical"))
     listed = set(table.columns.find_all(options.lists, "data.lists"))
-    candidates = list(dict.fromkeys([*named, *free]))
-    of_objects = {name for name, dtype in table.frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)}
-    listed |= {
-        name
-        for name in of_objects.intersection(candidates)
-        if options.infers_types and holds_real_lists(table.frame[name])
-    }
-    table, spread = _with_vectors_spread(
-        table, [name for name in candidates if name in of_objects and name not in listed]
-    )
-    insisted = {*named, *categorical, *listed}
+    candidates, of_objects = list(dict.fromkeys([*named, *free])), set(table.object_columns)
+    if options.infers_types:
+        listed |= {name for name in of_objects.intersection(candidates) if holds_real_lists(table.frame[name])}
+    may_be_vectors = [name for name in candidates if name in of_objects and name not in listed]
+    table, spread = _with_vectors_spread(table, may_be_vectors)
+    required = {*named, *categorical, *listed}  # These stay features even if they look like ids.
     if options.infers_types:  # pandas' own categories, even if they are numbers.
         typed = table.frame.select_dtypes("category").items()
-        categorical = {*categorical, *(name for name, own in typed if own.cat.categories.dtype.kind in "iuf")}
-    columns = {own: name in insisted for name in candidates for own in spread.get(name, [name])}
-    reader = NumberReader(
-        table, [name for name in columns if name not in categorical and name not in listed], options.decimal
-    )
+        categorical = {*categorical, *(name for name, cells in typed if cells.cat.categories.dtype.kind in "iuf")}
+    columns = {column: name in required for name in candidates for column in spread.get(name, [name])}
+    not_numeric = categorical | listed
+    reader = NumberReader(table, [name for name in columns if name not in not_numeric], options.decimal)
     unmarked = []
-    for name, is_insisted in columns.items():
-        key, is_told = name.strip(), name in categorical or name in listed
-        if (
-            options.screens_data
-            and not is_insisted
-            and may_be_shared_id(name)
-            and is_shared_id(name, table.frame[name])
-        ):
+    for name, is_required in columns.items():
+        key, cells, may_be_numeric = name.strip(), table.frame[name], name not in not_numeric
+        if options.screens_data and not is_required and is_shared_id(name, cells):
             _leave_out(table, name, "it is an id")
             continue
-        is_bare = not is_told and reader.are_bare_numbers(name)
+        is_bare = may_be_numeric and reader.are_bare_numbers(name)
         if is_bare and options.screens_data:
             is_bare = not are_date_serials(name, reader.bare_values(name), table.is_sheet)
-        infers = options.infers_types and not is_told and not is_bare
+        infers = options.infers_types and may_be_numeric and not is_bare
         units = reader.units(name) if infers else None
         if infers and not units and (dates := date_spelling(table, name, options)):
             found.spellings[key], found.numbers[key] = dates, date_features(table, name, dates)
-        elif (name in listed or (infers and not units)) and (
-            separator := list_separator(table.frame[name], name in listed)
-        ):
+        elif (name in listed or (infers and not units)) and (separator := list_separator(cells, name in listed)):
             found.lists[key] = NameLists(read_names(table, name, separator), separator)
-        elif is_bare or units or (not is_told and looks_numeric(table.frame[name])):
+        elif is_bare or units or (may_be_numeric and looks_numeric(cells)):
             if not (marks := reader.spelling(name)):
                 unmarked.append(key)
             spelling = replace(marks or Spelling(), units=units or ("",))
             advice = f"{_ADVICE}; if the column holds categories, say data.categorical=[{key}]"
             numbers = reader.features(name, spelling, advice)
-            if not (is_insisted or units) and (reason := _numeric_id(table, name, numbers[:, 0], options.screens_data)):
+            if not (is_required or units) and (reason := _numeric_id(table, name, numbers[:, 0], options.screens_data)):
                 _leave_out(table, name, reason)
                 continue
             found.spellings[key], found.numbers[key] = spelling, numbers
-        elif not is_insisted and (reason := _unique_words(table, name)):
+        elif not is_required and (reason := _unique_words(table, name)):
             _leave_out(table, name, reason)
             continue
         else:
-            found.categories[key] = read_categories(table.frame[name])
+            found.categories[key] = read_categories(cells)
         found.order.append(key)
-    if any(own.decimal == "," for own in found.spellings.values()):  # Whole numbers go with the other columns' mark.
-        found.spellings |= {
-            key: replace(found.spellings[key], decimal=",") for key in unmarked if key in found.spellings
-        }
+    if any(spelling.decimal == "," for spelling in found.spellings.values()):
+        for key in found.spellings.keys() & unmarked:  # Whole numbers go with the other columns' mark.
+            found.spellings[key] = replace(found.spellings[key], decimal=",")
 
 
 def read_categories(column: pd.Series) -> np.ndarray:
@@ -194,12 +172,11 @@ def _numeric_id(table: Table, name: str, values: np.ndarray, finds_serials: bool
 def _unique_words(table: Table, name: str) -> str | None:
     """Why a column of words is not taken for categories, if it is not. It warns of one that has very many."""
     cells = as_text(table.frame[name]).str.strip()
-    filled, distinct = cells[cells != ""], cells[cells != ""].nunique()
+    distinct = (filled := cells[cells != ""]).nunique()
     if distinct > 0.9 * len(filled) and (ID_NAME.fullmatch(name.strip()) or len(filled) >= ENOUGH_ROWS):
         return f"nearly every row has its own value (for a text or an image, say data.text= or data.image={name})"
-    if distinct > max(30, 0.3 * len(filled)) or (
-        distinct > 10 and filled.str.match(r"\W?\d[\d.,]* ?\D*$").mean() > 0.8
-    ):
+    look_like_amounts = distinct > 10 and filled.str.match(r"\W?\d[\d.,]* ?\D*$").mean() > 0.8
+    if look_like_amounts or distinct > max(30, 0.3 * len(filled)):
         example = f"{distinct:,} categories, such as {filled.iloc[0][:30]!r}"
         log.warning(f"{table.source}: column {name!r} is read as {example}; see data.ignore=[{name}]")
     return None

@@ -6,17 +6,17 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
 from mlx.base.errors import MlxError
 from mlx.datasets import limits
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+_OPENERS: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open}
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -33,7 +33,7 @@ def uncompressed_name(path: Path) -> Path:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
             yield file
@@ -51,9 +51,8 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIOWrapper]:
         with open_bytes(path) as file:
             yield TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline="")
     except UnicodeError as error:
-        raise MlxError(
-            f"{path}: is not {encoding} text ({error}); name its encoding, as in data.encoding=cp1252"
-        ) from error
+        advice = "name its encoding, as in data.encoding=cp1252"
+        raise MlxError(f"{path}: is not {encoding} text ({error}); {advice}") from error
 
 
 def read_text(path: Path, encoding: str) -> str:

@@ -34,10 +34,10 @@ def may_be_shared_id(name: str) -> bool:
 
 
 def is_shared_id(name: str, column: pd.Series) -> bool:
-    """Whether a column holds ids that several rows may share. A flag such as `has_id` and a fraction are none."""
+    """Whether a column holds ids that several rows may share. Flags such as `has_id`, and fractions, are not ids."""
     if not may_be_shared_id(name):
         return False
-    values = pd.Series(id_cells(column).unique()).loc[lambda own: own != ""]
+    values = pd.Series(id_cells(column).unique()).loc[lambda ids: ids != ""]
     fewest = 3 if _SHARED_ID_NAME.fullmatch(name.strip()) else MANY_VALUES
     return len(values) >= fewest and not values.str.fullmatch(r"-?\d*[.,]\d+").any()
 

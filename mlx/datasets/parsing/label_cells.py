@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Weights(dict[str, float]):
     """A set that came from an object of names and numbers, which may say nothing of the labels that it leaves out."""
 
 
-def unpacked(cell: Any) -> str | dict[str, float] | None:
+def unpacked(cell: object) -> str | dict[str, float] | None:
     """Return a cell as names with weights if it is a collection or spells one; otherwise as text, or None for null."""
     if isinstance(cell, str):
         cell = parse_list(from_spreadsheet_text(cell_text(cell)))
@@ -37,21 +37,18 @@ def unpacked(cell: Any) -> str | dict[str, float] | None:
         cell = inner  # As in {"choices": [...]}.
     if isinstance(cell, dict) and not any(isinstance(value, str) for value in cell.values()):
         weights = Weights({cell_text(name): np.nan if weight is None else weight for name, weight in cell.items()})
-        require(
-            all(map(_is_weight, weights.values())),
-            "an object of labels must map each name to a number in [0, 1], or to null for unknown",
-        )
+        expected = "an object of labels must map each name to a number in [0, 1], or to null for unknown"
+        require(all(map(_is_weight, weights.values())), expected)
         return weights
     if not isinstance(cell, dict | _SEQUENCES):
         return None if is_null(cell) else cell_text(cell)
     items = [cell] if isinstance(cell, dict) else cell.tolist() if isinstance(cell, np.ndarray) else list(cell)
-    require(
-        len(items) < 3 or not all(isinstance(item, int | float) and item in (0, 1) for item in items), f"this {_VECTOR}"
-    )
+    is_vector = len(items) > 2 and all(isinstance(item, int | float) and item in (0, 1) for item in items)
+    require(not is_vector, f"this {_VECTOR}")
     return {name: weight for item in items for name, weight in _named(item)}
 
 
-def _named(item: Any) -> list[tuple[str, float]]:
+def _named(item: object) -> list[tuple[str, float]]:
     """One item of a list: a name or id, an object that has one, a span with its label, or a path in a taxonomy."""
     if isinstance(item, dict):
         fields = {str(key).lower(): value for key, value in item.items() if not is_null(value)}
@@ -59,19 +56,19 @@ def _named(item: Any) -> list[tuple[str, float]]:
         key = next((key for key in keys if isinstance(fields[key], str | _SEQUENCES)), next(iter(keys), None))
         advice = f"name the field that has it, as in data.labels=COLUMN.{next(iter(item), 'FIELD')}"
         require(key, f"an object with {listing(map(repr, item))} has no name of a label; {advice}")
-        weight = next((float(fields[own]) for own in _WEIGHT_KEYS if own != key and _is_weight(fields.get(own))), 1.0)
-        names = fields[key or ""] if isinstance(fields[key or ""], _SEQUENCES) else [fields[key or ""]]
-        return [(name, weight) for own in names for name, _ in _named(own)]
+        weights = (fields.get(field) for field in _WEIGHT_KEYS if field != key)
+        weight, named = float(next(filter(_is_weight, weights), 1.0)), fields[str(key)]
+        return [
+            (name, weight) for part in (named if isinstance(named, _SEQUENCES) else [named]) for name, _ in _named(part)
+        ]
     if isinstance(item, _SEQUENCES) and (words := [part for part in item if isinstance(part, str)]):
         return [(cell_text("/".join(words)), 1.0)]
-    require(
-        isinstance(item, str | bytes | int | float | np.integer) and not is_null(item),
-        "a list of labels must hold names, ids, or objects with a name",
-    )
+    is_name = isinstance(item, str | bytes | int | float | np.integer) and not is_null(item)
+    require(is_name, "a list of labels must hold names, ids, or objects with a name")
     return [(cell_text(item), 1.0)]
 
 
-def _is_weight(value: Any) -> bool:
+def _is_weight(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not (value < 0 or value > 1)
 
 
@@ -117,7 +114,7 @@ def read_vectors(table: Table, column: str, names: list[str] | None) -> np.ndarr
     return None
 
 
-def _vector(cell: Any, width: int) -> list[float] | None:
+def _vector(cell: object, width: int) -> list[float] | None:
     """The values of a cell that could be a vector, with none for a null, a blank or a "?"; otherwise None."""
     if isinstance(cell, _SEQUENCES):
         items = ["nan" if is_null(item) else str(item) for item in cell]

@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": np.nan, "?": np.nan, "nan": np.nan}
 EXPECTED = "a label column holds 0/1, -1/+1, true/false, yes/no, a weight between 0 and 1, or blank or ? for unknown"
-MEANINGS = {"positive": 1.0, "negative": 0.0, "unknown": np.nan}
+_MEANINGS = {"positive": 1.0, "negative": 0.0, "unknown": np.nan}
 
 
 def read_label_values(numbers: NumberReader, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a column's values as written, with NaN for a blank or an unknown, and a mask of the blanks."""
     column = numbers.table.frame[name]
-    values, is_blank = numbers.parse(column), np.zeros(len(column), bool)
+    values, is_blank = numbers.parse(name), np.zeros(len(column), bool)
     if (is_word := np.isnan(values)).any():
         cells = trimmed(column)
         words = cells.str.lower()
@@ -75,19 +75,15 @@ def indicator_labels(
     if options.minus_one is None and cells.nnz < cells.shape[0] * cells.shape[1]:
         advice = "data.minus_one=unknown, positive or negative; with negative, 0 is unknown unless data.zero=negative"
         refuse(minus_one, f"is ambiguous, since the labels mix -1, 0 and 1; say {advice}")
-    zero = zero_meaning(options, bool(minus_one.any()))
+    # Where the user says that -1 is a negative, a 0 is by default the mark for unknown.
+    zero = options.zero or ("unknown" if options.minus_one == "negative" and minus_one.any() else "negative")
     if zero != "negative" and not options.zero and (zeros := cells.shape[0] * cells.shape[1] - cells.nnz):
         log.warning(f"{source}: {zeros:,} cells with 0 are unknown, since -1 is negative; data.zero= says otherwise")
-    cells.data[minus_one] = MEANINGS[options.minus_one or "negative"]
+    cells.data[minus_one] = _MEANINGS[options.minus_one or "negative"]
     if is_blank is not None:
-        cells.data[is_blank] = MEANINGS[options.blank or "unknown"]
+        cells.data[is_blank] = _MEANINGS[options.blank or "unknown"]
     if zero == "negative":
         return Labels.from_matrix(names, cells, source=source)
-    dense = np.full(cells.shape, MEANINGS[zero], np.float32)
+    dense = np.full(cells.shape, _MEANINGS[zero], np.float32)
     dense[cells.coords] = cells.data
     return Labels.from_matrix(names, dense, source=source)
-
-
-def zero_meaning(options: ReadOptions, has_minus_one: bool) -> str:
-    """Return what a 0 means. Where the user says that -1 is a negative, it is by default the mark for unknown."""
-    return options.zero or ("unknown" if options.minus_one == "negative" and has_minus_one else "negative")

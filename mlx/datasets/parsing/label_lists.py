@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -53,36 +52,29 @@ def read_label_lists(table: Table, column: str, request: Request) -> Labels:
         except MlxError as error:
             raise MlxError(f"{table.place(position, column)}: {error}") from None
     # Among real lists, a null is no list at all; among strings it is how a blank cell was stored.
-    null_is_unknown = column in table.label_names or any(
-        isinstance(cell, list | dict | np.ndarray) for cell in table.frame[column]
-    )
+    has_lists = any(isinstance(cell, list | dict | np.ndarray) for cell in table.frame[column])
+    null_is_unknown = (has_lists or column in table.label_names) and options.blank != "negative"
     splitter = NameSplitter(table, column, cells, options.label_separator, names or (schema.labels if schema else []))
-
     split = cache(lambda cell: dict.fromkeys(splitter.split(cell), 1.0))
 
-    def label_set(cell: Any) -> LabelSet:
+    def label_set(cell: str | LabelSet) -> LabelSet:
         if cell is None or (isinstance(cell, str) and not cell.strip()):
-            is_unknown = options.blank == "unknown" or (
-                cell is None and null_is_unknown and options.blank != "negative"
-            )
-            return None if is_unknown else {}
+            return None if options.blank == "unknown" or (cell is None and null_is_unknown) else {}
         if isinstance(cell, str):
             return None if cell.strip() == "?" else split(cell)
         return cell
 
-    sets = list(map(label_set, cells))
-    sets = _with_float_ids_mended(sets, table.source, names, schema)
+    sets = _with_float_ids_mended(list(map(label_set, cells)), table.source, names, schema)
     # Where no row names a label, only the model's names can carry the rows that are unknown.
     declared = schema.labels if schema and not any(sets) else None
     # Objects that state their negatives, as spaCy's do, say nothing of a label that they leave out.
-    states_negatives = any(weight == 0 for own in sets for weight in (own or {}).values())
+    states_negatives = any(weight == 0 for found in sets for weight in (found or {}).values())
     is_open = options.blank == "unknown" or (states_negatives and options.blank is None)
     open_rows = [row for row, cell in enumerate(cells) if is_open and isinstance(cell, Weights)]
     labels = listed_labels(sets, options, table.source, lambda row: table.place(row, column), declared, open_rows)
     if open_rows and labels.unknown.nnz and options.blank is None:
-        log.info(
-            f"{table.source}: a label that a row's object leaves out is unknown; data.blank=negative makes it a no"
-        )
+        advice = "data.blank=negative makes it a no"
+        log.info(f"{table.source}: a label that a row's object leaves out is unknown; {advice}")
     if not names and not (schema and schema.labels):
         warn_of_fragments(table.source, column, labels, sets, splitter.separator)
     return labels
@@ -92,20 +84,18 @@ def _with_float_ids_mended(
     sets: list[LabelSet], source: str, names: list[str] | None, schema: Schema | None
 ) -> list[LabelSet]:
     """pandas writes `2.0` for 2 in a column with gaps. A name changes only if it can mean nothing but such a number."""
-    found = {name.strip() for own in sets for name in own or ()}
+    found = {name.strip() for label_set in sets for name in label_set or ()}
     known = {*(names or []), *map(str, range(len(names or []))), *(schema.labels if schema else [])}
     if {whole_number(name) for name in found} == {"0", "1"}:
         known |= {"0", "1"}
     elif not names and any(whole_number(name) in found for name in found - known if whole_number(name) != name):
         return sets  # The file has both 250 and 250.0, so they are two names.
     changes = {name: whole for name in found - known if (whole := whole_number(name)) in known}
-    if changes and not names and schema:
+    if not changes:
+        return sets
+    if schema and not names:
         log.info(f"{source}: read {listing(f'{old} as the label {new}' for old, new in changes.items())}")
-    return (
-        [own and {changes.get(name.strip(), name): weight for name, weight in own.items()} for own in sets]
-        if changes
-        else sets
-    )
+    return [row and {changes.get(name.strip(), name): weight for name, weight in row.items()} for row in sets]
 
 
 def listed_labels(
@@ -140,8 +130,8 @@ def listed_labels(
     everything, is_open = dict.fromkeys(range(len(names)), np.nan), set(open_rows)
 
     def weights(row: int, found: LabelSet) -> dict[int, float]:
-        own = {column_of[name]: weight for name, weight in (found or {}).items() if name in uses}
-        return everything | own if found is None or row in is_open else own
+        stated = {column_of[name]: weight for name, weight in (found or {}).items() if name in uses}
+        return everything | stated if found is None or row in is_open else stated
 
     cells = np.fromiter(
         ((row, *cell) for row, found in enumerate(sets) for cell in weights(row, found).items()),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from mlx.base.errors import MlxError
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.label_cells import parse_list
 from mlx.datasets.parsing.numbers import looks_numeric
-from mlx.datasets.parsing.table import Table, cell_text, is_null, objects
+from mlx.datasets.parsing.table import ListCell, Table, cell_text, is_null, objects
 
 _SEPARATORS = "|;,"
 _SAMPLE_ROWS = 20_000
@@ -23,23 +23,23 @@ _MOST_WORDS_IN_A_NAME = 4
 
 def holds_real_lists(column: pd.Series) -> bool:
     """Whether cells are lists of strings, as JSON and Parquet can have them."""
-    lists = (cell for cell in column.iloc[:_SAMPLE_ROWS] if isinstance(cell, list | tuple | np.ndarray))
+    lists = (cell for cell in column.iloc[:_SAMPLE_ROWS] if isinstance(cell, ListCell))
     return any(isinstance(item, str) for cell in lists for item in cell[:1])
 
 
-def list_separator(column: pd.Series, insisted: bool = False) -> str | None:
-    """Return the separator if the column holds lists of names, and otherwise None.
+def list_separator(column: pd.Series, is_declared: bool = False) -> str | None:
+    """Return the separator if the column holds lists of names, and otherwise None. `data.lists` may declare it.
 
     Cells of text count as lists if some of them have a separator, and the pieces are short and recur in other
     combinations. That sets them apart from prose, and from a category that has a comma in its name.
     """
     if pd.api.types.is_numeric_dtype(column):
-        return "," if insisted else None
+        return "," if is_declared else None
     cells = [cell for cell in column.iloc[:_SAMPLE_ROWS].tolist() if not is_null(cell)]
     texts = [cell for cell in cells if isinstance(cell, str) and cell.strip()]
     joined = "\n".join(texts)
     separator = next((mark for mark in _SEPARATORS if joined.count(mark) > _LEAST_SHARE_OF_LISTS * len(texts)), None)
-    if insisted:
+    if is_declared:
         return separator or max(_SEPARATORS[::-1], key=joined.count)
     if texts and all(re.match(r"""\s*\[\s*(['"]|\]\s*$)""", text) for text in texts):
         return ","
@@ -58,12 +58,12 @@ def list_separator(column: pd.Series, insisted: bool = False) -> str | None:
 def read_names(table: Table, column: str, separator: str) -> np.ndarray:
     """Return [rows] tuples of the distinct names in each cell, sorted, and in the form of `name_key`."""
 
-    def names(position: int, cell: Any) -> tuple[str, ...]:
+    def names(position: int, cell: object) -> tuple[str, ...]:
         try:
             cell = parse_list(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
         except MlxError as error:
             raise MlxError(f"{table.place(position, column)}: {error}") from None
-        items = cell if isinstance(cell, list | tuple | np.ndarray) else [cell]
+        items = cell if isinstance(cell, ListCell) else [cell]
         if any(isinstance(item, dict | list) for item in items):
             shown = json.dumps(cell, default=str, ensure_ascii=False)[:80]
             raise MlxError(f"{table.place(position, column)}: {shown} is not a list of names")
@@ -72,5 +72,5 @@ def read_names(table: Table, column: str, separator: str) -> np.ndarray:
     return objects(names(*cell) for cell in enumerate(table.frame[column].tolist()))
 
 
-def _names(items: Any) -> tuple[str, ...]:
+def _names(items: Iterable[object]) -> tuple[str, ...]:
     return tuple(sorted({name_key(cell_text(item)) for item in items} - {"", "?"}))

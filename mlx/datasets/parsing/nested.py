@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -26,33 +26,36 @@ def with_nested_columns(table: Table, wanted: Iterable[str], flatten: bool) -> T
     missing = [name for name, column in found.items() if column is None and "*" not in name]
     if not missing and not flatten:
         return table
-    of_objects = [name for name, dtype in table.frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)]
-    leaves = {name: dict.fromkeys(path for cell in table.frame[name] for path in _leaves(cell)) for name in of_objects}
+    leaves = {
+        name: dict.fromkeys(chain.from_iterable(map(_leaves, table.frame[name]))) for name in table.object_columns
+    }
     leaves = {name: paths for name, paths in leaves.items() if 0 < len(paths) <= _MOST_FIELDS}
     spread = [name for name in leaves if flatten and name not in found.values()]
     added = {".".join([name, *path]): (name, path) for name in spread for path in leaves[name]}
     for name in (name for name in missing if name not in added):
         parts = name.split(".")
         outer = ((table.columns.get(".".join(parts[:size])), tuple(parts[size:])) for size in range(1, len(parts)))
-        matches = [own for own in outer if own[0]][-1:] or [
-            (column, path) for column, paths in leaves.items() for path in paths if name_key(path[-1]) == name_key(name)
-        ]
-        paths = [".".join([str(column), *path]) for column, path in matches]
+        by_key = (
+            (column, path) for column in leaves for path in leaves[column] if name_key(path[-1]) == name_key(name)
+        )
+        matches = [(column, path) for column, path in outer if column][-1:] or list(by_key)
+        paths = [".".join([column, *path]) for column, path in matches]
         require(len(matches) < 2, f"{table.source}: {name!r} could be any of {listing(paths)}; name the whole path")
         if matches:
             added.pop(paths[0], None)
-            added[name] = (str(matches[0][0]), matches[0][1])
-    columns = {name: objects(_at(cell, path) for cell in table.frame[own]) for name, (own, path) in added.items()}
-    columns = {
-        name: cells for name, cells in columns.items() if name not in missing or any(c is not None for c in cells)
-    }
+            added[name] = matches[0]
+    columns = {}
+    for name, (column, path) in added.items():
+        cells = objects(_at(cell, path) for cell in table.frame[column])
+        if name not in missing or any(cell is not None for cell in cells):
+            columns[name] = cells
     if not columns:
         return table
     inner = pd.DataFrame(columns, table.frame.index, dtype=object)
     return replace(table, frame=pd.concat([table.frame.drop(columns=spread), inner], axis=1))
 
 
-def _leaves(cell: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _leaves(cell: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     if isinstance(cell, dict) and len(path) < _MOST_LEVELS:
         for key, value in cell.items():
             yield from _leaves(value, (*path, cell_text(key)))
@@ -60,7 +63,7 @@ def _leaves(cell: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
         yield path
 
 
-def _at(cell: Any, path: tuple[str, ...]) -> Any:
+def _at(cell: object, path: tuple[str, ...]) -> object:
     """The field at a path, or None. Through a list, it is the list of its items' fields."""
     if not path:
         return cell

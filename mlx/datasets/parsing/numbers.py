@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,12 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from mlx.base.errors import listing
-from mlx.datasets.parsing.plain_numbers import EITHER, MISSING, MISSING_AS_WRITTEN, PlainColumn, plain_columns
-from mlx.datasets.parsing.spelling import Spelling
+from mlx.datasets.parsing.plain_numbers import AMBIGUOUS, MISSING, MISSING_AS_WRITTEN, PlainColumn, plain_columns
+from mlx.datasets.parsing.spelling import DecimalMark, Spelling
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 
-_WORDS = {"true": 1.0, "false": 0.0} | {
-    sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
-}
+_WORDS = {"true": 1.0, "false": 0.0}
+_WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _PLAIN = r"[+-]?(\d+{mark}?\d*|{mark}\d+)([eE][+-]?\d+)?"
 _GROUPED = "[+-]?[1-9]\\d{{0,2}}([{group}' \u00a0\u202f]\\d{{3}})+({mark}\\d*)?"
 _CURRENCY = "$€£¥₹₩₽₺"
@@ -59,7 +58,7 @@ class _Amount(NamedTuple):
     has_both_marks: bool = False  # Or one of them twice, which also shows that it groups thousands.
 
 
-def _amount(cell: Any) -> _Amount:
+def _amount(cell: object) -> _Amount:
     if isinstance(cell, _NUMBER) and not isinstance(cell, bool):
         value = float(str(cell))  # By way of text, a huge whole number becomes infinite.
         return _Amount(value, value)
@@ -79,9 +78,8 @@ def _amount(cell: Any) -> _Amount:
         for mark in ".,"
     )
     singular = unit.removesuffix("s") if len(unit) > 3 else unit
-    return _Amount(
-        point, comma, singular, math.isnan(point) and math.isnan(comma), digits.count(".") + digits.count(",") > 1
-    )
+    is_word, has_both_marks = math.isnan(point) and math.isnan(comma), digits.count(".") + digits.count(",") > 1
+    return _Amount(point, comma, singular, is_word, has_both_marks)
 
 
 class _Cells(NamedTuple):
@@ -104,17 +102,13 @@ class _Cells(NamedTuple):
         else:
             codes, distinct = np.arange(len(column)), column
         amounts = [_Amount() if is_null(cell) else _amount(cell) for cell in distinct.tolist()]
-        point, comma, units, is_word, has_both = (objects(own[i] for own in amounts)[codes] for i in range(5))
-        return cls(
-            point.astype(float),
-            comma.astype(float),
-            units if any(units) else None,
-            is_word.astype(bool),
-            has_both.astype(bool),
-        )
+        fields = np.array(amounts, object).reshape(-1, len(_Amount._fields))[codes]
+        point, comma, units, is_word, has_both = fields.T
+        units = units if any(units) else None
+        return cls(point.astype(float), comma.astype(float), units, is_word.astype(bool), has_both.astype(bool))
 
     @classmethod
-    def _of_plain_text(cls, cells: Any) -> "_Cells | None":
+    def _of_plain_text(cls, cells: pa.Array) -> "_Cells | None":
         """Most columns are bare numbers, which Arrow converts at once. None for any other column."""
         cells = pc.if_else(pc.is_in(cells, MISSING_AS_WRITTEN), None, cells)
         for mark in ".,":
@@ -124,18 +118,25 @@ class _Cells(NamedTuple):
                 if mark == "," or pc.any(pc.match_substring(cells, ".")).as_py():
                     return None
                 continue
-            own, marked = (np.asarray(part) for part in (values, pc.match_substring(cells, mark).fill_null(False)))
-            other = own
+            numbers, marked = (np.asarray(part) for part in (values, pc.match_substring(cells, mark).fill_null(False)))
+            other = numbers
             if marked.any():
-                either = np.asarray(pc.match_substring_regex(cells, EITHER).fill_null(False))
-                other = np.where(either, np.rint(1000 * np.where(either, own, 0)), np.where(marked, np.nan, own))
-            return cls(own, other) if mark == "." else cls(other, own)
+                either = np.asarray(pc.match_substring_regex(cells, AMBIGUOUS).fill_null(False))
+                other = np.where(
+                    either, np.rint(1000 * np.where(either, numbers, 0)), np.where(marked, np.nan, numbers)
+                )
+            return cls(numbers, other) if mark == "." else cls(other, numbers)
         return None
 
+    def readings(self, mark: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values under this decimal mark, and those under the other one."""
+        return (self.point, self.comma) if mark == "." else (self.comma, self.point)
+
     @property
-    def mark(self) -> str | None:
+    def mark(self) -> DecimalMark | None:
         """The decimal mark, if some cells can be read in only one way."""
-        only_point, only_comma = (int((np.isnan(b) & ~np.isnan(a)).sum()) for a, b in (self[:2], self[1::-1]))
+        by_point, by_comma = ~np.isnan(self.point), ~np.isnan(self.comma)
+        only_point, only_comma = (by_point & ~by_comma).sum(), (by_comma & ~by_point).sum()
         return None if not only_point + only_comma else "." if only_point >= only_comma else ","
 
     @property
@@ -165,17 +166,17 @@ class NumberReader:
         decimal: The mark, if the user gave it.
     """
 
-    def __init__(self, table: Table, columns: list[str], decimal: str | None) -> None:
+    def __init__(self, table: Table, columns: list[str], decimal: DecimalMark | None) -> None:
         self.table, self.columns, self.decimal = table, columns, decimal
-        self._last: tuple[Any, _Cells] | None = None
+        self._last: tuple[str, _Cells] | None = None
 
-    def _cells(self, name: Any) -> _Cells:
+    def _cells(self, name: str) -> _Cells:
         if self._last is None or self._last[0] != name:
             self._last = name, _Cells.of(self.table.frame[name])
         return self._last[1]
 
     @cached_property
-    def mark(self) -> str | None:
+    def mark(self) -> DecimalMark | None:
         """The table's decimal mark: as given, or as the first column shows that has a cell with only one reading."""
         shown = (_Cells.of(self.table.frame[name]).mark for name in self.columns)
         return self.decimal or next(filter(None, shown), None)
@@ -199,9 +200,8 @@ class NumberReader:
         cells = self._cells(name)
         if cells.units is None or np.any(cells.is_word):
             return None
-        counts = Counter(
-            cells.units[~(np.isnan(cells.point) & np.isnan(cells.comma)) & ((cells.point != 0) | (cells.units != ""))]
-        )
+        is_number = ~(np.isnan(cells.point) & np.isnan(cells.comma))
+        counts = Counter(cells.units[is_number & ((cells.point != 0) | (cells.units != ""))])
         words = [unit for unit in counts if unit and unit[-1] not in f"%{_CURRENCY}"]
         if len(counts) == 2 and not words:  # A bare number among prices or percentages is one of them.
             counts.pop("", None)
@@ -216,37 +216,34 @@ class NumberReader:
         if name in self._plain:
             return Spelling() if self._plain[name].has_point else None
         cells, column = self._cells(name), self.table.frame[name]
-        own, ambiguous = cells.mark, cells.ambiguous
-        mark: Any = self.decimal or own or (self.mark if ambiguous.any() else None)
+        ambiguous = cells.ambiguous
+        mark = self.decimal or cells.mark or (self.mark if ambiguous.any() else None)
         if not mark:
             advice = "is ambiguous; give the decimal mark as data.decimal=, or data.decimal=."
             self.table.refuse(column, ambiguous & (np.abs(cells.point) > np.abs(cells.comma)), advice)
             return Spelling() if ambiguous.any() else None
-        values, other = cells[:2] if mark == "." else cells[1::-1]
-        self.table.refuse(
-            column, np.isnan(values) & ~np.isnan(other), f"is not a number with the decimal mark {mark!r}"
-        )
+        values, other = cells.readings(mark)
+        is_foreign = np.isnan(values) & ~np.isnan(other)
+        self.table.refuse(column, is_foreign, f"is not a number with the decimal mark {mark!r}")
         by_points = mark == "." and (ambiguous & (np.abs(values) > np.abs(other))).any()
         return Spelling(mark, bool(self.decimal or by_points or np.any(cells.has_both_marks)))
 
-    def _values(self, name: Any, spelling: Spelling) -> np.ndarray:
+    def _values(self, name: str, spelling: Spelling) -> np.ndarray:
         """Each cell by the column's spelling, or by the other one if only that can read it."""
         cells, column = self._cells(name), self.table.frame[name]
-        own, other = cells[:2] if spelling.decimal == "." else cells[1::-1]
-        is_foreign = np.isnan(own) & ~np.isnan(other)
+        values, other = cells.readings(spelling.decimal)
+        is_foreign = np.isnan(values) & ~np.isnan(other)
         doubtful = cells.ambiguous
         if not (is_foreign.any() and self.table.has_header and not self.decimal):  # Not a file in the other spelling.
-            doubtful = doubtful & (np.abs(own) > np.abs(other)) & (not spelling.groups_thousands)
+            doubtful = doubtful & (np.abs(values) > np.abs(other)) & (not spelling.groups_thousands)
         advice = "give the decimal mark as data.decimal=, or data.decimal=., or leave out the marks between thousands"
-        self.table.refuse(
-            column, doubtful, f"is ambiguous in a column with the decimal mark {spelling.decimal!r}; {advice}"
-        )
-        return np.where(is_foreign, other, own)
+        problem = f"is ambiguous in a column with the decimal mark {spelling.decimal!r}"
+        self.table.refuse(column, doubtful, f"{problem}; {advice}")
+        return np.where(is_foreign, other, values)
 
-    def parse(self, column: pd.Series) -> np.ndarray:
-        """Return one of the table's columns as float64, with NaN for what is not a bare number."""
-        values = self._values(column.name, self.spelling(str(column.name)) or Spelling())
-        units = self._cells(column.name).units
+    def parse(self, name: str) -> np.ndarray:
+        """Return a column as float64, with NaN for what is not a bare number."""
+        values, units = self._values(name, self.spelling(name) or Spelling()), self._cells(name).units
         return values if units is None else np.where(units == "", values, np.nan)
 
     def read(self, name: str, advice: str) -> np.ndarray:
@@ -270,6 +267,6 @@ class NumberReader:
             units = np.where(units == "", spelling.units[0], units)
         under = units[:, None] == objects(spelling.units)
         known = listing(repr(unit) for unit in spelling.units if unit)
-        is_stranger = ~under.any(axis=1) & ~np.isnan(values) & (values != 0)
-        self.table.refuse(column, is_stranger, f"is not in one of the column's units, which are {known}")
+        has_other_unit = ~under.any(axis=1) & ~np.isnan(values) & (values != 0)
+        self.table.refuse(column, has_other_unit, f"is not in one of the column's units, which are {known}")
         return np.where(under, values[:, None], np.nan).astype(np.float32)

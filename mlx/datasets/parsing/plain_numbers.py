@@ -9,7 +9,7 @@ from pyarrow import compute as pc
 
 MISSING = ["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
 MISSING_AS_WRITTEN = pa.array([form for word in MISSING for form in (word, word.upper(), word.title())] + ["NaN"])
-EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a fraction in Berlin and a thousand in Boston.
+AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 could be a fraction or over a thousand.
 _PLAIN = r"^-?\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
@@ -30,7 +30,7 @@ def plain_columns(frame: pd.DataFrame, names: list[str]) -> dict[str, PlainColum
     }
     if not arrays or not len(frame):
         return {}
-    chunks = [chunk for own in arrays.values() for chunk in getattr(own, "chunks", [own])]
+    chunks = [chunk for array in arrays.values() for chunk in getattr(array, "chunks", [array])]
     cells = pa.chunked_array(chunks, pa.large_string()).combine_chunks()
 
     def by_column(flags: pa.Array) -> np.ndarray:
@@ -41,7 +41,7 @@ def plain_columns(frame: pd.DataFrame, names: list[str]) -> dict[str, PlainColum
     is_readable = np.abs(values) <= np.finfo(np.float32).max
     is_plain = (is_readable | by_column(pc.is_in(cells, MISSING_AS_WRITTEN))).all(axis=1)
     points = by_column(pc.match_substring(cells, ".")).sum(axis=1)
-    is_plain &= (points == 0) | (points > by_column(pc.match_substring_regex(cells, EITHER)).sum(axis=1))
+    is_plain &= (points == 0) | (points > by_column(pc.match_substring_regex(cells, AMBIGUOUS)).sum(axis=1))
     return {
         name: PlainColumn(values[index].astype(np.float32), bool(points[index]))
         for index, name in enumerate(arrays)

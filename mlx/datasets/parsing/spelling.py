@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+DecimalMark = Literal[".", ","]
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -16,7 +18,7 @@ class Spelling:
         day_first: Whether 01/02/2024 is in February. None if the training file had no such dates.
     """
 
-    decimal: Literal[".", ","] = "."
+    decimal: DecimalMark = "."
     groups_thousands: bool = False
     units: tuple[str, ...] = ("",)
     date_parts: tuple[str, ...] = ()

@@ -2,14 +2,15 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.base.storage import from_spreadsheet_text
@@ -23,16 +24,21 @@ CHUNK_ROWS = 8192
 _MOST_LISTED_NAMES = 200_000
 
 
-def objects(items: Any) -> np.ndarray:
+def objects(items: Iterable[object]) -> np.ndarray:
     """Return a one-dimensional array of the items, even where NumPy would look inside them."""
     return np.fromiter(items, dtype=object)
 
 
-def is_null(cell: Any) -> bool:
+def first_lines(row_of_line: np.ndarray) -> np.ndarray:
+    """Return the first line of each row, where several lines make one. Rows are numbered from 0 without gaps."""
+    return np.unique(row_of_line, return_index=True)[1]
+
+
+def is_null(cell: object) -> bool:
     return cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and math.isnan(cell))
 
 
-def cell_text(cell: Any) -> str:
+def cell_text(cell: object) -> str:
     """Return a typed cell as a CSV file would spell it, so that every format gives the same result."""
     if isinstance(cell, str):  # JSON can hold half of an emoji, which no other format and no tokenizer takes.
         return cell if cell.isascii() else cell.encode(errors="replace").decode()
@@ -93,11 +99,16 @@ class Columns:
             found += [match for match in self.matching(name) if match not in taken] or [self.find(name, purpose)]
         return list(dict.fromkeys(found))
 
-    def matching(self, name: str) -> list[str]:
-        if (exact := self.get(name)) is not None or "*" not in name:
-            return [] if exact is None else [exact]
-        pattern = name_key(name).replace("[", "[[]").replace("?", "[?]")
-        return [other for other in self.names if fnmatchcase(name_key(other), pattern)]
+    def matching(self, *names: str) -> list[str]:
+        """Return the columns that have these names, in which `*` is a wildcard. A name may match none."""
+        found = []
+        for name in names:
+            if (exact := self.get(name)) is not None:
+                found.append(exact)
+            elif "*" in name:
+                pattern = name_key(name).replace("[", "[[]").replace("?", "[?]")
+                found += [other for other in self.names if fnmatchcase(name_key(other), pattern)]
+        return found
 
 
 @dataclass(frozen=True)
@@ -121,7 +132,7 @@ class Table:
     unit: str = "line"
     has_header: bool = True
     label_names: dict[str, list[str]] = field(default_factory=dict)
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, str | list[str]] = field(default_factory=dict)
     row_numbers: np.ndarray | None = None
     folders: np.ndarray | None = None
     positions: np.ndarray | None = None
@@ -139,8 +150,14 @@ class Table:
     def columns(self) -> Columns:
         return Columns(self.source, list(self.frame.columns))
 
+    @property
+    def object_columns(self) -> list[str]:
+        """The columns whose cells may be lists, dicts or other objects."""
+        return [name for name, dtype in self.frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)]
+
     def place(self, position: int, column: object) -> str:
-        return f"{f'{self.source}, {self.unit} ' if self.unit else ''}{self.frame.index[position]}, column {column!r}"
+        row = f"{self.source}, {self.unit} {self.frame.index[position]}" if self.unit else self.frame.index[position]
+        return f"{row}, column {column!r}"
 
     def numbered(self, first: int = 0) -> np.ndarray:
         """Return each row's number in its source."""
@@ -152,7 +169,7 @@ class Table:
         taken = replace(self, positions=positions[rows], source_rows=self.source_rows or len(self.frame))
         return replace(taken, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders)
 
-    def refuse(self, column: pd.Series, bad: Any, reason: str) -> None:
+    def refuse(self, column: pd.Series, bad: ArrayLike, reason: str) -> None:
         """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""
         for position in np.flatnonzero(bad)[:1]:
             cell = cell_text(column.iloc[position])
@@ -175,7 +192,7 @@ class NumberedNames(Sequence[str]):
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
         return [str(number) for number in self.numbers[index]] if isinstance(index, slice) else str(self.numbers[index])
 
     def __iter__(self) -> Iterator[str]:
@@ -190,7 +207,7 @@ class NumberedNames(Sequence[str]):
         return hash(self.numbers)
 
 
-def numbered_names(start: int, stop: int) -> Any:
-    """Return the names of columns that are known by their index: a list, unless there are very many."""
+def numbered_names(start: int, stop: int) -> list[str]:
+    """Return the names of columns that are known by their index. Very many are `NumberedNames`, which act as a list."""
     names = NumberedNames(range(start, stop))
-    return names if len(names) > _MOST_LISTED_NAMES else list(names)
+    return cast(list[str], names) if len(names) > _MOST_LISTED_NAMES else list(names)

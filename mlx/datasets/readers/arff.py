@@ -52,7 +52,7 @@ def _dataset(path: Path, arff: Arff, request: Request) -> Dataset:
     def words(name: str, purpose: str) -> np.ndarray:
         return _words(arff, position[columns.find(name, purpose)])
 
-    if label_names := [own.name for own in arff.attributes if own.kind == "hierarchical"]:
+    if label_names := [attribute.name for attribute in arff.attributes if attribute.kind == "hierarchical"]:
         require(len(label_names) == 1, f"{path}: has several hierarchical attributes, {listing(label_names)}")
         labels = clus.read_labels(path, arff, position[label_names[0]]) if request.labelled else None
     else:
@@ -100,9 +100,8 @@ def _chosen_features(path: Path, arff: Arff, columns: Columns, used: list[str], 
         serials = _serial_numbers(arff) if options.screens_data else set()
         strings = {name for name in free if position[name] in serials or _identifies(arff, position[name], options)}
         if strings:
-            log.warning(
-                f"{path}: left out the id or string attributes {listing(strings)}; see data.text= and data.features="
-            )
+            advice = "see data.text= and data.features="
+            log.warning(f"{path}: left out the id or string attributes {listing(strings)}; {advice}")
         chosen = [name for name in free if name not in strings]
     require(chosen, f"{path}: has no attributes left to be features")
     categorical = columns.find_all(options.categorical, "data.categorical")
@@ -116,7 +115,7 @@ def _label_names(path: Path, arff: Arff, columns: Columns, request: Request) -> 
     if isinstance(wanted, str) and wanted.lower().endswith(".xml"):
         found = columns.find_all(_xml_labels(Path(wanted)), f"a label in {wanted}")
     elif wanted:
-        found = columns.find_all([wanted] if isinstance(wanted, str) else wanted, "data.labels")
+        found = columns.find_all(request.options.named("labels"), "data.labels")
     elif beside := _labels_beside(path, columns):
         found = beside
     elif request.schema and all(columns.get(name) for name in request.schema.labels):
@@ -129,9 +128,8 @@ def _label_names(path: Path, arff: Arff, columns: Columns, request: Request) -> 
         require(not moved, f"{path}: a Weka filter moved columns after -C {number} was written; {advice}")
         found = columns.names[:number] if number > 0 else columns.names[number:]
     else:
-        raise MlxError(
-            f"{path}: names no labels; put its XML file beside it, add -C n to @relation, or set data.labels="
-        )
+        advice = "put its XML file beside it, add -C n to @relation, or set data.labels="
+        raise MlxError(f"{path}: names no labels; {advice}")
     chosen = set(found)
     return [name for name in columns.names if name in chosen]
 
@@ -149,9 +147,8 @@ def _labels_beside(path: Path, columns: Columns) -> list[str] | None:
     fitting = {
         frozenset(names): file for file in files if (names := _xml_labels(file)) and all(map(columns.get, names))
     }
-    require(
-        len(fitting) < 2, f"{path}: its labels could be those of {listing(fitting.values())}; set data.labels=F.xml"
-    )
+    if len(fitting) > 1:
+        raise MlxError(f"{path}: its labels could be those of {listing(fitting.values())}; set data.labels=F.xml")
     return next((columns.find_all(names, "a label") for names in fitting), None)
 
 
@@ -171,13 +168,11 @@ def _labels(path: Path, arff: Arff, positions: list[int], request: Request) -> L
             part = sparse.csc_array(meanings(attribute)[np.nan_to_num(part.toarray(), nan=-1).astype(int)])
         parts.append(part)
     names = [arff.attributes[position].name for position in positions]
-    return indicator_labels(
-        names,
-        sparse.hstack(parts),
-        request.options,
-        str(path),
-        lambda row, name: f"{path}, line {arff.lines[row]}, attribute {name!r}",
-    )
+
+    def place(row: int, name: str) -> str:
+        return f"{path}, line {arff.lines[row]}, attribute {name!r}"
+
+    return indicator_labels(names, sparse.hstack(parts), request.options, str(path), place)
 
 
 def _is_shared_id(arff: Arff, position: int) -> bool:
@@ -217,7 +212,7 @@ def _reads_as_number(attribute: Attribute) -> bool:
 
 
 def _words(arff: Arff, position: int) -> np.ndarray:
-    attribute, codes = arff.attributes[position], arff.cells[:, [position]].toarray()[:, 0]
+    attribute, codes = arff.attributes[position], arff.column(position)
     if attribute.kind == "numeric":
         return objects(map(cell_text, codes.tolist()))
     return objects([*attribute.values, ""])[np.nan_to_num(codes, nan=-1).astype(int)]
@@ -227,6 +222,5 @@ def _features(arff: Arff, positions: list[int], categorical: list[str]) -> Featu
     name = {position: arff.attributes[position].name for position in positions}
     numeric = [p for p in positions if _reads_as_number(arff.attributes[p]) and name[p] not in categorical]
     categories = {name[p]: _words(arff, p) for p in sorted(set(positions) - set(numeric))}
-    return Features(
-        arff.cells[:, numeric].astype(np.float32), [name[p] for p in numeric], categories, list(name.values())
-    )
+    numbers = arff.cells[:, numeric].astype(np.float32)
+    return Features(numbers, [name[p] for p in numeric], categories, list(name.values()))

@@ -65,6 +65,10 @@ class Arff:
     lines: np.ndarray
     weights: np.ndarray | None = None
 
+    def column(self, position: int) -> np.ndarray:
+        """[rows] the numbers or the codes of one attribute."""
+        return self.cells[:, [position]].toarray()[:, 0]
+
 
 def parse(path: Path, encoding: str) -> Arff:
     attributes: list[Attribute] = []
@@ -111,7 +115,7 @@ def _weight(text: str) -> float:
 
 def instances(path: Path, arff: Arff, position: int) -> tuple[Arff, np.ndarray]:
     """Return the instances of a relational attribute as a relation of their own, and the row that each belongs to."""
-    attribute, codes = arff.attributes[position], np.nan_to_num(arff.cells[:, [position]].toarray()[:, 0]).astype(int)
+    attribute, codes = arff.attributes[position], np.nan_to_num(arff.column(position)).astype(int)
     bags, sparse_cell = list(attribute.values), partial(_sparse_cell, attribute.inner)
     found, rows = [], []
     for row, code in enumerate(codes):
@@ -123,7 +127,7 @@ def instances(path: Path, arff: Arff, position: int) -> tuple[Arff, np.ndarray]:
             except MlxError as error:
                 raise MlxError(f"{path}, line {arff.lines[row]}, instance {number}: {error}") from None
         rows += [row] * len(lines)
-    columns, values = np.array([cell for own in found for cell in own]).reshape(-1, 2).T
+    columns, values = np.array([cell for instance in found for cell in instance]).reshape(-1, 2).T
     cells = (values, columns.astype(int), np.cumsum([0, *map(len, found)]))
     matrix = sparse.csr_array(cells, shape=(len(found), len(attribute.inner)))
     return Arff(arff.relation, attribute.inner, matrix, arff.lines[rows]), np.array(rows, int)

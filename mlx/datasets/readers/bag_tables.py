@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard, cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from mlx.datasets.modalities.features import Features
 from mlx.datasets.modalities.series import Series, array_file
 from mlx.datasets.modalities.series_files import Recording, as_times, on_grid, usual_rate
 from mlx.datasets.options import Request, Schema
-from mlx.datasets.parsing.table import Table, as_text, is_null, objects, read_ids, whole_number
+from mlx.datasets.parsing.table import ListCell, Table, as_text, first_lines, is_null, objects, read_ids, whole_number
 
 log = logging.getLogger(__name__)
 
@@ -51,21 +51,21 @@ def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
     if schema and not is_for_bags and not (schema.kind == Series.kind and _is_long_series(table, request)):
         return None
     key = table.columns.get(options.bag) if options.bag else None
-    listed = key if key and _holds(table.frame[key], _is_list) else None if key else _list_column(table, request)
+    listed = None if key else _list_column(table, request)
+    if key and _is_list(_first_filled(table.frame[key])):
+        listed = key
     if not listed and not (options.bag or is_for_bags):
         require(not options.time or options.series, "data.time needs data.bag, the column that tells the series apart")
         return None
     require(not (options.long or options.label_value), "data.long cannot be used with bags, whose lines are instances")
-    require(
-        not options.series or schema, "data.series gives each row a whole series, so data.bag cannot be used with it"
-    )
+    if options.series and not schema:
+        raise MlxError("data.series gives each row a whole series, so data.bag cannot be used with it")
     if listed:
-        require(
-            not options.time, f"{table.source}: column {listed!r} holds lists; for series, say data.series={listed}"
-        )
-        is_alone = len(item_columns(options)) + bool(options.features) < 2
-        reason = "is a list, which makes a bag, but a bag's instances must be one kind of input"
-        table.refuse(table.frame[listed], [not is_alone and _is_list(cell) for cell in table.frame[listed]], reason)
+        if options.time:
+            raise MlxError(f"{table.source}: column {listed!r} holds lists; for series, say data.series={listed}")
+        if len(item_columns(options)) + bool(options.features) > 1:
+            reason = "is a list, which makes a bag, but a bag's instances must be one kind of input"
+            table.refuse(table.frame[listed], list(map(_is_list, table.frame[listed])), reason)
         table, row_of_line, ids = _exploded(table, listed, request, first_row)
         roles = {}
     else:
@@ -82,41 +82,39 @@ def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
 def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
     """Return one row for each bag of a data set that has one for each line."""
     table, row_of_line = lines.table, lines.row_of_line
-    firsts = np.unique(row_of_line, return_index=True)[1]
+    firsts = first_lines(row_of_line)
     kinds = dataset.inputs.kinds
     require(len(kinds) == 1, f"{table.source}: a bag's instances must be one kind of input, not {listing(kinds)}")
     inputs = _series(dataset.inputs, lines, request) if "time" in lines.roles else Bags.of(dataset.inputs, row_of_line)
-    if dataset.groups is not None:
-        differs, column = (
-            dataset.groups != dataset.groups[firsts][row_of_line],
-            table.columns.get(request.options.group or ""),
+    groups, roles = dataset.groups, dataset.roles
+    if groups is not None:
+        cells, differs = (
+            table.frame[table.columns.get(request.options.group or "")],
+            groups != groups[firsts][row_of_line],
         )
-        table.refuse(table.frame[column], differs, "is another group than an earlier line of the same bag has")
-    taken = {name for names in lines.roles.values() for name in names}
-    roles = dataset.roles and dataset.roles | lines.roles | {
-        "ignored": [n for n in dataset.roles["ignored"] if n not in taken]
-    }
-    roles = roles and roles | {role: own for role, own in inputs.column_roles("").items() if role not in roles}
+        table.refuse(cells, differs, "is another group than an earlier line of the same bag has")
+    if roles:
+        taken = {name for names in lines.roles.values() for name in names}
+        roles = roles | lines.roles | {"ignored": [name for name in roles["ignored"] if name not in taken]}
+        roles |= {role: names for role, names in inputs.column_roles("").items() if role not in roles}
     labels = None if dataset.labels is None else _bag_labels(dataset.labels, row_of_line, table.source)
-    return Dataset(
-        dataset.source, lines.ids, inputs, labels, None if dataset.groups is None else dataset.groups[firsts], roles
-    )
+    return Dataset(dataset.source, lines.ids, inputs, labels, None if groups is None else groups[firsts], roles)
 
 
 def shared_cells(table: Table, lines: Lines, columns: list[str]) -> Table:
     """Return a line for each bag, with those of `columns` in which all of a bag's lines agree."""
-    firsts = np.unique(lines.row_of_line, return_index=True)[1]
+    firsts = first_lines(lines.row_of_line)
     cells = {name: pd.factorize(as_text(table.frame[name]))[0] for name in columns}
-    shared = [name for name, own in cells.items() if (own == own[firsts][lines.row_of_line]).all()]
+    shared = [name for name, codes in cells.items() if (codes == codes[firsts][lines.row_of_line]).all()]
     return replace(table, frame=table.frame[shared]).take(firsts)
 
 
 def refuse_split_bags(table: Table, splits: np.ndarray, request: Request) -> None:
-    """`splits` is each line's; a bag that had lines in two would be tested on what it was trained on."""
+    """Refuse a bag with lines in two splits, since it would be tested on what it trained on. `splits` is [lines]."""
     key = table.columns.get(request.options.bag or "")
-    if key and not _holds(table.frame[key], _is_list):
+    if key and not _is_list(_first_filled(table.frame[key])):
         row_of_line = _bags_by_value(table, key)[0]
-        differs = splits != splits[np.unique(row_of_line, return_index=True)[1]][row_of_line]
+        differs = splits != splits[first_lines(row_of_line)][row_of_line]
         table.refuse(table.frame[key], differs, "is a bag with an earlier line in another split; see data.split")
 
 
@@ -126,51 +124,50 @@ def _is_long_series(table: Table, request: Request) -> bool:
     return bool(options.bag and options.time and is_named)
 
 
-def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
+def _is_list(cell: object) -> TypeGuard[ListCell]:
+    return isinstance(cell, ListCell) and getattr(cell, "ndim", 1) > 0
 
 
-def _holds(column: pd.Series, fits: Any) -> bool:
-    """Judged by the first cell that has something in it."""
-    cells = column if column.dtype == object else ()
-    return bool(
-        fits(next((cell for cell in cells if not is_null(cell) and not (_is_list(cell) and not len(cell))), None))
-    )
+def _is_empty(cell: object) -> bool:
+    return is_null(cell) or (_is_list(cell) and not len(cell))
+
+
+def _first_filled(column: pd.Series) -> object:
+    """The first cell that has something in it, if the column holds objects."""
+    return next((cell for cell in column if not _is_empty(cell)), None) if column.dtype == object else None
 
 
 def _list_column(table: Table, request: Request) -> str | None:
     """The column whose cells are lists of texts or images, or else lists of feature rows."""
-    options, schema = request.options, request.schema
-    inner = schema and schema.instances
-    named = [table.columns.get(name) for name in item_columns(replace(options, series=None))]
-    named = named or [table.columns.get(inner.kind)] if inner and inner.kind != Features.kind else named
+    options, columns, inner = request.options, table.columns, request.schema and request.schema.instances
+    named = item_columns(replace(options, series=None))
+    if not named and inner and inner.kind != Features.kind:
+        named = [inner.kind]
     if named or options.series:
-        # An image may itself be an array of numbers.
-        holds_items = lambda cell: _is_list(cell) and getattr(cell, "dtype", np.dtype(object)).kind in "OU"  # noqa: E731
-        return next((name for name in named if name and _holds(table.frame[name], holds_items)), None)
-    unused = {
-        name
-        for own in [*options.named("labels"), "labels", *options.named("ignore")]
-        for name in table.columns.matching(own)
-    }
-    features = [
-        name for own in options.named("features") for name in table.columns.matching(own)
-    ] or table.columns.names
-    objects_in = set(table.frame.select_dtypes(object, "str")) - unused
-    is_matrix = lambda cell: _is_list(cell) and _is_list(cell[0]) and np.ndim(cell[0]) == 1  # noqa: E731
-    return next((name for name in features if name in objects_in and _holds(table.frame[name], is_matrix)), None)
+        for name in filter(None, map(columns.get, named)):
+            cell = _first_filled(table.frame[name])
+            if _is_list(cell) and (not isinstance(cell, np.ndarray) or cell.dtype.kind in "OU"):  # Not one image.
+                return name
+        return None
+    unused = columns.matching(*options.named("labels", "ignore"), "labels")
+    of_objects = set(table.frame.select_dtypes(object, "str")).difference(unused)
+    for name in columns.matching(*options.named("features")) or columns.names:
+        cell = _first_filled(table.frame[name]) if name in of_objects else None
+        if _is_list(cell) and _is_list(cell[0]) and np.ndim(cell[0]) == 1:
+            return name
+    return None
 
 
 def _exploded(table: Table, name: str, request: Request, first_row: int) -> tuple[Table, np.ndarray, np.ndarray]:
     """A line for each item of the column's lists. The other cells are repeated."""
     cells = table.frame[name]
-    table.refuse(cells, [is_null(cell) or (_is_list(cell) and not len(cell)) for cell in cells], EMPTY)
+    table.refuse(cells, list(map(_is_empty, cells)), EMPTY)
     table.refuse(cells, [not _is_list(cell) for cell in cells], "is not a list of instances, as the others are")
     id_column = table.columns.get(request.options.id or "id")
     ids = read_ids(table, id_column) if id_column else table.numbered(first_row)
     row_of_line = np.repeat(np.arange(len(cells)), list(map(len, cells)))
     lines = table.take(row_of_line)
-    instances = pd.Series(objects(own for cell in cells for own in cell), lines.frame.index, object)
+    instances = pd.Series(objects(instance for cell in cells for instance in cell), lines.frame.index, object)
     return replace(lines, frame=lines.frame.assign(**{name: instances})), row_of_line, ids
 
 
@@ -178,24 +175,20 @@ def _bags_by_value(table: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
     cells = as_text(table.frame[key]).str.strip().str.normalize("NFC").map(whole_number)
     table.refuse(cells, cells == "", "is blank, but data.bag needs a bag for every line")
     row_of_line = pd.factorize(cells)[0]
-    return row_of_line, read_ids(table, key)[np.unique(row_of_line, return_index=True)[1]]
+    return row_of_line, read_ids(table, key)[first_lines(row_of_line)]
 
 
 def _bag_labels(lines: Labels, row_of_line: np.ndarray, source: str) -> Labels:
     """A bag has the largest value that one of its lines has. A label is unknown only if it is so on every line."""
-    cells, sizes, shape = (
-        sparse.coo_array(lines.matrix),
-        np.bincount(row_of_line),
-        (row_of_line.max() + 1, len(lines.names)),
-    )
+    cells, sizes = lines.matrix.tocoo(), np.bincount(row_of_line)
+    shape = (len(sizes), len(lines.names))
     keys = row_of_line[cells.row].astype(np.int64) * shape[1] + cells.col
     found = pd.Series(cells.data).groupby(keys).agg(["max", "size"])
     rows, columns = np.divmod(found.index.to_numpy(np.int64), shape[1])
     is_on_all, largest = found["size"].to_numpy() == sizes[rows], found["max"].to_numpy(np.float32)
     if differing := len(set(rows[~is_on_all & (largest > 0)])):
-        log.info(
-            f"{source}: the lines of {differing:,} bags differ in their labels; a bag gets all that its lines have"
-        )
+        effect = "a bag gets all that its lines have"
+        log.info(f"{source}: the lines of {differing:,} bags differ in their labels; {effect}")
     kept = is_on_all | (largest > 0)
     return replace(lines, matrix=sparse.csr_array((largest[kept], (rows[kept], columns[kept])), shape=shape))
 
@@ -205,14 +198,14 @@ def _series(steps: Inputs, lines: Lines, request: Request) -> Series:
     if words := [*schema.categorical, *schema.lists] if steps.kind == Features.kind else [steps.kind]:
         advice = "leave them out with data.ignore=[...]"
         raise MlxError(f"{table.source}: a series has numbers for channels, but not so {listing(words)}; {advice}")
-    numbers: Any = steps.numbers  # type: ignore[attr-defined]
+    numbers = cast(Features, steps).numbers
     times = as_times(table.frame[column], lambda position: table.place(position, column))
     members = np.split(np.argsort(lines.row_of_line, kind="stable"), np.cumsum(np.bincount(lines.row_of_line))[:-1])
-    rate = request.options.rate or usual_rate([times[own] for own in members])
+    rate = request.options.rate or usual_rate([times[member_lines] for member_lines in members])
     grid = (request.schema and request.schema.rate) or rate or 1.0
     places = [f"{table.source}, series {name!r}" for name in lines.ids.tolist()]
     recordings = [
-        Recording(on_grid(numbers[own].T, times[own], grid, place), tuple(schema.numeric), rate)
-        for own, place in zip(members, places, strict=True)
+        Recording(on_grid(numbers[member_lines].T, times[member_lines], grid, place), tuple(schema.numeric), rate)
+        for member_lines, place in zip(members, places, strict=True)
     ]
     return replace(Series.of(recordings, places, request), lines=schema)

@@ -16,7 +16,7 @@ def read(path: Path, document: dict[str, Any], request: Request) -> Dataset:
     labels = None
     if request.labelled:
         categories = _by_id(path, document, "categories", "name")
-        found: dict[Any, dict[str, float]] = {image: {} for image in files}
+        found: dict[int | str, dict[str, float]] = {image: {} for image in files}
         for number, (image, category) in enumerate(_fields(path, document, "annotations", "image_id", "category_id")):
             require(image in files, f"{path}, annotations[{number}]: no image has the id {image!r}")
             require(category in categories, f"{path}, annotations[{number}]: no category has the id {category!r}")
@@ -32,7 +32,7 @@ def read(path: Path, document: dict[str, Any], request: Request) -> Dataset:
     return Dataset(str(path), objects(files), images, labels)
 
 
-def _fields(path: Path, document: dict[str, Any], section: str, *keys: str) -> list[tuple[Any, ...]]:
+def _fields(path: Path, document: dict[str, Any], section: str, *keys: str) -> list[tuple[int | str, ...]]:
     require(isinstance(document.get(section), list), f"{path}: a COCO file needs a list called {section!r}")
     for number, entry in enumerate(document[section]):
         if not (isinstance(entry, dict) and all(isinstance(entry.get(key), int | str) for key in keys)):
@@ -40,8 +40,8 @@ def _fields(path: Path, document: dict[str, Any], section: str, *keys: str) -> l
     return [tuple(entry[key] for key in keys) for entry in document[section]]
 
 
-def _by_id(path: Path, document: dict[str, Any], section: str, key: str) -> dict[Any, str]:
-    found: dict[Any, str] = {}
+def _by_id(path: Path, document: dict[str, Any], section: str, key: str) -> dict[int | str, str]:
+    found: dict[int | str, str] = {}
     for number, (identifier, value) in enumerate(_fields(path, document, section, "id", key)):
         require(identifier not in found, f"{path}, {section}[{number}]: repeats the id {identifier!r}")
         found[identifier] = str(value)

@@ -49,9 +49,9 @@ def _without_stray_quotes(path: Path, rows: Iterator[grid.Row], separator: str) 
     for line, cells in rows:
         joined = separator.join(cells)
         if "\n" in joined and len(cells) > 1:
-            lines = [own.split(separator) for own in joined.splitlines() if own]
-            if len(lines) > 1 and all(len(own) == len(cells) for own in lines):
-                familiar = sum(not seen.isdisjoint(enumerate(own)) for own in lines[:-1])
+            lines = [text.split(separator) for text in joined.splitlines() if text]
+            if len(lines) > 1 and all(len(fields) == len(cells) for fields in lines):
+                familiar = sum(not seen.isdisjoint(enumerate(fields)) for fields in lines[:-1])
                 require(
                     separator != "\t" and len(lines) < _FEWEST_UNFAMILIAR_LINES and 2 * familiar < len(lines) - 1,
                     f"{path}, line {line}: a quoted cell runs on to line {line + len(joined.splitlines()) - 1}, "
@@ -69,9 +69,8 @@ def _plain_texts(path: Path, request: Request) -> bool:
     if request.labelled or not schema or not modality(schema.kind).is_line_of_text or not options.header:
         return False
     first = next(read_lines(path, options.encoding), "")
-    has_header = set(map(name_key, [schema.kind, *item_columns(options)])) & set(
-        map(name_key, re.split('[,;|\t"]', first))
-    )
+    first_cells = set(map(name_key, re.split('[,;|\t"]', first)))
+    has_header = first_cells.intersection(map(name_key, [schema.kind, *item_columns(options)]))
     return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and schema.kind not in options.insisted
 
 

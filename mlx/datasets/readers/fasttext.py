@@ -20,9 +20,8 @@ def recognises(path: Path, encoding: str) -> bool:
 
 
 def read_tables(path: Path, request: Request) -> Iterator[Table]:
-    lines = (
-        (number, line) for number, line in enumerate(read_lines(path, request.options.encoding), 1) if line.strip()
-    )
+    numbered = enumerate(read_lines(path, request.options.encoding), 1)
+    lines = ((number, line) for number, line in numbered if line.strip())
     defaults = {"text": "text", "labels": "labels"}
     while chunk := dict(islice(lines, CHUNK_ROWS)):
         rows = [(_LABEL.sub("", line).strip(), _LABEL.findall(line)) for line in chunk.values()]

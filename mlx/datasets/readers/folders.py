@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +47,7 @@ def read(path: Path, request: Request) -> Dataset:
         copies[label, digest] += 1
         rows.setdefault((digest, copies[label, digest]), (position, {}))[1][label] = 1.0
     firsts, label_sets = zip(*rows.values(), strict=True)
-    declared = sorted({folder.name for folder in path.iterdir() if folder.is_dir() and folder.name[0] not in "._"})
-    declared = sorted({*declared, *(name.parts[0] for name in names)})
+    visible = (folder.name for folder in path.iterdir() if folder.is_dir() and folder.name[0] not in "._")
+    declared = sorted({*visible, *(name.parts[0] for name in names)})
     labels = listed_labels(label_sets, request.options, str(path), lambda row: str(files[firsts[row]]), declared)
-    kept = dataset[np.array(firsts)]
-    return Dataset(kept.source, kept.ids, kept.inputs, labels)
+    return replace(dataset[np.array(firsts)], labels=labels)

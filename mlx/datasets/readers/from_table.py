@@ -16,7 +16,7 @@ from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
-from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
+from mlx.datasets.parsing.table import Table, as_text, first_lines, objects, read_ids
 from mlx.datasets.readers.bag_tables import gathered_rows, lines_of, shared_cells
 from mlx.datasets.readers.implied_columns import candidate_columns, with_group_and_date
 from mlx.datasets.readers.table_labels import find_label_columns, gathered, is_long, read_labels
@@ -41,13 +41,12 @@ def input_requests(request: Request) -> dict[str, tuple[type[Inputs], Request]]:
             for name, part in (schema.parts or {schema.kind: schema}).items()
         }
     # Texts come first, and features last, since they can take the columns that are left.
-    asked = [(own, *one) for own in reversed(modalities().values()) for one in own.requested(request.options).items()]
+    readers = reversed(modalities().values())
+    asked = [(reader, *named) for reader in readers for named in reader.requested(request.options).items()]
     found: dict[str, tuple[type[Inputs], Request]] = {}
-    for own, name, options in asked:
-        found[f"{name} ({own.kind})" if name in found else name] = (
-            own,
-            Request(options, request.role, None, len(asked) > 1),
-        )
+    for reader, name, options in asked:
+        unique_name = f"{name} ({reader.kind})" if name in found else name
+        found[unique_name] = reader, Request(options, request.role, is_part=len(asked) > 1)
     return found or {Features.kind: (Features, request)}
 
 
@@ -55,7 +54,10 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
     """The options that read one input of a model. Columns with new names stand for its inputs in order."""
     parts = schema.parts or {name: schema}
     kind = parts[name].kind
-    known, given = [own for own, part in parts.items() if part.kind == kind], modality(kind).requested(options)
+    known, given = (
+        [part_name for part_name, part in parts.items() if part.kind == kind],
+        modality(kind).requested(options),
+    )
     if not given:
         return options.with_column(kind, parts[name].columns[0]) if schema.parts else options
     require(len(given) == len(known), f"the model takes {len(known)} {kind} inputs, but data.{kind} names {len(given)}")
@@ -112,23 +114,21 @@ def dataset_from_table(table: Table, folder: Path, request: Request, first_row: 
     if lines:
         table = shared_cells(table, lines, candidate_columns(table, request.options))
     named = [*item_columns(request.options), *dataset.roles["labels"], *dataset.roles["split"]]
-    taken = {*map(table.columns.get, named)}
-    return with_group_and_date(
-        dataset, table, request, dict.fromkeys(own for own in table.columns.names if own not in taken)
-    )
+    taken = set(map(table.columns.get, named))
+    return with_group_and_date(dataset, table, request, [name for name in table.columns.names if name not in taken])
 
 
 def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: int) -> tuple[Dataset, Table]:
     """Also returns the table with a line for each of the data set's rows."""
     table, request = with_implied_settings(table, request)
     readers = input_requests(request)
-    claimed = {name: reader.claimed_columns(table, own) for name, (reader, own) in readers.items()}
+    claimed = {name: reader.claimed_columns(table, part_request) for name, (reader, part_request) in readers.items()}
     special = _special_columns(table, request)
     taken: set[str | None] = {*chain(*special.values()), *chain(*claimed.values())}
     labels, label_columns = read_labels(table, request, taken) if request.labelled else (None, [])
     if request.labels_elsewhere:  # Any copy of the labels that is still here must not become a feature.
-        named = request.options.named("labels") or ["labels"]
-        taken |= {column for name in named if name != "*" for column in table.columns.matching(name)}
+        named = [name for name in request.options.named("labels") or ["labels"] if name != "*"]
+        taken.update(table.columns.matching(*named))
     used = set(label_columns)
     free = [name for name in table.columns.names if name not in taken and name not in used]
     if labels is not None and is_long(table, request):
@@ -138,45 +138,43 @@ def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: 
     if request.schema and request.schema.parts and not any(map(table.columns.get, request.schema.columns)):
         require(any(claimed.values()), f"{table.source}: has none of the columns {listing(request.schema.columns)}")
     parts = {}
-    for name, (reader, own) in readers.items():
+    for name, (reader, part_request) in readers.items():
         # A wildcard may also match the labels, or a column that an earlier input has.
         left, columns = [column for column in claimed[name] if column not in used], listing(map(repr, claimed[name]))
         require(left or not claimed[name], f"{table.source}: column {columns} is both input and labels, or two inputs")
-        parts[name] = reader.from_table(table, left, free, own, folder)
+        parts[name] = reader.from_table(table, left, free, part_request, folder)
         used.update(left)
-    inputs, first = Combined.of(parts), next(iter(claimed.values()))[:1]
+    inputs, first_column = Combined.of(parts), "".join(next(iter(claimed.values()))[:1])
 
     if special["id"]:
         ids: np.ndarray | None = read_ids(table, special["id"][0])
     else:  # A frame's index names its rows better than their inputs do.
-        ids = None if table.unit == "index" else inputs.row_ids(table, "".join(first))
+        ids = None if table.unit == "index" else inputs.row_ids(table, first_column)
     ids = table.numbered(first_row) if ids is None else ids
     roles = {}
     if request.role == "train":
-        roles = inputs.column_roles("".join(first)) | {"labels": label_columns} | special
+        roles = inputs.column_roles(first_column) | {"labels": label_columns} | special
         known = inputs.schema([]).columns
-        used |= {*chain(*special.values()), *known, *(name.rpartition("[")[0] for name in known)} - {
-            *special["ignored"]
-        }
+        with_role = {*chain(*special.values()), *known, *(name.rpartition("[")[0] for name in known)}
+        used |= with_role.difference(special["ignored"])
         roles["ignored"] = [name for name in table.columns.names if name not in used and name.strip() not in used]
     return Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles), table
 
 
 def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
     """The columns that are neither inputs nor labels, by their role. New data may lack any of them."""
-    options, columns, found = request.options, table.columns, {}
-    is_needed = {
-        "id": request.needs("id"),
-        "group": request.role == "train",
-        "split": False,
-        "label_value": request.labelled and request.needs("label_value"),
+    options, columns = request.options, table.columns
+
+    def column(setting: str, name: str | None, is_needed: bool) -> list[str]:
+        found = columns.find(name, f"data.{setting}") if name and is_needed else columns.get(name or "")
+        return [found] if found else []
+
+    found = {
+        "id": column("id", options.id or "id", bool(options.id) and request.needs("id")),
+        "group": column("group", options.column("group"), request.role == "train"),
+        "split": column("split", options.split, False),
+        "label_value": column("label_value", options.label_value, request.labelled and request.needs("label_value")),
     }
-    for setting, needed in is_needed.items():
-        name = options.column(setting) if setting == "group" else getattr(options, setting)
-        column = (
-            columns.find(name, f"data.{setting}") if name and needed else columns.get(name or "id" * (setting == "id"))
-        )
-        found[setting] = [column] if column else []
     indexes = [name for name in columns.names if _SAVED_INDEX.fullmatch(name)]
     if indexes and not request.schema:
         log.warning(f"{table.source}: left out the saved index or unnamed column {listing(map(repr, indexes))}")
@@ -189,7 +187,7 @@ def _one_row_an_item(
     """Items are told apart by their id, unless each line has its own; then by their inputs."""
     by_id = special["id"] and (request.options.id or not table.frame[special["id"][0]].is_unique)
     row_of_line, labels = gathered(table, lines, special["id"] if by_id else inputs, request)
-    firsts = np.unique(row_of_line, return_index=True)[1]
+    firsts = first_lines(row_of_line)
     for name in inputs if by_id else []:
         cells = as_text(table.frame[name]).str.strip().str.normalize("NFC")
         differs = cells.to_numpy() != cells.to_numpy()[firsts][row_of_line]

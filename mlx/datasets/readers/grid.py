@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]  # Its place in the file, and its cells.
 HEADER_SEARCH_ROWS = 30
 
 
-def expected_columns(request: Request) -> set[str]:
+def _expected_columns(request: Request) -> set[str]:
     """Folded names by which a header is recognised."""
     options = request.options
     names = [*item_columns(options), options.id, *(options.named("labels") or ["labels"])]
@@ -31,15 +31,12 @@ def expected_columns(request: Request) -> set[str]:
     return {name_key(name) for name in names if name}
 
 
-def filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return ((place, cells) for place, cells in rows if any(map(str.strip, cells)))
-
-
-def _filled_noting(rows: Iterable[Row], empty: deque[Row]) -> Iterator[Row]:
+def filled(rows: Iterable[Row], empty: deque[Row] | None = None) -> Iterator[Row]:
+    """Yield the rows that have a filled cell, and append the others to `empty`."""
     for place, cells in rows:
         if any(map(str.strip, cells)):
             yield place, cells
-        else:
+        elif empty is not None:
             empty.append((place, cells))
 
 
@@ -53,7 +50,7 @@ def _numbers_its_rows(names: list[str], request: Request) -> bool:
 
 def find_header(rows: list[Row], request: Request) -> tuple[int, int]:
     """Which of a file's first rows is the header, and how many expected columns it names."""
-    expected = expected_columns(request)
+    expected = _expected_columns(request)
     widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     # A title has fewer cells than the rows below it. Digits as column names would match data, so they prove nothing.
     words = {name for name in expected if not name.isdecimal()}
@@ -73,7 +70,7 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
     separator is white space, which editors strip from the end of a line.
     """
     empty: deque[Row] = deque()
-    rows = _filled_noting(rows, empty)
+    rows = filled(rows, empty)
     start = list(islice(rows, HEADER_SEARCH_ROWS))
     require(start, f"{source}: is empty")
     header: list[str] | None = None
@@ -105,9 +102,9 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
     def empty_rows_before(place: int) -> Iterator[Row]:
         """A line without even a separator is no row, unless the table has only one column."""
         while empty and empty[0][0] < place:
-            own, cells = empty.popleft()
-            if keeps_empty and own > last_place and (len(cells) > 1 or len(names) == 1 or unit == "row"):
-                yield own, [""] * len(names)
+            empty_place, cells = empty.popleft()
+            if keeps_empty and empty_place > last_place and (len(cells) > 1 or len(names) == 1 or unit == "row"):
+                yield empty_place, [""] * len(names)
 
     def body() -> Iterator[Row]:
         for (place, cells), following in pairwise(chain(start, rows, [(0, [])])):
@@ -130,9 +127,8 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
         places, cells = zip(*chunk, strict=True)
         yield Table(source, _frame(cells, list(places), names), unit)
     if short:
-        log.info(
-            f"{source}, {unit} {short[0]}: has too few cells, so its last ones are blank; such lines: {len(short):,}"
-        )
+        problem = "has too few cells, so its last ones are blank"
+        log.info(f"{source}, {unit} {short[0]}: {problem}; such lines: {len(short):,}")
 
 
 def _frame(rows: Sequence[list[str]], places: list[int], names: list[str]) -> pd.DataFrame:

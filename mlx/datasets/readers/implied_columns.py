@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.copies import can_be_split, codes_of, first_rows
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities import item_columns
-from mlx.datasets.options import ReadOptions, Request
+from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request
 from mlx.datasets.parsing.dates import date_features, date_spelling, looks_like_date
 from mlx.datasets.parsing.identifiers import id_cells, is_shared_id, may_be_shared_id
 from mlx.datasets.parsing.numbers import NumberReader
@@ -20,10 +19,10 @@ from mlx.datasets.parsing.table import Table, cell_text, objects
 
 log = logging.getLogger(__name__)
 
-_ROWS_GLANCED_AT, _ROWS_SAMPLED = 24, 200
+_ROWS_OF_FIRST_LOOK, _ROWS_SAMPLED = 24, 200
 
 
-def is_prose(cells: list[Any]) -> bool:
+def is_prose(cells: list[str]) -> bool:
     """Whether the cells have several words and seldom repeat. Lists of names, which have separators, do not count."""
     texts = pd.Series(cells, dtype="str")
     words, phrases = texts.str.split().str.len().mean(), texts.str.count("[,;|]").mean() + 1
@@ -39,11 +38,11 @@ def with_text_columns(table: Table, options: ReadOptions) -> ReadOptions:
     takes_the_rest = "*" in options.named("features") or not (options.features or item_columns(options))
     if not takes_the_rest or options.bag or options.series or table.defaults:
         return options
-    settings = ("id", "group", "date", "split", "label_value", "features", "categorical", "lists", "ignore")
-    named = [*item_columns(options), *(options.named("labels") or ["labels"])]
-    named += [name for setting in settings for name in options.named(setting) if name != "*"]
-    taken = {column for name in named for column in table.columns.matching(name)}
-    wordy = [name for name, cells in _glance(table).items() if any(" " in own or not own.isascii() for own in cells)]
+    named = [name for name in options.named(*COLUMN_SETTINGS) if name != "*"]
+    taken = set(table.columns.matching(*item_columns(options), *named, *(options.named("labels") or ["labels"])))
+    wordy = [
+        name for name, cells in _first_look(table).items() if any(" " in cell or not cell.isascii() for cell in cells)
+    ]
     samples = {name: _sampled_texts(table.frame[name]) for name in wordy if name not in taken}
     texts = [name for name, cells in samples.items() if cells and is_prose(cells) and not _are_dates(name, cells)]
     if not texts:
@@ -77,25 +76,31 @@ def candidate_columns(table: Table, options: ReadOptions) -> list[str]:
     named = [table.columns.get(name) for name in (options.id, options.date) if name]
     return [
         name
-        for name, cells in _glance(table).items()
+        for name, cells in _first_look(table).items()
         if name in named or may_be_shared_id(name) or _are_dates(name, cells)
     ]
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    """At random, since rows at even steps could all fall on the same place in a pattern."""
+def _sampled_rows(count: int, most: int) -> np.ndarray:
+    """Up to `most` positions. They are random, since rows at even steps could all fall on the same place in a pattern."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def _glance(table: Table) -> dict[str, list[str]]:
+def _first_look(table: Table) -> dict[str, list[str]]:
     """Each column's filled cells among a few rows. It is quick for thousands of columns."""
-    cells = table.frame.take(_spread(len(table.frame), _ROWS_GLANCED_AT)).to_numpy(object)
-    shown = ([cell_text(cell) for cell in own if not isinstance(cell, list | dict | np.ndarray)] for own in cells.T)
-    return {name: list(filter(None, own)) for name, own in zip(table.frame.columns, shown, strict=True)}
+    cells = table.frame.take(_sampled_rows(len(table.frame), _ROWS_OF_FIRST_LOOK)).to_numpy(object)
+    shown = (
+        [cell_text(cell) for cell in column if not isinstance(cell, list | dict | np.ndarray)] for column in cells.T
+    )
+    return {name: list(filter(None, texts)) for name, texts in zip(table.frame.columns, shown, strict=True)}
 
 
 def _sampled_texts(column: pd.Series) -> list[str]:
-    return [cell for cell in column.take(_spread(len(column), _ROWS_SAMPLED)) if isinstance(cell, str) and cell.strip()]
+    return [
+        cell
+        for cell in column.take(_sampled_rows(len(column), _ROWS_SAMPLED))
+        if isinstance(cell, str) and cell.strip()
+    ]
 
 
 def _are_dates(name: str, cells: list[str]) -> bool:
@@ -103,16 +108,17 @@ def _are_dates(name: str, cells: list[str]) -> bool:
 
 
 def _repeating_ids(table: Table, request: Request, unused: Collection[str]) -> list[str]:
-    """An id that is a feature is not among them, since new rows are then expected to have the same ones."""
+    """The columns of ids that several rows share. One that is a feature is left out: new rows will share it too."""
     options, found = request.options, []
-    named = [name for key in ("features", "categorical") for name in options.named(key) if name != "*"]
-    named += filter(may_be_shared_id, request.schema.columns) if request.schema else []
-    features = {own for name in named for own in table.columns.matching(name)}
-    row_ids = table.columns.get(options.id or "id")
-    for name in (name for name in unused if name not in features and (name == row_ids or may_be_shared_id(name))):
-        if name == row_ids or is_shared_id(name, table.frame[name]):
+    named = [name for name in options.named("features", "categorical") if name != "*"]
+    if request.schema:
+        named += filter(may_be_shared_id, request.schema.columns)
+    features, row_ids = set(table.columns.matching(*named)), table.columns.get(options.id or "id")
+    for name in unused:
+        if name not in features and (name == row_ids or is_shared_id(name, table.frame[name])):
             codes = codes_of(id_cells(table.frame[name]))
-            found += [name] if codes.max() + 1 < np.count_nonzero(codes >= 0) and can_be_split(codes) else []
+            if codes.max() + 1 < np.count_nonzero(codes >= 0) and can_be_split(codes):
+                found.append(name)
     return found
 
 
@@ -135,11 +141,9 @@ def _dates(table: Table, options: ReadOptions, unused: Collection[str]) -> tuple
         days = _days(table, name := table.columns.find(name, "data.date"), options)
         advice = "data.date needs dates, or numbers that rise with time"
         return name, NumberReader(table, [name], options.decimal).read(name, advice) if days is None else days
-    columns = (
-        []
-        if options.date
-        else [name for name, cells in _glance(table).items() if name in unused and _are_dates(name, cells)]
-    )
+    if options.date == "none":
+        return None
+    columns = [name for name, cells in _first_look(table).items() if name in unused and _are_dates(name, cells)]
     if len(columns) > 1:
         advice = f"for folds that are blocks of time, name one, as in data.date={columns[0]}"
         log.info(f"{table.source}: has several columns of dates, {listing(map(repr, columns))}; {advice}")

@@ -16,7 +16,7 @@ from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
-from mlx.datasets.parsing.table import Table, read_ids, whole_number
+from mlx.datasets.parsing.table import Table, first_lines, read_ids, whole_number
 from mlx.datasets.readers.from_table import with_implied_settings
 from mlx.datasets.readers.table_labels import gathered, is_long, read_labels
 
@@ -33,52 +33,43 @@ def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Datase
     labels, used = read_labels(table, _with_label_columns(table, id_column, request), {id_column})
     if is_long(table, request):
         row_of_line, labels = gathered(table, labels, [id_column], request)
-        table = table.take(np.unique(row_of_line, return_index=True)[1])
-    given, own = _keys(read_ids(table, id_column)), _keys(dataset.ids)
-    if not own.isin(given).any():  # An image's id is often its file's name without the folder or the extension.
-        given, own = (keys.map(lambda key: PurePosixPath(key).stem) for keys in (given, own))
-        require(own.is_unique, f"{table.source}: none of its ids is that of a row of {dataset.source}; see data.id=")
-    table.refuse(
-        table.frame[id_column],
-        given.duplicated(),
-        "is repeated; for a line for each item and label, say data.long=true",
-    )
-    places = given.get_indexer(own)
+        table = table.take(first_lines(row_of_line))
+    given, wanted = _keys(read_ids(table, id_column)), _keys(dataset.ids)
+    if not wanted.isin(given).any():  # An image's id is often its file's name without the folder or the extension.
+        given, wanted = (keys.map(lambda key: PurePosixPath(key).stem) for keys in (given, wanted))
+        require(wanted.is_unique, f"{table.source}: none of its ids is that of a row of {dataset.source}; see data.id=")
+    advice = "for a line for each item and label, say data.long=true"
+    table.refuse(table.frame[id_column], given.duplicated(), f"is repeated; {advice}")
+    places = given.get_indexer(wanted)
     if (places < 0).all():
-        examples = f"it has {listing(given, 2)}, and {dataset.source} has {listing(own, 2)}"
+        examples = f"it has {listing(given, 2)}, and {dataset.source} has {listing(wanted, 2)}"
         raise MlxError(f"{table.source}: no id in column {id_column!r} is that of a row: {examples}; see data.id=")
-    absent = (
-        "have no labels" if options.blank == "negative" else "are unknown; data.blank=negative gives them no labels"
-    )
-    if (places < 0).any():
-        lacked = own[places < 0]
-        log.warning(f"{table.source}: lacks {len(lacked):,} ids, such as {listing(lacked[:3])}; these rows {absent}")
+    is_negative = options.blank == "negative"
+    if len(lacked := wanted[places < 0]):
+        effect = "have no labels" if is_negative else "are unknown; data.blank=negative gives them no labels"
+        log.warning(f"{table.source}: lacks {len(lacked):,} ids, such as {listing(lacked[:3])}; these rows {effect}")
     if extra := len(given) - len(set(places) - {-1}):
         log.warning(f"{table.source}: {extra:,} of its {len(given):,} ids have no row in {dataset.source}")
-    lacking = np.full((1, len(labels.names)), 0 if options.blank == "negative" else np.nan, np.float32)
+    lacking = np.full((1, len(labels.names)), 0 if is_negative else np.nan, np.float32)
     matrix = sparse.vstack([labels.matrix, sparse.csr_array(lacking)], "csr")[places]
     roles = dataset.roles and dataset.roles | {"labels": [f"{listing(used)} in {table.source}"]}
     return replace(dataset, labels=Labels(labels.names, matrix, labels.listed), roles=roles)
 
 
 def _keys(ids: np.ndarray) -> pd.Index:
-    return pd.Index(
-        [whole_number(from_spreadsheet_text(str(own))).replace("\\", "/") for own in ids.tolist()], dtype=object
-    )
+    texts = (from_spreadsheet_text(str(row_id)) for row_id in ids.tolist())
+    return pd.Index([whole_number(text).replace("\\", "/") for text in texts], dtype=object)
 
 
 def _with_label_columns(table: Table, id_column: str, request: Request) -> Request:
     """Without a setting that the file has columns for, everything beside the id is labels."""
     options = request.options
-    others = [
-        name for name in table.columns.names if name not in (id_column, table.columns.get(options.label_value or ""))
-    ]
-    is_named = any(table.columns.matching(name) for name in options.named("labels") or ["labels"])
+    not_labels = (id_column, table.columns.get(options.label_value or ""))
+    others = [name for name in table.columns.names if name not in not_labels]
+    is_named = table.columns.matching(*options.named("labels") or ["labels"])
     if is_named or not others or (options.labels and request.needs("labels") and request.role == "train"):
         return request
-    numbers = NumberReader(table, others, options.decimal)
-    is_indicator = (
-        numbers.are_bare_numbers(others[0]) or trimmed(table.frame[others[0]]).str.lower().isin(list(WORDS)).all()
-    )
+    are_numbers = NumberReader(table, others, options.decimal).are_bare_numbers(others[0])
+    is_indicator = are_numbers or trimmed(table.frame[others[0]]).str.lower().isin(list(WORDS)).all()
     is_list = len(others) == 1 and (is_long(table, request) or not is_indicator)
     return replace(request, options=replace(options, labels=others[0] if is_list else others))

@@ -34,9 +34,8 @@ def _lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 def recognises(path: Path, encoding: str) -> bool:
     start = [line.strip() for _, line in islice(_lines(path, encoding), 20) if line.strip()]
-    return bool(start) and bool(
-        _SIZES.fullmatch(start[0]) or 2 * sum(bool(_ROW.fullmatch(s)) for s in start) > len(start)
-    )
+    rows = sum(bool(_ROW.fullmatch(line)) for line in start)
+    return bool(start) and bool(_SIZES.fullmatch(start[0]) or 2 * rows > len(start))
 
 
 def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -53,7 +52,7 @@ def read(path: Path, request: Request) -> Dataset:
     return Dataset(source, np.arange(len(features)), features, labels)
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> dict[str, np.ndarray | sparse.sparray]:
     from scipy import io
 
     with open_bytes(path) as file:
@@ -64,10 +63,8 @@ def _load(path: Path) -> dict[str, Any]:
         except (ValueError, TypeError, IndexError, io.matlab.MatReadError) as error:
             raise MlxError(f"{path}: is not a MAT file: {first_line(error)}") from error
     # Of `Y` and `y`, a matrix goes before a cell array, which has the labels of each bag's instances.
-    kept = sorted(
-        (name for name in variables if not name.startswith("__")), key=lambda name: variables[name].dtype != object
-    )
-    return {name.lower(): variables[name] for name in kept}
+    names = [name for name in variables if not name.startswith("__")]
+    return {name.lower(): variables[name] for name in sorted(names, key=lambda name: variables[name].dtype != object)}
 
 
 def _bags(cells: np.ndarray, source: str) -> Bags:
@@ -76,16 +73,14 @@ def _bags(cells: np.ndarray, source: str) -> Bags:
     bags = list(cells.ravel())
     for row, bag in enumerate(bags, start=1):
         require(bag.shape[0], f"{source}, cell {row}: {EMPTY}")
-        is_fit = bag.ndim == 2 and bag.dtype.kind in "biuf" and bag.shape[1] == bags[0].shape[1]
-        require(
-            is_fit,
-            f"{source}, cell {row}: is not a matrix of numbers with {bags[0].shape[-1]} columns, as the first is",
-        )
+        if bag.ndim != 2 or bag.dtype.kind not in "biuf" or bag.shape[1] != bags[0].shape[1]:
+            problem = f"is not a matrix of numbers with {bags[0].shape[-1]} columns, as the first is"
+            raise MlxError(f"{source}, cell {row}: {problem}")
     matrix = sparse.vstack(list(map(sparse.csr_array, bags))) if any(map(sparse.issparse, bags)) else np.vstack(bags)
     return Bags(Features.from_matrix(matrix, f"{source}, all instances"), np.array([bag.shape[0] for bag in bags]))
 
 
-def _pair(variables: dict[str, Any], split: str) -> tuple[str, str] | None:
+def _pair(variables: dict[str, np.ndarray | sparse.sparray], split: str) -> tuple[str, str] | None:
     """The names of the split's features and labels."""
     forms = [f"{split}_{{}}", f"{{}}_{split}", f"{{}}{split}"]
     pairs = ((form.format(features), form.format(labels)) for form in forms for features, labels in _VARIABLES)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     """Return the labels of each line, and the columns that they came from. A wildcard leaves `taken` columns alone."""
     options, columns, wanted = request.options, table.columns, request.options.labels
-    if not request.needs("labels") and not any(map(columns.matching, [*options.named("labels"), "labels"])):
+    if not request.needs("labels") and not columns.matching(*options.named("labels"), "labels"):
         of_model = request.schema.labels if request.schema else []
         if of_model and all(columns.get(name) not in (None, *taken) for name in of_model):
             wanted = list(of_model)  # A column for each of the model's labels, as `mlx complete` writes.
@@ -80,7 +80,7 @@ def _warn_if_given(table: Table, request: Request, settings: list[str], reason: 
 
 
 def is_long(table: Table, request: Request) -> bool:
-    """Whether the table has a line for each item and label. A model's new files need not, though its own had."""
+    """Whether the table has a line for each item and label. A model's new files may differ from its training file."""
     options = request.options
     if options.label_value and not request.needs("label_value") and not table.columns.get(options.label_value):
         return False
@@ -98,10 +98,10 @@ def gathered(table: Table, lines: Labels, keys: list[str], request: Request) -> 
     row_of_line = cells.groupby(keys, sort=False).ngroup().to_numpy()
     members = sparse.csr_array((np.ones(len(cells), np.float32), (row_of_line, np.arange(len(cells)))))
     if not options.label_value:
-        is_unknown = np.isnan((members @ lines.matrix).toarray()) if lines.unknown.nnz else None
         matrix = (members @ lines.positive).astype(bool).astype(np.float32)
-        if is_unknown is not None:
-            matrix = sparse.csr_array(np.where(is_unknown & (matrix.toarray() == 0), np.nan, matrix.toarray()))
+        if lines.unknown.nnz:
+            is_unknown = (members @ lines.unknown > 0) > matrix
+            matrix = matrix + is_unknown.astype(np.float32) * np.float32("nan")
         return row_of_line, replace(lines, matrix=matrix)
     name = table.columns.find(options.label_value, "data.label_value")
     written, is_blank = read_label_values(NumberReader(table, [name], options.decimal), name)

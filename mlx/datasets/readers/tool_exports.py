@@ -13,11 +13,10 @@ _NOT_LABELS = {"text", "rating", "number", "datetime"}
 
 
 def plain_records(records: list[Record], source: str, request: Request) -> list[Record]:
-    first, paths = records[0][1], [name for setting in ("labels", "text") for name in request.options.named(setting)]
+    first, paths = records[0][1], request.options.named("labels", "text")
     if isinstance(first.get("data"), dict) and isinstance(first.get("annotations"), list):
-        return (
-            records if any(path.startswith("annotations") for path in paths) else _label_studio(records, source, paths)
-        )
+        names_raw_fields = any(path.startswith("annotations") for path in paths)
+        return records if names_raw_fields else _label_studio(records, source, paths)
     is_prodigy = {"_input_hash", "_task_hash", "_view_id", "accept"} & first.keys()
     if request.labelled and is_prodigy and first.get("answer") in ("accept", "reject", "ignore"):
         return _prodigy(records, source)
@@ -29,8 +28,12 @@ def _label_studio(tasks: list[Record], source: str, paths: list[str]) -> list[Re
     controls: set[str] = set()
     rows, disputed = [], 0
     for place, task in tasks:
-        done = [own for own in task.get("annotations") or [] if isinstance(own, dict) and not own.get("was_cancelled")]
-        done = [own for own in done if own.get("ground_truth")] or done
+        done = [
+            entry
+            for entry in task.get("annotations") or []
+            if isinstance(entry, dict) and not entry.get("was_cancelled")
+        ]
+        done = [entry for entry in done if entry.get("ground_truth")] or done
         votes = Counter(pair for annotation in done for pair in _chosen(annotation))
         fields: dict[str, dict[str, float | None]] = {}
         for (control, name), count in votes.items():
@@ -46,12 +49,8 @@ def _label_studio(tasks: list[Record], source: str, paths: list[str]) -> list[Re
     def row(task: dict[str, Any], fields: dict[str, Any] | None) -> dict[str, Any]:
         data = task["data"] if isinstance(task.get("data"), dict) else {}
         nested = {"data": data} if any(path.startswith("data.") for path in paths) else {}
-        return (
-            {"id": task.get("id")}
-            | data
-            | nested
-            | {name: None if fields is None else fields.get(name, []) for name in sorted(controls)}
-        )
+        labels = {name: None if fields is None else fields.get(name, []) for name in sorted(controls)}
+        return {"id": task.get("id")} | data | nested | labels
 
     return [(place, row(task, fields)) for place, task, fields in rows]
 

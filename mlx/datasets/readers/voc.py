@@ -6,7 +6,7 @@ The labels are the names of an image's objects.
 import logging
 from pathlib import Path
 
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import existing
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities.image import Images
@@ -19,25 +19,25 @@ from mlx.datasets.shards import splits_named_by
 log = logging.getLogger(__name__)
 
 
-def find_root(path: Path) -> Path | None:
+def _find_root(path: Path) -> Path | None:
     """The VOC folder that `path` is, or whose ImageSets it is in."""
     candidates = [path] if path.is_dir() else [up.parent for up in path.resolve().parents if up.name == "ImageSets"]
     return next((folder for folder in candidates if (folder / "Annotations").is_dir()), None)
 
 
 def recognises(path: Path) -> bool:
-    return bool(find_root(path)) or (path.is_dir() and any(map(_describes_an_image, path.rglob("*.xml"))))
+    return bool(_find_root(path)) or (path.is_dir() and any(map(_describes_an_image, path.rglob("*.xml"))))
 
 
 def _describes_an_image(file: Path) -> bool:
-    suffixes = (own for suffix in Images.file_suffixes for own in (suffix, suffix.upper()))
+    suffixes = (spelled for suffix in Images.file_suffixes for spelled in (suffix, suffix.upper()))
     has_image = not file.name.startswith(".") and any(file.with_suffix(suffix).exists() for suffix in suffixes)
     return has_image and parse_xml(file).tag == "annotation"
 
 
 def read(path: Path, request: Request) -> Dataset:
     require(recognises(path), f"{path}: is not a folder with VOC files in it, nor a list under ImageSets/")
-    root = find_root(path)
+    root = _find_root(path)
     ids, images, files = _listed(path, root, request) if root else _side_by_side(path, request)
     labels = None
     if request.labelled:
@@ -60,11 +60,9 @@ def _side_by_side(folder: Path, request: Request) -> tuple[list[str], Images, li
     images = [file for file in visible_files(folder) if file.suffix.lower() in Images.file_suffixes]
     if request.labelled:
         splits = splits_named_by({file.parent.relative_to(folder) for file in images})
-        advice = "name one folder each as data.train, data.val and data.test, or several as data.train=[FOLDER,...]"
-        require(
-            len(splits) < 2 or not request.options.screens_data,
-            f"{folder}: has folders for the splits {listing(sorted(splits))}; {advice}",
-        )
+        if len(splits) > 1 and request.options.screens_data:
+            advice = "name one folder each as data.train, data.val and data.test, or several as data.train=[FOLDER,...]"
+            raise MlxError(f"{folder}: has folders for the splits {listing(sorted(splits))}; {advice}")
         if bare := {file for file in images if not file.with_suffix(".xml").exists()}:
             names = listing(sorted(file.relative_to(folder) for file in bare))
             log.warning(f"{folder}: left out {len(bare):,} images that have no XML file beside them: {names}")

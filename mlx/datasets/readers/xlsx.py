@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -16,6 +16,9 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import open_bytes
 from mlx.datasets.parsing.table import Table, cell_text
 from mlx.datasets.readers import grid
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +39,9 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
             for name in names:
                 _refuse_uncomputed(path, sheets[name], formulas[name])
                 for table in grid.tables(str(path), rows(name), request, "row"):
-                    places = (
-                        table.frame.index.astype("str") + f" of sheet {name!r}" if len(names) > 1 else table.frame.index
-                    )
+                    places = table.frame.index
+                    if len(names) > 1:
+                        places = places.astype("str") + f" of sheet {name!r}"
                     yield replace(table, frame=table.frame.set_axis(places), is_sheet=True)
         except (BadZipFile, KeyError, ParseError) as error:
             raise MlxError(f"{path}: is not an xlsx workbook: {first_line(error)}") from error
@@ -57,22 +60,20 @@ def _chosen_sheets(path: Path, sheets: dict[str, Callable[[], Iterator[grid.Row]
         return {name_key(cell) for cell in cells if cell.strip()} if request.options.header else len(cells)
 
     alike = [name for name in sheets if header(name) == header(first)] if request.options.screens_data else [first]
-    require(
-        asked or len(alike) == 1,
-        f"{path}: its sheets {listing(alike)} have the same columns; "
-        "name one with data.sheet=, or say 'data.sheet=*' for all",
-    )
+    if len(alike) > 1 and not asked:
+        advice = "name one with data.sheet=, or say 'data.sheet=*' for all"
+        raise MlxError(f"{path}: its sheets {listing(alike)} have the same columns; {advice}")
     if others := [name for name in sheets if name not in alike]:
         log.warning(f"{path}: left out the sheets {listing(others)}, which have other columns; data.sheet= picks one")
     return alike
 
 
-def _text(cell: Any, mark: str) -> str:
+def _text(cell: object, mark: str) -> str:
     """A stored fraction gets the decimal mark that it will be read with, or 1.234 could become 1234."""
     return cell_text(cell).replace(".", mark) if isinstance(cell, float) else cell_text(cell)
 
 
-def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
+def _refuse_uncomputed(path: Path, values: "Worksheet", formulas: "Worksheet") -> None:
     """A program may write formulas without their results, which would read as blanks. The first rows show it."""
     for results, cells in zip(values.iter_rows(max_row=grid.HEADER_SEARCH_ROWS), formulas.iter_rows(), strict=False):
         for result, cell in zip(results, cells, strict=False):
