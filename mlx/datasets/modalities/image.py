@@ -57,7 +57,7 @@ class Images(ItemInputs):
 
     kind = "image"
     encoder_setting = "image_encoder"
-    own_settings = ("root", "unreadable")
+    data_settings = ("root", "unreadable")
     cross_fit_options: ClassVar = {"frozen": True}
     file_suffixes = SUFFIXES
     is_file_in_request = True
@@ -91,7 +91,7 @@ class Images(ItemInputs):
 
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:
-        cells = list(map(_unpacked, column)) if column.dtype == object else []
+        cells = list(map(as_embedded, column)) if column.dtype == object else []
         size = sum(len(content(cell)) for cell in cells if isinstance(cell, Embedded) or _has_pixels(cell))
         if not spill.overflows(size) or not size:
             return column
@@ -105,7 +105,7 @@ class Images(ItemInputs):
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> np.ndarray:
         items = np.full(len(column), None)
         if column.dtype == object:
-            column = pd.Series(objects(map(_unpacked, column)), column.index, object, column.name)
+            column = pd.Series(objects(map(as_embedded, column)), column.index, object, column.name)
             for row, cell in enumerate(column):
                 if isinstance(cell, Embedded) or _has_pixels(cell):
                     items[row] = cls.read_value(cell, table.place(row, column.name))
@@ -115,16 +115,17 @@ class Images(ItemInputs):
         table.refuse(names, ~(is_named | in_memory | request.is_part), "names no image")
         roots = [Path(root).expanduser()] if (root := request.options.root) else []
         may_skip = request.is_part and request.options.unreadable == "skip"
-        for own in [folder] if table.folders is None else dict.fromkeys(table.folders):
-            rows = is_named if table.folders is None else is_named & (table.folders == own)
-            paths = find_image_files(names[rows].tolist(), [*roots, own], table.source, request.is_part, may_skip)
+        for file_folder in [folder] if table.folders is None else dict.fromkeys(table.folders):
+            rows = is_named if table.folders is None else is_named & (table.folders == file_folder)
+            paths = find_image_files(
+                names[rows].tolist(), [*roots, file_folder], table.source, request.is_part, may_skip
+            )
             items[rows] = objects(paths)
         return items
 
     def row_ids(self, table: Table, column: str) -> np.ndarray | None:
-        if table.frame[column].dtype != object or all(
-            isinstance(cell, str | int | Path) for cell in table.frame[column]
-        ):
+        cells = table.frame[column]
+        if cells.dtype != object or all(isinstance(cell, str | int | Path) for cell in cells):
             return read_ids(table, column)
         names = [getattr(item, "name", "") for item in self.items]
         return objects(names) if all(names) else None
@@ -134,15 +135,8 @@ class Images(ItemInputs):
         return cls(objects(files))
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        names = (Path(item) for item in items if isinstance(item, str))
-        is_array = isinstance(items[0], np.ndarray) and items[0].ndim == 3
-        is_image = is_array or isinstance(_unpacked(items[0]), str | os.PathLike | Image.Image | Embedded)
-        return is_image and all(name.suffix.lower() in SUFFIXES for name in names)
-
-    @classmethod
     def read_value(cls, value: Any, place: str) -> ImageItem:
-        if isinstance(value := _unpacked(value), Embedded):
+        if isinstance(value := as_embedded(value), Embedded):
             return Embedded(value.files, value.index, value.name, f"{place} ({value.name})" if value.name else place)
         if _has_pixels(value):
             is_usual = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] <= (4,)
@@ -161,7 +155,9 @@ class Images(ItemInputs):
         """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""
         parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
         with ThreadPoolExecutor(usable_cores()) as pool:
-            problems = [text for own in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in own]
+            problems = [
+                text for texts in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in texts
+            ]
         if not (found := list(filter(None, problems))):
             return self
         effect = "goes on without such images" if is_part else "leaves such rows out"
@@ -216,7 +212,7 @@ class Images(ItemInputs):
 def grid_cells(side: int) -> list[Part]:
     """Return the cells of a square grid, row by row, each with its left, top, right and bottom as shares."""
     corners = ((left, top, left + 1, top + 1) for top, left in np.ndindex(side, side))
-    return [{"box": [round(edge / side, 4) for edge in own]} for own in corners]
+    return [{"box": [round(edge / side, 4) for edge in corner]} for corner in corners]
 
 
 def _problem(item: ImageItem | None) -> str | None:
@@ -228,15 +224,15 @@ def _problem(item: ImageItem | None) -> str | None:
     return None
 
 
-def _unpacked(cell: Any) -> Any:
-    """A file's bytes as `Embedded`. Hugging Face's `datasets` stores an image as {"bytes", "path"}, with either."""
+def as_embedded(cell: Any) -> Any:
+    """Return a file's bytes as `Embedded`, and any other cell as it is. Hugging Face stores {"bytes", "path"}."""
     if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
         return Embedded([cell["bytes"]], name=cell["path"] or "") if isinstance(cell["bytes"], bytes) else cell["path"]
     is_file = isinstance(cell, bytes) and Path(os.fsdecode(cell[-8:])).suffix.lower() not in SUFFIXES
     return Embedded([cell]) if is_file and cell else cell
 
 
-def _has_pixels(value: Any) -> bool:
+def _has_pixels(value: object) -> bool:
     is_array = isinstance(value, np.ndarray) and value.dtype.kind in "uif" and value.ndim in (2, 3)
     return is_array or isinstance(value, Image.Image)
 

@@ -3,9 +3,10 @@
 import base64
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -14,11 +15,12 @@ from mlx.base.errors import UnreadableInput, first_line, require
 from mlx.datasets import limits
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded
 
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
+
 # An array is [height, width] or [height, width, bands], and is kept only if Pillow cannot hold it.
 ImageItem = Path | Embedded | Image.Image | np.ndarray
 
-# Pillow would also take formats such as EPS, for which it runs another program.
-_EMBEDDED_FORMATS = sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _THUMBNAIL_SIDE = 128
 _PIXELS_AT_ONCE = 2_000_000
@@ -40,7 +42,7 @@ def shrunk(item: ImageItem, side: int, gap: float, reduces_jpegs: bool) -> tuple
     A large image is converted in strips, since each full copy is costly.
     """
     with _opened(item, side if reduces_jpegs else None) as image:
-        across, down = (max(1, int(own / side / gap)) for own in image.size)
+        across, down = (max(1, int(length / side / gap)) for length in image.size)
         box = (0, 0, image.width / across, image.height / down)
         if across == down == 1:
             return _as_rgb(image), box
@@ -91,7 +93,7 @@ def pixel_count(item: Embedded) -> int:
             with _tiff(file) as tiff:
                 return max(tiff.series[0].size // 3, tiff.pages[0].imagewidth * tiff.pages[0].imagelength)
         try:
-            image = Image.open(file, formats=_EMBEDDED_FORMATS)
+            image = Image.open(file, formats=_embedded_formats())
         except Image.DecompressionBombError:
             return 2 * limits.IMAGE_PIXELS
         return image.width * image.height
@@ -117,20 +119,27 @@ def thumbnail(item: ImageItem) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def as_tiff(item: Any) -> bytes:
+def as_tiff(item: ImageItem) -> bytes:
     """Return a PIL image or an array as an uncompressed file that decodes to the same values."""
     from tifffile import imwrite
 
     values, content = raw_bands(item) if is_deep(item) else np.asarray(decode(item)), io.BytesIO()
-    layout: dict[str, Any] = {"planarconfig": "contig"} if values.shape[2] > 1 else {}
-    imwrite(
-        content, values if layout else values[..., 0], photometric="minisblack" if is_deep(item) else "rgb", **layout
-    )
+    photometric = "minisblack" if is_deep(item) else "rgb"
+    if values.shape[2] > 1:
+        imwrite(content, values, photometric=photometric, planarconfig="contig")
+    else:
+        imwrite(content, values[..., 0], photometric=photometric)
     return content.getvalue()
 
 
 def described(item: ImageItem) -> str:
     return f"an array of shape {item.shape}" if isinstance(item, np.ndarray) else str(item)
+
+
+@cache
+def _embedded_formats() -> list[str]:
+    """The formats that an embedded file may have. Pillow would also take EPS, for which it runs another program."""
+    return sorted({name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES})
 
 
 def _file(item: Path | Embedded) -> BinaryIO:
@@ -142,7 +151,7 @@ def _naming_failures(item: ImageItem) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError as error:
-        problem = f"it is not the bytes of an image in any of {', '.join(_EMBEDDED_FORMATS)}"
+        problem = f"it is not the bytes of an image in any of {', '.join(_embedded_formats())}"
         raise UnreadableInput(f"{described(item)}: cannot be read as an image: {problem}") from error
     except MemoryError:
         raise
@@ -154,9 +163,11 @@ def _naming_failures(item: ImageItem) -> Iterator[None]:
 def _opened(item: ImageItem, smallest: int | None = None) -> Iterator[Image.Image]:
     """The image as Pillow reads it, turned upright."""
     with _naming_failures(item):
-        opened: Any
+        opened: AbstractContextManager[Image.Image]
         if isinstance(item, Path | Embedded):
-            opened = Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_EMBEDDED_FORMATS)
+            opened = (
+                Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_embedded_formats())
+            )
         else:
             opened = nullcontext(item if isinstance(item, Image.Image) else _from_array(item))
         with opened as image:
@@ -190,20 +201,20 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _tiff(file: BinaryIO) -> Any:
+def _tiff(file: BinaryIO) -> "TiffFile":
     from tifffile import TiffFile
 
     file.seek(0)
     return TiffFile(file)
 
 
-def _has_plain_values(page: Any) -> bool:
-    """Not so a palette, CMYK, a fax or a negative, whose values Pillow turns into colours."""
+def _has_plain_values(page: "TiffPage") -> bool:
+    """Whether the stored values are brightness. Those of a palette, CMYK, a fax or a negative need converting."""
     return page.photometric in (1, 2) and page.bitspersample >= 8
 
 
-def _band_axes(series: Any) -> str:
-    """Samples, channels, or an axis without a name. Further pages of a document or a stack are no bands."""
+def _band_axes(series: "TiffPageSeries") -> str:
+    """The axes that count as bands: samples, channels, and one without a name. Pages of a document do not."""
     return "".join(axis for axis in series.axes if axis in "SCQ")
 
 
@@ -222,8 +233,8 @@ def _tiff_bands(file: BinaryIO) -> np.ndarray | None:
             return None
         _check_size(series.size // 3)
         kept = [axis in f"YX{_band_axes(series)}" for axis in series.axes]
-        values = series.asarray()[tuple(slice(None) if own else 0 for own in kept)]
-    axes = "".join(axis for axis, own in zip(series.axes, kept, strict=True) if own)
+        values = series.asarray()[tuple(slice(None) if is_kept else 0 for is_kept in kept)]
+    axes = "".join(axis for axis, is_kept in zip(series.axes, kept, strict=True) if is_kept)
     if axes == "QYX" and values.shape[2] < values.shape[0]:  # An array that was saved with its bands last.
         return values
     values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))

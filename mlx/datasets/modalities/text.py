@@ -11,12 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.base.errors import require
-from mlx.datasets.files import open_text
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_marks
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.files import read_text
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
 from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
 
@@ -36,7 +36,9 @@ class Texts(ItemInputs):
     is_line_of_text = True
 
     def joined(self, other: Self) -> Self:
-        return type(self)(_items(np.concatenate([getattr(own.items, "cells", own.items) for own in (self, other)])))
+        return type(self)(
+            _items(np.concatenate([getattr(texts.items, "cells", texts.items) for texts in (self, other)]))
+        )
 
     def contents(self) -> Iterator[bytes]:
         return (text.strip().encode(errors="replace") for text in self.items)
@@ -81,18 +83,10 @@ class Texts(ItemInputs):
 
     @classmethod
     def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
-        def read(file: Path) -> str:
-            with open_text(file, options.encoding) as text:
-                return text.read().replace("\r\n", "\n")
-
-        return cls(objects(map(read, files)))
+        return cls(objects(read_text(file, options.encoding).replace("\r\n", "\n") for file in files))
 
     @classmethod
-    def recognises(cls, items: Any) -> bool:
-        return isinstance(items[0], str)
-
-    @classmethod
-    def read_value(cls, value: Any, place: str) -> str:
+    def read_value(cls, value: object, place: str) -> str:
         require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
         return cell_text(value).replace("\r\n", "\n")
 
@@ -119,5 +113,5 @@ def _items(cells: np.ndarray) -> Any:
     return LazyTexts(cells) if any(isinstance(cell, StoredText) for cell in cells) else cells
 
 
-def _is_undecodable(cell: Any) -> bool:
+def _is_undecodable(cell: object) -> bool:
     return isinstance(cell, bytes) and cell.decode(errors="replace").encode() != cell

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mlx.base.errors import MlxError, require
 from mlx.datasets import limits
-from mlx.datasets.files import read_lines, uncompressed_name
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines, uncompressed_name
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import grid
 
@@ -23,7 +23,8 @@ _FEWEST_UNFAMILIAR_LINES, _MOST_VALUES_SEEN = 8, 20_000
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
 
-def read_tables(path: Path, request: Request) -> Iterator[Table]:
+def read_tables(path: Path, request: Request, only_first_rows: bool = False) -> Iterator[Table]:
+    """Yield the file in chunks. With `only_first_rows`, stop after the rows among which the header is sought."""
     options = request.options
     if _plain_texts(path, request):
         log.info(f"{path}: read as one text a line")
@@ -34,6 +35,8 @@ def read_tables(path: Path, request: Request) -> Iterator[Table]:
     rows = _rows(path, read_lines(path, options.encoding), separator, options.quoting is not False, strict=True)
     if options.quoting is None and options.screens_data:
         rows = _without_stray_quotes(path, rows, separator)
+    if only_first_rows:
+        rows = islice(grid.filled(rows), grid.HEADER_SEARCH_ROWS)
     return grid.tables(str(path), rows, request, "line", separator == "\t")
 
 
@@ -46,9 +49,9 @@ def _without_stray_quotes(path: Path, rows: Iterator[grid.Row], separator: str) 
     for line, cells in rows:
         joined = separator.join(cells)
         if "\n" in joined and len(cells) > 1:
-            lines = [own.split(separator) for own in joined.splitlines() if own]
-            if len(lines) > 1 and all(len(own) == len(cells) for own in lines):
-                familiar = sum(not seen.isdisjoint(enumerate(own)) for own in lines[:-1])
+            lines = [text.split(separator) for text in joined.splitlines() if text]
+            if len(lines) > 1 and all(len(fields) == len(cells) for fields in lines):
+                familiar = sum(not seen.isdisjoint(enumerate(fields)) for fields in lines[:-1])
                 require(
                     separator != "\t" and len(lines) < _FEWEST_UNFAMILIAR_LINES and 2 * familiar < len(lines) - 1,
                     f"{path}, line {line}: a quoted cell runs on to line {line + len(joined.splitlines()) - 1}, "
@@ -66,9 +69,8 @@ def _plain_texts(path: Path, request: Request) -> bool:
     if request.labelled or not schema or not modality(schema.kind).is_line_of_text or not options.header:
         return False
     first = next(read_lines(path, options.encoding), "")
-    has_header = set(map(name_key, [schema.kind, *item_columns(options)])) & set(
-        map(name_key, re.split('[,;|\t"]', first))
-    )
+    first_cells = set(map(name_key, re.split('[,;|\t"]', first)))
+    has_header = first_cells.intersection(map(name_key, [schema.kind, *item_columns(options)]))
     return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and schema.kind not in options.insisted
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mlx.datasets.files import read_lines
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
@@ -20,9 +20,8 @@ def recognises(path: Path, encoding: str) -> bool:
 
 
 def read_tables(path: Path, request: Request) -> Iterator[Table]:
-    lines = (
-        (number, line) for number, line in enumerate(read_lines(path, request.options.encoding), 1) if line.strip()
-    )
+    numbered = enumerate(read_lines(path, request.options.encoding), 1)
+    lines = ((number, line) for number, line in numbered if line.strip())
     defaults = {"text": "text", "labels": "labels"}
     while chunk := dict(islice(lines, CHUNK_ROWS)):
         rows = [(_LABEL.sub("", line).strip(), _LABEL.findall(line)) for line in chunk.values()]

@@ -7,7 +7,6 @@ or label is named by its index as written, so nothing is guessed.
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -17,9 +16,9 @@ from scipy import sparse
 from mlx.base.errors import MlxError, require
 from mlx.datasets import limits
 from mlx.datasets.dataset import Dataset
-from mlx.datasets.files import read_lines
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import CHUNK_ROWS, numbered_names
 
@@ -35,9 +34,8 @@ def _lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 def recognises(path: Path, encoding: str) -> bool:
     start = [line.strip() for _, line in islice(_lines(path, encoding), 20) if line.strip()]
-    return bool(start) and bool(
-        _SIZES.fullmatch(start[0]) or 2 * sum(bool(_ROW.fullmatch(s)) for s in start) > len(start)
-    )
+    rows = sum(bool(_ROW.fullmatch(line)) for line in start)
+    return bool(start) and bool(_SIZES.fullmatch(start[0]) or 2 * rows > len(start))
 
 
 def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
@@ -52,7 +50,7 @@ def read_parts(path: Path, request: Request, whole: bool) -> Iterator[Dataset]:
         first = []
     remaining, rows = chain(first, lines), 0
     while len(part := _part(path, islice(remaining, None if whole else CHUNK_ROWS), declared, request)):
-        yield replace(part, ids=part.ids + rows)
+        yield part
         rows += len(part)
     require(declared.get("rows", rows) == rows, f"{path}: declares {declared.get('rows')} rows, but has {rows}")
 
