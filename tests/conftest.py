@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from types import SimpleNamespace
 
 # The models are tiny, and spare threads only spin on the other worker's core. NumPy's BLAS reads this on import.
@@ -17,6 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with Ctrl-C ignored.
 gc.set_threshold(100_000, 50, 100)  # Imports and exports make millions of objects, few of which are garbage.
 
 

@@ -1,7 +1,5 @@
-import importlib
 import re
 import runpy
-import shlex
 from dataclasses import fields
 
 import nbclient
@@ -18,89 +16,29 @@ from mlx.cli.overrides import translate
 from mlx.datasets import Inputs
 from mlx.serving import create_app
 from mlx.settings import Settings
+from tests import manuals
 from tests.cli.test_commands import lines, metrics
-from tests.samples import ROOT, environment, python, write_table
+from tests.samples import ROOT, environment, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
-def commands(page):
-    """Each documented mlx command, as its arguments."""
-    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
-    found = re.findall(r"(?m)(?:^mlx |\b(?=(?:train|evaluate|predict)\.py))(\w+)(?:\.py)?(.*)", text)
-    return [[command, *shlex.split(rest, comments=True)] for command, rest in found]
-
-
-def write_the_manuals_files(folder):
-    for seed, name in enumerate(["train", "test", "new", "recent", "fresh", "partial"]):
-        frame = pd.read_csv(write_table(folder / f"{name}.csv", seed=seed), keep_default_na=False)
-        frame["labels"] = frame["labels"].str.replace("blue", "fraud")
-        if name == "partial":
-            frame = frame.drop(columns="labels").assign(red="?", green=0, fraud=1)
-        frame.to_csv(folder / f"{name}.csv", index=False)
-    write_table(folder / "films.csv", "combined")
-    texts = pd.read_csv(write_table(folder / "texts.csv", "text"), keep_default_na=False).rename(
-        columns={"text": "body"}
-    )
-    texts.rename(columns={"labels": "tags"}).to_csv(folder / "reviews.csv", index=False)
-    texts.rename(columns={"labels": "topics"}).to_json(folder / "posts.jsonl", orient="records", lines=True)
-    texts[["id", "labels"]].to_csv(folder / "labels.csv", index=False)
-    texts.drop(columns="labels").to_csv(folder / "texts.csv", index=False)
-    table = pd.read_csv(folder / "train.csv", keep_default_na=False)
-    table.assign(fold=["train", "val", "test"] * (len(table) // 3)).to_csv(folder / "all.csv", index=False)
-    (folder / "taxonomy.yaml").write_text("colour: [red, green]\nfraud:")
-    (folder / "descriptions.yaml").write_text("red: like a red boat")
-    (folder / "shards").mkdir()
-    for part in range(2):
-        table[part::4].to_csv(folder / f"{2023 + part}.csv", index=False)
-        table[part + 2 :: 4].to_parquet(folder / f"shards/test-{part}.parquet", index=False)
-
-
 def test_the_manuals_commands_run(cli, tmp_path):
-    write_the_manuals_files(tmp_path)
-    # What downloads data or weights, and the server, which runs until it is stopped.
-    left_out = re.compile(r"\bdata=|experiment=|data\.image=|encoders?=.*transformer|out=runs/big|trackers=|^serve")
-    pages = ["training", "data", "labels", "inputs", "heads", "decisions", "labelling", "deployment", "scale"]
-    pages += ["monitoring", "explain", "structure"]
-    ran = set()
-    for page in [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in pages)]:
-        for command in commands(page):
-            if left_out.search(" ".join(command)):
-                continue
-            quickly = ["trainer.epochs=4", "trainer.folds=2"] * (command[0] in ("train", "compare"))
-            cli(*command, *quickly)
-            ran.add(command[0])
-            if command[0] in ("audit", "suggest"):
-                path = command[-1].removeprefix("out=")
-                asked = pd.read_csv(path, dtype=str)
-                asked.assign(**{"answer": "yes"} if "answer" in asked else {"labels": "red"}).to_csv(path, index=False)
-    assert ran == set(COMMANDS) - {"serve"}
+    manuals.write_files(tmp_path)
+    first = ROOT / "docs/training.md"  # The other pages use its model.
+    others = [
+        file for file in sorted((ROOT / "docs").glob("*.md")) if file.stem not in ("training", "extending", "index")
+    ]
+    assert manuals.run_commands(map(manuals.page, [PAGES[0], first, *others]), cli) == set(COMMANDS) - {
+        "serve",
+        "upgrade",
+    }
 
 
 @pytest.fixture
-def follow(cli, write, tmp_path, monkeypatch):
-    """Does all that a page says, in order. A Python block that starts with `# NAME.py` is saved as that file."""
+def follow(cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-
-    def follow(page, *for_training):
-        names = {}
-        for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S):
-            if file := re.match(r"# (\w+\.py)\n", code):
-                write(file[1], code)
-                importlib.invalidate_caches()
-            elif language == "python":
-                exec(code, names)
-            else:
-                for program, *arguments in map(shlex.split, code.replace("\\\n", " ").splitlines()):
-                    arguments += for_training * (arguments[0] == "train")
-                    cli(*arguments) if program == "mlx" else exec(arguments[1], {})
-        return names
-
-    return follow
+    return lambda page, *for_training: manuals.follow(manuals.page(ROOT / "docs" / page), cli, *for_training)
 
 
 def needs_hub_model(name):
@@ -131,7 +69,7 @@ def test_the_notebook_tutorial_in_a_real_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", environment()["PYTHONPATH"])
     monkeypatch.setenv("PYTHONWARNINGS", "ignore:IProgress not found")  # tqdm's, in a kernel without widgets.
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    cells = list(map(nbformat.v4.new_code_cell, blocks(ROOT / "docs/tutorials/notebook.md", "python")))
+    cells = [nbformat.v4.new_code_cell(code) for _, code in manuals.page(ROOT / "docs/tutorials/notebook.md")]
     nbclient.execute(notebook := nbformat.v4.new_notebook(cells=cells), cwd=str(tmp_path))
     training = notebook.cells[1].outputs
     assert any(output.output_type == "display_data" for output in training)  # The progress bar.
@@ -183,14 +121,14 @@ def test_help_opens_with_an_example_and_lists_what_applies(command, cli):
     shown = cli(command, "--help").out
     assert shown.splitlines()[3].startswith(f"  mlx {command} ")
     assert all(translate(command, f"{key}=1", False, []) for key in re.findall(r"(?m)^  ([\w.]+)=\S", shown))
-    assert ("data.labels=" in shown) == (command not in ("predict", "explain", "export", "serve"))
+    assert ("data.labels=" in shown) == (command not in ("predict", "explain", "export", "serve", "upgrade"))
     assert ("trainer.epochs=" in shown) == (command in ("train", "compare"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_documented_settings_and_links_exist(page):
-    for command, *arguments in commands(page):
-        for override in (word for word in arguments if not word.startswith("--")):
+    for command, *arguments in manuals.commands(manuals.page(page)):
+        for override in (word for word in arguments if "=" in word and not word.startswith("--")):
             assert translate(command, override, False, [])
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()

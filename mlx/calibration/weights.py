@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.calibration import Calibration, HeldOut, Scored, shortlists
+from mlx.calibration import shortlists
+from mlx.calibration.held_out import HeldOut
+from mlx.calibration.platt import Calibration
+from mlx.calibration.scored import Scored
 from mlx.calibration.shortlists import JointList, Shortlist
 from mlx.metrics.shortlists import listed_truth
 

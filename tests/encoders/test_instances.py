@@ -70,9 +70,14 @@ def test_windows_learn_what_lies_past_the_first_and_are_exported(frozen, tiny_be
         long_texts(),
         {"name": str(tiny_bert), "windows": 8, "max_length": 16, "frozen": frozen, "train_embeddings": not frozen},
     )
-    settings = dict(
-        epochs=40 if frozen else 12, folds=1, val_size=0.4, lr=0.03, encoder_lr=None if frozen else 0.003, batch_size=4
-    )
+    settings = {
+        "epochs": 40 if frozen else 12,
+        "folds": 1,
+        "val_size": 0.4,
+        "lr": 0.03,
+        "encoder_lr": None if frozen else 0.003,
+        "batch_size": 4,
+    }
     fitted = fit(data, encoder=encoder, **settings)
     assert fitted.held_out.validation_metrics()[0]["map"] > 0.7
     assert fitted.model.architecture.head.name == "instance"

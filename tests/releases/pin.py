@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import sys
@@ -62,6 +63,15 @@ RUNS = {
     "series": SERIES,
     "hierarchy": [*TABLE, "data.hierarchy=tree.yaml", "head=conditional"],
     "review": [*TABLE, "decision=review", "decision.precision=0.8"],
+}
+MEMBERS = ["neural", "kernel", "neighbours", "nearest_rows", {"_target_": "trees", "trees": 4}, "cocoa"]
+ESTIMATORS = {
+    "features": ("features", {"encoder_options": {"hidden": 6}}),
+    "text": ("text", {"encoder_options": {"hidden": 6}}),
+    "image": ("image", {"encoder": "cnn", "encoder_options": {"channels": 2, "image_size": 8}}),
+    "members": ("features", {"encoder_options": {"hidden": 6}, "members": MEMBERS, "decision": "review"}),
+    "pretrained": ("text", {"members": ["ngrams", "frozen_kernel", "fine_tuned"], "preset": {"text_model": "bert"}}),
+    "bags": ("bag", {"head": "instance", "encoder_options": {"hidden": 6}}),
 }
 STOPPED_RUNS = ("table", "tfidf", "visits", "image", "series", "preset")
 WHOLE_RUNS = ("table", "tfidf")  # Of the others, only the model is kept.
@@ -130,13 +140,12 @@ def pin_checkpoints():
 
 def pin_estimators():
     expected, truth = {}, samples.truth(48)
-    for kind in ("features", "text", "image"):
-        encoder, options = ("cnn", {"channels": 2, "image_size": 8}) if kind == "image" else (None, {"hidden": 6})
-        estimator = mlx.MultiLabelClassifier(encoder, encoder_options=options, epochs=3, folds=2)
+    for name, (kind, parameters) in ESTIMATORS.items():
+        estimator = mlx.MultiLabelClassifier(**parameters, epochs=3, folds=2)
         estimator.fit(samples.raw_inputs(kind, truth), truth)
         rows = samples.raw_inputs(kind, truth[:8], seed=1)
-        Path(f"estimator_{kind}.pickle").write_bytes(pickle.dumps((estimator, rows)))
-        expected[kind] = estimator.predict_proba(rows).tolist()
+        Path(f"estimator_{name}.pickle").write_bytes(pickle.dumps((estimator, rows)))
+        expected[name] = estimator.predict_proba(rows).tolist()
     return expected
 
 
@@ -167,6 +176,16 @@ def override_surface():
     return {"commands": commands, "options": options, "choices": choices}
 
 
+def manual(checkout):
+    """The code blocks of each page that a user follows, each with its language."""
+    pages = {"README": checkout / "README.md"}
+    pages |= {str(page.relative_to(checkout / "docs").with_suffix("")): page for page in checkout.glob("docs/**/*.md")}
+    blocks = {name: re.findall(r"```(sh|python|py)\n(.*?)```", page.read_text(), re.S) for name, page in pages.items()}
+    return {
+        name: found for name, found in blocks.items() if found and not re.match("reference|accuracy|performance", name)
+    }
+
+
 def remove(paths):
     for path in list(paths):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -182,6 +201,7 @@ if __name__ == "__main__":
     for name, content in {
         "expected": found,
         "surface": {"overrides": override_surface()},
+        "manual": manual(Path(mlx.__file__).parents[1]),
         "accuracy": {name: problems.measured(name) for name in problems.RUNS},
     }.items():
         Path(f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")

@@ -1,3 +1,4 @@
+import json
 import signal
 
 import numpy as np
@@ -69,8 +70,7 @@ def test_the_whole_way_without_a_dense_label_matrix(cli, tmp_path, monkeypatch):
     assert run_metrics(tmp_path / "run")["test"]["micro_f1"] > 0.8
     cli("calibrate", "model=run", "decision=top_k", "decision.k=1", "out=top")
     assert "every score" in cli("calibrate", "model=run", "decision=stacked", status=1).err
-    for command, out in {"predict": "p.csv", "complete": "c.csv", "explain": "why.html"}.items():
-        assert "shortlist" in cli(command, "model=run", f"data.input={path}", f"out={out}", status=1).err
+    assert "shortlist" in cli("complete", "model=run", f"data.input={path}", "out=c.csv", status=1).err
     cli("predict", "model=top", f"data.input={path}", "out=tags.jsonl")
     for line in lines(tmp_path / "tags.jsonl"):
         assert (len(line["scores"]), line["labels"]) == (2, [max(line["scores"], key=line["scores"].get)])
@@ -93,9 +93,9 @@ def many(monkeypatch, tmp_path):
 
 
 def test_a_label_tree_is_the_default_unless_a_setting_asks_for_a_network(cli, many, tmp_path):
-    assert "the head and the loss above are not used" in cli(*many, "out=run").out
+    assert "head=" not in cli(*many, "out=run").out
     page = (tmp_path / "run/report.html").read_text()
-    assert "the member label_tree" in page and "head=" not in page and "mlx explain" not in page
+    assert "the member label_tree" in page and "head=" not in page
     assert list(mlx.load("run").members) == ["label_tree"] and run_metrics(tmp_path / "run")["test"]["p@1"] > 0.95
     assert "already finished" in cli("train", "resume=true", "out=run").out
     cli(*many, "trainer.epochs=1", "out=network")
@@ -243,3 +243,50 @@ def test_what_needs_every_score_is_refused_with_a_shortlist(setting, what, cli, 
     (tmp_path / "d.json").write_text('{"extra": "more"}')
     error = cli("train", "data.train=t.csv", "data.text=text", "trainer.shortlist=2", setting, status=1).err
     assert f"{what} needs every score" in error
+
+
+def test_shortlists_are_explained_and_written_as_csv(cli, many, tmp_path):
+    cli(*many, "out=run")
+    cli("predict", "model=run", "data.input=new.csv", "out=tags.csv")
+    table, expected = pd.read_csv("tags.csv"), mlx.predict("run", "new.csv")
+    assert list(table)[:4] == ["id", "labels", "label_1", "score_1"] and list(table)[-1] == "score_6"
+    assert list(table["label_1"]) == [max(line["scores"], key=line["scores"].get) for line in expected]
+    assert list(table["score_6"]) == pytest.approx([min(line["scores"].values()) for line in expected])
+
+    (row,) = mlx.load("run").explain(["w3 and w7"])
+    assert {label: found["parts"][0]["text"] for label, found in row["explanations"].items()} == {
+        "l3": "w3",
+        "l7": "w7",
+    }
+    cli("explain", "model=run", "data.input=new.csv", "rows=2", "labels=[l39]", "out=why.html")
+
+
+def test_shortlists_obey_a_hierarchy_and_know_a_described_label(cli, many, write):
+    tree = {f"ten{ten}": [f"l{10 * ten + one}" for one in range(10)] for ten in range(4)}
+    write("tree.json", json.dumps({"all": tree}))
+    write("d.tsv", "fives\tw5 w15\n")
+    cli(*many, "data.hierarchy=tree.json", "data.descriptions=d.tsv", "trainer.shortlist=8", "out=run")
+    model, texts = mlx.load("run"), pd.read_csv("new.csv")["text"].tolist()
+    assert model.shortlists and model.predict(["w3 and w27"]) == [
+        sorted(["all", "l27", "l3", "ten0", "ten2"], key=model.labels.index)
+    ]
+    for line in model.lines(texts):
+        for child in set(line["labels"]) - {"all", "fives"}:
+            (parent,) = model.label_space.parents[child]
+            assert parent in line["labels"] and line["scores"][parent] >= line["scores"][child]
+    about, other = (line["scores"].get("fives", 0) for line in model.lines(["w5 and w15", "w3 and w7"]))
+    assert about > 10 * other
+    assert mlx.export(model, "m.onnx", texts).largest_difference < 1e-4
+
+
+def test_a_model_with_shortlists_gains_a_label(cli, many):
+    cli(*many, "out=run")
+    rows = [(f"w{row % 40} {'novel' if row % 3 else 'and'} r{row}", "fresh" if row % 3 else "") for row in range(60)]
+    pd.DataFrame(rows, columns=["text", "labels"]).to_csv("recent.csv", index=False)
+    cli("train", "init=run", "data.train=recent.csv", "out=grown")
+    texts = ["w3 and w7", "w3 novel"]
+    before, after = (list(mlx.load(run).lines(texts)) for run in ("run", "grown"))
+    assert [line["labels"] for line in after] == [before[0]["labels"], [*before[1]["labels"], "fresh"]]
+    for old, new in zip(before, after, strict=True):
+        assert {name: new["scores"][name] for name in old["scores"]} == pytest.approx(old["scores"], abs=1e-6)
+    assert mlx.export("grown", "m.onnx", texts).largest_difference < 1e-4

@@ -11,7 +11,7 @@ import torch
 from fastapi.testclient import TestClient
 
 import mlx
-from mlx.datasets import Dataset, Labels, as_inputs
+from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.members import budget
 from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
@@ -20,9 +20,12 @@ from mlx.members.trees import TreeMember
 from mlx.serving import create_app
 from mlx.settings import Settings
 from mlx.training import backbones
+from mlx.training.options import Options
 from mlx.training.plan import Sizes
+from mlx.training.planning import make_plan
 from mlx.training.presets import Best
 from mlx.training.problem import Problem
+from mlx.training.rows import Rows
 from mlx.training.workspace import Workspace
 from tests import samples
 from tests.cli.test_commands import lines, metrics
@@ -105,10 +108,8 @@ def test_the_presets_network_is_that_of_a_plain_run_which_mentions_the_preset(cl
 
 @pytest.mark.parametrize("choice", [{"head": "cocoa"}, {"loss": "asl"}, {"encoder": {"pretrained": False}}])
 def test_a_choice_for_the_neural_member_keeps_it_in_the_preset(choice):
-    data, architecture = samples.dataset("image", 20), Architecture.choose("image", **choice)
-    needs_neural = bool(setting_for_neural(architecture, False))
-    sizes = Best().sizes(data, None, architecture, Settings(), 0, None, needs_neural)
-    assert sizes.own_network and not sizes.fine_tuned
+    plan = make_plan(Options(choice, preset="best"), Rows.of(Splits(samples.dataset("image", 20))))
+    assert plan.main_network and "fine_tuned" not in plan.members
 
 
 def test_a_warm_start_keeps_its_folds_and_its_network_however_short_the_time():
