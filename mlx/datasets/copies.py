@@ -17,6 +17,11 @@ def digest(content: bytes) -> bytes:
     return content and hashlib.blake2b(content, digest_size=12).digest()
 
 
+def concatenated(contents: Iterable[bytes]) -> bytes:
+    """Join contents, each after its length, so that no other contents give the same bytes."""
+    return b"".join(b"%d:%b" % (len(content), content) for content in contents)
+
+
 def codes_of(keys: Iterable[Hashable]) -> np.ndarray:
     """Number the keys in order of appearance. An empty one gets -1."""
     numbers: dict[Hashable, int] = {}

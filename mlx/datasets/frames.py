@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import MlxError, first_line, listing, require
-from mlx.datasets.modalities import ItemInputs, modalities
+from mlx.datasets.modalities import item_modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.parsing.table import Table, cell_text, objects
 from mlx.datasets.readers.parquet import arrow_frame, class_label_names
@@ -94,14 +94,12 @@ def _of_torch(data: Any, source: str) -> Table:
     if list(frame.columns.drop("labels", errors="ignore")) == ["features"]:  # Then arrays fit the model, by position.
         frame = pd.DataFrame(_matrix(frame.pop("features"), source)).join(frame.reset_index(drop=True))
     table = Table.of(frame, source)
-    defaults = {kind: kind for kind, reader in modalities().items() if kind in frame and issubclass(reader, ItemInputs)}
+    inputs = {reader.kind: reader.kind for reader in item_modalities() if reader.kind in frame}
     if "pixel_values" in frame:  # As transformers calls an image.
-        defaults[Images.kind] = "pixel_values"
+        inputs[Images.kind] = "pixel_values"
     names_of = {"labels": classes} if (classes := _classes(data)) else {}
     items = table.frame.set_axis(range(len(frame)))
-    return replace(
-        table, frame=items, unit="item", defaults=defaults if len(defaults) == 1 else {}, label_names=names_of
-    )
+    return replace(table, frame=items, unit="item", defaults=inputs if len(inputs) == 1 else {}, label_names=names_of)
 
 
 def _classes(data: object) -> list[str]:

@@ -105,8 +105,8 @@ def fold_uses(fold_of_row: np.ndarray, learns_held_out_rows: bool) -> np.ndarray
 
 def _keys(dataset: Dataset, is_query: bool) -> tuple[np.ndarray, np.ndarray]:
     """The row and the value of each hash that the inputs are known by."""
-    by_row = zip(dataset.digests, dataset.inputs.marks(is_query), strict=True)
-    hashes = [[whole, *marks] if whole else [] for whole, marks in by_row]
+    by_row = zip(dataset.digests, dataset.inputs.near_copy_hashes(is_query), strict=True)
+    hashes = [[whole, *near] if whole else [] for whole, near in by_row]
     return np.repeat(np.arange(len(dataset)), list(map(len, hashes))), _numbers(list(chain.from_iterable(hashes)))
 
 

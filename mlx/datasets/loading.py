@@ -106,9 +106,8 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
 def _with_model_labels(dataset: Dataset, space: LabelSpace) -> Dataset:
     source, labels = dataset.source, dataset.truth
     if extra := space.strangers(labels.names):
-        require(
-            len(extra) < len(labels.names), f"{source}: has none of the labels {listing(space)}, but {listing(extra)}"
-        )
+        if len(extra) == len(labels.names):
+            raise MlxError(f"{source}: has none of the labels {listing(space)}, but {listing(extra)}")
         others = labels.aligned(extra)
         if missed := [extra[label] for label in np.flatnonzero(others.positive_counts)]:
             log.warning(f"{source}: has labels that the training data lacks, which count as missed: {listing(missed)}")

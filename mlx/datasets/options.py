@@ -1,6 +1,7 @@
 """How to read a user's files: the `data.*` overrides, and what a trained model expects of new data."""
 
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from mlx.datasets.labels.space import LabelSpace
@@ -8,19 +9,9 @@ from mlx.datasets.parsing.spelling import DecimalMark, Spelling
 from mlx.datasets.parsing.table import NumberedNames, Table
 
 Meaning = Literal["positive", "negative", "unknown"]
-# The settings that name columns, apart from those for whole inputs such as `text`.
-COLUMN_SETTINGS = (
-    "id",
-    "group",
-    "date",
-    "labels",
-    "features",
-    "categorical",
-    "lists",
-    "ignore",
-    "split",
-    "label_value",
-)
+FEATURE_SETTINGS = ("features", "categorical", "lists")
+# All the settings that name columns, apart from those for whole inputs such as `text`.
+COLUMN_SETTINGS = ("id", "group", "date", "split", "labels", "label_value", "ignore", *FEATURE_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -70,11 +61,16 @@ class ReadOptions:
     # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
     screens_data: bool = True
 
+    @property
+    def roots(self) -> list[Path]:
+        """The folder that `data.root` names, if it is given."""
+        return [Path(self.root).expanduser()] if self.root else []
+
     def with_column(self, setting: str, column: str | list[str]) -> Self:
         changes: dict[str, Any] = {setting: column}
-        return (
-            replace(self, **changes) if hasattr(self, setting) else replace(self, own_inputs=self.own_inputs | changes)
-        )
+        if hasattr(self, setting):
+            return replace(self, **changes)
+        return replace(self, own_inputs=self.own_inputs | changes)
 
     def column(self, setting: str) -> str | None:
         """The column of `group` or `date`, unless the setting says "none"."""

@@ -35,10 +35,8 @@ def _expanded(path: Path) -> list[Path]:
     shards = [file for file in files if uncompressed_name(file).suffix.lower() in _SHARDS]
     shards = [file for file in shards if file.name not in _NOT_SHARDS and not file.name.startswith(("_", "~$"))]
     suffixes = {suffix for reader in modalities().values() for suffix in reader.file_suffixes}
-    items = (
-        file for file in files if file.suffix.lower() in suffixes and file.stem.upper() not in ("README", "LICENSE")
-    )
-    if not shards or any(items):
+    items = (file for file in files if file.suffix.lower() in suffixes)
+    if not shards or any(file.stem.upper() not in ("README", "LICENSE") for file in items):
         return [path]
     splits = splits_named_by(file.relative_to(path) for file in shards)
     advice = f"name the files of one split, as in {path}/train*"

@@ -21,7 +21,7 @@ from mlx.datasets.loading import Source
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
-from mlx.datasets.options import Request
+from mlx.datasets.options import COLUMN_SETTINGS, FEATURE_SETTINGS, Request
 from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
@@ -31,12 +31,11 @@ from mlx.datasets.shards import expand
 log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
-_OF_INPUTS = ("text", "image", "features", "series", "bag", "time")
-_COLUMNS = (*_OF_INPUTS, "labels", "id", "group", "date", "split", "categorical", "lists", "ignore")
+_COLUMNS = ("text", "image", "series", "bag", "time", *COLUMN_SETTINGS)
 # These describe one file and not the data, or are held by the schema. Kept, they could make a later file be misread:
 # a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
-_NOT_KEPT_WITH_MODEL += ["features", "categorical", "lists", "day_first", "label_names", "infers_types", "rate"]
+_NOT_KEPT_WITH_MODEL += [*FEATURE_SETTINGS, "day_first", "label_names", "infers_types", "rate"]
 _NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data"]
 
 
@@ -67,7 +66,7 @@ class Sources:
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role, None) for role in _ROLES}, data.pop("hide_labels", 0.0)
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
-        for key in {"features", "categorical", "lists", "ignore", "answers", "pool"} & data.keys():
+        for key in {*FEATURE_SETTINGS, "ignore", "answers", "pool"} & data.keys():
             data[key] = [data[key]] if isinstance(data[key], str) else data[key]
         answers, pools = data.pop("answers", None) or [], data.pop("pool", None) or []
         given = {key: value for key, value in data.items() if value is not None}
@@ -188,7 +187,7 @@ def _settings_unused_by(schema: Schema, has_model: bool) -> dict[str, str]:
         if key not in used
     }
     if has_model:
-        reasons |= dict.fromkeys(["features", "categorical", "lists"], "the model's columns are fixed")
+        reasons |= dict.fromkeys(FEATURE_SETTINGS, "the model's columns are fixed")
         reasons |= {kind: f"the model has no {kind} input" for kind in absent}
     return reasons
 
@@ -206,18 +205,17 @@ def _without_logging() -> Iterator[None]:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
-    is_table = {
-        key: _holds_rows(value) if key in _ROLES else isinstance(value, pd.DataFrame) for key, value in data.items()
-    }
-    return {key: as_table(value, key) if is_table[key] else _plain(value, key) for key, value in data.items()}
+    return {key: as_table(value, key) if _holds_rows(value, key) else _plain(value, key) for key, value in data.items()}
 
 
-def _holds_rows(source: object) -> bool:
-    paths = source if isinstance(source, list | tuple) and source else [source]
+def _holds_rows(value: object, key: str) -> bool:
+    if key not in _ROLES:
+        return isinstance(value, pd.DataFrame)
+    paths = value if isinstance(value, list | tuple) and value else [value]
     return not all(isinstance(path, str | Path | Table | None) for path in paths)
 
 
-def _plain(value: Any, key: str) -> Any:
+def _plain(value: object, key: str) -> object:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [_plain(item, key) for item in value]
@@ -227,10 +225,8 @@ def _plain(value: Any, key: str) -> Any:
 def described(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return the given ones of `plain_settings` as a run records them, with a table's description in its place."""
     given = {key: value for key, value in data.items() if value is not None and key != "benchmark"}
-    return {
-        key: f"{value.source} of {len(value.frame):,} rows" if isinstance(value, Table) else value
-        for key, value in given.items()
-    }
+    tables = {key: value for key, value in given.items() if isinstance(value, Table)}
+    return given | {key: f"{table.source} of {len(table.frame):,} rows" for key, table in tables.items()}
 
 
 def named_files(data: Mapping[str, Any]) -> list[Path]:

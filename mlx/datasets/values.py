@@ -92,9 +92,8 @@ def are_images(items: Rows) -> bool:
     """Whether the first item is an image or a path, and every text among the items ends like an image file's name."""
     is_array = isinstance(items[0], np.ndarray) and items[0].ndim == 3
     is_image = is_array or isinstance(as_embedded(items[0]), str | os.PathLike | Image.Image | Embedded)
-    return is_image and all(
-        Path(item).suffix.lower() in Images.file_suffixes for item in items if isinstance(item, str)
-    )
+    suffixes = (Path(item).suffix.lower() for item in items if isinstance(item, str))
+    return is_image and all(suffix in Images.file_suffixes for suffix in suffixes)
 
 
 def are_label_lists(rows: Rows) -> bool:

@@ -1,9 +1,10 @@
 """Multi-label metrics that skip unknown cells. docs/metrics.md defines each one."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mlx.base.errors import MlxError, require
@@ -16,9 +17,16 @@ __all__ = ["evaluate", "mean_average_precision", "per_label", "ranking_metrics"]
 
 KS = (1, 3, 5)
 
+Matrix: TypeAlias = ArrayLike | sparse.sparray  # Also a data frame, or a tensor on any device.
+
 
 def evaluate(
-    y_true: Any, scores: Any, predicted: Any = None, *, ks: Sequence[int] = KS, inverse_propensities: Any = None
+    y_true: Matrix,
+    scores: Matrix,
+    predicted: Matrix | None = None,
+    *,
+    ks: Sequence[int] = KS,
+    inverse_propensities: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Compute every metric. One that the data leaves undefined is NaN.
 
@@ -54,17 +62,17 @@ def all_metrics(
     }
 
 
-def ranking_metrics(y_true: Any, scores: Any) -> dict[str, float]:
+def ranking_metrics(y_true: Matrix, scores: Matrix) -> dict[str, float]:
     """Only `map`, `macro_auc`, `lrap`, `ranking_loss`, `coverage` and `one_error`."""
     cells = Cells(*_checked(y_true, scores))
     return ranking.label_metrics(cells.by_label()) | ranking.row_metrics(cells.by_row())
 
 
-def mean_average_precision(y_true: Any, scores: Any) -> float:
+def mean_average_precision(y_true: Matrix, scores: Matrix) -> float:
     return ranking.defined_mean(ranking.average_precision(Cells(*_checked(y_true, scores)).by_label()))
 
 
-def per_label(y_true: Any, scores: Any, predicted: Any = None) -> dict[str, np.ndarray]:
+def per_label(y_true: Matrix, scores: Matrix, predicted: Matrix | None = None) -> dict[str, np.ndarray]:
     """Measure each label by itself. The arguments are those of `evaluate`.
 
     Returns:
@@ -101,7 +109,7 @@ def _matrix(values: Any, like: Any = None) -> np.ndarray:
         raise MlxError("metrics take [rows, labels] matrices of numbers, not lists of names") from error
 
 
-def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked(y_true: Matrix, scores: Matrix) -> tuple[np.ndarray, np.ndarray]:
     truth, scores = _matrix(y_true), _matrix(scores, y_true)
     require(truth.ndim == 2 and truth.size, f"y_true must be a non-empty [rows, labels] matrix, not {truth.shape}")
     require(scores.shape == truth.shape, f"scores have shape {scores.shape}, but y_true has {truth.shape}")
@@ -111,7 +119,7 @@ def _checked(y_true: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
     return truth, scores if scores.dtype in (np.float32, np.float64) else scores.astype(float)
 
 
-def _chosen(scores: np.ndarray, predicted: Any, y_true: Any) -> np.ndarray:
+def _chosen(scores: np.ndarray, predicted: Matrix | None, y_true: Matrix) -> np.ndarray:
     if predicted is None:
         return scores >= 0.5
     chosen = _matrix(predicted, y_true)

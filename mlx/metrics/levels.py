@@ -19,8 +19,6 @@ def level_metrics(counts: Counts, average_precisions: np.ndarray, levels: np.nda
     figures = {"hierarchical_f1": f1(levels > 0)}
     for level in range(1, levels.max() + 1):
         in_level = levels == level
-        figures |= {
-            f"level_{level}_micro_f1": f1(in_level),
-            f"level_{level}_map": defined_mean(average_precisions[in_level]),
-        }
+        figures[f"level_{level}_micro_f1"] = f1(in_level)
+        figures[f"level_{level}_map"] = defined_mean(average_precisions[in_level])
     return figures

@@ -77,9 +77,8 @@ class Cells:
         return keys if self.score_of_key is None else self.score_of_key[keys]
 
     def _rank(self, ordered: np.ndarray, row: np.ndarray, axis: int | None) -> Ranks:
-        kind: Literal["stable"] | None = (
-            None if self.score_of_key is None else "stable"
-        )  # For 16 bits, that is a radix sort.
+        # For 16-bit keys, NumPy's stable sort is a radix sort.
+        kind: Literal["stable"] | None = None if self.score_of_key is None else "stable"
         ordered.sort(axis=1, kind=kind)
         (count, width), known = ordered.shape, self._known(len(ordered), axis)
         order = np.argsort(self.positive_keys, kind=kind)

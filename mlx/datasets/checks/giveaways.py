@@ -58,12 +58,12 @@ def find_giveaways(
         view.eliminate_zeros()
         for column, label in _correlated(view, is_true, is_known):
             found.setdefault(name := names[used[column]], []).append(label)
-            if not counts_words and _follows(view[:, [column]].toarray()[:, 0].tolist(), label_set):
+            if not counts_words and _follows_the_labels(view[:, [column]].toarray()[:, 0].tolist(), label_set):
                 copies.add(name)
     for name, rows in words.items():
         if decided := _decided_by_words(rows, is_true, is_known):
             found[name] = sorted(decided)
-            if _follows(list(map(frozenset, rows)), label_set):
+            if _follows_the_labels(list(map(frozenset, rows)), label_set):
                 copies.add(name)
     return [
         Giveaway(name, [labels.names[tried[label]] for label in dict.fromkeys(decided)], name in copies)
@@ -71,7 +71,7 @@ def find_giveaways(
     ]
 
 
-def _follows(values: Sequence[Hashable], label_set: np.ndarray) -> bool:
+def _follows_the_labels(values: Sequence[Hashable], label_set: np.ndarray) -> bool:
     """Whether the rows that have the same labels nearly always have the same value."""
     counts = pd.Series(values, dtype=object).groupby(label_set).value_counts().groupby(level=0)
     return bool((counts.max() - 1).sum() >= _LEAST_AGREEMENT * (counts.sum() - 1).sum())

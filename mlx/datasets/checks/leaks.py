@@ -9,7 +9,7 @@ import pandas as pd
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
-from mlx.datasets.options import ReadOptions
+from mlx.datasets.options import FEATURE_SETTINGS, ReadOptions
 from mlx.datasets.parsing.identifiers import MANY_VALUES
 from mlx.datasets.parsing.table import Columns, objects
 
@@ -22,7 +22,7 @@ _MOST_ROWS_OF_AN_ID = 25  # On average. A code that more rows share is a categor
 def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
     """Leave out the columns that copy the labels, and the codes that decide them, unless a setting names them."""
     source, found = training.source, training.inputs.giveaways(training.truth)
-    named = [name for name in options.named("features", "categorical", "lists") if name != "*"]
+    named = [name for name in options.named(*FEATURE_SETTINGS) if name != "*"]
     required = Columns(source, [giveaway.column for giveaway in found]).matching(*named)
     found = [giveaway for giveaway in found if giveaway.column not in required]
     codes = {column: values for column, _, _ in found if (values := _codes(training, column)) is not None}

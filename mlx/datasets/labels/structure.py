@@ -55,11 +55,9 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
     if not (edges or descriptions or keeps or inherited.descriptions):
         return labels
     space = _label_space([*names, *descriptions], edges, inherited.descriptions | descriptions)
-    require(
-        len(space) <= _MOST_LABELS or not keeps,
-        f"{source}: has over {_MOST_LABELS:,} labels, which is too many to keep those of the init model; "
-        "see keep_labels=false",
-    )
+    if keeps and len(space) > _MOST_LABELS:
+        problem = f"has over {_MOST_LABELS:,} labels, which is too many to keep those of the init model"
+        raise MlxError(f"{source}: {problem}; see keep_labels=false")
     parents_first(space.parents, _title(options.hierarchy, "hierarchy"))
     if inherited.parents and not options.hierarchy and not given.parents and (roots := inherited.strangers(names)):
         advice = "to give them parents, say data.hierarchy="

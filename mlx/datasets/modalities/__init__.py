@@ -7,7 +7,7 @@ from mlx.base.errors import MlxError, nearest
 from mlx.datasets.modalities.base import Inputs, ItemInputs
 from mlx.datasets.options import ReadOptions
 
-__all__ = ["Inputs", "ItemInputs", "item_columns", "modalities", "modality"]
+__all__ = ["Inputs", "ItemInputs", "item_columns", "item_modalities", "modalities", "modality"]
 
 
 def modalities() -> dict[str, type[Inputs]]:
@@ -26,8 +26,11 @@ def modality(kind: str) -> type[Inputs]:
     return known[kind]
 
 
+def item_modalities() -> list[type[ItemInputs]]:
+    """Return the modalities that have one whole input in one column."""
+    return [reader for reader in modalities().values() if issubclass(reader, ItemInputs)]
+
+
 def item_columns(options: ReadOptions) -> list[str]:
     """Return the columns that the settings name as whole inputs, such as texts and images."""
-    return [
-        name for reader in modalities().values() if issubclass(reader, ItemInputs) for name in reader.requested(options)
-    ]
+    return [name for reader in item_modalities() for name in reader.requested(options)]

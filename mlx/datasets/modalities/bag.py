@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import MlxError, require
-from mlx.datasets.copies import codes_of
+from mlx.datasets.copies import codes_of, concatenated
 from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
@@ -54,9 +55,7 @@ class Bags(Inputs):
     def contents(self) -> Iterator[bytes]:
         contents = self.instances.contents()
         for size in self.sizes.tolist():  # Sorted, since a bag has no order.
-            yield b"".join(
-                b"%d:%b" % (len(content), content) for content in sorted(next(contents) for _ in range(size))
-            )
+            yield concatenated(sorted(islice(contents, size)))
 
     def copies(self) -> np.ndarray:
         by_bag = np.split(self.instances.copies(), np.cumsum(self.sizes))[:-1]

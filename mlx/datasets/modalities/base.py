@@ -16,7 +16,7 @@ from mlx.datasets.copies import codes_of, digest
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Columns, Rows, Table, objects
+from mlx.datasets.parsing.table import Columns, Rows, Table, cell_text, objects
 from mlx.datasets.spill import Spill
 
 
@@ -99,7 +99,7 @@ class Inputs(ABC):
         """Return [rows] codes that copies of one input share, and -1 for an empty one. By default copies are equal."""
         return codes_of(map(digest, self.contents()))
 
-    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
+    def near_copy_hashes(self, is_query: bool) -> Iterator[list[bytes]]:
         """Yield for each row the hashes that its near copies have too, by which a model recognises its training rows.
 
         Args:
@@ -179,7 +179,7 @@ class Inputs(ABC):
 
     @classmethod
     @abstractmethod
-    def from_values(cls, values: Any, request: Request) -> Self:
+    def from_values(cls, values: Rows, request: Request) -> Self:
         """Take a list or an array of Python values."""
 
     def row_ids(self, table: Table, column: str) -> np.ndarray | None:
@@ -258,7 +258,7 @@ class ItemInputs(Inputs):
         return replace(self, items=np.concatenate([self.items, other.items]))
 
     def excerpt(self, row: int) -> str:
-        return str(self.items[row] or "").encode(errors="replace").decode()
+        return cell_text(str(self.items[row] or ""))
 
     @classmethod
     def requested(cls, options: ReadOptions) -> dict[str, ReadOptions]:
@@ -290,14 +290,13 @@ class ItemInputs(Inputs):
         """Return the item of each cell, as an array of objects."""
 
     @classmethod
-    def from_values(cls, values: Any, request: Request) -> Self:
-        is_list = isinstance(values, list | np.ndarray)
-        require(is_list, f"the model takes {cls.kind} inputs, not a matrix")
+    def from_values(cls, values: Rows, request: Request) -> Self:
+        require(isinstance(values, list | np.ndarray), f"the model takes {cls.kind} inputs, not a matrix")
         return cls(objects(cls.read_value(value, f"inputs[{row}]") for row, value in enumerate(values)))
 
     @classmethod
     @abstractmethod
-    def read_value(cls, value: Any, place: str) -> object:
+    def read_value(cls, value: object, place: str) -> object:
         """Return the item for one Python value."""
 
     @classmethod
@@ -309,8 +308,8 @@ class ItemInputs(Inputs):
 def request_column(table: Table, setting: str, request: Request) -> str:
     """Return the column that a setting names. New data that lacks it may call the column after the setting."""
     (name,) = request.options.named(setting) or [setting]
-    usual = None if request.needs(setting) and request.options.header else table.columns.get(setting)
-    return table.columns.get(name) or usual or table.columns.find(name, f"data.{setting}")
+    fallback = None if request.needs(setting) and request.options.header else table.columns.get(setting)
+    return table.columns.get(name) or fallback or table.columns.find(name, f"data.{setting}")
 
 
 def shortened(text: str, length: int) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.checks.giveaways import Giveaway
-from mlx.datasets.copies import are_common, codes_of, digest, first_rows
+from mlx.datasets.copies import are_common, codes_of, concatenated, digest, first_rows
 from mlx.datasets.labels import Labels
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
@@ -46,7 +46,8 @@ class Combined(Inputs):
         return replace(self, parts={name: part.joined(other.parts[name]) for name, part in self.parts.items()})
 
     def contents(self) -> Iterator[bytes]:
-        return map(_concatenated, zip(*(part.contents() for part in self.parts.values()), strict=True))
+        rows = zip(*(part.contents() for part in self.parts.values()), strict=True)
+        return (concatenated(row) if any(row) else b"" for row in rows)
 
     def copies(self) -> np.ndarray:
         """Rows are copies if all their inputs are, or if one of the main inputs is, whatever its metadata."""
@@ -56,12 +57,12 @@ class Combined(Inputs):
         main = [np.where(are_common(codes[name]), -1, codes[name]) for name in self._main_inputs()]
         return np.where(whole < 0, -1, first_rows(whole, *main))
 
-    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
+    def near_copy_hashes(self, is_query: bool) -> Iterator[list[bytes]]:
         items = [name for name, part in self.parts.items() if isinstance(part, ItemInputs)]
         parts = [self.parts[name] for name in (items if is_query else self._main_inputs())]
-        by_part = [zip(map(digest, part.contents()), part.marks(is_query), strict=True) for part in parts]
+        by_part = [zip(map(digest, part.contents()), part.near_copy_hashes(is_query), strict=True) for part in parts]
         for _ in range(len(self)):
-            yield [mark for whole, near in map(next, by_part) for mark in (whole, *near) if mark]
+            yield [key for whole, near in map(next, by_part) for key in (whole, *near) if key]
 
     def _main_inputs(self) -> list[str]:
         """Of each kind but features, the longest input, such as a body and not its title.
@@ -192,7 +193,3 @@ class Combined(Inputs):
             values = {f"{place}.{name}": reader.part_of_row(row, place, schema, whole) for place, row in rows.items()}
             parts[name] = reader.from_request(values, replace(request, schema=schema, is_part=True), limits)
         return cls(parts)
-
-
-def _concatenated(contents: tuple[bytes, ...]) -> bytes:
-    return b"".join(b"%d:%b" % (len(content), content) for content in contents) if any(contents) else b""

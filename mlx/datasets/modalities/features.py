@@ -19,7 +19,7 @@ from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, short
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
 from mlx.datasets.parsing.spelling import Spelling
-from mlx.datasets.parsing.table import Columns, NumberedNames, Rows, Table, numbered_names
+from mlx.datasets.parsing.table import Columns, NumberedNames, Rows, Table, cell_text, numbered_names
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,7 @@ class Features(Inputs):
         parts = [self.numbers, other.numbers]
         is_sparse = any(map(sparse.issparse, parts))
         numbers = sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
-        categories = {
-            name: np.concatenate([values, other.categories[name]]) for name, values in self.categories.items()
-        }
+        categories = {name: np.concatenate([cells, other.categories[name]]) for name, cells in self.categories.items()}
         lists = {
             name: column._replace(cells=np.concatenate([column.cells, other.lists[name].cells]))
             for name, column in self.lists.items()
@@ -330,4 +328,4 @@ def _cells(row: Any, place: str, request: Request) -> list[Any]:
         require(is_plain, f"{place}: {name!r} must be a number, a text or null")
         if isinstance(cell, str) and len(cell) > _LONGEST_CELL:
             raise TooLarge(f"{place}: {name!r} is past the limit of {_LONGEST_CELL:,} characters for a feature")
-    return [cell.encode(errors="replace").decode() if isinstance(cell, str) else cell for cell in row]
+    return [cell_text(cell) if isinstance(cell, str) else cell for cell in row]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -35,7 +35,7 @@ from mlx.datasets.modalities.image_decoding import (
 )
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files
 from mlx.datasets.options import ReadOptions, Request, Schema
-from mlx.datasets.parsing.table import Table, as_text, objects, read_ids
+from mlx.datasets.parsing.table import Table, as_text, cell_text, objects, read_ids
 from mlx.datasets.spill import Spill, mapped
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Images(ItemInputs):
         return np.array([item is not None for item in self.items], bool)
 
     def excerpt(self, row: int) -> str:
-        return "" if self.items[row] is None else described(self.items[row]).encode(errors="replace").decode()
+        return "" if self.items[row] is None else cell_text(described(self.items[row]))
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
@@ -113,13 +113,11 @@ class Images(ItemInputs):
         names = as_text(column.mask(in_memory)).str.strip()
         is_named = (names != "").to_numpy()
         table.refuse(names, ~(is_named | in_memory | request.is_part), "names no image")
-        roots = [Path(root).expanduser()] if (root := request.options.root) else []
         may_skip = request.is_part and request.options.unreadable == "skip"
-        for file_folder in [folder] if table.folders is None else dict.fromkeys(table.folders):
-            rows = is_named if table.folders is None else is_named & (table.folders == file_folder)
-            paths = find_image_files(
-                names[rows].tolist(), [*roots, file_folder], table.source, request.is_part, may_skip
-            )
+        for base in [folder] if table.folders is None else dict.fromkeys(table.folders):
+            rows = is_named if table.folders is None else is_named & (table.folders == base)
+            folders = [*request.options.roots, base]
+            paths = find_image_files(names[rows].tolist(), folders, table.source, request.is_part, may_skip)
             items[rows] = objects(paths)
         return items
 
@@ -155,9 +153,7 @@ class Images(ItemInputs):
         """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""
         parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
         with ThreadPoolExecutor(usable_cores()) as pool:
-            problems = [
-                text for texts in shared_out(lambda part: list(pool.map(_problem, part)), parts) for text in texts
-            ]
+            problems = list(chain(*shared_out(lambda part: list(pool.map(_problem, part)), parts)))
         if not (found := list(filter(None, problems))):
             return self
         effect = "goes on without such images" if is_part else "leaves such rows out"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -52,12 +53,10 @@ def _each(key: Callable[[ImageItem | None], bytes], items: np.ndarray) -> list[b
 
     def keys(start: int) -> list[bytes]:
         shares = np.array_split(items[start : start + threads * _IMAGES_AT_ONCE], threads)
-        return [hashed for found in pool.map(lambda share: list(map(key, share)), shares) for hashed in found]
+        return list(chain(*pool.map(lambda share: list(map(key, share)), shares)))
 
     with ThreadPoolExecutor(threads) as pool:
-        return [
-            hashed for found in shared_out(keys, range(0, len(items), threads * _IMAGES_AT_ONCE)) for hashed in found
-        ]
+        return list(chain(*shared_out(keys, range(0, len(items), threads * _IMAGES_AT_ONCE))))
 
 
 def _size(item: ImageItem | None) -> int:

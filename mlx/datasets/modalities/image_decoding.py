@@ -164,10 +164,10 @@ def _opened(item: ImageItem, smallest: int | None = None) -> Iterator[Image.Imag
     """The image as Pillow reads it, turned upright."""
     with _naming_failures(item):
         opened: AbstractContextManager[Image.Image]
-        if isinstance(item, Path | Embedded):
-            opened = (
-                Image.open(item) if isinstance(item, Path) else Image.open(_file(item), formats=_embedded_formats())
-            )
+        if isinstance(item, Path):
+            opened = Image.open(item)
+        elif isinstance(item, Embedded):
+            opened = Image.open(_file(item), formats=_embedded_formats())
         else:
             opened = nullcontext(item if isinstance(item, Image.Image) else _from_array(item))
         with opened as image:

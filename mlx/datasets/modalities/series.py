@@ -114,7 +114,6 @@ class Series(ItemInputs):
 
     @classmethod
     def read_column(cls, table: Table, column: pd.Series, request: Request, folder: Path) -> list[Recording | None]:
-        roots = [Path(root).expanduser()] if (root := request.options.root) else []
         found: list[Recording | None] = []
         for row, cell in enumerate(column.tolist()):
             place, file_folder = table.place(row, column.name), folder if table.folders is None else table.folders[row]
@@ -126,7 +125,8 @@ class Series(ItemInputs):
             elif isinstance(cell, str) and cell.lstrip().startswith("["):
                 found.append(as_recording(parse_json(cell, Path(place)), place))
             elif isinstance(cell, str | os.PathLike):
-                paths = [base / os.fspath(cell).strip().replace("\\", "/") for base in [*roots, file_folder]]
+                name = os.fspath(cell).strip().replace("\\", "/")
+                paths = [base / name for base in [*request.options.roots, file_folder]]
                 try:
                     path = existing(next(filter(os.path.exists, paths), paths[0]))
                     found.append(read_recording(path, request.options))

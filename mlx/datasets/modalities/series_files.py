@@ -50,8 +50,10 @@ def as_recording(value: Any, place: str) -> Recording:
         channel, step = np.argwhere(is_huge)[0] + 1
         advice = "write NaN for a missing value"
         raise MlxError(f"{place}: step {step} of channel {channel} is infinite or too large; {advice}")
-    is_turned = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
-    require(not is_turned, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first")
+    is_transposed = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
+    require(
+        not is_transposed, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first"
+    )
     return Recording(values, names)
 
 
@@ -75,8 +77,8 @@ def read_array(path: Path) -> np.ndarray:
         shapes = listing(f"{name} {array.shape}" for name, array in found.items())
         require(len(fitting) == 1, f"{path}: must hold just one array of rows x channels x steps, but has {shapes}")
         found = found[fitting[0]]
-    is_fit = found.ndim in (2, 3) and found.dtype.kind in "biuf"
-    require(is_fit, f"{path}: holds {found.dtype} of shape {found.shape}, not numbers as rows x channels x steps")
+    is_valid = found.ndim in (2, 3) and found.dtype.kind in "biuf"
+    require(is_valid, f"{path}: holds {found.dtype} of shape {found.shape}, not numbers as rows x channels x steps")
     return found if found.ndim == 3 else found[:, None]
 
 
@@ -119,9 +121,8 @@ def _table(path: Path, options: ReadOptions) -> Recording:
         raise MlxError(f"{path}: is not a table of steps: {first_line(error)}") from error
     frame = frame.loc[:, ~frame.columns.str.startswith("Unnamed: ") | frame.notna().any()]  # After a last separator.
     frame.columns = frame.columns.str.strip()
-    has_header = pd.to_numeric(frame.columns, errors="coerce").isna().any() or list(frame) == numbered_names(
-        0, frame.shape[1]
-    )
+    are_words = pd.to_numeric(frame.columns, errors="coerce").isna().any()
+    has_header = are_words or list(frame) == numbered_names(0, frame.shape[1])
     require(has_header, f"{path}, line 1: holds numbers, but must name the channels")
     require(not options.time or options.time in frame, f"{path}: has no column {options.time!r} (data.time)")
     times = frame.pop(options.time) if options.time else None

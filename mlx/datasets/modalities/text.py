@@ -14,7 +14,7 @@ from mlx.base.errors import require
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
-from mlx.datasets.modalities.text_copies import near_copies, text_marks
+from mlx.datasets.modalities.text_copies import near_copies, text_hashes
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import read_text
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
@@ -36,9 +36,8 @@ class Texts(ItemInputs):
     is_line_of_text = True
 
     def joined(self, other: Self) -> Self:
-        return type(self)(
-            _items(np.concatenate([getattr(texts.items, "cells", texts.items) for texts in (self, other)]))
-        )
+        cells = [getattr(texts.items, "cells", texts.items) for texts in (self, other)]  # Those of any `LazyTexts`.
+        return type(self)(_items(np.concatenate(cells)))
 
     def contents(self) -> Iterator[bytes]:
         return (text.strip().encode(errors="replace") for text in self.items)
@@ -46,8 +45,8 @@ class Texts(ItemInputs):
     def copies(self) -> np.ndarray:
         return near_copies(self.items)
 
-    def marks(self, is_query: bool) -> Iterator[list[bytes]]:
-        return (text_marks(text, is_query) for text in self.items)
+    def near_copy_hashes(self, is_query: bool) -> Iterator[list[bytes]]:
+        return (text_hashes(text, is_query) for text in self.items)
 
     @property
     def present(self) -> np.ndarray:

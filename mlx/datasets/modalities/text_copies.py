@@ -85,7 +85,7 @@ def _overlapping(words: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np
     return ones[is_copy], others[is_copy]
 
 
-def text_marks(text: str, is_query: bool) -> list[bytes]:
+def text_hashes(text: str, is_query: bool) -> list[bytes]:
     """Return hashes of a text's words, and of at least half of them from either end.
 
     A text with a prefix or a signature keeps one end. A query also tries shorter ends, since it may be the longer text.

@@ -1,7 +1,6 @@
 """The words and passages of a text, as an explanation names them."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
@@ -33,13 +32,8 @@ def words(text: str) -> dict[str, Part]:
 
 def words_at(text: str, positions: Iterable[int]) -> list[Part | None]:
     """Return the word that each character lies in, or None. Equal words are one and the same part."""
-    parts = words(text)
-    placed = sorted(((start, end), key) for key, part in parts.items() for start, end in part["spans"])
-    starts = [start for (start, _), _ in placed]
-    nearest = ((position, bisect_right(starts, position) - 1) for position in positions)
-    return [
-        parts[placed[word][1]] if word >= 0 and position < placed[word][0][1] else None for position, word in nearest
-    ]
+    word_at = {place: part for part in words(text).values() for span in part["spans"] for place in range(*span)}
+    return list(map(word_at.get, positions))
 
 
 def pieces(text: str) -> list[Part]:

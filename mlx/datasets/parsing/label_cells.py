@@ -58,9 +58,8 @@ def _named(item: object) -> list[tuple[str, float]]:
         require(key, f"an object with {listing(map(repr, item))} has no name of a label; {advice}")
         weights = (fields.get(field) for field in _WEIGHT_KEYS if field != key)
         weight, named = float(next(filter(_is_weight, weights), 1.0)), fields[str(key)]
-        return [
-            (name, weight) for part in (named if isinstance(named, _SEQUENCES) else [named]) for name, _ in _named(part)
-        ]
+        parts = named if isinstance(named, _SEQUENCES) else [named]
+        return [(name, weight) for part in parts for name, _ in _named(part)]
     if isinstance(item, _SEQUENCES) and (words := [part for part in item if isinstance(part, str)]):
         return [(cell_text("/".join(words)), 1.0)]
     is_name = isinstance(item, str | bytes | int | float | np.integer) and not is_null(item)

@@ -26,18 +26,16 @@ def with_nested_columns(table: Table, wanted: Iterable[str], flatten: bool) -> T
     missing = [name for name, column in found.items() if column is None and "*" not in name]
     if not missing and not flatten:
         return table
-    leaves = {
-        name: dict.fromkeys(chain.from_iterable(map(_leaves, table.frame[name]))) for name in table.object_columns
-    }
+    frame = table.frame
+    leaves = {name: dict.fromkeys(chain.from_iterable(map(_leaves, frame[name]))) for name in table.object_columns}
     leaves = {name: paths for name, paths in leaves.items() if 0 < len(paths) <= _MOST_FIELDS}
     spread = [name for name in leaves if flatten and name not in found.values()]
     added = {".".join([name, *path]): (name, path) for name in spread for path in leaves[name]}
     for name in (name for name in missing if name not in added):
         parts = name.split(".")
         outer = ((table.columns.get(".".join(parts[:size])), tuple(parts[size:])) for size in range(1, len(parts)))
-        by_key = (
-            (column, path) for column in leaves for path in leaves[column] if name_key(path[-1]) == name_key(name)
-        )
+        key = name_key(name)
+        by_key = ((column, path) for column, paths in leaves.items() for path in paths if name_key(path[-1]) == key)
         matches = [(column, path) for column, path in outer if column][-1:] or list(by_key)
         paths = [".".join([column, *path]) for column, path in matches]
         require(len(matches) < 2, f"{table.source}: {name!r} could be any of {listing(paths)}; name the whole path")
@@ -46,13 +44,13 @@ def with_nested_columns(table: Table, wanted: Iterable[str], flatten: bool) -> T
             added[name] = matches[0]
     columns = {}
     for name, (column, path) in added.items():
-        cells = objects(_at(cell, path) for cell in table.frame[column])
+        cells = objects(_at(cell, path) for cell in frame[column])
         if name not in missing or any(cell is not None for cell in cells):
             columns[name] = cells
     if not columns:
         return table
-    inner = pd.DataFrame(columns, table.frame.index, dtype=object)
-    return replace(table, frame=pd.concat([table.frame.drop(columns=spread), inner], axis=1))
+    inner = pd.DataFrame(columns, frame.index, dtype=object)
+    return replace(table, frame=pd.concat([frame.drop(columns=spread), inner], axis=1))
 
 
 def _leaves(cell: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

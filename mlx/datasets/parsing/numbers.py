@@ -121,10 +121,9 @@ class _Cells(NamedTuple):
             numbers, marked = (np.asarray(part) for part in (values, pc.match_substring(cells, mark).fill_null(False)))
             other = numbers
             if marked.any():
-                either = np.asarray(pc.match_substring_regex(cells, AMBIGUOUS).fill_null(False))
-                other = np.where(
-                    either, np.rint(1000 * np.where(either, numbers, 0)), np.where(marked, np.nan, numbers)
-                )
+                is_ambiguous = np.asarray(pc.match_substring_regex(cells, AMBIGUOUS).fill_null(False))
+                as_thousands = np.rint(1000 * np.where(is_ambiguous, numbers, 0))
+                other = np.where(is_ambiguous, as_thousands, np.where(marked, np.nan, numbers))
             return cls(numbers, other) if mark == "." else cls(other, numbers)
         return None
 

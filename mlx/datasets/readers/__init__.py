@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, nearest, require
-from mlx.datasets.modalities import ItemInputs, modalities
+from mlx.datasets.modalities import item_modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import open_text, parse_json, read_text, uncompressed_name
@@ -126,8 +126,7 @@ def _spilled(table: Table, request: Request, spill: Spill) -> Table:
     """Texts and embedded images are the bulk of a large table, so they leave memory chunk by chunk."""
     changed = {
         column: reader.spilled(table.frame[column], spill)
-        for reader in modalities().values()
-        if issubclass(reader, ItemInputs)
+        for reader in item_modalities()
         for name in reader.requested(request.options)
         if (column := table.columns.get(name))
     }

@@ -88,10 +88,8 @@ def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
     inputs = _series(dataset.inputs, lines, request) if "time" in lines.roles else Bags.of(dataset.inputs, row_of_line)
     groups, roles = dataset.groups, dataset.roles
     if groups is not None:
-        cells, differs = (
-            table.frame[table.columns.get(request.options.group or "")],
-            groups != groups[firsts][row_of_line],
-        )
+        cells = table.frame[table.columns.get(request.options.group or "")]
+        differs = groups != groups[firsts][row_of_line]
         table.refuse(cells, differs, "is another group than an earlier line of the same bag has")
     if roles:
         taken = {name for names in lines.roles.values() for name in names}

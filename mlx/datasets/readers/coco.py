@@ -26,7 +26,7 @@ def read(path: Path, document: dict[str, Any], request: Request) -> Dataset:
 
     # The usual layout has annotations/instances_train2017.json beside train2017/ or images/train2017/.
     split, parent = path.name.partition(".")[0].rpartition("_")[2], path.resolve().parent.parent
-    bases = [Path(request.options.root).expanduser()] if request.options.root else [path.parent, parent]
+    bases = request.options.roots or [path.parent, parent]
     folders = [base / below for base in bases for below in (split, f"images/{split}", "images", "")]
     images = Images.found(list(files.values()), [folder for folder in folders if folder.is_dir()] or bases, str(path))
     return Dataset(str(path), objects(files), images, labels)

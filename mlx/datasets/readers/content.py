@@ -71,9 +71,8 @@ class TableContent(Content):
             if first.has_header or table.has_header:
                 differing = listing(sorted(set(frame.columns) ^ set(first.frame.columns)))
                 require(not differing, f"{table.source}: differs from {first.source} in the columns {differing}")
-            require(
-                table.label_names == first.label_names, f"{table.source}: has other label names than {first.source}"
-            )
+            if table.label_names != first.label_names:
+                raise MlxError(f"{table.source}: has other label names than {first.source}")
             frames.append(frame.set_axis(f"{table.source}, {table.unit} " + frame.index.astype("str")))
         folders = np.repeat(objects(part.folder for part in parts), list(map(len, frames)))
         cells = replace(first, source=_joined_source(parts), frame=pd.concat(frames), unit="", folders=folders)

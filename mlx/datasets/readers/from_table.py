@@ -19,7 +19,7 @@ from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, first_lines, objects, read_ids
 from mlx.datasets.readers.bag_tables import gathered_rows, lines_of, shared_cells
 from mlx.datasets.readers.implied_columns import candidate_columns, with_group_and_date
-from mlx.datasets.readers.table_labels import find_label_columns, gathered, is_long, read_labels
+from mlx.datasets.readers.table_labels import find_label_columns, is_long, merge_lines, read_labels
 
 log = logging.getLogger(__name__)
 
@@ -32,18 +32,15 @@ def input_requests(request: Request) -> dict[str, tuple[type[Inputs], Request]]:
 
     A model's schema decides which inputs there are. Without one the settings do, and by default a table is features.
     """
+    found: dict[str, tuple[type[Inputs], Request]] = {}
     if schema := request.schema:
-        return {
-            name: (
-                modality(part.kind),
-                Request(_options_for(name, schema, request.options), request.role, part, bool(schema.parts)),
-            )
-            for name, part in (schema.parts or {schema.kind: schema}).items()
-        }
+        for name, part in (schema.parts or {schema.kind: schema}).items():
+            options = _options_for(name, schema, request.options)
+            found[name] = modality(part.kind), Request(options, request.role, part, is_part=bool(schema.parts))
+        return found
     # Texts come first, and features last, since they can take the columns that are left.
     readers = reversed(modalities().values())
     asked = [(reader, *named) for reader in readers for named in reader.requested(request.options).items()]
-    found: dict[str, tuple[type[Inputs], Request]] = {}
     for reader, name, options in asked:
         unique_name = f"{name} ({reader.kind})" if name in found else name
         found[unique_name] = reader, Request(options, request.role, is_part=len(asked) > 1)
@@ -54,10 +51,8 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
     """The options that read one input of a model. Columns with new names stand for its inputs in order."""
     parts = schema.parts or {name: schema}
     kind = parts[name].kind
-    known, given = (
-        [part_name for part_name, part in parts.items() if part.kind == kind],
-        modality(kind).requested(options),
-    )
+    known = [part_name for part_name, part in parts.items() if part.kind == kind]
+    given = modality(kind).requested(options)
     if not given:
         return options.with_column(kind, parts[name].columns[0]) if schema.parts else options
     require(len(given) == len(known), f"the model takes {len(known)} {kind} inputs, but data.{kind} names {len(given)}")
@@ -186,7 +181,7 @@ def _one_row_an_item(
 ) -> tuple[Table, Labels]:
     """Items are told apart by their id, unless each line has its own; then by their inputs."""
     by_id = special["id"] and (request.options.id or not table.frame[special["id"][0]].is_unique)
-    row_of_line, labels = gathered(table, lines, special["id"] if by_id else inputs, request)
+    row_of_line, labels = merge_lines(table, lines, special["id"] if by_id else inputs, request)
     firsts = first_lines(row_of_line)
     for name in inputs if by_id else []:
         cells = as_text(table.frame[name]).str.strip().str.normalize("NFC")

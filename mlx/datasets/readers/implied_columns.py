@@ -40,9 +40,8 @@ def with_text_columns(table: Table, options: ReadOptions) -> ReadOptions:
         return options
     named = [name for name in options.named(*COLUMN_SETTINGS) if name != "*"]
     taken = set(table.columns.matching(*item_columns(options), *named, *(options.named("labels") or ["labels"])))
-    wordy = [
-        name for name, cells in _first_look(table).items() if any(" " in cell or not cell.isascii() for cell in cells)
-    ]
+    first_look = {name: "".join(cells) for name, cells in _first_look(table).items()}
+    wordy = [name for name, text in first_look.items() if " " in text or not text.isascii()]
     samples = {name: _sampled_texts(table.frame[name]) for name in wordy if name not in taken}
     texts = [name for name, cells in samples.items() if cells and is_prose(cells) and not _are_dates(name, cells)]
     if not texts:
@@ -82,25 +81,21 @@ def candidate_columns(table: Table, options: ReadOptions) -> list[str]:
 
 
 def _sampled_rows(count: int, most: int) -> np.ndarray:
-    """Up to `most` positions. They are random, since rows at even steps could all fall on the same place in a pattern."""
+    """Up to `most` random positions. Rows at even steps could all fall on the same place in a pattern."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
 def _first_look(table: Table) -> dict[str, list[str]]:
     """Each column's filled cells among a few rows. It is quick for thousands of columns."""
-    cells = table.frame.take(_sampled_rows(len(table.frame), _ROWS_OF_FIRST_LOOK)).to_numpy(object)
-    shown = (
-        [cell_text(cell) for cell in column if not isinstance(cell, list | dict | np.ndarray)] for column in cells.T
-    )
-    return {name: list(filter(None, texts)) for name, texts in zip(table.frame.columns, shown, strict=True)}
+    rows = table.frame.take(_sampled_rows(len(table.frame), _ROWS_OF_FIRST_LOOK)).to_numpy(object)
+    scalars = ([cell for cell in column if not isinstance(cell, list | dict | np.ndarray)] for column in rows.T)
+    texts = (list(filter(None, map(cell_text, cells))) for cells in scalars)
+    return dict(zip(table.frame.columns, texts, strict=True))
 
 
 def _sampled_texts(column: pd.Series) -> list[str]:
-    return [
-        cell
-        for cell in column.take(_sampled_rows(len(column), _ROWS_SAMPLED))
-        if isinstance(cell, str) and cell.strip()
-    ]
+    sample = column.take(_sampled_rows(len(column), _ROWS_SAMPLED))
+    return [cell for cell in sample if isinstance(cell, str) and cell.strip()]
 
 
 def _are_dates(name: str, cells: list[str]) -> bool:

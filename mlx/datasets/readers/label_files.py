@@ -18,7 +18,7 @@ from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.numbers import NumberReader, trimmed
 from mlx.datasets.parsing.table import Table, first_lines, read_ids, whole_number
 from mlx.datasets.readers.from_table import with_implied_settings
-from mlx.datasets.readers.table_labels import gathered, is_long, read_labels
+from mlx.datasets.readers.table_labels import is_long, merge_lines, read_labels
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Datase
     id_column = id_column or columns.find(options.id or "id", "data.id, on which the labels are joined")
     labels, used = read_labels(table, _with_label_columns(table, id_column, request), {id_column})
     if is_long(table, request):
-        row_of_line, labels = gathered(table, labels, [id_column], request)
+        row_of_line, labels = merge_lines(table, labels, [id_column], request)
         table = table.take(first_lines(row_of_line))
     given, wanted = _keys(read_ids(table, id_column)), _keys(dataset.ids)
     if not wanted.isin(given).any():  # An image's id is often its file's name without the folder or the extension.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.checks.blanks import refuse_ticks, refuse_untagged_block
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities.base import request_column
@@ -39,10 +39,8 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
         if checks_blanks:
             refuse_ticks(table, found, labels)
         return labels, found
-    require(
-        options.blank != "positive" or options.long,
-        f"{table.source}: data.blank=positive needs a column for each label",
-    )
+    if options.blank == "positive" and not options.long:
+        raise MlxError(f"{table.source}: data.blank=positive needs a column for each label")
     labels = read_label_lists(table, found, request)
     if labels.listed and not options.long:
         _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
@@ -87,8 +85,8 @@ def is_long(table: Table, request: Request) -> bool:
     return request.labelled and bool(options.long or options.label_value)
 
 
-def gathered(table: Table, lines: Labels, keys: list[str], request: Request) -> tuple[np.ndarray, Labels]:
-    """Gather the lines that agree in the `keys` columns into one row each.
+def merge_lines(table: Table, lines: Labels, keys: list[str], request: Request) -> tuple[np.ndarray, Labels]:
+    """Merge the lines that agree in the `keys` columns into one row each.
 
     Returns:
         Each line's row, and the rows' labels. With `data.label_value`, a pair without a line is unknown.

@@ -28,11 +28,8 @@ def _label_studio(tasks: list[Record], source: str, paths: list[str]) -> list[Re
     controls: set[str] = set()
     rows, disputed = [], 0
     for place, task in tasks:
-        done = [
-            entry
-            for entry in task.get("annotations") or []
-            if isinstance(entry, dict) and not entry.get("was_cancelled")
-        ]
+        annotations = [entry for entry in task.get("annotations") or [] if isinstance(entry, dict)]
+        done = [entry for entry in annotations if not entry.get("was_cancelled")]
         done = [entry for entry in done if entry.get("ground_truth")] or done
         votes = Counter(pair for annotation in done for pair in _chosen(annotation))
         fields: dict[str, dict[str, float | None]] = {}

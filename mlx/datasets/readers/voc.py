@@ -51,7 +51,7 @@ def _listed(path: Path, root: Path, request: Request) -> tuple[list[str], Images
         ids = [file.stem for file in visible_files(root / "Annotations") if file.suffix == ".xml"]
     else:
         ids = [line.strip() for line in read_lines(path, request.options.encoding) if line.strip()]
-    folder = Path(request.options.root).expanduser() if request.options.root else root / "JPEGImages"
+    (folder,) = request.options.roots or [root / "JPEGImages"]
     images = Images.found(ids, [folder if folder.is_dir() else root], str(path))
     return ids, images, [root / "Annotations" / f"{name}.xml" for name in ids]
 
