@@ -133,7 +133,7 @@ class Images(ItemInputs):
         return cls(objects(files))
 
     @classmethod
-    def read_value(cls, value: Any, place: str) -> ImageItem:
+    def read_value(cls, value: object, place: str) -> ImageItem:
         if isinstance(value := as_embedded(value), Embedded):
             return Embedded(value.files, value.index, value.name, f"{place} ({value.name})" if value.name else place)
         if _has_pixels(value):
@@ -220,7 +220,7 @@ def _problem(item: ImageItem | None) -> str | None:
     return None
 
 
-def as_embedded(cell: Any) -> Any:
+def as_embedded(cell: object) -> Any:
     """Return a file's bytes as `Embedded`, and any other cell as it is. Hugging Face stores {"bytes", "path"}."""
     if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
         return Embedded([cell["bytes"]], name=cell["path"] or "") if isinstance(cell["bytes"], bytes) else cell["path"]
@@ -233,7 +233,7 @@ def _has_pixels(value: object) -> bool:
     return is_array or isinstance(value, Image.Image)
 
 
-def _upload(value: Any, place: str) -> bytes:
+def _upload(value: str | bytes, place: str) -> bytes:
     """An image's file, from its bytes or from their base64, which may be a data URL."""
     if isinstance(value, bytes):
         return value
