@@ -16,12 +16,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mlx import metrics
 from mlx.base.errors import NoFeatures, listing, require
 from mlx.calibration import Prediction
-from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, Schema, Splits, as_inputs, as_labels, frames, schema_of
-from mlx.datasets.memory import as_rows, guessed_roles, item_kind
+from mlx.datasets import Dataset, Inputs, Labels, ReadOptions, Schema, Splits, as_inputs, as_labels, schema_of
+from mlx.datasets.memory import guessed_roles
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table
+from mlx.datasets.readers import frames
 from mlx.datasets.sources import Sources
+from mlx.datasets.values import as_cell, as_rows, is_data_set, is_instance, item_kind
 from mlx.training.fit import fit
 from mlx.training.options import Options
 
@@ -96,12 +98,12 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, and with `deep` also each option that is set, as `head_options__partners`."""
         parameters = super().get_params(deep)
-        groups = {name: own for name, own in parameters.items() if deep and name.endswith("_options")}
+        groups = {name: value for name, value in parameters.items() if deep and name.endswith("_options")}
         return parameters | {
             f"{name}__{key}": value
-            for name, own in groups.items()
-            if isinstance(own, dict)
-            for key, value in own.items()
+            for name, options in groups.items()
+            if isinstance(options, dict)
+            for key, value in options.items()
         }
 
     def set_params(self, **parameters: Any) -> Self:
@@ -190,7 +192,9 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         return model.prediction(model.checked_inputs(self._inputs(X, model.schema, model.reading)))
 
     def _training_inputs(self, X: Any) -> tuple[Inputs, ReadOptions]:
-        named = {role: own for role in ("text", "image", "features") if (own := getattr(self, role)) is not None}
+        named = {
+            role: columns for role in ("text", "image", "features") if (columns := getattr(self, role)) is not None
+        }
         reading = Sources.of(named or guessed_roles(X)).options
         try:
             return self._inputs(X, None, reading), reading
@@ -204,10 +208,10 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         """Without a `schema`, they are the training inputs."""
         if isinstance(X, pd.DataFrame) and not schema:  # Its columns are matched by name, and may hold categories.
             validate_data(self, X, skip_check_array=True)
-        if isinstance(X, pd.DataFrame | Table) or frames.is_data_set(X):
+        if isinstance(X, pd.DataFrame | Table) or is_data_set(X):
             return as_inputs(X, schema, reading)
         is_list = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim in (1, 3, 4))
-        if is_list or frames.is_instance(X, "datasets", "Column") or isinstance(X, torch.Tensor):
+        if is_list or is_instance(X, "datasets", "Column") or isinstance(X, torch.Tensor):
             X = as_rows(X, "X")
             if (len(X) and isinstance(X[0], dict)) or item_kind(X[:100], schema):
                 return as_inputs(X, schema, reading)
@@ -225,10 +229,10 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         return Dataset("X_val, y_val", np.arange(len(inputs)), inputs, labels)
 
     def _labels(self, y: Any) -> Labels:
-        if frames.is_instance(y, "datasets", "Column"):
+        if is_instance(y, "datasets", "Column"):
             y = as_labels(y) if len(y) and not np.isscalar(y[0]) else list(y)
         if not isinstance(y, list | tuple | pd.DataFrame | Labels) and not sparse.issparse(y):
-            y = np.asarray(frames.as_cell(y))
+            y = np.asarray(as_cell(y))
         rows = y if isinstance(y, list | tuple) or (isinstance(y, np.ndarray) and y.ndim == 1) else [[]]
         is_class_column = isinstance(y, np.ndarray) and y.shape[1:] == (1,) and not all(map(_is_indicator, y[:, 0]))
         self.multilabel_ = not is_class_column and not all(map(_is_class, rows))
@@ -254,13 +258,13 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
 def _with_own_labels(X: Any, y: Any) -> tuple[Any, Any]:
     """A data set as a table, which is read only once, and its labels unless `y` is given."""
-    if not frames.is_data_set(X):
+    if not is_data_set(X):
         return X, y
     table = frames.as_table(X, "input")
     if "labels" not in table.frame:
         return table, y
-    own = read_label_lists(table, "labels", Request()) if y is None else y
-    return replace(table, frame=table.frame.drop(columns="labels")), own
+    labels = read_label_lists(table, "labels", Request()) if y is None else y
+    return replace(table, frame=table.frame.drop(columns="labels")), labels
 
 
 def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:
@@ -276,11 +280,11 @@ def _weighted(dataset: Dataset, sample_weight: Any) -> Dataset:
 
 def _in_order(labels: Labels, names: list[str]) -> Labels:
     """Labels are matched to the model's by name, and by position only if they have no name in common."""
-    strangers = labels.space.strangers(names)
-    if labels.listed or (not strangers and len(labels.names) == len(names)):
+    lacking = labels.space.unknown_names(names)
+    if labels.listed or (not lacking and len(labels.names) == len(names)):
         return labels.aligned(names)
     is_numbered = all(name.isdecimal() for name in labels.names)
-    require(is_numbered or len(strangers) in (0, len(names)), f"y has no column for the labels {listing(strangers)}")
+    require(is_numbered or len(lacking) in (0, len(names)), f"y has no column for the labels {listing(lacking)}")
     require(len(labels.names) == len(names), f"y has {len(labels.names)} labels, but the model has {len(names)}")
     return replace(labels, names=names)
 

@@ -77,8 +77,8 @@ class Evaluation:
 
 def summary(evaluations: dict[str, Evaluation]) -> pd.DataFrame:
     """Return the headline metrics, with a column for each split and one that says what each metric means."""
-    names = [name for name in HEADLINE if all(name in own.metrics for own in evaluations.values())]
-    columns = {split: [own.metrics[name] for name in names] for split, own in evaluations.items()}
+    names = [name for name in HEADLINE if all(name in evaluation.metrics for evaluation in evaluations.values())]
+    columns = {split: [evaluation.metrics[name] for name in names] for split, evaluation in evaluations.items()}
     return pd.DataFrame(columns | {"meaning": list(map(described, names))}, names)
 
 
@@ -205,8 +205,8 @@ def evaluate(
 
 def _with_missed_labels(calibrated: HeldOut, prediction: Prediction, others: Labels) -> tuple[HeldOut, Prediction]:
     """Add labels that are never given, and rank below all others. A shortlist just does not list them."""
-    own = calibrated.labels
-    labels = Labels([*own.names, *others.names], sparse.hstack([own.matrix, others.matrix], format="csr"))
+    known = calibrated.labels
+    labels = Labels([*known.names, *others.names], sparse.hstack([known.matrix, others.matrix], format="csr"))
     if prediction.columns is not None:
         return HeldOut(calibrated.scored, labels), prediction
 
@@ -242,10 +242,10 @@ def review_curve(model: Model, evaluation: Evaluation) -> list[tuple[float, floa
     if not isinstance(model.rule, Review):
         return []
     scored, labels = evaluation.calibrated.scored, evaluation.calibrated.labels.aligned(model.labels)
-    own = HeldOut(scored if scored.is_shortlist else Scored(scored.values[:, : len(model.labels)]), labels)
-    curve, (logits, _, columns) = [], own.scored.tensors()
+    held_out = HeldOut(scored if scored.is_shortlist else Scored(scored.values[:, : len(model.labels)]), labels)
+    curve, (logits, _, columns) = [], held_out.scored.tensors()
     for asked, rule in model.rule.alternatives().items():
-        counts = own.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
+        counts = held_out.cells.counts(0, (chosen := rule(logits, None, columns)).numpy())
         automated = 1 - rule.undecided(logits, chosen, columns).any(dim=1).float().mean().item()
         curve.append((asked, counts.hits.sum() / (counts.predicted.sum() or np.nan), automated))
     return curve

@@ -36,7 +36,7 @@ def with_shortcuts():
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("mlx.datasets.benchmarks.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("mlx.datasets.readers.benchmarks.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(autouse=True)

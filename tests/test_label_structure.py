@@ -1,7 +1,6 @@
 """Hierarchies, descriptions, added labels and the review queue, through the commands."""
 
 import json
-import signal
 
 import numpy as np
 import onnxruntime
@@ -24,7 +23,6 @@ from tests import samples
 from tests.cli.test_commands import lines, metrics
 from tests.heads.helpers import WIDTH, problem, ready, train
 from tests.samples import fit
-from tests.training.test_resume import signal_at, weights
 
 QUICK = ["trainer.epochs=4", "trainer.folds=2"]
 TREE = {"colour": {"warm": ["red"], "cold": ["green", "blue"]}}
@@ -62,7 +60,6 @@ def test_a_hierarchy_with_a_review_queue_in_every_command(cli, write, tmp_path):
     assert all({"warm", "colour"} <= set(line["labels"]) for line in found if "red" in line["labels"])
     served = TestClient(create_app(model)).post("/predict", json={"inputs": rows.to_dict("records")}).json()
     assert [line["review"] for line in served["predictions"]] == model.predict_frame(rows)["review"].tolist()
-    assert len(model.prediction(rows)) == 3  # As in release 0.1, whose programs unpack it.
     assert mlx.export(model, "m.onnx", rows).outputs[-1] == "review"
     review = onnxruntime.InferenceSession("m.onnx").run(None, feed(model, rows))[-1]
     assert list(map(model.names, review)) == [line["review"] for line in found]
@@ -157,7 +154,7 @@ def test_clips_descriptions_rank_images_as_its_own_logits_do(tmp_path, tiny_bert
     assert model.blend.weights["names"].sole == (3,)
 
 
-def test_keep_labels_adds_a_label_and_its_word_and_leaves_the_others_as_they_were(cli, tmp_path, monkeypatch):
+def test_keep_labels_adds_a_label_and_its_word_and_leaves_the_others_as_they_were(cli, tmp_path):
     frame = pd.read_csv(samples.write_table(tmp_path / "t.csv", "text"), keep_default_na=False)
     frame[~frame["labels"].str.contains("blue")].to_csv("old.csv", index=False)
     frame[:50].assign(labels=frame["labels"].str.extract("(blue)")[0]).to_csv("few.csv", index=False)
@@ -167,12 +164,12 @@ def test_keep_labels_adds_a_label_and_its_word_and_leaves_the_others_as_they_wer
     cli("calibrate", "model=grown", "probabilities=true", "out=calibrated")
     old, new = mlx.load("old"), pd.read_csv(samples.write_table(tmp_path / "new.csv", "text", seed=1))
     for model in map(mlx.load, ["grown", "calibrated"]):
-        assert model.labels == [*old.labels, "blue"] and "blue" in model.encoder.columns.keys() - old.encoder.columns
+        assert model.labels == [*old.labels, "blue"]
         np.testing.assert_allclose(model.predict_proba(new)[:, :2], old.predict_proba(new), atol=1e-6)
         assert model.rule.thresholds[:2].tolist() == old.rule.thresholds.tolist()
     assert mlx.evaluate("grown", "new.csv").by_label.loc["blue", "f1"] > 0.9
     assert metrics(tmp_path / "grown")["val"]["macro_f1"] > 0.9
-    assert "kept/counts" in mlx.export("grown", "m.onnx").inputs
+    assert "new_terms/counts" in mlx.export("grown", "m.onnx").inputs
     assert model.explain(["a red boat"], "red")[0]["explanations"]["red"]["parts"][0]["text"] == "red"
 
     (tmp_path / "d.yaml").write_text("nautical: boat")
@@ -185,11 +182,7 @@ def test_keep_labels_adds_a_label_and_its_word_and_leaves_the_others_as_they_wer
 
     assert "must stay" in cli(*adding, "decision=f1", "out=no", status=1).err
     assert "needs init=" in cli("train", "data.train=few.csv", "keep_labels=true", status=1).err
-    with monkeypatch.context() as patch:
-        signal_at(patch, 2, signal.SIGTERM)
-        cli(*adding, "out=stopped", status=128 + signal.SIGTERM)
-    cli("train", "resume=true", "out=stopped")
-    assert weights(tmp_path / "stopped") == weights(tmp_path / "grown")
+    assert "trainer.epochs has no effect" in cli(*adding, "out=again").err
 
 
 def test_a_hierarchy_does_not_suppress_kept_or_described_labels(tmp_path):

@@ -94,7 +94,7 @@ def test_every_holder_of_the_same_rows_gives_the_same_model():
 @pytest.mark.parametrize("form", ["pil", "floats", "bytes", "arrays", "hugging face"])
 def test_images_in_memory(form, is_large, monkeypatch):
     if is_large:
-        monkeypatch.setattr("mlx.datasets.spill.IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr("mlx.datasets.parsing.spill.IN_MEMORY_BYTES", 0)
     truth = samples.truth(90)
     images = samples.raw_inputs("image", truth)
     pixels = torch.tensor(np.array(images)).permute(0, 3, 1, 2)

@@ -69,7 +69,7 @@ def class_path(cls: type) -> str:
 def plain(value: Any) -> Any:
     """Return a setting as plain data, with the name of a function, a class or a module in its place."""
     if isinstance(value, partial):
-        given = [*map(repr, value.args), *(f"{name}={plain(own)!r}" for name, own in value.keywords.items())]
+        given = [*map(repr, value.args), *(f"{name}={plain(argument)!r}" for name, argument in value.keywords.items())]
         return f"{plain(value.func)}({', '.join(given)})" if given else plain(value.func)
     if callable(value):
         return class_path(value if hasattr(value, "__qualname__") else type(value))
@@ -83,11 +83,17 @@ def identity(value: Any, with_values: bool = False) -> Any:
         with_values: A module's tensors and settings count too. Otherwise they do not, since they may be random.
     """
     if hasattr(value, "state_dict") and not isinstance(value, type):
-        settings = {name: own for name, own in vars(value).items() if isinstance(own, int | float | str)}
-        content = [value, settings, [own.tolist() for own in value.state_dict().values()]] if with_values else [value]
+        settings = {name: setting for name, setting in vars(value).items() if isinstance(setting, int | float | str)}
+        content = (
+            [value, settings, [tensor.tolist() for tensor in value.state_dict().values()]] if with_values else [value]
+        )
     elif inspect.isfunction(value) and ("<" in value.__qualname__ or value.__module__ == "__main__"):
         code = value.__code__
-        content = [code.co_code, code.co_names, [own for own in code.co_consts if not inspect.iscode(own)]]
+        content = [
+            code.co_code,
+            code.co_names,
+            [constant for constant in code.co_consts if not inspect.iscode(constant)],
+        ]
     else:
         return plain(value)
     text = re.sub(r" at 0x\w+", "", repr(content))
@@ -113,8 +119,8 @@ def _wrapped(wrapper: type, target: Any, options: dict[str, Any], setting: str) 
     for name in options:
         known = {*takes, *for_wrapper} - {"module"}
         require(name in known, f"{setting}.{name} is not an option of {plain(target)}; {nearest(name, known)}")
-    own = {name: options.pop(name) for name in list(options) if name in takes}
-    return options | {"module": partial(target, **own) if own else target}
+    taken = {name: options.pop(name) for name in list(options) if name in takes}
+    return options | {"module": partial(target, **taken) if taken else target}
 
 
 def checked_options(cls: type, options: Mapping[str, Any], group: str, owner: str = "") -> dict[str, Any]:
@@ -209,7 +215,8 @@ class Component:
             target = import_class(wrapper or "")
         advice = f'pass its class with the options, as in {{"_target_": {type(target).__name__}, ...}}'
         is_ours = any(base.__module__.startswith("mlx.") for base in type(target).__mro__)
-        advice = advice if is_ours else "pass a name, a class" + " or a torch module" * (group in _CONTRACTS)
+        if not is_ours:
+            advice = "pass a name, a class or a torch module" if group in _CONTRACTS else "pass a name or a class"
         require(isinstance(target, type), f"{setting or group} cannot be a {type(target).__name__} object; {advice}")
         name = cls(group, target, {}).name
         options = checked_options(target, options, setting or group, f" of {setting or group}={name}")
@@ -288,10 +295,6 @@ Trust = Iterable[Any] | str | type  # Classes, modules or dotted paths, or just 
 
 def as_list(given: Any) -> list[Any]:
     """Return a setting that takes a list as one, although a single item or None was given."""
-    return (
-        []
-        if given is None
-        else [given]
-        if isinstance(given, str) or callable(given) or not isinstance(given, Iterable)
-        else list(given)
-    )
+    if given is None:
+        return []
+    return [given] if isinstance(given, str) or callable(given) or not isinstance(given, Iterable) else list(given)

@@ -82,7 +82,7 @@ def unless_failed(outcome: Result | MlxError) -> Result:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Mark code that all processes run in step, within which `shared_out` and `scratch_file` span them."""
+    """Mark code that all processes run in step, within which `distributed_map` and `scratch_file` span them."""
     token = _is_together.set(process_count() > 1)
     try:
         yield
@@ -94,7 +94,7 @@ def is_together() -> bool:
     return _is_together.get()
 
 
-def shared_out(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def distributed_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Like `map`. Within `together`, each process works on its share of the items, and gets all the results."""
     if not is_together():
         yield from map(work, items)

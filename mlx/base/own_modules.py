@@ -25,7 +25,7 @@ def build_module(module: Callable[..., Any] | None, setting: str, *sizes: int) -
     if isinstance(module, nn.Module):
         is_compiled = hasattr(module, "_orig_mod")
         require(not is_compiled, f"{setting} is compiled; pass it as it was, with trainer.compile=true")
-        with blaming(f"{setting}={plain(module)} cannot be copied"):
+        with as_user_error(f"{setting}={plain(module)} cannot be copied"):
             return copy.deepcopy(module).cpu()
     from_sizes = f" from the sizes {sizes}" if sizes else ""
     with _blaming_on_cpu(f"{setting}={plain(module)} cannot be built{from_sizes}"):
@@ -60,7 +60,7 @@ def required_arguments(function: Callable[..., Any]) -> int:
 
 
 @contextmanager
-def blaming(problem: str) -> Iterator[None]:
+def as_user_error(problem: str) -> Iterator[None]:
     """Turn a failure of the user's code into an `MlxError` that starts with `problem`."""
     try:
         yield
@@ -70,5 +70,8 @@ def blaming(problem: str) -> Iterator[None]:
 
 @contextmanager
 def _blaming_on_cpu(problem: str) -> Iterator[None]:
-    with blaming(problem), torch.device("cpu"):  # Heads are also built on the meta device, to count their weights.
+    with (
+        as_user_error(problem),
+        torch.device("cpu"),
+    ):  # Heads are also built on the meta device, to count their weights.
         yield

@@ -26,8 +26,8 @@ def replacing(target: Path, sole_writer: bool = False) -> Iterator[Path]:
     Each writer has a draft of its own, so two of them never mix their output. A `sole_writer`, which holds the
     folder's lock, reuses one name instead, so that killed runs do not leave a draft each.
     """
-    own = "" if sole_writer else f".{secrets.token_hex(4)}"
-    draft, previous = (target.with_name(f".{target.name[:60]}{own}.{state}") for state in ("partial", "previous"))
+    suffix = "" if sole_writer else f".{secrets.token_hex(4)}"
+    draft, previous = (target.with_name(f".{target.name[:60]}{suffix}.{state}") for state in ("partial", "previous"))
     with naming_failures(target, draft):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

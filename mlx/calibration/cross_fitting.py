@@ -26,7 +26,7 @@ def parts_of(
     if keeps_folds and not first and folds.any():
         return folds
     labels = held_out.labels[first:]
-    count = next((own for own, most in _PARTS_UP_TO_CELLS.items() if held_out.scores.size <= most), 2)
+    count = next((parts for parts, most in _PARTS_UP_TO_CELLS.items() if held_out.scores.size <= most), 2)
     count = min(count, len(labels) if units is None else len(np.unique(units)))
     return np.append(np.full(first, -1), stratify_by_rarest(labels, [1 / count] * count, 0, units))
 

@@ -94,15 +94,15 @@ class Calibration:
         centres = torch.stack([slope, for_offset @ shared[3:]], dim=1)
         precision = torch.stack([(SLOPE_SPREAD * slope) ** -2, one * OFFSET_SPREAD**-2], dim=1)
 
-        own = torch.empty_like(centres)
+        maps = torch.empty_like(centres)
         for labels in torch.arange(len(centres)).split(max(1, _SHARED_CELLS // len(scores))):
             columns = scores.T[labels]
             terms = torch.stack([columns, torch.ones_like(columns)], dim=-1)
-            own[labels] = logistic_regressions(
+            maps[labels] = logistic_regressions(
                 terms, truth.T[labels], known.T[labels], centres[labels], precision[labels]
             )
-        slopes = own[:, 0].clamp(min=_LEAST_SLOPE) / spread
-        return cls(slopes.numpy(), (own[:, 1] - slopes * means).numpy())
+        slopes = maps[:, 0].clamp(min=_LEAST_SLOPE) / spread
+        return cls(slopes.numpy(), (maps[:, 1] - slopes * means).numpy())
 
     def __call__(self, scores: Tensor, columns: Tensor | None = None) -> Tensor:
         """Scores -> log-odds, both as in `Scored`."""
@@ -126,8 +126,8 @@ class Calibration:
     def within(self, hierarchy: Hierarchy | None, held_out: HeldOut) -> Self:
         """Return it for a hierarchy, with the `lift` that ranks all the held-out cells best."""
 
-        def merit(own: Calibration) -> float:
-            return float(average_precision(own.applied(held_out).cells.pooled())[0])
+        def merit(candidate: Calibration) -> float:
+            return float(average_precision(candidate.applied(held_out).cells.pooled())[0])
 
         return max((replace(self, hierarchy=hierarchy, lift=lift) for lift in _LIFTS), key=merit) if hierarchy else self
 

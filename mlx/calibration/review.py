@@ -47,8 +47,10 @@ class Review(CutRule):
             log.warning(
                 f"these labels cannot reach the precision, so only a person can give them: {listing(unsure, 50)}"
             )
-        others = (Precision(own, False, self.accepting.confidence) for own in self.constants["curve_precisions"])
-        curve = [own.within(self.hierarchy).constrained_cuts(held_out) for own in others]
+        others = (
+            Precision(precision, False, self.accepting.confidence) for precision in self.constants["curve_precisions"]
+        )
+        curve = [rule.within(self.hierarchy).constrained_cuts(held_out) for rule in others]
         return {"cuts": cuts, "floors": floors, "curve": np.array(curve)}
 
     def undecided(self, logits: Tensor, chosen: Tensor, columns: Tensor | None = None) -> Tensor:
@@ -57,4 +59,7 @@ class Review(CutRule):
     def alternatives(self) -> dict[float, "Review"]:
         """Return the rule as it would be for other precisions."""
         pairs = zip(self.constants["curve_precisions"], self.learned["curve"], strict=True)
-        return {own: Review(own).within(self.hierarchy).restore(self.learned | {"cuts": cuts}) for own, cuts in pairs}
+        return {
+            precision: Review(precision).within(self.hierarchy).restore(self.learned | {"cuts": cuts})
+            for precision, cuts in pairs
+        }

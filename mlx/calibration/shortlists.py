@@ -25,11 +25,15 @@ class JointList(NamedTuple):
     @classmethod
     def of(cls, lists: Sequence[Shortlist]) -> "JointList":
         """A label that a list lacks counts with the list's lowest score."""
-        labels = torch.cat([own for _, own in lists], dim=1)
+        labels = torch.cat([columns for _, columns in lists], dim=1)
         places, is_repeat = torch.arange(labels.shape[1], device=labels.device), labels < 0
         by_list, end = [], 0
-        for scores, own in lists:
-            matches, lowest, end = labels[..., None] == own[:, None], scores.amin(1, keepdim=True), end + own.shape[1]
+        for scores, columns in lists:
+            matches, lowest, end = (
+                labels[..., None] == columns[:, None],
+                scores.amin(1, keepdim=True),
+                end + columns.shape[1],
+            )
             by_list.append(lowest + (matches.float() @ (scores - lowest)[..., None])[..., 0])
             is_repeat = is_repeat | (matches.any(dim=2) & (places >= end))
         return cls(labels, is_repeat, by_list)

@@ -77,13 +77,17 @@ class Weights(dict[str, Weight]):
         """Return the blend of the members' scores, each [rows, labels]."""
         if list(self.values()) == [Weight()]:
             return scores[0]
-        first, *rest = (weight(own) for weight, own in zip(self.values(), scores, strict=True))
+        first, *rest = (weight(member_scores) for weight, member_scores in zip(self.values(), scores, strict=True))
         logits = sum(rest, first)
         if self.competition_penalty:
             shared = logits.sigmoid() * ~_mask(self.sole_labels(), logits)
             logits = logits - self.competition_penalty * (shared.sum(dim=1, keepdim=True) - shared + 0.01).log()
-        for weight, own in zip(self.values(), scores, strict=True):
-            logits = torch.where(_mask(weight.sole, own), weight.calibrated(own), logits) if weight.sole else logits
+        for weight, member_scores in zip(self.values(), scores, strict=True):
+            logits = (
+                torch.where(_mask(weight.sole, member_scores), weight.calibrated(member_scores), logits)
+                if weight.sole
+                else logits
+            )
         return logits
 
     def combine_listed(self, lists: list[Shortlist]) -> Shortlist:
@@ -108,8 +112,8 @@ class Weights(dict[str, Weight]):
 
 def _listed_batches(held_out: list[HeldOut]) -> Iterator[list[Shortlist]]:
     for start in range(0, len(held_out[0].scored), _LISTED_ROWS_AT_ONCE):
-        parts = (own.scored[start : start + _LISTED_ROWS_AT_ONCE] for own in held_out)
-        yield [(torch.tensor(own.values), torch.tensor(own.labels)) for own in parts]
+        parts = (member.scored[start : start + _LISTED_ROWS_AT_ONCE] for member in held_out)
+        yield [(torch.tensor(part.values), torch.tensor(part.labels)) for part in parts]
 
 
 def _mask(columns: Collection[int], scores: Tensor) -> Tensor:
@@ -123,10 +127,10 @@ def greedy_weights(held_out: Mapping[str, HeldOut]) -> Weights:
     """
     (first, so_far), *others = held_out.items()
     weights = {first: Weight()}
-    for name, own in others:
-        scale = float(so_far.scores.std(axis=0).mean() / max(own.scores.std(axis=0).mean(), 1e-6))
+    for name, member in others:
+        scale = float(so_far.scores.std(axis=0).mean() / max(member.scores.std(axis=0).mean(), 1e-6))
         mixed = {
-            share: so_far.with_scores((1 - share) * so_far.scores + share * scale * own.scores) for share in SHARES
+            share: so_far.with_scores((1 - share) * so_far.scores + share * scale * member.scores) for share in SHARES
         }
         if share := max(SHARES, key=lambda share: mixed[share].validation_metrics()[1]):
             weights = {key: Weight(old.share * (1 - share), old.scale) for key, old in weights.items()}
@@ -144,17 +148,17 @@ def calibrated_weights(held_out: Mapping[str, HeldOut], kept: Collection[str] = 
         return Weights(dict.fromkeys(held_out, Weight()))
     if next(iter(held_out.values())).scored.is_shortlist:
         return _shortlist_weights(held_out, kept)
-    calibrations = {name: Calibration.fit(own) for name, own in held_out.items()}
+    calibrations = {name: Calibration.fit(member) for name, member in held_out.items()}
     labels = next(iter(held_out.values())).labels
     rows = np.random.default_rng(0).permutation(len(labels))[: max(_MOST_CELLS // len(labels.names), 100)]
     truth, positives = torch.from_numpy(labels[rows].dense()), torch.from_numpy(labels.positive_counts).float()
     emphasis = positives.clamp(min=5).rsqrt()
     emphasis = emphasis * positives.sum() / (emphasis @ positives).clamp(min=1e-9) * ~truth.isnan()
     cells = _Cells(truth.nan_to_num(0.0), emphasis)
-    logits = {name: calibrations[name](torch.from_numpy(own.scores[rows])) for name, own in held_out.items()}
+    logits = {name: calibrations[name](torch.from_numpy(member.scores[rows])) for name, member in held_out.items()}
 
     guessing = cells.cost(torch.from_numpy(labels.priors()).logit().float())
-    gains = {name: guessing - cells.cost(own) for name, own in logits.items()}
+    gains = {name: guessing - cells.cost(log_odds) for name, log_odds in logits.items()}
     best = max(gains.values())
     useful = [name for name, gain in gains.items() if gain >= min(_LEAST_GAIN * best, best) or best <= 0]
     shares = _worthwhile(cells.shares({name: logits[name] for name in useful}), kept)
@@ -174,13 +178,14 @@ def _shortlist_weights(held_out: Mapping[str, HeldOut], kept: Collection[str]) -
     first = next(iter(held_out.values()))
     rows = np.random.default_rng(0).permutation(len(first.scored))
     rows = rows[: max(_MOST_CELLS // (len(held_out) * first.scores.shape[1]), 100)]
-    parts = [JointList.of(lists) for lists in _listed_batches([own[rows] for own in held_out.values()])]
-    truth = torch.tensor(listed_truth(first.labels.matrix[rows], torch.cat([own.labels for own in parts]).numpy()))
-    counts = ~truth.isnan() & ~torch.cat([own.is_repeat for own in parts])
-    scores = torch.cat([torch.stack(own.scores, dim=2) for own in parts])[counts]
+    parts = [JointList.of(lists) for lists in _listed_batches([member[rows] for member in held_out.values()])]
+    truth = torch.tensor(listed_truth(first.labels.matrix[rows], torch.cat([part.labels for part in parts]).numpy()))
+    counts = ~truth.isnan() & ~torch.cat([part.is_repeat for part in parts])
+    scores = torch.cat([torch.stack(part.scores, dim=2) for part in parts])[counts]
     scales = dict(zip(held_out, (1 / scores.std(dim=0).clamp(min=1e-6)).tolist(), strict=True))
     standard = {
-        name: scales[name] * (own - own.mean()) for name, own in zip(held_out, scores.split(1, dim=1), strict=True)
+        name: scales[name] * (column - column.mean())
+        for name, column in zip(held_out, scores.split(1, dim=1), strict=True)
     }
     shares = _worthwhile(_Cells(truth[counts][:, None], torch.ones(len(scores), 1)).shares(standard), kept)
     return Weights({name: Weight(shares[name], scales[name]) for name in held_out if name in shares})

@@ -59,14 +59,18 @@ def settings_in(config: str, prefix: str = "") -> Iterator[Setting]:
 
 def data_settings(command: str) -> list[Setting]:
     """Return the `data.*` settings that a command has a use for."""
-    idle = ["benchmark", *IDLE_DATA_SETTINGS.get(command, []), *_OF_NEW_MODELS * (command not in _TRAINING_COMMANDS)]
-    return [own for own in settings_in("data/files", "data.") if own.key.removeprefix("data.") not in idle]
+    idle = [
+        "benchmark",
+        *IDLE_DATA_SETTINGS.get(command, []),
+        *([] if command in _TRAINING_COMMANDS else _OF_NEW_MODELS),
+    ]
+    return [setting for setting in settings_in("data/files", "data.") if setting.key.removeprefix("data.") not in idle]
 
 
 def help_text(command: str, summary: str) -> str:
     sections = {
         "settings": list(settings_in(command)),
-        "data settings": data_settings(command) * ("data" in groups_of(command)),
+        "data settings": data_settings(command) if "data" in groups_of(command) else [],
     }
     if "trainer" in read_config(command)["defaults"]:
         sections["training settings, where null is what suits the encoder and the data"] = list(settings_in("trainer"))
@@ -84,9 +88,8 @@ def help_text(command: str, summary: str) -> str:
     if set(groups) & set(COMPONENTS):
         lines.append(f"  To see a choice's options, add --cfg job, as in: mlx {command} decision=f1 --cfg job")
     for title, settings in sections.items():
-        lines += ["", f"{title}:", *(_entry(f"{key}={default}", meaning) for key, default, meaning in settings)] * bool(
-            settings
-        )
+        if settings:
+            lines += ["", f"{title}:", *(_entry(f"{key}={default}", meaning) for key, default, meaning in settings)]
     return "\n".join(lines)
 
 

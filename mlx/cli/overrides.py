@@ -69,7 +69,7 @@ def translate(command: str, override: str, sweeping: bool, config_folders: list[
         value = _quoted_value(key, value, sweeping)
     elif value.startswith("{") and value.endswith("}"):
         value = _quoted(value)  # Hydra's keys cannot hold every label's name, so `parsed_mappings` reads these.
-    return f"{'++' * is_option}{key}={value}"
+    return f"++{key}={value}" if is_option else f"{key}={value}"
 
 
 def parsed_mappings(options: dict[str, Any], group: str) -> dict[str, Any]:

@@ -30,14 +30,20 @@ class Sweep:
         if not results:
             return
         shared = set.intersection(*(set(overrides) for overrides, _ in self.jobs))
-        splits = [split for split in ("val", "test") if all(split in own for own in results.values())]
+        splits = [split for split in ("val", "test") if all(split in result for result in results.values())]
         columns = [(split, name) for split in splits for name in _COLUMNS]
-        figures = {job: [own[split][name] for split, name in columns] for job, own in results.items()}
+        figures = {job: [result[split][name] for split, name in columns] for job, result in results.items()}
         order = sorted(results, key=lambda job: -(figures[job][0] or 0)) if "val" in splits else list(results)
 
         def row(job: int) -> list[str]:
-            own = [override for override in self.jobs[job][0] if override not in shared and override[:4] != "out="]
-            return [str(job), " ".join(own), *(f"{math.nan if value is None else value:.3f}" for value in figures[job])]
+            differing = [
+                override for override in self.jobs[job][0] if override not in shared and override[:4] != "out="
+            ]
+            return [
+                str(job),
+                " ".join(differing),
+                *(f"{math.nan if value is None else value:.3f}" for value in figures[job]),
+            ]
 
         console.table(["job", "overrides", *(f"{split}\n{name}" for split, name in columns)], map(row, order), 2)
         if "val" in splits:

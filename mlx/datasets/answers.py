@@ -88,7 +88,7 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
         yield Answer(keys[line], np.arange(len(names)), values, table.place(line, "key"))
 
 
-def located(answers: list[Answer], keys: Iterable[str]) -> list[Answer]:
+def match_answers(answers: list[Answer], keys: Iterable[str]) -> list[Answer]:
     """Match the answers to these row keys. One whose row has changed its id or position is matched by its input."""
     known, by_input = dict.fromkeys(keys), defaultdict(list)
     for key in filter(input_of, known):
@@ -119,7 +119,7 @@ def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) ->
     """Correct or fill in the splits' labels, and train also on the answered rows that only `pools` have."""
     datasets, given = splits.named(), len(answers)
     keys, in_pools = {name: row_keys(dataset) for name, dataset in datasets.items()}, list(map(row_keys, pools))
-    answers = located(answers, chain(*keys.values(), *in_pools))
+    answers = match_answers(answers, chain(*keys.values(), *in_pools))
     answered = {answer.key for answer in answers}
     missing = answered.difference(*keys.values())
     for pool, pool_keys in zip(pools, in_pools, strict=True):
@@ -141,7 +141,7 @@ def with_answers(splits: Splits, pools: list[Dataset], answers: list[Answer]) ->
 
 def _extended(train: Dataset, extra: Dataset) -> Dataset:
     names, added = train.truth.names, extra.labels or Labels.from_matrix([], np.empty((len(extra), 0)))
-    if unknown := train.truth.space.strangers(added.names):
+    if unknown := train.truth.space.unknown_names(added.names):
         log.warning(f"{extra.source}: left out labels that the training data lacks: {listing(sorted(unknown))}")
     labels = Labels.joined([train.truth, added.aligned(names)])
     groups = None

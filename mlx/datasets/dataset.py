@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mlx.base.distributed import shared_out
-from mlx.datasets.copies import are_common, codes_of, digest, first_rows
+from mlx.base.distributed import distributed_map
+from mlx.datasets.checks.copies import are_common, codes_of, digest, first_rows
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs
 
@@ -55,7 +55,7 @@ class Dataset:
         if not self.inputs.is_read_lazily:
             return digests(self.inputs)
         starts = range(0, len(self), _HASHED_AT_ONCE)
-        parts = shared_out(lambda start: digests(self.inputs[start : start + _HASHED_AT_ONCE]), starts)
+        parts = distributed_map(lambda start: digests(self.inputs[start : start + _HASHED_AT_ONCE]), starts)
         return [row_digest for part in parts for row_digest in part]
 
     @cached_property

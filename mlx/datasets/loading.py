@@ -23,7 +23,7 @@ from mlx.datasets.readers.bag_tables import needs_whole_table
 from mlx.datasets.readers.content import Content, TableContent
 from mlx.datasets.readers.from_table import input_requests
 from mlx.datasets.readers.label_files import with_labels_from
-from mlx.datasets.shards import Paths, expand
+from mlx.datasets.readers.shards import Paths, expand
 
 log = logging.getLogger(__name__)
 
@@ -105,14 +105,14 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
 
 def _with_model_labels(dataset: Dataset, space: LabelSpace) -> Dataset:
     source, labels = dataset.source, dataset.truth
-    if extra := space.strangers(labels.names):
+    if extra := space.unknown_names(labels.names):
         if len(extra) == len(labels.names):
             raise MlxError(f"{source}: has none of the labels {listing(space)}, but {listing(extra)}")
         others = labels.aligned(extra)
         if missed := [extra[label] for label in np.flatnonzero(others.positive_counts)]:
             log.warning(f"{source}: has labels that the training data lacks, which count as missed: {listing(missed)}")
             dataset = replace(dataset, other_labels=others.aligned(missed))
-    if not labels.listed and (absent := labels.space.strangers(space.leaves())):
+    if not labels.listed and (absent := labels.space.unknown_names(space.leaves())):
         log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
     return replace(dataset, labels=conformed_labels(labels, space, source))
 

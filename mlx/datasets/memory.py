@@ -12,7 +12,6 @@ from PIL import Image
 from scipy import sparse
 
 from mlx.base.errors import MlxError, require
-from mlx.datasets.frames import as_table, frame_table
 from mlx.datasets.labels import Labels
 from mlx.datasets.loading import read
 from mlx.datasets.modalities import Inputs, modality
@@ -22,6 +21,7 @@ from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import indicator_labels, read_label_columns
 from mlx.datasets.parsing.label_lists import read_label_lists
 from mlx.datasets.parsing.table import Table, numbered_names, objects
+from mlx.datasets.readers.frames import as_table, frame_table
 from mlx.datasets.readers.from_table import dataset_from_table
 from mlx.datasets.readers.implied_columns import is_prose
 from mlx.datasets.values import are_images, are_label_lists, as_rows, guessed_kind, is_data_set, is_instance, item_kind

@@ -40,7 +40,7 @@ class ReadOptions:
     root: str | None = None
     unreadable: Literal["fail", "skip"] = "fail"
     # The settings that were given explicitly for a saved model. Their columns must exist; remembered ones need not.
-    insisted: list[str] = field(default_factory=list)
+    explicit_keys: list[str] = field(default_factory=list)
     lists: list[str] | None = None
     zero: Meaning | None = None
     long: bool | None = None
@@ -50,7 +50,7 @@ class ReadOptions:
     # False only to resume a checkpoint of format 1, which read amounts, dates and lists of names as categories.
     infers_types: bool = True
     # For each user-defined modality, the column or columns that `data.<kind>` names.
-    own_inputs: dict[str, str | list[str]] = field(default_factory=dict)
+    custom_inputs: dict[str, str | list[str]] = field(default_factory=dict)
     bag: str | None = None
     series: str | None = None
     time: str | None = None
@@ -70,7 +70,7 @@ class ReadOptions:
         changes: dict[str, Any] = {setting: column}
         if hasattr(self, setting):
             return replace(self, **changes)
-        return replace(self, own_inputs=self.own_inputs | changes)
+        return replace(self, custom_inputs=self.custom_inputs | changes)
 
     def column(self, setting: str) -> str | None:
         """The column of `group` or `date`, unless the setting says "none"."""
@@ -80,7 +80,7 @@ class ReadOptions:
         """The columns that these settings name, each of which may hold one or a list."""
         columns: list[str] = []
         for setting in settings:
-            if value := getattr(self, setting, None) or self.own_inputs.get(setting):
+            if value := getattr(self, setting, None) or self.custom_inputs.get(setting):
                 columns += [value] if isinstance(value, str) else value
         return columns
 
@@ -165,7 +165,7 @@ class Request:
 
     def needs(self, setting: str) -> bool:
         """Whether the columns that a setting names must be there."""
-        return self.schema is None or setting in self.options.insisted
+        return self.schema is None or setting in self.options.explicit_keys
 
     @property
     def labelled(self) -> bool:

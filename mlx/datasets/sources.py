@@ -13,8 +13,6 @@ from mlx.base.components import checked_options
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
-from mlx.datasets.benchmarks import Benchmark
-from mlx.datasets.frames import as_table
 from mlx.datasets.labels.hierarchy import with_denials
 from mlx.datasets.labels.structure import structure_files
 from mlx.datasets.loading import Source
@@ -25,8 +23,10 @@ from mlx.datasets.options import COLUMN_SETTINGS, FEATURE_SETTINGS, Request
 from mlx.datasets.parsing.label_lists import read_label_names
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
+from mlx.datasets.readers.benchmarks import Benchmark
+from mlx.datasets.readers.frames import as_table
 from mlx.datasets.readers.from_table import check_named_columns
-from mlx.datasets.shards import expand
+from mlx.datasets.readers.shards import expand
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_l
 _COLUMNS = ("text", "image", "series", "bag", "time", *COLUMN_SETTINGS)
 # These describe one file and not the data, or are held by the schema. Kept, they could make a later file be misread:
 # a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
-_NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "insisted", "group"]
+_NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "explicit_keys", "group"]
 _NOT_KEPT_WITH_MODEL += [*FEATURE_SETTINGS, "day_first", "label_names", "infers_types", "rate"]
 _NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data"]
 
@@ -73,8 +73,8 @@ class Sources:
         if custom_inputs := {
             kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()
         }:
-            given["own_inputs"] = custom_inputs
-        given["insisted"] = [*given, *custom_inputs] if saved else []
+            given["custom_inputs"] = custom_inputs
+        given["explicit_keys"] = [*given, *custom_inputs] if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
         return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(benchmark))
 
@@ -89,7 +89,7 @@ class Sources:
         checked, since their files may lack columns that the model remembers.
         """
         train, request = self.paths["train"], Request(self.options)
-        if self.is_benchmark or self.paths.get("train_labels") or self.options.bag or self.options.insisted:
+        if self.is_benchmark or self.paths.get("train_labels") or self.options.bag or self.options.explicit_keys:
             return
         if not isinstance(train, str | Path) or not (path := Path(train).expanduser()).is_file():
             return
@@ -131,7 +131,7 @@ class Sources:
         defaults = vars(ReadOptions())
         changed = [key for key, value in vars(self.options).items() if value != defaults[key]]
         reasons = _settings_unused_by(schema, has_model) | self._settings_unused_by_files()
-        for key in self.options.insisted if has_model else changed:
+        for key in self.options.explicit_keys if has_model else changed:
             if key in reasons and not (self.is_benchmark and key == "root"):
                 log.warning(f"data.{key} has no effect, since {reasons[key]}")
 

@@ -78,17 +78,17 @@ def show_results(evaluations: dict[str, "Evaluation"]) -> None:
 
     figures = {name: found.metrics for name, found in evaluations.items()}
     shown = [name for name in HEADLINE if name in last.metrics]
-    rows = [[name, described(name), *(figure(own[name], 4) for own in figures.values())] for name in shown]
+    rows = [[name, described(name), *(figure(of_split[name], 4) for of_split in figures.values())] for name in shown]
     console.table(["metric", "meaning (↓: lower is better)", *figures], rows, text_columns=2)
     if "level" in table:
         levels = range(1, table["level"].max() + 1)
         rows = [
             [
-                f"{own}",
-                f"{(table['level'] == own).sum():,}",
-                *(figure(last.metrics[f"level_{own}_{name}"]) for name in ("micro_f1", "map")),
+                f"{level}",
+                f"{(table['level'] == level).sum():,}",
+                *(figure(last.metrics[f"level_{level}_{name}"]) for name in ("micro_f1", "map")),
             ]
-            for own in levels
+            for level in levels
         ]
         console.table([f"level ({split})", "labels", "micro_f1", "map"], rows)
     for goal in last.goals:
@@ -156,9 +156,9 @@ def show_run(run: "Run", in_python: bool = False) -> None:
     local = [name for name in trust if name.startswith("__main__.") or "<locals>" in name]
     if in_python:
         named = ", ".join(name.rpartition(".")[2] if name in local else repr(name) for name in trust)
-        console.say(f"To load it: mlx.load({str(saved)!r}{f', trust=[{named}]' * bool(trust)})")
+        console.say(f"To load it: mlx.load({str(saved)!r}{f', trust=[{named}]' if trust else ''})")
     if not local:
-        settings = shlex.join([f"model={saved}", *[f"trust=[{','.join(trust)}]"] * bool(trust)])
+        settings = shlex.join([f"model={saved}", *([f"trust=[{','.join(trust)}]"] if trust else [])])
         console.say(f"To tag new rows: mlx predict {settings} data.input=FILE out=tags.jsonl")
     if run.leaderboard is None and not (run.model.shortlists or run.model.calibration.distribution):
         settings = 'preset="best", and minutes=' if in_python else "preset=best, and trainer.minutes="

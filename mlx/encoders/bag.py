@@ -36,7 +36,7 @@ class BagEncoder(Encoder):
         return self
 
     def fit(self, inputs: Bags) -> Self:
-        with self.each.knowing(self.origins.of_instances(inputs.sizes)):
+        with self.each.with_origins(self.origins.of_instances(inputs.sizes)):
             self.each.fit(inputs.instances)
         self.mean_size = float(inputs.sizes.mean())
         return self._built()
@@ -109,7 +109,7 @@ class BagEncoder(Encoder):
         return self.each.description_vectors(texts, cache)
 
     def grow(self, inputs: Bags) -> None:
-        with self.each.knowing(self.origins.of_instances(inputs.sizes)):
+        with self.each.with_origins(self.origins.of_instances(inputs.sizes)):
             self.each.grow(inputs.instances)
 
     def linear_inputs(self) -> list[str]:

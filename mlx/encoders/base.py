@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Batch = dict[str, Tensor]
 # The key in a batch where mixup or cutmix has blended each row with the one before: [batch], the share that it kept.
-OWN_SHARE = "own_share"
+KEPT_SHARE = "own_share"
 
 
 def is_encoded(batch: Batch) -> bool:
@@ -234,7 +234,7 @@ class Encoder(nn.Module, ABC):
         """Rebuild the preprocessing and the layers from what `save` returned, without downloading anything."""
 
     @contextmanager
-    def knowing(self, origins: Origins) -> Iterator[Self]:
+    def with_origins(self, origins: Origins) -> Iterator[Self]:
         """Set `origins` for a `fit` or a `grow` within the block."""
         self.origins = origins
         try:

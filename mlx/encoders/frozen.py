@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlx.base.distributed import from_all, from_main, is_together, shared_out
+from mlx.base.distributed import distributed_map, from_all, from_main, is_together
 from mlx.base.hardware import Inference, batch_multiple
 from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
@@ -96,7 +96,7 @@ class EncodingCache:
         self.gigabytes, self.taken_bytes = gigabytes, 0
         self.name_vectors: dict[str, Any] | None = None  # The labels' names, encoded once for all members.
 
-    def for_names(self) -> "EncodingCache":
+    def for_label_texts(self) -> "EncodingCache":
         """Return a cache for a few short texts, which keeps no tokens and reports no progress."""
         return EncodingCache(self.device, inference=self.inference)
 
@@ -142,7 +142,7 @@ class EncodingCache:
 
         def with_progress() -> Iterator[tuple[np.ndarray, Encoding]]:
             done = 0
-            for rows, encoding in zip(batches, shared_out(encoded, batches), strict=True):
+            for rows, encoding in zip(batches, distributed_map(encoded, batches), strict=True):
                 self.progress(done := done + len(rows), len(prepared))
                 yield rows, encoding
 

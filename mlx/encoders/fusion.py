@@ -17,7 +17,7 @@ from mlx.base.errors import MlxError, require
 from mlx.datasets import Combined, Inputs, Labels, Schema, Texts
 from mlx.datasets.modalities import modality
 from mlx.encoders import Batch, Encoder, Encoding, Prepared, Recipe
-from mlx.encoders.base import OWN_SHARE, Bundle, PassThrough, is_encoded, merge_prefixed, under_prefix, with_prefix
+from mlx.encoders.base import KEPT_SHARE, Bundle, PassThrough, is_encoded, merge_prefixed, under_prefix, with_prefix
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
 
@@ -60,7 +60,9 @@ class _Input(Prepared):
             computed = np.argsort(~present, kind="stable")[: max(present.sum(), 2)]
             served, extra[_COMPUTED] = rows[computed], torch.from_numpy(computed)
         batch = self.prepared.batch(served, augmentation_seed)
-        require(OWN_SHARE not in batch, "mixup and cutmix blend whole rows, so they cannot be used with several inputs")
+        require(
+            KEPT_SHARE not in batch, "mixup and cutmix blend whole rows, so they cannot be used with several inputs"
+        )
         if self.prepared.skipped is not None:
             present &= ~self.prepared.skipped[rows]
         return batch | extra | {_PRESENT: torch.from_numpy(present)}
@@ -128,7 +130,9 @@ class Fusion(Encoder):
         for name, column in inputs.parts.items():
             require(column.present.any(), f"no training row has the input {name!r}; leave it out")
             try:
-                with self._new_part(column.kind).knowing(self.origins[rows := np.flatnonzero(column.present)]) as part:
+                with self._new_part(column.kind).with_origins(
+                    self.origins[rows := np.flatnonzero(column.present)]
+                ) as part:
                     parts[name] = part.fit(column[rows])
             except MlxError as error:
                 raise MlxError(f"{name}: {str(error).replace('encoder.', f'{column.encoder_setting}.')}") from error
@@ -236,7 +240,7 @@ class Fusion(Encoder):
 
     def grow(self, inputs: Combined) -> None:
         for part, column in self._paired(inputs):
-            with part.knowing(self.origins):
+            with part.with_origins(self.origins):
                 part.grow(column)
 
     def choose_augmentation(self, inputs: Combined, labels: Labels, device: torch.device) -> None:

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mlx.base.errors import require
 from mlx.datasets.modalities.bag import ranges
-from mlx.encoders.base import OWN_SHARE, Batch, Encoding, Prepared
+from mlx.encoders.base import KEPT_SHARE, Batch, Encoding, Prepared
 
 PLACES = "places"
 
@@ -40,7 +40,7 @@ class Instances(Prepared):
 
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         batch = self.each.batch(ranges(self.starts[rows], self.lengths[rows]), augmentation_seed)
-        require(OWN_SHARE not in batch, "mixup and cutmix blend whole rows, so they cannot be used with bags")
+        require(KEPT_SHARE not in batch, "mixup and cutmix blend whole rows, so they cannot be used with bags")
         return batch | {PLACES: torch.from_numpy(places(self.lengths[rows]))}
 
 

@@ -55,16 +55,16 @@ class _Graph(nn.Module):
         logits = self.calibration(scores, columns)
         chosen = self.rule(logits, sets, columns)
         extras = (columns, self.rule.undecided(logits, chosen, columns))
-        return logits.sigmoid(), chosen, *(own for own in extras if own is not None)
+        return logits.sigmoid(), chosen, *(extra for extra in extras if extra is not None)
 
     def free_axes(self) -> list[dict[int, str]]:
         """The rows are the same for all encoders, but each has its own number of tokens."""
         return [
             {
                 axis: f"{size}_of_{index}" if size != "batch" and index else size
-                for axis, size in own.free_axes(name).items()
+                for axis, size in adapter.free_axes(name).items()
             }
-            for index, (own, names) in enumerate(zip(self.adapters, self.arrays, strict=True))
+            for index, (adapter, names) in enumerate(zip(self.adapters, self.arrays, strict=True))
             for name in names
         ]
 
@@ -77,7 +77,7 @@ def feed(model: Model, inputs: Any) -> dict[str, np.ndarray]:
     """Return the arrays that the model's ONNX file takes, from whatever `model.predict` takes."""
     given = as_inputs(inputs, model.schema, model.reading)
     arrays = (with_prefix(adapter.feed(given), prefix) for prefix, adapter in _adapters(model).items())
-    return {name: array for own in arrays for name, array in own.items()}
+    return {name: array for named in arrays for name, array in named.items()}
 
 
 def export(
@@ -105,12 +105,12 @@ def export(
     if sample is not None:
         sample = as_inputs(sample, model.schema, model.reading)[:ROWS_CHECKED]
         require(len(sample), "the sample has no rows")
-    parts = " ".join(f"{name}={own.title}" for name, own in model.architecture.components.items() if name != "loss")
+    parts = " ".join(f"{name}={part.title}" for name, part in model.architecture.components.items() if name != "loss")
     for name, member in model.blend.members.items():
         owner = f"head={model.architecture.head.name}" if member.leads else f"the {name} member"
         advice = "; mlx calibrate members=[...] keeps the others" if len(model.members) > 1 else ""
         require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}{advice}")
-    for encoder in (own for own in model.blend.modules() if isinstance(own, Encoder) and own.unexportable):
+    for encoder in (module for module in model.blend.modules() if isinstance(module, Encoder) and module.unexportable):
         raise MlxError(f"{parts} cannot be exported to ONNX: {encoder.unexportable}")
     size = sum(tensor.nbytes for tensor in model.blend.state_dict().values())
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
@@ -177,8 +177,8 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
         require(agrees.all(), f"{(~agrees).sum():,} of its decisions differ from PyTorch's")
         if review is not None:
             near = (torch.from_numpy(probabilities).logit(1e-7) + nudge for nudge in (-TOLERANCE, TOLERANCE))
-            others = [model.rule.undecided(own, torch.from_numpy(decisions), columns) for own in near]
-            is_same = np.any([review == np.asarray(own) for own in [expected.review, *others]], axis=0)
+            others = [model.rule.undecided(nudged, torch.from_numpy(decisions), columns) for nudged in near]
+            is_same = np.any([review == np.asarray(variant) for variant in [expected.review, *others]], axis=0)
             require(is_same.all(), "it sends other labels to review than PyTorch")
         largest = max(largest, difference)
     return largest

@@ -79,11 +79,11 @@ class Architecture:
         kinds = [kind] if isinstance(kind, str) else list(kind)
         require(Combined.kind not in kinds, "with several inputs, give the kind of each, as `inputs.kinds` lists them")
         is_windowed = any(
-            encoder_options(own).get("windows") not in (None, 1) for own in [encoder, *input_encoders.values()]
+            encoder_options(choice).get("windows") not in (None, 1) for choice in [encoder, *input_encoders.values()]
         )
         usual_head = "instance" if is_windowed else modality(kinds[0]).default_head
         chosen_head = with_default("head", head, usual_head)
-        of_bags, kinds = Bags.kind in kinds, [own for own in kinds if own != Bags.kind]
+        of_bags, kinds = Bags.kind in kinds, [other for other in kinds if other != Bags.kind]
         loss = _as_choice(loss)
         if isinstance(loss, dict) and (loss or getattr(chosen_head.cls, "takes_loss", None)):
             loss = {"_target_": "bce"} | loss
@@ -97,16 +97,18 @@ class Architecture:
             return cls(
                 _encoder(kinds[0], given[kinds[0]], "encoder"), *rest, of_bags=of_bags, has_default_head=not head
             )
-        rates = {kind: own.pop("lr") for kind, own in given.items() if isinstance(own, dict) and "lr" in own}
+        rates = {
+            kind: choice.pop("lr") for kind, choice in given.items() if isinstance(choice, dict) and "lr" in choice
+        }
         encoders = {kind: _encoder(kind, choice, modality(kind).encoder_setting) for kind, choice in given.items()}
         return cls(encoders.pop(Combined.kind), *rest, encoders, rates, has_default_head=not head)
 
     @property
     def components(self) -> dict[str, Component]:
         """Each component under the override that chooses it."""
-        inputs = {modality(kind).encoder_setting: own for kind, own in self.input_encoders.items()}
+        inputs = {modality(kind).encoder_setting: encoder for kind, encoder in self.input_encoders.items()}
         others = {"head": self.head, "loss": self.loss, "decision": self.decision}
-        return {"encoder": self.encoder} | inputs | {name: own for name, own in others.items() if own}
+        return {"encoder": self.encoder} | inputs | {name: part for name, part in others.items() if part}
 
     def with_head(self, head: Component) -> "Architecture":
         """Return the architecture of a further network on the same encoder, with the default loss."""
@@ -116,7 +118,7 @@ class Architecture:
 
     def for_fitted(self, encoder: Encoder) -> "Architecture":
         """Return it with the default head for instances, if the encoder has found that its texts need windows."""
-        has_instances = any(own.has_instances for own in [encoder, *encoder.input_encoders().values()])
+        has_instances = any(part.has_instances for part in [encoder, *encoder.input_encoders().values()])
         return replace(self, head=Component.of("head", "instance")) if self.has_default_head and has_instances else self
 
     def build_encoder(self) -> Encoder:
@@ -135,13 +137,13 @@ class Architecture:
 
     def with_built_modules(self, encoder: Encoder, head: Head | None) -> "Architecture":
         """Return a copy that holds the user's torch modules as they were built, in place of what made them."""
-        by_kind: dict[Any, Any] = {own.kind: own for own in encoder.input_encoders().values()}
+        by_kind: dict[Any, Any] = {part.kind: part for part in encoder.input_encoders().values()}
 
         def holding(component: Component, wrapper: Any) -> Component:
             options = component.options | {"module": wrapper.wrapped} if component.is_wrapper else component.options
             return replace(component, options=options)
 
-        inputs = {kind: holding(own, by_kind[kind]) for kind, own in self.input_encoders.items()}
+        inputs = {kind: holding(part, by_kind[kind]) for kind, part in self.input_encoders.items()}
         return replace(
             self, encoder=holding(self.encoder, encoder.unwrapped), head=holding(self.head, head), input_encoders=inputs
         )
@@ -150,7 +152,7 @@ class Architecture:
         main = {group: (component := getattr(self, group)) and component.saved() for group in GROUPS}
         if self.loss and self.loss.cls is AbsentLoss:
             main["loss"] = self.loss.options["saved"]
-        inputs = {kind: own.saved() for kind, own in self.input_encoders.items()}
+        inputs = {kind: part.saved() for kind, part in self.input_encoders.items()}
         return main | {"input_encoders": inputs, "of_bags": self.of_bags}
 
     @classmethod
@@ -163,7 +165,7 @@ class Architecture:
             main["loss"] = loss and Component.from_saved("loss", loss, trust)
         main["of_bags"] = saved.get("of_bags", False)
         inputs = saved.get("input_encoders", {}).items()
-        return cls(**main, input_encoders={kind: Component.from_saved("encoder", own, trust) for kind, own in inputs})
+        return cls(**main, input_encoders={kind: Component.from_saved("encoder", part, trust) for kind, part in inputs})
 
 
 def encoder_choices(
@@ -174,7 +176,7 @@ def encoder_choices(
     A plain `encoder=` goes to the one kind that it can be meant for.
     """
     own_kinds = list(dict.fromkeys([*kinds, Combined.kind] if len(kinds) > 1 else kinds))
-    kind_of = {own.encoder_setting: kind for kind, own in modalities().items() if own is not Combined}
+    kind_of = {inputs.encoder_setting: kind for kind, inputs in modalities().items() if inputs is not Combined}
     chosen: dict[str, Any] = {kind: {} for kind in own_kinds}
     for setting, choice in by_setting.items():
         require(setting in kind_of, f"there is no setting {setting!r}; {nearest(setting, kind_of)}")

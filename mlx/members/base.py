@@ -66,7 +66,7 @@ class Job:
     settings: ResolvedSettings
     seed: int
     device: torch.device
-    monitor: RunListener
+    listener: RunListener
     cache: EncodingCache
     previous: Previous | None = None
     start_id: str | None = None
@@ -99,7 +99,7 @@ class Job:
 
     def folds_for(self, encoder: Encoder) -> Folds:
         """Return the same folds, with the inputs prepared by a member's own encoder."""
-        self.monitor.working("preparing inputs", 0, len(self.train))
+        self.listener.working("preparing inputs", 0, len(self.train))
         with together():
             inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
             val = (encoder.prepare_for_training(self.val.inputs, self.cache), self.val.truth) if self.val else ()

@@ -104,7 +104,7 @@ class Deadline(RunListener):
     def working(self, what: str, done: int, total: int) -> None:
         left = self.budget.seconds_left()
         if (what, total) != self.task or done < self.done:
-            self.encoded += self.task[1] * (self.task[0] == ENCODING)
+            self.encoded += self.task[1] if self.task[0] == ENCODING else 0
             self.task, self.first = (what, total), (done, left)
         self.done, (done_before, left_before) = done, self.first
         if done < total and done > done_before and left_before - left > _SECONDS_TO_TIME:

@@ -71,8 +71,8 @@ class Folds:
 
     def training_weights(self, fold: int) -> np.ndarray | None:
         """Return the weights of a fold's training rows, with a mean of 1, or None if all rows count the same."""
-        own = None if self.weights is None else self.weights[self.training_rows[fold]]
-        return None if own is None else own / own.mean()
+        weights = None if self.weights is None else self.weights[self.training_rows[fold]]
+        return None if weights is None else weights / weights.mean()
 
     @cached_property
     def training_rows(self) -> list[np.ndarray]:
@@ -91,18 +91,18 @@ class Folds:
         """Those whose input could not be read, which must count for nothing."""
         if self.inputs.skipped is None and (not self.val_inputs or self.val_inputs.skipped is None):
             return np.empty(0, int)
-        own, *others = (
+        of_train, *others = (
             np.zeros(len(part), bool) if part.skipped is None else part.skipped
             for part in filter(None, [self.inputs, self.val_inputs])
         )
-        return np.flatnonzero(np.any(from_all(np.concatenate([own[self.fold_of_row >= 0], *others])), axis=0))
+        return np.flatnonzero(np.any(from_all(np.concatenate([of_train[self.fold_of_row >= 0], *others])), axis=0))
 
     def held_out(self, network: Scorer, decode: bool = False) -> HeldOut:
         """Score each training row by the model that never saw it, and the validation file by all of them."""
         parts = []
         if (self.fold_of_row >= 0).any():
             rows = [np.flatnonzero(self.fold_of_row == fold) for fold in range(self.count)]
-            by_fold = [score_together(network, self.inputs, own, fold, decode) for fold, own in enumerate(rows)]
+            by_fold = [score_together(network, self.inputs, held, fold, decode) for fold, held in enumerate(rows)]
             parts.append(Scored.joined(by_fold)[np.argsort(np.concatenate(rows))])
         if self.val_inputs:
             parts.append(score_together(network, self.val_inputs, np.arange(len(self.val_inputs)), None, decode))

@@ -22,7 +22,7 @@ class RunListener:
         """With `preset=` or `members=`: a member has been fitted, with these metrics on the held-out rows."""
 
     def attached(self, loop: "Loop") -> None:
-        """The training loop has been built, and will call this monitor."""
+        """The training loop has been built, and will call this listener."""
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         """The first step is about to run. `first_step` is past 0 in a resumed run."""
@@ -44,12 +44,12 @@ class RunListener:
 
 
 class RunListeners(RunListener):
-    """Passes each call on to several monitors, in order."""
+    """Passes each call on to several listeners, in order."""
 
-    def __init__(self, monitors: Iterable[RunListener]) -> None:
-        self.monitors = list(monitors)
+    def __init__(self, listeners: Iterable[RunListener]) -> None:
+        self.listeners = list(listeners)
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or name not in vars(RunListener):
             return super().__getattribute__(name)
-        return lambda *arguments: [getattr(monitor, name)(*arguments) for monitor in self.monitors]
+        return lambda *arguments: [getattr(listener, name)(*arguments) for listener in self.listeners]

@@ -12,7 +12,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from mlx.base.components import plain, resolved_function
 from mlx.base.errors import require
-from mlx.base.own_modules import blaming
+from mlx.base.own_modules import as_user_error
 
 Factory = Callable[..., Optimizer]
 
@@ -43,7 +43,7 @@ def optimiser_factory(choice: Any) -> Factory:
 def trial_optimiser(choice: Any, **group: Any) -> Optimizer:
     """Return the optimiser of a throwaway layer, after one step, which shows that it can serve."""
     factory, weights = optimiser_factory(choice), [torch.ones(2, 2).requires_grad_(), torch.ones(2).requires_grad_()]
-    with blaming(f"trainer.optimizer={plain(choice)} cannot train a layer"):
+    with as_user_error(f"trainer.optimizer={plain(choice)} cannot train a layer"):
         optimiser = factory([{"params": weights, **group}])
         require(isinstance(optimiser, Optimizer), f"it gave a {type(optimiser).__name__}, not a torch optimiser")
         for weight in weights:
@@ -76,7 +76,10 @@ def tabulated(schedule: Any, optimiser_choice: Any, lr: float, steps: int) -> li
     group, table = optimiser.param_groups[0], []
     assert make
     problem = f"trainer.schedule={plain(schedule)} fails on (optimizer, steps)"
-    with blaming(problem), warnings.catch_warnings(action="ignore"):  # torch warns that the optimiser never steps.
+    with (
+        as_user_error(problem),
+        warnings.catch_warnings(action="ignore"),
+    ):  # torch warns that the optimiser never steps.
         scheduler = make(optimiser, **dict.fromkeys(_steps_parameter(make), steps))
         require(not isinstance(scheduler, lr_scheduler.ReduceLROnPlateau), "a schedule cannot depend on a metric")
         for step in range(steps):
@@ -89,5 +92,9 @@ def tabulated(schedule: Any, optimiser_choice: Any, lr: float, steps: int) -> li
 def _steps_parameter(make: Callable[..., Any]) -> list[str]:
     """The one parameter after the optimiser, if any, that is for the run's length: "steps", or one left unfilled."""
     _, *others = inspect.signature(make).parameters.values()
-    named = (own for own in others if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD))
-    return [own.name for own in named if own.name == "steps" or own.default is own.empty][:1]
+    named = (
+        parameter for parameter in others if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    )
+    return [parameter.name for parameter in named if parameter.name == "steps" or parameter.default is parameter.empty][
+        :1
+    ]

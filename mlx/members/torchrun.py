@@ -46,11 +46,11 @@ def start(device: torch.device, precision: str) -> "Accelerator":
 
 
 @contextmanager
-def own_accelerate_state() -> Iterator[None]:
+def fresh_accelerate_state() -> Iterator[None]:
     """Put Accelerate's state back afterwards, since the caller may have an Accelerator too."""
     from accelerate.state import AcceleratorState, GradientState, PartialState
 
-    states = [own._shared_state for own in (PartialState, AcceleratorState, GradientState)]
+    states = [cls._shared_state for cls in (PartialState, AcceleratorState, GradientState)]
     before = [dict(state) for state in states]
     try:
         yield
@@ -60,14 +60,14 @@ def own_accelerate_state() -> Iterator[None]:
             state.update(old)
 
 
-def own_share(rows: np.ndarray) -> np.ndarray:
+def process_rows(rows: np.ndarray) -> np.ndarray:
     """This process's stretch of the rows; the stretches of all processes, by rank, are the rows again."""
     return np.array_split(rows, process_count())[process_index()]
 
 
 def score_together(network: Scorer, prepared: Prepared, rows: np.ndarray, fold: int | None, decode: bool) -> Scored:
     """`Scorer.score_rows` with the work shared out. Each row is scored once, and every process gets them all."""
-    return Scored.joined(results_of_all(lambda: network.score_rows(prepared, own_share(rows), fold, decode)))
+    return Scored.joined(results_of_all(lambda: network.score_rows(prepared, process_rows(rows), fold, decode)))
 
 
 def share_buffers(network: Scorer) -> None:

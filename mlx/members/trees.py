@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from mlx.base.distributed import shared_out, together
+from mlx.base.distributed import distributed_map, together
 from mlx.base.errors import require
 from mlx.calibration import HeldOut
 from mlx.encoders import Batch, Encoder
@@ -91,9 +91,9 @@ class TreeMember(VectorMember):
 
         trees: list[_Tree] = []
         with together():
-            for tree in shared_out(grown, range(each * folds.count)):
+            for tree in distributed_map(grown, range(each * folds.count)):
                 trees.append(tree)
-                job.monitor.working("growing trees", len(trees), each * folds.count)
+                job.listener.working("growing trees", len(trees), each * folds.count)
         self._store(trees, folds.count)
         return folds.held_out(self.to(job.device))
 

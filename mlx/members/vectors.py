@@ -97,7 +97,7 @@ def name_vectors(job: Job) -> dict[str, Any]:
     if job.cache.name_vectors is None:
         with together():
             texts = Texts(objects(job.train.truth.space.texts()))
-            job.cache.name_vectors = job.encoder.text_vectors(texts, job.cache.for_names())
+            job.cache.name_vectors = job.encoder.text_vectors(texts, job.cache.for_label_texts())
     return job.cache.name_vectors
 
 
@@ -139,4 +139,7 @@ def empty_buffers(member: Member, shapes: dict[str, Any]) -> None:
 
 
 def buffer_shapes(member: Member) -> dict[str, Any]:
-    return {name: [str(own.dtype).removeprefix("torch."), list(own.shape)] for name, own in member.state_dict().items()}
+    return {
+        name: [str(tensor.dtype).removeprefix("torch."), list(tensor.shape)]
+        for name, tensor in member.state_dict().items()
+    }

@@ -70,9 +70,11 @@ def shortened_line(line: dict[str, Any], top: int) -> dict[str, Any]:
     """Keep each label's `top` parts. An image's cells all stay as a `heat_map`, which is a list of rows of scores."""
 
     def shortened(found: dict[str, Any]) -> dict[str, Any]:
-        cells: list[Part] = sorted((own for own in found["parts"] if "box" in own), key=lambda own: own["box"][1::-1])
+        cells: list[Part] = sorted(
+            (part for part in found["parts"] if "box" in part), key=lambda part: part["box"][1::-1]
+        )
         side = int(len(cells) ** 0.5)
-        heat_map = {"heat_map": np.reshape([own["score"] for own in cells], (side, side)).tolist()} if cells else {}
+        heat_map = {"heat_map": np.reshape([cell["score"] for cell in cells], (side, side)).tolist()} if cells else {}
         return found | {"parts": found["parts"][:top]} | heat_map
 
     return line | {"explanations": {label: shortened(found) for label, found in line["explanations"].items()}}

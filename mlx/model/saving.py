@@ -65,7 +65,9 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
         parts = _write_blend(blend, model.architecture, draft)
         weights = {name: value.cpu().contiguous().clone() for name, value in blend.saved_weights().items()}
         save_file(weights, draft / "weights.safetensors")
-        save_file({name: torch.tensor(own) for name, own in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS)
+        save_file(
+            {name: torch.tensor(array) for name, array in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS
+        )
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
@@ -130,7 +132,7 @@ def carry_over(old: Path, new: Path) -> None:
     for path in sorted(old.rglob("*")):
         name = path.relative_to(old).as_posix()
         if path.is_dir() and not path.is_symlink():
-            if not name.startswith(("encoder/", "kept")) or not any(own.startswith(f"{name}/") for own in ours):
+            if not name.startswith(("encoder/", "kept")) or not any(file.startswith(f"{name}/") for file in ours):
                 (new / name).mkdir(parents=True, exist_ok=True)
         elif name not in ours:
             require(
@@ -179,7 +181,7 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
     filters = load_file(folder / _LEARNED_ROWS) if _LEARNED_ROWS in saved["sha256"] else {}
     return {
         "id": saved["id"],
-        "learned_rows": LearnedRows.from_arrays({name: own.numpy().copy() for name, own in filters.items()}),
+        "learned_rows": LearnedRows.from_arrays({name: tensor.numpy().copy() for name, tensor in filters.items()}),
         "architecture": architecture,
         "schema": Schema.from_state(saved["schema"], labels),
         "blend": blend,

@@ -33,9 +33,9 @@ def write_report(
 
     outcomes = {row: list(map(list, findings.outcomes(row))) for row in findings.worst_rows().tolist()}
     mistaken = {
-        row: own
+        row: at_fault
         for row, (missed, wrong, _) in outcomes.items()
-        if (own := [label for label, _ in [*wrong, *missed] if label < len(model.schema.labels)])
+        if (at_fault := [label for label, _ in [*wrong, *missed] if label < len(model.schema.labels)])
     }
     explained = {} if inputs is None else for_report(model, inputs, mistaken)
 

@@ -43,8 +43,10 @@ def shown_explanations(row: Inputs, line: dict[str, Any], top: int | None = None
         usual = 0 if are_changes else min(np.median(scores), scores.max() - 1e-6)
         strengths = (scores - usual) / max(scores.max() - usual, 1e-6)
         parts = [
-            part | {"strength": own} for part, own in zip(found["parts"], strengths.tolist(), strict=False) if own > 0.1
+            part | {"strength": strength}
+            for part, strength in zip(found["parts"], strengths.tolist(), strict=False)
+            if strength > 0.1
         ]
         parts = parts if any("box" in part for part in parts) else parts[:top]
         shown.append(found | {"label": label, "views": row.highlighted(0, parts)})
-    return [own for own in shown if own["views"]]
+    return [entry for entry in shown if entry["views"]]

@@ -10,7 +10,7 @@ import torch
 from mlx.base.components import plain, resolved_function
 from mlx.base.distributed import from_all, is_main_process
 from mlx.base.errors import listing, nearest, require
-from mlx.base.own_modules import blaming, required_arguments
+from mlx.base.own_modules import as_user_error, required_arguments
 from mlx.members.settings import ResolvedSettings
 from mlx.training.workspace import TrainingListener
 
@@ -49,9 +49,9 @@ class TrainingState:
     def log(self, name: str | Mapping[str, SupportsFloat], value: SupportsFloat | None = None) -> None:
         """Write a figure, or a dict of them, to TensorBoard and the trackers at this step."""
         figures: Mapping[str, Any] = name if isinstance(name, Mapping) else {name: value}
-        with blaming("state.log takes a name and a number, or a dict of them"), torch.no_grad():
-            numbers = {str(tag): float(own) for tag, own in figures.items()}
-        self._loop.monitor.measured(self.step, numbers)
+        with as_user_error("state.log takes a name and a number, or a dict of them"), torch.no_grad():
+            numbers = {str(tag): float(figure) for tag, figure in figures.items()}
+        self._loop.listener.measured(self.step, numbers)
 
     def stop(self) -> None:
         """End training after this step. The best weights so far are calibrated and saved as usual."""
@@ -128,14 +128,16 @@ class Callbacks(TrainingListener):
 def _hooks_of(given: Any) -> dict[str, Callable[[TrainingState], Any]]:
     callback = resolved_function(given) or given
     if isinstance(callback, type):
-        with blaming(f"callbacks: {plain(given)} cannot be built without arguments"):
+        with as_user_error(f"callbacks: {plain(given)} cannot be built without arguments"):
             callback = callback()
     title = f"callbacks: {plain(given) if callable(given) or isinstance(given, str) else type(given).__name__}"
     hooks = {name: getattr(callback, name) for name in dir(callback) if name.startswith("on_")}
-    hooks = {name: own for name, own in hooks.items() if callable(own)} or {"on_epoch_end": callback}
+    hooks = {name: hook for name, hook in hooks.items() if callable(hook)} or {"on_epoch_end": callback}
     require(all(map(callable, hooks.values())), f"{title} is no function, and has none of {listing(_HOOKS)}")
     for name, hook in hooks.items():
         require(name in _HOOKS, f"{title} has {name}, which mlx would never call; {nearest(name, _HOOKS)}")
         takes_one = required_arguments(hook) <= 1 <= len(inspect.signature(hook).parameters)
         require(takes_one, f"{title} must take one argument, the state of the run; see mlx.Callback")
-    return {name: own for name, own in hooks.items() if getattr(own, "__func__", None) is not getattr(Callback, name)}
+    return {
+        name: hook for name, hook in hooks.items() if getattr(hook, "__func__", None) is not getattr(Callback, name)
+    }

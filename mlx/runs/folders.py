@@ -97,7 +97,7 @@ def _replace_events(new: Path, target: Path) -> None:
     """Other programs may log to the same folder, so only the event files with our suffix go."""
     for file in list(target.rglob(f"events.out.tfevents.*{EVENTS_SUFFIX}")):
         file.unlink()
-    for file in [own for own in new.rglob("*") if own.is_file()]:  # A further network has a folder of its own.
+    for file in [path for path in new.rglob("*") if path.is_file()]:  # A further network has a folder of its own.
         (place := target / file.relative_to(new)).parent.mkdir(parents=True, exist_ok=True)
         file.replace(place)
 

@@ -85,7 +85,9 @@ class Recorder(TrainingListener):
             **more,
         }
         complete = self.config | {"overrides": None if self.overrides is None else list(self.overrides)}
-        complete |= {"tracker_runs": {own.name: own.run_id for own in self.trackers}} if self.trackers else {}
+        complete |= (
+            {"tracker_runs": {tracker.name: tracker.run_id for tracker in self.trackers}} if self.trackers else {}
+        )
         if self.stale:
             remove(self.stale)
         with replacing(self.folder / "config.yaml") as draft:

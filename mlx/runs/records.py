@@ -55,8 +55,8 @@ def write(folder: Path, fitted: Fitted, test: Dataset | None) -> None:
 def write_scores(folder: Path, model: Model, held_out: HeldOut, by_member: Mapping[str, HeldOut]) -> None:
     arrays = held_out.arrays()
     for name in (name for name in model.members if name in by_member and len(model.members) > 1):
-        arrays[f"{_MEMBER}{name}"] = (own := by_member[name]).scores
-        arrays |= {f"{_SHORTLIST}{name}": own.scored.labels} if own.scored.is_shortlist else {}
+        arrays[f"{_MEMBER}{name}"] = (member := by_member[name]).scores
+        arrays |= {f"{_SHORTLIST}{name}": member.scored.labels} if member.scored.is_shortlist else {}
     with replacing(folder / SCORES) as draft:
         save_file({name: np.ascontiguousarray(part) for name, part in arrays.items()}, draft, {"model": model.id})
 
@@ -80,7 +80,7 @@ def with_learned_rows(model: Model) -> Model:
     record = read(folder, model)
     folds = fold_uses(np.array(list(record.fold_of_key.values())), model.blend.learns_held_out_rows).tolist()
     uses = dict.fromkeys(record.keys, VALIDATED) | dict(zip(record.fold_of_key, folds, strict=True))
-    by_input = {bytes.fromhex(own[1:]): use for key, use in uses.items() if (own := input_of(key))}
+    by_input = {bytes.fromhex(digest[1:]): use for key, use in uses.items() if (digest := input_of(key))}
     return replace(model, learned_rows=LearnedRows.of_digests(by_input, model.folds))
 
 

@@ -50,6 +50,6 @@ class Run:
         return f"Run({str(self.folder)!r}, {self.evaluations})"
 
     def _repr_html_(self) -> str:
-        parts = " ".join(f"{setting}={own.title}" for setting, own in self.model.architecture.components.items())
+        parts = " ".join(f"{setting}={part.title}" for setting, part in self.model.architecture.components.items())
         members = "" if self.leaderboard is None else self.leaderboard.to_html(na_rep="", float_format="{:.3f}".format)
         return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{summary_html(self.evaluations)}{members}"

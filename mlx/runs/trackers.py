@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from mlx.base.errors import first_line, nearest, require, require_extra
-from mlx.base.own_modules import blaming
+from mlx.base.own_modules import as_user_error
 from mlx.members import torchrun
 from mlx.members.listener import RunListener
 from mlx.runs.tensorboard import flattened
@@ -47,9 +47,9 @@ class Tracker(RunListener):
     def recording(self, title: str, earlier_id: str | None) -> Iterator[None]:
         from accelerate import PartialState
 
-        with torchrun.own_accelerate_state():
+        with torchrun.fresh_accelerate_state():
             PartialState()  # Accelerate's trackers ask it which process they are in.
-            with blaming(f"trackers=[{self.name}] cannot start"):
+            with as_user_error(f"trackers=[{self.name}] cannot start"):
                 self.open(title, earlier_id)
             self.is_resumed, self.is_dropped, has_failed = bool(earlier_id), False, True
             try:

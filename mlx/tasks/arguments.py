@@ -9,9 +9,9 @@ from mlx.base.components import CONFIGS, Trust, builtin_config
 from mlx.base.errors import listing, nearest, require
 from mlx.base.ownership import stored_config
 from mlx.datasets import ReadOptions
-from mlx.datasets.frames import is_instance
 from mlx.datasets.modalities import modalities
 from mlx.datasets.sources import Sources, named_files
+from mlx.datasets.values import is_instance
 from mlx.model import Model, as_model
 from mlx.runs import records
 from mlx.runs.run import Run

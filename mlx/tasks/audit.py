@@ -15,7 +15,7 @@ from mlx.base.ownership import stored_config
 from mlx.base.storage import write_csv
 from mlx.calibration import HeldOut
 from mlx.datasets import Dataset, Labels
-from mlx.datasets.answers import applied, located, read_answers
+from mlx.datasets.answers import applied, match_answers, read_answers
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import shortened
@@ -119,7 +119,7 @@ def doubts(audited: Audited, out: Path | None, top: int = 1000, overwrite: bool 
     """Return the `top` most doubtful cells and the number of doubtful cells in all. `out` is a CSV file for them."""
     require(top > 0, "top must be positive")
     found, names = suspects(audited.model.calibration.applied(audited.scores)), audited.model.labels
-    inputs = {key: (own.inputs, row) for own in audited.datasets for row, key in enumerate(row_keys(own))}
+    inputs = {key: (dataset.inputs, row) for dataset in audited.datasets for row, key in enumerate(row_keys(dataset))}
     lines = []
     for row, label, given, doubt in zip(*(part[:top] for part in found), strict=True):
         key = audited.keys[row]
@@ -151,7 +151,7 @@ def scored_by(model: Model, sources: Sources) -> Audited:
     """Take the held-out scores of the model's run, or score the unseen rows of the "input" file."""
     run_folder = records.run_folder(model)
     audited = _scored_rows(model, sources, run_folder)
-    answers = located(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
+    answers = match_answers(read_answers(sources.answers or _runs_answers(run_folder), model.labels), audited.keys)
     if not answers:
         return audited
     # What a person has answered is not asked again.
@@ -199,13 +199,15 @@ def _scored_rows(model: Model, sources: Sources, run_folder: Path | None) -> Aud
     learned = {input_of(key) for key, fold in record.fold_of_key.items() if fold < 0} | {None}
     by_input = {input_of(key): place for key, place in place_of.items() if input_of(key) not in learned}
     for dataset in datasets:
-        own = np.array([place_of.get(key, by_input.get(input_of(key), -1)) for key in row_keys(dataset)])
-        require((own >= 0).any(), f"{dataset.source}: has no row that this run held out; for new rows, say data.input=")
-        if strangers := int((own < 0).sum()) - left_out * (dataset is datasets[0] and roles[0] == "train"):
+        found = np.array([place_of.get(key, by_input.get(input_of(key), -1)) for key in row_keys(dataset)])
+        require(
+            (found >= 0).any(), f"{dataset.source}: has no row that this run held out; for new rows, say data.input="
+        )
+        if surplus := int((found < 0).sum()) - left_out * (dataset is datasets[0] and roles[0] == "train"):
             log.warning(
-                f"{dataset.source}: differs from the run's file by {abs(strangers):,} rows, which are not audited"
+                f"{dataset.source}: differs from the run's file by {abs(surplus):,} rows, which are not audited"
             )
-        parts.append(dataset[np.flatnonzero(own >= 0)])
-        places.append(own[own >= 0])
+        parts.append(dataset[np.flatnonzero(found >= 0)])
+        places.append(found[found >= 0])
     labels = Labels.joined([part.truth for part in parts])
     return _of_rows(model, HeldOut(record.held_out.scored[np.concatenate(places)], labels), parts)

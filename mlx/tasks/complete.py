@@ -75,10 +75,10 @@ def completed_rows(model: Model, dataset: Dataset) -> Iterator[Completed]:
         truth, everything = labels.dense(), np.arange(len(labels))
         sets = blend.score_rows(prepared, everything, decode=True).sets if model.rule.needs_sets else None
         scores = np.empty_like(truth)
-        for own in blend.scoring_batches(prepared, everything):
-            batch, targets = on_device(prepared.batch(own), blend.device), Targets.of(labels, own, blend.device)
+        for chosen in blend.scoring_batches(prepared, everything):
+            batch, targets = on_device(prepared.batch(chosen), blend.device), Targets.of(labels, chosen, blend.device)
             with torch.no_grad():
-                scores[own] = blend.complete(batch, targets).cpu().numpy()
+                scores[chosen] = blend.complete(batch, targets).cpu().numpy()
         require_finite(scores, rows.start)
         prediction, unknown = model.decider(Scored(scores, sets)), np.isnan(truth)
         filled = np.where(unknown, prediction.chosen, truth), np.where(unknown, prediction.probabilities, np.nan)
@@ -102,7 +102,7 @@ class _Completion:
 
     def __init__(self, model: Model, sources: Sources) -> None:
         given = sources.read("input", "partial", model.schema)
-        others = model.label_space.strangers(given.truth.names)
+        others = model.label_space.unknown_names(given.truth.names)
         self.model, self.names = model, np.array([*model.labels, *others], object)
         self.dataset = replace(given, labels=conformed_labels(given.truth, model.label_space, given.source))
         self.other_cells = given.truth.aligned(others).dense()

@@ -60,6 +60,6 @@ def write_run_results(folder: Path, fitted: Fitted, evaluations: dict[str, Evalu
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:
-    inputs = dataset.inputs[torchrun.own_share(np.arange(len(dataset)))]
-    own = results_of_all(lambda: list(model.raw_chunks(model.checked_inputs(inputs))))
-    return HeldOut(Scored.joined([chunk for chunks in own for chunk in chunks]), dataset.truth)
+    inputs = dataset.inputs[torchrun.process_rows(np.arange(len(dataset)))]
+    by_process = results_of_all(lambda: list(model.raw_chunks(model.checked_inputs(inputs))))
+    return HeldOut(Scored.joined([chunk for chunks in by_process for chunk in chunks]), dataset.truth)

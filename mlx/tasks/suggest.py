@@ -12,7 +12,7 @@ from mlx.base.errors import nearest, require
 from mlx.base.outputs import label_joiner, output_file, writing
 from mlx.base.storage import write_csv
 from mlx.datasets import Dataset
-from mlx.datasets.answers import applied, located, read_answers
+from mlx.datasets.answers import applied, match_answers, read_answers
 from mlx.datasets.dataset import row_keys
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.modalities.base import shortened
@@ -69,7 +69,7 @@ def suggestions(
     answers = read_answers(sources.answers, model.labels)
     pool = sources.read("input", "partial" if unit == "cells" else "input", model.schema)
     keys = row_keys(pool) if answers else []
-    answers = located(answers, keys)
+    answers = match_answers(answers, keys)
     if pool.labels is not None:
         labels = conformed_labels(pool.labels, model.label_space, pool.source)
         pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)

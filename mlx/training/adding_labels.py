@@ -110,11 +110,14 @@ def _with_new_terms(earlier: Model, rows: Rows, plan: Plan) -> Blend:
     parts = (part for encoder in blend.encoders().values() for part in encoder.input_encoders().values() or [encoder])
     if NEW_TERMS in blend.features:
         architecture, encoder = blend.features[NEW_TERMS]
-        with encoder.knowing(rows.origins):
+        with encoder.with_origins(rows.origins):
             encoder.grow(inputs.of_kinds(architecture.input_encoders))
     elif any(isinstance(part, Tfidf) for part in parts):
         architecture = architecture_of(inputs.kinds, earlier.architecture, {Texts.kind: _NEW_TERMS}, tables=False)
-        with suppress(MlxError), architecture.build_encoder().knowing(rows.origins) as encoder:  # No term may recur.
+        with (
+            suppress(MlxError),
+            architecture.build_encoder().with_origins(rows.origins) as encoder,
+        ):  # No term may recur.
             features[NEW_TERMS] = FeatureSet(architecture, encoder.fit(inputs.of_kinds(architecture.input_encoders)))
     blend = blend.with_added(blend.added or AddedLabels({}, [], len(earlier.labels)), features)
     device = torchrun.join(pick_device(plan.settings.device))

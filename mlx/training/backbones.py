@@ -51,7 +51,7 @@ def _token_counts(inputs: Inputs) -> np.ndarray:
 
 def window_counts(inputs: Inputs) -> list[int]:
     """Return the values of `encoder.windows` worth having, largest first: just 1, unless many texts would be cut."""
-    texts = [own for own in inputs.each_input().values() if own.kind == Texts.kind and Bags.kind not in inputs.kinds]
+    texts = [part for part in inputs.each_input().values() if part.kind == Texts.kind and Bags.kind not in inputs.kinds]
     long = [
         counts for counts in map(_token_counts, texts) if np.mean(counts > _TOKENS_KEPT) >= LEAST_SHARE_OF_LONG_TEXTS
     ]
@@ -60,11 +60,11 @@ def window_counts(inputs: Inputs) -> list[int]:
 
 
 def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[Backbone]:
-    texts = [[text[:2000] for text in _sample(own)] for own in inputs]
+    texts = [[text[:2000] for text in _sample(part)] for part in inputs]
     kept, overlap = (
         (length or _TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
     )
-    tokens = overlap * sum(_token_counts(own).clip(max=kept).mean() for own in inputs)
+    tokens = overlap * sum(_token_counts(part).clip(max=kept).mean() for part in inputs)
     choice = {"_target_": "transformer", "windows": windows}
     choice |= {"max_length": length} if length else {}
     # With the number of weights that each token passes through.
@@ -72,7 +72,9 @@ def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[B
     multilingual = {"paraphrase-multilingual-MiniLM-L12-v2": 22e6, "paraphrase-multilingual-mpnet-base-v2": 85e6}
     small, base = (
         Backbone(choice | {"name": f"sentence-transformers/{name}"}, 2 * weights * float(tokens))
-        for name, weights in (english if is_english([text for own in texts for text in own]) else multilingual).items()
+        for name, weights in (
+            english if is_english([text for sample in texts for text in sample]) else multilingual
+        ).items()
     )
     return [small, small, base]
 
@@ -96,9 +98,12 @@ def ladders(inputs: Inputs, windows: int = 1, tokens: int | None = None) -> dict
     """
     found = {}
     for kind in (kind for kind in _LADDERS if kind in inputs.kinds):
-        parts = [own for own in inputs.each_input().values() if own.kind == kind]
+        parts = [part for part in inputs.each_input().values() if part.kind == kind]
         a_row = len(parts[0]) / len(inputs)  # A bag has several.
-        found[kind] = [Backbone(own.choice, a_row * own.operations) for own in _LADDERS[kind](parts, windows, tokens)]
+        found[kind] = [
+            Backbone(backbone.choice, a_row * backbone.operations)
+            for backbone in _LADDERS[kind](parts, windows, tokens)
+        ]
     return found
 
 

@@ -87,7 +87,9 @@ def run_baseline(
     def figures(labels: Labels, prediction: Prediction) -> dict[str, float]:
         """As for mlx's own models, a label that has only a description counts only on rows that have it."""
         measured = (splits.train.truth.known_counts > 0) | (labels.positive_counts > 0)
-        return metrics.evaluate(*(own[:, measured] for own in (labels.dense(), prediction.logits, prediction.chosen)))
+        return metrics.evaluate(
+            *(cells[:, measured] for cells in (labels.dense(), prediction.logits, prediction.chosen))
+        )
 
     judged = parts_of_run(held_out, fold_of_row, splits.train, splits.val)
     val = decider.cross_fitted(held_out, judged, {}, np.empty(0, int))

@@ -66,9 +66,9 @@ def _encoders(kinds: list[str], named: dict[str, Any], shared: dict[str, Any]) -
     require(not common.keys() & {"_target_", "name"}, "encoder and encoders are both set; keep one")
     unused = set(common)
     for name, choice in named.items():
-        own = encoder_options(choice)
-        parts = Architecture.choose(kinds, **shared | {"encoder": own}).components.values()
+        given = encoder_options(choice)
+        parts = Architecture.choose(kinds, **shared | {"encoder": given}).components.values()
         taken = common.keys() & {option for part in parts if part.group == "encoder" for option in part.options}
-        choices[name], unused = {option: common[option] for option in taken} | own, unused - taken
+        choices[name], unused = {option: common[option] for option in taken} | given, unused - taken
     require(not unused, f"none of the encoders has the option {listing(f'encoder.{name}' for name in sorted(unused))}")
     return choices

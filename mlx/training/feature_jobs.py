@@ -73,9 +73,9 @@ class FeatureJobs:
         job = self.jobs[features]
         if job.encoder.augments_by_default:
             rows = probe_rows(job.train.truth, job.origins.one_of_each(self.seen_rows))
-            job.monitor.working("trying augmentations", 0, len(rows))
+            job.listener.working("trying augmentations", 0, len(rows))
             job.encoder.choose_augmentation(job.train.inputs[rows], job.train.truth[rows], job.device)
-            job.monitor.working("trying augmentations", len(rows), len(rows))
+            job.listener.working("trying augmentations", len(rows), len(rows))
 
     def warn_of_skipped_rows(self) -> None:
         for job in (job for job in self.jobs.values() if job.prepared):
@@ -89,11 +89,11 @@ class FeatureJobs:
         encoder, inputs, rows = architecture.build_encoder(), self.rows.train.inputs, self.seen_rows
         inputs = inputs if features == MAIN else inputs.of_kinds(architecture.input_encoders)
         inputs = inputs if len(rows) == len(inputs) else inputs[rows]
-        with encoder.knowing(self.rows.origins[rows]):
+        with encoder.with_origins(self.rows.origins[rows]):
             if not self.start or features not in self.start.features:
                 return encoder.fit(inputs)
             self.start.restore(features, encoder)
-            if self.start.model.label_space.strangers(self.rows.train.truth.names) and not self._resumes_format_1:
+            if self.start.model.label_space.unknown_names(self.rows.train.truth.names) and not self._resumes_format_1:
                 encoder.grow(inputs)
         return encoder
 
@@ -126,7 +126,7 @@ class FeatureJobs:
             settings=settings,
             seed=plan.seed,
             device=device,
-            monitor=listener,
+            listener=listener,
             cache=cache,
             start_id=plan.start,
             checkpoint_folder=workspace.checkpoint_folder,
@@ -163,7 +163,7 @@ class FeatureJobs:
         settings = resolved(replace(given, folds=self.plan.folds), encoder.recipe(len(main.train)), main.device)
         if features == FINE_TUNED and not given.epochs and self.plan.sizes and self.plan.sizes.epochs:
             settings = replace(settings, epochs=min(settings.epochs, self.plan.sizes.epochs))
-        cache = encoding_cache(architecture, given, main.device, None, partial(main.monitor.working, ENCODING))
+        cache = encoding_cache(architecture, given, main.device, None, partial(main.listener.working, ENCODING))
         cache.with_tokens = self._needs_tokens(features)
         job = replace(main, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
         self.jobs[features] = job

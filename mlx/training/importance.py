@@ -52,9 +52,9 @@ def _measured(job: Job, used: dict[str, Job], blend: Blend, names: list[str]) ->
 
     def mean_average_precision(shuffled: str | None) -> float:
         parts = {}
-        for encoding, own in used.items():
-            inputs: Any = own.folds.val_inputs or own.folds.inputs
-            prefix = own.encoder.input_prefixes().get(shuffled or "")
+        for encoding, of_features in used.items():
+            inputs: Any = of_features.folds.val_inputs or of_features.folds.inputs
+            prefix = of_features.encoder.input_prefixes().get(shuffled or "")
             parts[encoding and f"{encoding}/"] = inputs.shuffled(prefix, donors) if prefix else inputs
         prepared = Bundle(parts)
         scored = [torchrun.score_together(blend, prepared, rows, fold, False) for fold, rows in by_fold.items()]
@@ -63,7 +63,7 @@ def _measured(job: Job, used: dict[str, Job], blend: Blend, names: list[str]) ->
 
     precisions = []
     for done, name in enumerate([None, *names]):
-        for listener in [job.monitor, deadline] if budget.minutes else [job.monitor]:
+        for listener in [job.listener, deadline] if budget.minutes else [job.listener]:
             listener.working("measuring each input", done, len(names) + 1)
         precisions.append(mean_average_precision(name))
-    return {name: precisions[0] - own for name, own in zip(names, precisions[1:], strict=True)}
+    return {name: precisions[0] - precision for name, precision in zip(names, precisions[1:], strict=True)}

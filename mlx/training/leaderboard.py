@@ -24,14 +24,14 @@ def leaderboard(fitting: MemberFitting, blend: Blend, calibrated: HeldOut) -> pd
         return [held_out.validation_metrics()[0][name] for name in ("map", "lrap")]
 
     rows: dict[str, list[Any]] = {}
-    for name, own in fitting.fitted.items():
+    for name, fitted in fitting.fitted.items():
         weight = blend.weights.get(name)
-        calibration = (weight and weight.calibration) or Calibration.fit(own.held_out, own.member.is_distribution)
-        share, figures = weight.share if weight else 0.0, ranking(calibration.applied(own.held_out))
+        calibration = (weight and weight.calibration) or Calibration.fit(fitted.held_out, fitted.member.is_distribution)
+        share, figures = weight.share if weight else 0.0, ranking(calibration.applied(fitted.held_out))
         note = "" if share else "earned no share, but stays for init= and embed" if weight else "earned no share"
-        rows[name] = [share, *figures, own.seconds, 1000 * own.seconds_a_row, note]
+        rows[name] = [share, *figures, fitted.seconds, 1000 * fitted.seconds_a_row, note]
     rows = dict(sorted(rows.items(), key=lambda item: (-item[1][0], -item[1][1])))
     rows |= {name: [0.0, *[math.nan] * 4, f"left out: {reason}"] for name, reason in fitting.left_out.items()}
-    seconds = sum(own.seconds for own in fitting.fitted.values())
+    seconds = sum(fitted.seconds for fitted in fitting.fitted.values())
     rows[BLEND] = [1.0, *ranking(calibrated), seconds, 1000 * fitting.time_a_row(blend), ""]
     return pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS).rename_axis("member")

@@ -67,8 +67,8 @@ class MemberCheckpoints:
         state: dict[str, Any] = {
             "state": member.save(folder / "files"),
             "weights": weights,
-            "by_fold": {key: own for key, own in member.named_buffers(recurse=False) if key not in weights},
-            "held_out": {key: torch.tensor(own) for key, own in fitted.held_out.arrays().items()},
+            "by_fold": {key: buffer for key, buffer in member.named_buffers(recurse=False) if key not in weights},
+            "held_out": {key: torch.tensor(array) for key, array in fitted.held_out.arrays().items()},
             "times": [fitted.seconds, fitted.seconds_a_row],
         }
         self._checkpoint(folder).write(state)
@@ -80,9 +80,9 @@ class MemberCheckpoints:
         assert state
         member = member.restore(state["state"], folder / "files", job.architecture, job.encoder)
         member.load_state_dict(state["weights"])
-        for key, own in state["by_fold"].items():
-            member.register_buffer(key, own, persistent=False)
+        for key, buffer in state["by_fold"].items():
+            member.register_buffer(key, buffer, persistent=False)
         held_out = HeldOut.from_arrays(
-            {key: own.numpy() for key, own in state["held_out"].items()}, job.train.truth.space
+            {key: tensor.numpy() for key, tensor in state["held_out"].items()}, job.train.truth.space
         )
         return FittedMember(member.to(job.device), held_out, *state["times"])

@@ -144,7 +144,7 @@ class MemberFitting:
         if allowance.may_give_up and self.budget.seconds_left() <= 0:
             raise OutOfTime("trainer.minutes was used up before its turn")
         started = time.monotonic()
-        self.job.monitor.member_started(name)
+        self.job.listener.member_started(name)
         job = self._job_of(name, allowance)
         if obstacle := self._obstacle_to_sharing(name, job) or member.obstacle(job):
             raise _Obstacle(obstacle)
@@ -156,7 +156,7 @@ class MemberFitting:
             self.checkpoints.write()
             self.checkpoints.keep(name, self.fitted[name])
         if self.plan.sizes:
-            self.job.monitor.member_finished(name, held_out.validation_metrics()[0], fitted.seconds)
+            self.job.listener.member_finished(name, held_out.validation_metrics()[0], fitted.seconds)
 
     def _obstacle_to_blending(self, name: str, member: Member) -> str | None:
         loss = self.job.architecture.loss
@@ -174,12 +174,12 @@ class MemberFitting:
 
     def _job_of(self, name: str, allowance: Allowance) -> Job:
         recipe, start = self.recipes[name], self.features.start
-        job, listener = self.features.job(recipe.features), self.job.monitor
+        job, listener = self.features.job(recipe.features), self.job.listener
         if self.budget.minutes and allowance.may_give_up:
             rows = len(job.train) + len(job.val or ()) + self.budget.later_rows
             listener = RunListeners([listener, Deadline(self.budget, rows)])
         job.cache.progress = partial(listener.working, ENCODING)
-        job = replace(job, architecture=recipe.architecture(job.architecture), monitor=listener, allowance=allowance)
+        job = replace(job, architecture=recipe.architecture(job.architecture), listener=listener, allowance=allowance)
         if start:
             knows_held_out_rows = bool((self.features.rows.uses[job.fold_of_row >= 0] >= TRAINED).any())
             job = replace(job, previous=start.previous(name, job.train.truth, knows_held_out_rows))

@@ -8,7 +8,7 @@ import numpy as np
 from mlx.base.distributed import together
 from mlx.base.errors import require
 from mlx.datasets import Dataset, Splits
-from mlx.datasets.copies import first_rows
+from mlx.datasets.checks.copies import first_rows
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.encoders.origins import Origins
 from mlx.members.folds import assign_folds

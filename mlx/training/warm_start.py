@@ -143,7 +143,7 @@ class WarmStart:
         if (count == 1 and has_val) or (uses == UNSEEN).all():
             return fold_of_row
         learned = pd.Series(np.where(uses >= TRAINED, uses, np.nan)).groupby(train.units)
-        lowest, highest = (learned.transform(own).to_numpy() for own in ("min", "max"))
+        lowest, highest = (learned.transform(extreme).to_numpy() for extreme in ("min", "max"))
         is_new = np.isnan(lowest)
         kept = np.where(is_new, fold_of_row, np.where((lowest == highest) & (highest < count), highest, -1)).astype(int)
         if count == 1 and (kept == 0).sum() < (fold_of_row == 0).sum():  # The earlier hold-out serves again.
@@ -182,7 +182,7 @@ class WarmStart:
 
     def announce_labels(self, labels: Labels) -> None:
         """Say which labels are new, and which are dropped."""
-        new, dropped = self.model.label_space.strangers(labels.names), labels.space.strangers(self.model.labels)
+        new, dropped = self.model.label_space.unknown_names(labels.names), labels.space.unknown_names(self.model.labels)
         shared = len(labels.names) - len(new)
         log.info(f"{shared:,} labels are those of the init model; new labels: {listing(new) or 'none'}")
         if dropped:
@@ -196,11 +196,11 @@ class WarmStart:
         chosen: dict[str, Any] = {}
         for kind, choice in encoders.items():
             setting, old = (
-                (modality(kind).encoder_setting, own)
-                if (own := saved.input_encoders.get(kind))
+                (modality(kind).encoder_setting, of_input)
+                if (of_input := saved.input_encoders.get(kind))
                 else ("encoder", saved.encoder)
             )
-            rate = {"lr": choice.pop("lr")} if own and "lr" in choice else {}
+            rate = {"lr": choice.pop("lr")} if of_input and "lr" in choice else {}
             new = changed(old, choice, setting)
             require(new.cls is old.cls, f"the init model has {setting}={old.name}, which must stay")
             for name, value in old.options.items():

@@ -7,8 +7,8 @@ import pytest
 
 from mlx import MlxError
 from mlx.cli.overrides import read_config
-from mlx.datasets.benchmarks import Benchmark
 from mlx.datasets.labels.statistics import describe
+from mlx.datasets.readers.benchmarks import Benchmark
 from mlx.datasets.sources import Sources
 
 CONTENT = b"x,labels\n1,a\n"

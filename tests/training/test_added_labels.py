@@ -36,7 +36,7 @@ def test_rounds_of_added_labels_change_no_earlier_label_and_hardly_the_size(tmp_
         sizes.append(size(run))
     assert after["labels"].tolist() == [["red", word] for word in words]
     assert list(run.model.members) == [*first.model.members, "added_labels"]
-    assert max(np.diff(sizes)) < 0.05 * size(first)
+    assert max(np.diff(sizes)) < 2000 < size(first) / 10  # A label's weights, and the hashes of 60 rows.
     assert mlx.export(run, "m.onnx", probes).largest_difference < 1e-4
     assert (
         mlx.explain(run, pd.DataFrame({"text": probes}), labels="fig")[-1]["explanations"]["fig"]["parts"][0]["text"]

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from mlx.datasets import ReadOptions, read, spill
+from mlx.datasets import ReadOptions, read
 from mlx.datasets.modalities import image
+from mlx.datasets.parsing import spill
 from mlx.encoders.image.batches import Pixels
 from mlx.members.neural.loop import Loop
 from tests import samples

@@ -234,17 +234,6 @@ def test_the_tree_head_in_every_command(cli, many, tmp_path, monkeypatch):
     assert weights(tmp_path / "stopped") == weights(tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    ("setting", "what"),
-    [("data.hierarchy=/", "a hierarchy"), ("data.descriptions=d.json", "only a description")],
-)
-def test_what_needs_every_score_is_refused_with_a_shortlist(setting, what, cli, tmp_path):
-    (tmp_path / "t.csv").write_text("text,labels\n" + "".join(f"a w{row},l/{row % 3}\n" for row in range(30)))
-    (tmp_path / "d.json").write_text('{"extra": "more"}')
-    error = cli("train", "data.train=t.csv", "data.text=text", "trainer.shortlist=2", setting, status=1).err
-    assert f"{what} needs every score" in error
-
-
 def test_shortlists_are_explained_and_written_as_csv(cli, many, tmp_path):
     cli(*many, "out=run")
     cli("predict", "model=run", "data.input=new.csv", "out=tags.csv")
@@ -263,9 +252,9 @@ def test_shortlists_are_explained_and_written_as_csv(cli, many, tmp_path):
 
 def test_shortlists_obey_a_hierarchy_and_know_a_described_label(cli, many, write):
     tree = {f"ten{ten}": [f"l{10 * ten + one}" for one in range(10)] for ten in range(4)}
-    write("tree.json", json.dumps({"all": tree}))
-    write("d.tsv", "fives\tw5 w15\n")
-    cli(*many, "data.hierarchy=tree.json", "data.descriptions=d.tsv", "trainer.shortlist=8", "out=run")
+    write("tree.json", json.dumps({"all": tree, "fives": []}))
+    write("d.yaml", "fives: w5 w15")
+    cli(*many, "data.hierarchy=tree.json", "data.descriptions=d.yaml", "trainer.shortlist=8", "out=run")
     model, texts = mlx.load("run"), pd.read_csv("new.csv")["text"].tolist()
     assert model.shortlists and model.predict(["w3 and w27"]) == [
         sorted(["all", "l27", "l3", "ten0", "ten2"], key=model.labels.index)

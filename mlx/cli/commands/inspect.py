@@ -46,10 +46,10 @@ def run(config: Config) -> None:
 def _show_associations(labels: Labels, top: int) -> None:
     found = associations(labels)
     for relation in (IMPLIES, EXCLUDES):
-        if rules := [own for own in found if own.relation == relation]:
+        if rules := [rule for rule in found if rule.relation == relation]:
             rows = (
-                [labels.names[own.first], labels.names[own.second], f"{own.support:,}", f"{own.confidence:.1%}"]
-                for own in rules[:top]
+                [labels.names[rule.first], labels.names[rule.second], f"{rule.support:,}", f"{rule.confidence:.1%}"]
+                for rule in rules[:top]
             )
             console.table(["label", relation, "rows", "confidence"], rows, 2)
         if len(rules) > top:

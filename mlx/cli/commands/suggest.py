@@ -5,7 +5,7 @@ import shlex
 from mlx.base.outputs import output_file
 from mlx.cli.given import Config
 from mlx.cli.saved import open_model
-from mlx.datasets.shards import expand
+from mlx.datasets.readers.shards import expand
 from mlx.display import console
 from mlx.tasks.suggest import suggestions
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.compiled import compiled, csr_arrays
+from mlx.base.compiled import compiled, csr_arrays
 from mlx.datasets.labels import Labels
 
 _MOST_ROUNDS, _LEAST_GAIN = 12, 1e-3

@@ -45,7 +45,7 @@ class LabelSpace(list[str]):
         column_of = {name_key(name): column for column, name in enumerate(self)}
         return np.array([column_of.get(name_key(name), -1) for name in names], int)
 
-    def strangers(self, names: Sequence[str]) -> list[str]:
+    def unknown_names(self, names: Sequence[str]) -> list[str]:
         """Return those of `names` that are not labels here."""
         return [name for name, column in zip(names, self.positions(names), strict=True) if column < 0]
 
@@ -80,6 +80,6 @@ class LabelSpace(list[str]):
         repeated = [name for name, count in Counter(map(name_key, space)).items() if count > 1]
         require(not repeated, f"is damaged: its labels repeat {listing(repeated)}")
         mentioned = [*space.parents, *space.descriptions, *(name for above in space.parents.values() for name in above)]
-        unknown = space.strangers(mentioned)
+        unknown = space.unknown_names(mentioned)
         require(not unknown, f"is damaged: {listing(unknown)} has a place or a description, but is not a label")
         return space

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 Edge = tuple[str | None, str]  # A parent, or None for a root, and a child.
 _NESTED_SUFFIXES = (".json", ".yaml", ".yml")
-_MOST_LABELS = 10_000  # Past this, whole columns of unknown cells would not fit in memory.
+_MOST_LABELS = 10_000  # Past this, whole columns of unknown cells would not fit in memory, so they are negative.
 
 
 def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
@@ -33,7 +33,7 @@ def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
     described = set(earlier.unlisted).intersection(earlier.descriptions)
     learned = [name for name in earlier.leaves() if name not in described]
     if len(earlier) > _MOST_LABELS:  # Among so many, some have no positive in any file.
-        return bool(labels.space.strangers(learned))
+        return bool(labels.space.unknown_names(learned))
     return bool(learned) and not labels.aligned(learned).positive_counts.all()
 
 
@@ -45,9 +45,9 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
         keeps: All of those stay, and come first.
     """
     given = labels.space
-    names = LabelSpace([*inherited, *inherited.strangers(given)] if keeps else given)
+    names = LabelSpace([*inherited, *inherited.unknown_names(given)] if keeps else given)
     descriptions = read_descriptions(options, names) if options.descriptions else {}
-    with_described = LabelSpace([*names, *names.strangers(list(descriptions))])
+    with_described = LabelSpace([*names, *names.unknown_names(list(descriptions))])
     if options.hierarchy:
         edges = _given_edges(with_described, options)
     else:
@@ -55,22 +55,21 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
     if not (edges or descriptions or keeps or inherited.descriptions):
         return labels
     space = _label_space([*names, *descriptions], edges, inherited.descriptions | descriptions)
-    if keeps and len(space) > _MOST_LABELS:
-        problem = f"has over {_MOST_LABELS:,} labels, which is too many to keep those of the init model"
-        raise MlxError(f"{source}: {problem}; see keep_labels=false")
     parents_first(space.parents, _title(options.hierarchy, "hierarchy"))
-    if inherited.parents and not options.hierarchy and not given.parents and (roots := inherited.strangers(names)):
+    if inherited.parents and not options.hierarchy and not given.parents and (roots := inherited.unknown_names(names)):
         advice = "to give them parents, say data.hierarchy="
         log.warning(f"{source}: the init model's hierarchy lacks {listing(roots)}; {advice}")
-    unseen = [name for name in inherited.strangers(given.strangers(space.leaves())) if name in space.descriptions]
+    unseen = [
+        name for name in inherited.unknown_names(given.unknown_names(space.leaves())) if name in space.descriptions
+    ]
     if unseen:
         _report_unseen(unseen, given, source)
     if len(space) <= _MOST_LABELS:
-        carried = given.strangers(inherited) if keeps else list(space.descriptions.keys() & inherited.unlisted)
+        carried = given.unknown_names(inherited) if keeps else list(space.descriptions.keys() & inherited.unlisted)
         lacking = np.isin(space, carried)
         if keeps and (hierarchy := Hierarchy.of(space)):
             lacking |= hierarchy.implied(lacking[None])[0]
-        space.unlisted = given.strangers([*unseen, *compress(space, lacking)])
+        space.unlisted = given.unknown_names([*unseen, *compress(space, lacking)])
     return conformed_labels(labels, space, source)
 
 
@@ -116,7 +115,7 @@ def _given_edges(names: LabelSpace, options: ReadOptions) -> list[Edge]:
     title, content = _title(hierarchy, "hierarchy"), _content(hierarchy, options, ("parent", "child"))
     edges = list(_table_edges(content) if isinstance(content, Table) else _nested_edges(content, None, title))
     known = LabelSpace(name for edge in edges for name in edge if name)
-    if missing := known.strangers(names):
+    if missing := known.unknown_names(names):
         advice = f"list a label without a parent as a root; {nearest(missing[0], dict.fromkeys(known))}"
         raise MlxError(f"{title}: lacks the labels {listing(map(repr, missing))}; {advice}")
     return edges
@@ -206,7 +205,7 @@ def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str
     content = _content(options.descriptions, options, ("label", "description"))
     if isinstance(content, Table):
         first, headings = content.columns.names, [("label", "name"), ("description", "text")]
-        is_a_row = len(first) == 2 and not labels.strangers(first[:1]) and name_key(first[1]) not in headings[1]
+        is_a_row = len(first) == 2 and not labels.unknown_names(first[:1]) and name_key(first[1]) not in headings[1]
         names, texts = _cells(content, *([(name,) for name in first] if is_a_row else headings))
         content.refuse(names, names == "", "is blank")
         keys = names.map(name_key)

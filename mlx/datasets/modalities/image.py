@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from PIL import Image
 
-from mlx.base.distributed import shared_out, usable_cores
+from mlx.base.distributed import distributed_map, usable_cores
 from mlx.base.errors import MlxError, UnreadableInput, listing, require
 from mlx.base.hub import is_transformers_model
 from mlx.base.storage import existing
@@ -35,8 +35,8 @@ from mlx.datasets.modalities.image_decoding import (
 )
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded, find_image_files
 from mlx.datasets.options import ReadOptions, Request, Schema
+from mlx.datasets.parsing.spill import Spill, mapped
 from mlx.datasets.parsing.table import Table, as_text, cell_text, objects, read_ids
-from mlx.datasets.spill import Spill, mapped
 
 log = logging.getLogger(__name__)
 
@@ -153,7 +153,7 @@ class Images(ItemInputs):
         """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""
         parts = [self.items[start : start + _CHECKED_AT_ONCE] for start in range(0, len(self), _CHECKED_AT_ONCE)]
         with ThreadPoolExecutor(usable_cores()) as pool:
-            problems = list(chain(*shared_out(lambda part: list(pool.map(_problem, part)), parts)))
+            problems = list(chain(*distributed_map(lambda part: list(pool.map(_problem, part)), parts)))
         if not (found := list(filter(None, problems))):
             return self
         effect = "goes on without such images" if is_part else "leaves such rows out"

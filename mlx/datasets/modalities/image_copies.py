@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.base.distributed import shared_out, usable_cores
+from mlx.base.distributed import distributed_map, usable_cores
 from mlx.base.errors import UnreadableInput
-from mlx.datasets.copies import codes_of, digest, first_rows
+from mlx.datasets.checks.copies import codes_of, digest, first_rows
 from mlx.datasets.modalities.image_decoding import ImageItem, decode, is_deep, raw_bands
 from mlx.datasets.modalities.image_files import Embedded
 
@@ -56,7 +56,7 @@ def _each(key: Callable[[ImageItem | None], bytes], items: np.ndarray) -> list[b
         return list(chain(*pool.map(lambda share: list(map(key, share)), shares)))
 
     with ThreadPoolExecutor(threads) as pool:
-        return list(chain(*shared_out(keys, range(0, len(items), threads * _IMAGES_AT_ONCE))))
+        return list(chain(*distributed_map(keys, range(0, len(items), threads * _IMAGES_AT_ONCE))))
 
 
 def _size(item: ImageItem | None) -> int:

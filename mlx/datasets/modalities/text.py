@@ -17,8 +17,8 @@ from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_hashes
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import read_text
+from mlx.datasets.parsing.spill import LazyTexts, Spill, StoredText, mapped
 from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
-from mlx.datasets.spill import LazyTexts, Spill, StoredText, mapped
 
 log = logging.getLogger(__name__)
 

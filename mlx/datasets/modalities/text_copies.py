@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from scipy import sparse
 
-from mlx.datasets.copies import MOST_SHARE_OF_COPIES, codes_of, digest, linked
+from mlx.datasets.checks.copies import MOST_SHARE_OF_COPIES, codes_of, digest, linked
 
 # These scripts are written without spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"

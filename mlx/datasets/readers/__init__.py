@@ -12,6 +12,7 @@ from mlx.datasets.modalities import item_modalities
 from mlx.datasets.modalities.image import Images
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import open_text, parse_json, read_text, uncompressed_name
+from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import (
     arff,
@@ -28,7 +29,6 @@ from mlx.datasets.readers import (
     xlsx,
 )
 from mlx.datasets.readers.content import Content, FixedContent, TableContent
-from mlx.datasets.spill import Spill
 
 _TABLES = {
     "csv": delimited,

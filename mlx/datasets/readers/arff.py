@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.copies import can_be_split, codes_of
+from mlx.datasets.checks.copies import can_be_split, codes_of
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs

@@ -71,7 +71,9 @@ def _plain_texts(path: Path, request: Request) -> bool:
     first = next(read_lines(path, options.encoding), "")
     first_cells = set(map(name_key, re.split('[,;|\t"]', first)))
     has_header = first_cells.intersection(map(name_key, [schema.kind, *item_columns(options)]))
-    return uncompressed_name(path).suffix.lower() == ".txt" and not has_header and schema.kind not in options.insisted
+    return (
+        uncompressed_name(path).suffix.lower() == ".txt" and not has_header and schema.kind not in options.explicit_keys
+    )
 
 
 def _rows(path: Path, lines: Iterable[str], separator: str, quoting: bool, strict: bool) -> Iterator[grid.Row]:

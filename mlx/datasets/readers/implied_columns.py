@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import MlxError, listing, require
-from mlx.datasets.copies import can_be_split, codes_of, first_rows
+from mlx.datasets.checks.copies import can_be_split, codes_of, first_rows
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities import item_columns
 from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request

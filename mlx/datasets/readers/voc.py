@@ -14,7 +14,7 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import parse_xml, read_lines, visible_files
 from mlx.datasets.parsing.label_lists import listed_labels
 from mlx.datasets.parsing.table import objects
-from mlx.datasets.shards import splits_named_by
+from mlx.datasets.readers.shards import splits_named_by
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.encoders.base import OWN_SHARE, Batch
+from mlx.encoders.base import KEPT_SHARE, Batch
 
 Augmentations = Sequence[Literal["flip", "crop", "rotate", "colour", "randaugment", "mixup", "cutmix"]]
 
@@ -77,7 +77,7 @@ def _mixing(name: str, random: np.random.Generator) -> dict[str, object]:
         side, weight = np.sqrt(random.uniform(0, 0.5)), 1.0
         box = random.uniform(0, 1 - side, 2) + side * box
     weight *= random.random() < _MIXED_SHARE
-    return {"box": box, "box_weight": weight, OWN_SHARE: 1 - weight * np.prod(box[1] - box[0])}
+    return {"box": box, "box_weight": weight, KEPT_SHARE: 1 - weight * np.prod(box[1] - box[0])}
 
 
 def augmented(images: Tensor, batch: Batch) -> Tensor:

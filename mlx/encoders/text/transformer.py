@@ -12,14 +12,14 @@ import pyarrow as pa
 import torch
 from torch import nn
 
-from mlx.base.distributed import shared_out
+from mlx.base.distributed import distributed_map
 from mlx.base.errors import require
 from mlx.base.hub import model_source
 from mlx.datasets import Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.text_parts import passage, words_at
+from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import objects
-from mlx.datasets.spill import Spill
 from mlx.encoders import hugging_face
 from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
@@ -218,7 +218,7 @@ class Transformer(BackboneEncoder):
             tokens = self._tokens(inputs)
             self._log_truncation(inputs, np.flatnonzero(tokens.lengths == self.length))
             return tokens
-        spans = list(shared_out(lambda row: self.spans(inputs.items[row]), range(len(inputs))))
+        spans = list(distributed_map(lambda row: self.spans(inputs.items[row]), range(len(inputs))))
         passages = (text[start:end] for text, found in zip(inputs.items, spans, strict=True) for start, end in found)
         sizes = np.array(list(map(len, spans)), int)
         self._log_truncation(inputs, np.flatnonzero(sizes == self.windows))
@@ -250,7 +250,7 @@ class Transformer(BackboneEncoder):
             ids = self.tokenizer(valid, truncation=True, max_length=self.length, return_attention_mask=False)
             return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
 
-        chunks = map(spill.kept, shared_out(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
+        chunks = map(spill.kept, distributed_map(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
         return Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
 
     def forward(self, batch: Batch) -> Encoding:

@@ -113,16 +113,16 @@ class LabelTreeMember(VectorMember):
         def forest(rows: np.ndarray) -> nn.ModuleList:
             from mlx.members.label_tree.growing import Growth, grow  # Other runs should not wait for Numba.
 
-            rows, progress = np.append(rows, extra), partial(job.monitor.working, "growing the label tree")
-            own = inputs[rows], labels[rows]
-            grown = partial(grow, *own, weights[rows], Growth(*self.growth))
-            return nn.ModuleList(grown(job.seed + tree, progress, start(tree, *own)) for tree in range(self.trees))
+            rows, progress = np.append(rows, extra), partial(job.listener.working, "growing the label tree")
+            data = inputs[rows], labels[rows]
+            grown = partial(grow, *data, weights[rows], Growth(*self.growth))
+            return nn.ModuleList(grown(job.seed + tree, progress, start(tree, *data)) for tree in range(self.trees))
 
         row_sets = [np.arange(len(job.train)), *(folds.training_rows if (job.fold_of_row >= 0).any() else [])]
         forests: Any = list(map(forest, row_sets))
         self.forest, *vars(self)["by_fold"] = forests
         self.shortlist = job.shortlist
-        self.beam = max(self.beam, *(own.leaves_for(job.shortlist or 1) for own in chain(*forests)))
+        self.beam = max(self.beam, *(tree.leaves_for(job.shortlist or 1) for tree in chain(*forests)))
         return folds.held_out(self)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -130,19 +130,19 @@ class LabelTreeMember(VectorMember):
         return self
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        device, own = next(iter(batch.values())).device, {name: tensor.cpu() for name, tensor in batch.items()}
+        device, on_cpu = next(iter(batch.values())).device, {name: tensor.cpu() for name, tensor in batch.items()}
         forest = self.forest if fold is None else vars(self)["by_fold"][fold]
         slopes = (self.constants["sharpness"], self.constants["cluster_weight"])
         if not self.shortlist:
-            paths = fold_mean([tree.of_every_label(own, self.widths[""], self.labels, *slopes) for tree in forest])
+            paths = fold_mean([tree.of_every_label(on_cpu, self.widths[""], self.labels, *slopes) for tree in forest])
             return Outputs(self._log_odds(paths).to(device), [])
         sizes = (self.widths[""], self.beam, self.shortlist)
-        paths, columns = shortlists.blended([tree(own, *sizes, *slopes) for tree in forest])
+        paths, columns = shortlists.blended([tree(on_cpu, *sizes, *slopes) for tree in forest])
         return Outputs(self._log_odds(paths).to(device), [], columns.to(device))
 
     def _log_odds(self, log_probabilities: Tensor) -> Tensor:
-        own = log_probabilities.clamp(min=self.constants["least_log_probability"])
-        return own - (self.constants["certainty"] - own.exp()).log()
+        clamped = log_probabilities.clamp(min=self.constants["least_log_probability"])
+        return clamped - (self.constants["certainty"] - clamped.exp()).log()
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         return self.outputs(batch, fold).scores

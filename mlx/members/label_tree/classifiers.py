@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlx.datasets.compiled import compiled
+from mlx.base.compiled import compiled
 
 # The square of the constant feature whose weight is the bias. At LIBLINEAR's 1, every step moves the bias, and so all
 # the other rows' scores, as much as it moves the row's own; that takes three times as many passes to settle.

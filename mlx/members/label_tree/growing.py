@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from mlx.base.compiled import csr_arrays
 from mlx.datasets import Labels
-from mlx.datasets.compiled import csr_arrays
 from mlx.datasets.labels.clusters import label_slots
 from mlx.members.label_tree.classifiers import fit_classifiers
 from mlx.members.label_tree.tree import UNTRAINED_BIAS, Layer, Tree

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlx.datasets.compiled import compiled
+from mlx.base.compiled import compiled
 
 # Numba has no half precision, so a weight's bits are looked up here.
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

@@ -14,7 +14,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
-from mlx.base.distributed import shared_out, together
+from mlx.base.distributed import distributed_map, together
 from mlx.base.errors import require
 from mlx.calibration import HeldOut
 from mlx.datasets import Inputs
@@ -84,7 +84,7 @@ class LinearMember(VectorMember):
 
     def fit(self, job: Job) -> HeldOut:
         folds, blocks = job.folds, self.blocks(job)
-        job.monitor.working("fitting SVMs", 0, folds.count)
+        job.listener.working("fitting SVMs", 0, folds.count)
         inputs, scales = side_by_side(list(blocks.values()))
         widths = {prefix: block.shape[1] for prefix, block in blocks.items()}
         previous = self._previous_weights(job, widths)
@@ -98,9 +98,9 @@ class LinearMember(VectorMember):
 
         solved: list[np.ndarray] = []
         with together():
-            for own in shared_out(solution, range(folds.count)):
-                solved.append(own)
-                job.monitor.working("fitting SVMs", len(solved), folds.count)
+            for weights in distributed_map(solution, range(folds.count)):
+                solved.append(weights)
+                job.listener.working("fitting SVMs", len(solved), folds.count)
         by_fold = torch.from_numpy(scales * np.stack(solved))
         self.hold(widths, by_fold.mean(dim=0))
         self.register_buffer("by_fold", by_fold, persistent=False)
@@ -108,9 +108,8 @@ class LinearMember(VectorMember):
 
     def _name_weights(self, job: Job, widths: dict[str, int]) -> np.ndarray:
         weights, start = svm.untrained(sum(widths.values()), len(job.train.truth.names)), 0
-        weight = (
-            NAME_WEIGHT * bool(job.train.truth.space.descriptions) if self.name_weight is None else self.name_weight
-        )
+        usual = NAME_WEIGHT if job.train.truth.space.descriptions else 0
+        weight = usual if self.name_weight is None else self.name_weight
         names = name_vectors(job) if weight else {}
         for prefix, width in widths.items():
             if sparse.issparse(names.get(prefix)):

@@ -73,10 +73,10 @@ class NeuralMember(Member):
             return None
         scores = fold_mean([head.instance_logits(encoding) for head, encoding in encodings])[mask].cpu().numpy()
         best: dict[int, tuple[Any, np.ndarray]] = {}  # The tokens of one word are one part, with their highest score.
-        for part, own in zip(parts, scores, strict=True):
+        for part, token_scores in zip(parts, scores, strict=True):
             if part is not None:
-                best[id(part)] = part, np.maximum(own, best.get(id(part), (part, own))[1])
-        found = np.array([own for _, own in best.values()]).reshape(len(best), scores.shape[1])
+                best[id(part)] = part, np.maximum(token_scores, best.get(id(part), (part, token_scores))[1])
+        found = np.array([highest for _, highest in best.values()]).reshape(len(best), scores.shape[1])
         return Evidence("instance scores", [part for part, _ in best.values()], found)
 
     def pictures(self) -> dict[str, Tensor]:
@@ -88,7 +88,8 @@ class NeuralMember(Member):
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
         # Copied again, since folds that shared their weights for LoRA have been saved with weights of their own.
         encoders = [
-            own if own is encoder else copy.deepcopy(own) for own in self.fold_encoders(encoder, state["folds"])
+            of_fold if of_fold is encoder else copy.deepcopy(of_fold)
+            for of_fold in self.fold_encoders(encoder, state["folds"])
         ]
         sizes = (encoder.width, state["labels"], state["folds"], state["shortlist"])
         return self.hold(_network(architecture, encoders, *sizes))

@@ -10,7 +10,7 @@ import torch
 from mlx.base.distributed import process_count, process_index
 from mlx.datasets import Labels
 from mlx.encoders import Batch
-from mlx.encoders.base import OWN_SHARE, on_device
+from mlx.encoders.base import KEPT_SHARE, on_device
 from mlx.losses import Targets
 from mlx.members.folds import Folds
 from mlx.members.neural.loading import Loader, worker_count
@@ -85,8 +85,8 @@ class LoadedBatches:
             targets = Targets.of(self.labels, share)
             if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[share]]).any():
                 targets = targets.without(torch.from_numpy(skipped))
-            if OWN_SHARE in inputs:
-                targets = targets.mixed(inputs[OWN_SHARE])
+            if KEPT_SHARE in inputs:
+                targets = targets.mixed(inputs[KEPT_SHARE])
             loaded.append(MicroBatch(inputs, targets, weight))
         return loaded
 

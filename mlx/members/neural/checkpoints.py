@@ -64,6 +64,8 @@ class Checkpoints:
         if not self.path.exists():
             return None
         state = _load(self.path)
+        if "hurried" in state.get("progress", {}):  # Its name in format 2.
+            state["progress"]["skipped_steps"] = state["progress"].pop("hurried")
         self.version, before = state["format_version"], _ONCE_WITHOUT_CHOICE | state["identity"]
         changes = [
             f"{key} has changed" if key.startswith("the ") else f"{key} was {value}, now {self.identity.get(key)}"
@@ -117,7 +119,7 @@ def check_all_have_the_same(folder: Path) -> None:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / FILE_NAME) as archive:
         checksums = [entry.CRC for entry in archive.infolist()]
     first, *others = from_all(checksums)
-    differing = [rank for rank, own in enumerate(others, start=1) if own != first]
+    differing = [rank for rank, theirs in enumerate(others, start=1) if theirs != first]
     require(
         not differing,
         f"{folder}: the processes of rank {listing(differing)} do not see the checkpoint that the first one sees; "

@@ -21,7 +21,7 @@ def start_from_descriptions(network: Network, job: Job) -> bool:
     if not space.descriptions or network.heads[0].weights_to_describe(of_instances) is None:
         return False
     with together():
-        vectors = job.encoder.description_vectors(Texts(objects(space.texts())), job.cache.for_names())
+        vectors = job.encoder.description_vectors(Texts(objects(space.texts())), job.cache.for_label_texts())
     if vectors is None:
         return False
     directions = torch.from_numpy(label_directions(vectors)).to(network.device)

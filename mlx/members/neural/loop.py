@@ -53,13 +53,13 @@ class Loop:
         settings: ResolvedSettings,
         seed: int,
         accelerator: Accelerator,
-        monitor: RunListener,
+        listener: RunListener,
         checkpoints: Checkpoints | None = None,
         decision: Choice = "balanced_f1",
         pace: Pace | None = None,
     ) -> None:
         self.network, self.folds, self.settings = network, folds, settings
-        self.accelerator, self.monitor, self.checkpoints, self.pace = accelerator, monitor, checkpoints, pace
+        self.accelerator, self.listener, self.checkpoints, self.pace = accelerator, listener, checkpoints, pace
         self.torch_optimiser = build_optimiser(network, settings)
         tables = use_sparse_updates(network, self.torch_optimiser) if settings.optimizer == "adamw" else set()
         groups = self.torch_optimiser.param_groups
@@ -93,8 +93,8 @@ class Loop:
             self.progress = self.saver.restore(state)
             del state
         progress = self.progress
-        self.monitor.attached(self)
-        self.monitor.started(self.settings, self.steps_per_epoch, progress.step)
+        self.listener.attached(self)
+        self.listener.started(self.settings, self.steps_per_epoch, progress.step)
         with ExitStack() as stack:
             for source in self.sources:
                 stack.enter_context(closing(source))
@@ -116,7 +116,7 @@ class Loop:
         assert progress.best is not None
         self.saver.load(progress.best)
         self.accelerator.unwrap_model(self.parallel, keep_fp32_wrapper=False)
-        self.monitor.finished(progress.best_epoch, self.epochs_begun)
+        self.listener.finished(progress.best_epoch, self.epochs_begun)
 
     @property
     def epochs_begun(self) -> int:
@@ -166,7 +166,7 @@ class Loop:
             self.optimiser.step()
         self.torch_optimiser.zero_grad()
         progress.step += 1
-        self.monitor.stepped(progress.step)
+        self.listener.stepped(progress.step)
         if self.pace:
             self.keep_pace(self.pace, sum(step.rows for step in batches))
         progress.awaits_validation = progress.stopping or progress.step % self.steps_per_epoch == 0
@@ -174,16 +174,16 @@ class Loop:
     def keep_pace(self, pace: Pace, rows: int) -> None:
         """Where the steps that are left do not fit the time, go through the schedule faster, and stop at its end."""
         progress = self.progress
-        left = self.total_steps - progress.step - progress.hurried
+        left = self.total_steps - progress.step - progress.skipped_steps
         affordable = pace.steps_that_fit(rows)
-        progress.hurried += max(left / max(affordable, 1) - 1, 0)
-        if progress.hurried and min(left, affordable) < 1:
+        progress.skipped_steps += max(left / max(affordable, 1) - 1, 0)
+        if progress.skipped_steps and min(left, affordable) < 1:
             log.info(f"trainer.minutes ends this training after {progress.step / self.steps_per_epoch:.1f} epochs")
             self.stop()
 
     def follow_schedule(self) -> None:
         """Set the learning rates for this step. While the head trains alone, no gradient goes into the encoder."""
-        step = min(self.progress.step + int(self.progress.hurried), self.total_steps - 1)
+        step = min(self.progress.step + int(self.progress.skipped_steps), self.total_steps - 1)
         for encoder in self.encoders:
             encoder.start_step(step / self.total_steps)
         for group in self.torch_optimiser.param_groups:
@@ -227,7 +227,7 @@ class Loop:
             "throughput/rows_per_second": self.rows_seen / seconds,
             "throughput/share_waiting_for_data": self.seconds_waiting / self.seconds_training,
         }
-        self.monitor.measured(self.progress.step, {"loss/total": sum(terms.values()), **terms, **rates, **throughput})
+        self.listener.measured(self.progress.step, {"loss/total": sum(terms.values()), **terms, **rates, **throughput})
         self.reset_report()
 
     def validate(self, epoch: int) -> None:
@@ -250,6 +250,6 @@ class Loop:
         progress.awaits_validation = False
         if live:
             self.saver.load(live)
-        self.monitor.validated(progress.step, epoch, metrics, is_best)
+        self.listener.validated(progress.step, epoch, metrics, is_best)
         has_stalled = epoch - progress.best_epoch >= settings.patience
         progress.finished = progress.stopping or has_stalled or epoch >= settings.epochs

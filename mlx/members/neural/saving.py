@@ -30,7 +30,7 @@ class Progress:
     finished: bool = False
     awaits_validation: bool = False
     stopping: bool = False  # A callback has asked to stop, or time is up.
-    hurried: float = 0.0  # The steps of the schedule that were passed over for lack of time.
+    skipped_steps: float = 0.0  # The steps of the schedule that were passed over for lack of time.
 
 
 class _Boundary(NamedTuple):

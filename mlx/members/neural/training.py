@@ -49,9 +49,9 @@ def train(network: Network, job: Job) -> bool:
     if job.checkpoint_folder:
         size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
         checkpoints = Checkpoints(job.checkpoint_folder, run_identity(job), job.settings.checkpoint_minutes, size)
-    with torchrun.own_accelerate_state():
+    with torchrun.fresh_accelerate_state():
         accelerator = torchrun.start(job.device, job.settings.precision)
-        shared = (job.settings, job.seed, accelerator, job.monitor, checkpoints)
+        shared = (job.settings, job.seed, accelerator, job.listener, checkpoints)
         Loop(trained, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(job.resume)
     for encoder in encoders:
         encoder.finish_training()
@@ -78,10 +78,10 @@ def _inherit_encoders(network: Network, saved: Network) -> None:
         # Only the first fold's encoder holds the frozen parts of a fusion.
         weights = saved.encoders[0].state_dict() | saved.encoders[index % len(saved.encoders)].state_dict()
         # With LoRA the folds share their weights, so each must be given those of its saved fold as new tensors.
-        own = {
+        inherited = {
             name: _padded(weights[name].to(tensor, copy=True), tensor) for name, tensor in encoder.state_dict().items()
         }
-        encoder.load_state_dict(own, assign=any(getattr(module, "lora", 0) for module in encoder.modules()))
+        encoder.load_state_dict(inherited, assign=any(getattr(module, "lora", 0) for module in encoder.modules()))
 
 
 def _padded(saved: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
@@ -113,8 +113,10 @@ def run_identity(job: Job) -> dict[str, Any]:
     for setting, component in job.architecture.components.items():
         if component.group != "decision":
             options = component.identity().items()
-            identity |= {setting: component.name, **{f"{setting}.{name}": own for name, own in options}}
-    identity |= {f"trainer.{name}": own for name, own in job.settings.plain().items() if name not in _FREE_ON_RESUME}
+            identity |= {setting: component.name, **{f"{setting}.{name}": value for name, value in options}}
+    identity |= {
+        f"trainer.{name}": value for name, value in job.settings.plain().items() if name not in _FREE_ON_RESUME
+    }
     if job.settings.monitor != "auto":  # The rule may then decide which epoch is best.
         identity["decision"] = ascii(job.architecture.decision.saved())
     return identity | {"init": job.start_id}

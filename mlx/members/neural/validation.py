@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from mlx import metrics
 from mlx.base.components import Component, plain, resolved_function
 from mlx.base.errors import require
-from mlx.base.own_modules import blaming, required_arguments
+from mlx.base.own_modules import as_user_error, required_arguments
 from mlx.calibration import Calibration, HeldOut
 from mlx.datasets import Labels
 from mlx.metrics import meanings
@@ -67,7 +67,7 @@ class Validation:
         return {name: found[name] for name in ("macro_f1", "micro_f1", self.name)}
 
     def _custom_figure(self, function: Callable[..., Any], *arrays: np.ndarray) -> float:
-        with blaming(f"{self.title} fails on (truth, probabilities), both [rows, labels] with NaN for unknown"):
+        with as_user_error(f"{self.title} fails on (truth, probabilities), both [rows, labels] with NaN for unknown"):
             value = function(*arrays[: max(2, required_arguments(function))])
         value = value.item() if getattr(value, "ndim", None) == 0 else value
         require(isinstance(value, Real), f"{self.title} must give one number, but gave a {type(value).__name__}")

@@ -91,7 +91,7 @@ class KernelMember(DistanceMember):
             for rows in np.array_split(of_fold, -(-len(of_fold) // self.batch_rows)):
                 root = weights[rows, None].sqrt()
                 yield fold, root * self._features(self.embedded_rows(blocks, rows)), root * targets[rows]
-                job.monitor.working("fitting the kernel", done := done + len(rows), len(trained))
+                job.listener.working("fitting the kernel", done := done + len(rows), len(trained))
 
     def _features(self, embedded: Tensor) -> Tensor:
         """What `weight` multiplies: the random features, or the kernel with the landmarks."""
@@ -130,5 +130,5 @@ def _best_settings(search: Search, job: Job, kernel_of: Callable[[Tensor], Tenso
             by_fold = ridge.exact(kernel, search.targets, torch.full([len(kernel)], penalty), search.held_out)
             pairs = zip(search.held_out, by_fold, strict=True)
             merits[sharpness, penalty] = search.merit([kernel[rows] @ weights for rows, weights in pairs])
-            job.monitor.working("choosing the kernel", len(merits), len(_SHARPNESSES) * len(_PENALTIES))
+            job.listener.working("choosing the kernel", len(merits), len(_SHARPNESSES) * len(_PENALTIES))
     return max(merits, key=merits.__getitem__)

@@ -37,7 +37,7 @@ class NameMember(VectorMember):
     def obstacle(self, job: Job) -> str | None:
         if not any(job.train.truth.space.texts()):
             return "the labels' names are not words"
-        width, labels = sum(own.shape[1] for own in self.blocks(job).values()), len(job.train.truth.names)
+        width, labels = sum(block.shape[1] for block in self.blocks(job).values()), len(job.train.truth.names)
         if width * labels > _MOST_WEIGHTS:
             return f"{labels:,} labels are too many for {width:,} features; name_terms has no such limit"
         is_able = self.blocks(job).keys() & name_vectors(job)
@@ -46,9 +46,11 @@ class NameMember(VectorMember):
     def fit(self, job: Job) -> HeldOut:
         blocks = self.blocks(job)
         names = {
-            prefix: sparse.csr_array(own).toarray() for prefix, own in name_vectors(job).items() if prefix in blocks
+            prefix: sparse.csr_array(vectors).toarray()
+            for prefix, vectors in name_vectors(job).items()
+            if prefix in blocks
         }
-        self.widths = {prefix: own.shape[1] for prefix, own in names.items()}
+        self.widths = {prefix: vectors.shape[1] for prefix, vectors in names.items()}
         self.takes_best = job.encoder.has_instances and "tokens" in job.folds.inputs.batch(np.zeros(1, int))
         directions = np.hstack(list(map(label_directions, names.values())))
         if job.shortlist:  # Labels without a name would all have the vector of an empty text, and fill the list.

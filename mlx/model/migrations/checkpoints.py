@@ -31,7 +31,10 @@ def stored_architecture(architecture: Architecture, stopped: StoppedRun) -> Arch
         known = {name: stored[f"{setting}.{name}"] for name in unset if f"{setting}.{name}" in stored}
         return replace(encoder, options=encoder.options | known)
 
-    inputs = {kind: as_it_was(modality(kind).encoder_setting, own) for kind, own in architecture.input_encoders.items()}
+    inputs = {
+        kind: as_it_was(modality(kind).encoder_setting, encoder)
+        for kind, encoder in architecture.input_encoders.items()
+    }
     architecture = replace(architecture, encoder=as_it_was("encoder", architecture.encoder), input_encoders=inputs)
     return with_format_1_constants(architecture) if stopped.version == 1 else architecture
 

@@ -30,6 +30,7 @@ FORMAT_1_CONSTANTS = {
     "quick_cpu_steps": False,
 }
 _FORMAT_1_MANY_LABELS, _FORMAT_1_SHORTLIST = 10_000, 100
+_RENAMED_READ_OPTIONS = {"insisted": "explicit_keys", "own_inputs": "custom_inputs"}
 _FORMAT_2_AUGMENTATIONS = [("augment", ["flip", "crop"]), ("augment", ["crop"]), ("crop", 0.2)]
 
 
@@ -47,10 +48,11 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
         options = encoder["options"]
         options |= {name: None for name, usual in _FORMAT_2_AUGMENTATIONS if options.get(name) == usual}
     own_id = derived_id(*saved["sha256"].values(), repr(saved["rule"]), repr(saved["calibration"]))
-    return saved | {"id": own_id, "reading": without_format_2_defaults(saved["reading"])}
+    return saved | {"id": own_id, "reading": format_2_reading(saved["reading"])}
 
 
-def without_format_2_defaults(reading: dict[str, Any]) -> dict[str, Any]:
+def format_2_reading(reading: dict[str, Any]) -> dict[str, Any]:
+    reading = {_RENAMED_READ_OPTIONS.get(name, name): value for name, value in reading.items()}
     return reading | {
         name: None for name, usual in {"quoting": True, "long": False}.items() if reading.get(name) is usual
     }
@@ -69,7 +71,7 @@ def _from_format_1(saved: dict[str, Any], weights: dict[str, Tensor]) -> tuple[d
         name: {"recipe": {"name": name, "options": {}}, **vars(weight), "state": states[name]}
         for name, weight in format_1_weights(path).items()
     }
-    parts = {group: own and own | {"constants": FORMAT_1_CONSTANTS} for group, own in saved["architecture"].items()}
+    parts = {group: part and part | {"constants": FORMAT_1_CONSTANTS} for group, part in saved["architecture"].items()}
     saved["reading"] = format_1_reading(saved["reading"])
     return saved | {"architecture": parts, "members": members, "labels": {"names": names}, "importance": {}}, weights
 
@@ -89,8 +91,8 @@ def format_1_reading(options: dict[str, Any]) -> dict[str, Any]:
 def with_format_1_constants(architecture: Architecture) -> Architecture:
     """Return the same components with the constants of release 0.1."""
     components: Any = {
-        group: (own := getattr(architecture, group))
-        and Component(group, own.cls, own.options).with_constants(FORMAT_1_CONSTANTS)
+        group: (part := getattr(architecture, group))
+        and Component(group, part.cls, part.options).with_constants(FORMAT_1_CONSTANTS)
         for group in GROUPS
     }
     return Architecture(**components)

@@ -120,8 +120,8 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     recipes = {name: MemberRecipe(Component.of("member", name)) for name in members}
     features = {MAIN: FeatureSet(architecture, network.encoders[0])}
     blend = Blend(features, members, recipes, Weights(models.format_1_weights(path)), len(network.heads))
-    reading = ReadOptions(**models.format_1_reading(vars(state["reading"])))
-    return state | {"architecture": architecture, "reading": reading, "blend": blend}
+    vars(state["reading"]).update(models.format_1_reading(vars(state["reading"])))
+    return state | {"architecture": architecture, "blend": blend}
 
 
 def _fill_in(part: Any) -> None:

@@ -13,9 +13,9 @@ import pandas as pd
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.datasets.modalities import item_modalities
 from mlx.datasets.modalities.image import Images
+from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import Table, cell_text, objects
 from mlx.datasets.readers.parquet import arrow_frame, class_label_names
-from mlx.datasets.spill import Spill
 from mlx.datasets.values import are_images, are_multi_hot, as_cell, guessed_kind, is_data_set, is_instance
 
 log = logging.getLogger(__name__)
