@@ -94,7 +94,7 @@ class _Model:
             self.__class__ = Model  # type: ignore[assignment]
             return self.__setstate__(state)
         state = state if "blend" in state else _from_format_1(state)
-        calibration, reading = state.pop("calibration"), models.without_format_2_defaults(vars(state["reading"]))
+        calibration, reading = state.pop("calibration"), models.format_2_reading(vars(state["reading"]))
         state |= {
             "decider": Decider(state["blend"].weights, calibration, state.pop("rule")),
             "id": derived_id(calibration.slope, calibration.offset),
