@@ -12,9 +12,9 @@ validation:
 nav:
   - index.md
   - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/notebook.md]
-  - Data: [data.md, labels.md, structure.md, inputs.md, instances.md, labelling.md]
-  - Training: [training.md, best.md, python.md, monitoring.md, fine_tuning.md, heads.md, scale.md]
+  - Data: [data.md, checks.md, structure.md, inputs.md, labelling.md]
+  - Training: [training.md, best.md, fine_tuning.md, heads.md, scale.md]
   - Using a model: [decisions.md, metrics.md, explain.md, deployment.md]
-  - Your own code: [own_modules.md, extending.md, architecture.md]
-  - Measurements: [accuracy.md, performance.md]
+  - Your own code: [python.md, extending.md, architecture.md]
+  - measurements.md
   - Reference: [reference/api.md, reference/settings.md, reference/components.md]
