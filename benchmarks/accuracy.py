@@ -1,4 +1,4 @@
-"""The tables of docs/accuracy.md: the default configuration against other tools, on the standard test splits."""
+"""The tables of docs/measurements.md: the default configuration against other tools, on the standard test splits."""
 
 import argparse
 import shutil

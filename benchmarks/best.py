@@ -1,4 +1,4 @@
-"""The tables of docs/accuracy.md for preset=best, each beside the default in the same run."""
+"""The tables of docs/measurements.md for preset=best, each beside the default in the same run."""
 
 import argparse
 import tempfile

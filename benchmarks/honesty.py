@@ -1,4 +1,4 @@
-"""Whether what a run says of its validation rows comes true on new rows: the figures of docs/accuracy.md."""
+"""Whether what a run says of its validation rows comes true on new rows: the figures of docs/measurements.md."""
 
 import argparse
 from functools import partial

@@ -1,4 +1,4 @@
-"""The tables of docs/accuracy.md for bags, series, long documents and explanations. They need --root."""
+"""The tables of docs/measurements.md for bags, series, long documents and explanations. They need --root."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Very many labels, beside the label-tree libraries, from files to test figures: see docs/performance.md.
+"""Very many labels, beside the label-tree libraries, from files to test figures: see docs/measurements.md.
 
 Each command runs in a process of its own, on one thread unless it is the preset, and is timed in CPU-seconds.
 """

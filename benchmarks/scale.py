@@ -1,4 +1,4 @@
-"""Time and peak memory of whole commands as the data grows, and recovery from kills: see docs/performance.md."""
+"""Time and peak memory of whole commands as the data grows, and recovery from kills: see docs/measurements.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""The ratios of docs/performance.md: each piece of work beside its peer, in one run."""
+"""The ratios of docs/measurements.md: each piece of work beside its peer, in one run."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""The tables of docs/accuracy.md for hierarchies, descriptions, added labels and goals. They need --root."""
+"""The tables of docs/measurements.md for hierarchies, descriptions, added labels and goals. They need --root."""
 
 import argparse
 import copy
@@ -186,47 +186,6 @@ def added_label(options: argparse.Namespace) -> None:
     )
 
 
-def confidence(options: argparse.Namespace) -> None:
-    """A trial draws other held-out and test rows from one model's scores of rows that it never saw."""
-    rows = []
-    for name, target in [("reuters21578", 0.9), ("goemotions", 0.7)]:
-        splits = load(name, options.root)
-        assert splits.test
-        model = train(splits, 0).model
-        scored = score(model, splits.test)
-        for level in (None, 0.9):
-            held, pooled, automated = [], [], []
-            for seed in range(50):
-                fitting, judged = (
-                    scored[own]
-                    for own in np.array_split(np.random.default_rng(seed).permutation(len(scored.labels)), 2)
-                )
-                found = evaluate(
-                    model.with_rule({"_target_": "review", "precision": target, "confidence": level}, fitting), judged
-                )
-                goal = found.goals[0]
-                held.append([goal.judged - len(goal.short), goal.judged])
-                pooled.append(goal.reached >= target)
-                automated.append(found.metrics["automated_rows"])
-            met, judged_labels = np.sum(held, axis=0)
-            rows.append(
-                [
-                    name,
-                    target,
-                    level,
-                    short(met / judged_labels),
-                    judged_labels / 50,
-                    short(np.mean(pooled)),
-                    short(np.mean(automated)),
-                ]
-            )
-    table(
-        "goals",
-        ["set", "precision", "confidence", "a label holds it", "labels given", "all cells hold it", "automated"],
-        rows,
-    )
-
-
 def local_correlations(options: argparse.Namespace) -> None:
     heads, rows = ["linear", "mlloc", "glocal"], []
     for name in ("emotions", "scene", "yeast", "enron", "medical"):
@@ -238,9 +197,7 @@ def local_correlations(options: argparse.Namespace) -> None:
     table("mAP / macro-F1", ["set", *heads], rows)
 
 
-PARTS = {
-    part.__name__: part for part in (clus, cei, descriptions, few_shots, added_label, confidence, local_correlations)
-}
+PARTS = {part.__name__: part for part in (clus, cei, descriptions, few_shots, added_label, local_correlations)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

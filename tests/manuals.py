@@ -9,9 +9,10 @@ import pandas as pd
 
 from tests.samples import write_table
 
-# What downloads data or weights, and the server, which runs until it is stopped.
+# What downloads data or weights or needs files of other kinds, and the server, which runs until it is stopped.
 _LEFT_OUT = re.compile(
-    r"\bdata=|experiment=|data\.image=|encoders?=.*transformer|out=runs/big|trackers=|^serve|^upgrade"
+    r"\bdata=|experiment=|encoders?=.*transformer|encoder\.(name|windows)=|frozen_|tickets\.csv|data\.(image|series)="
+    r"|out=runs/big|trackers=|^serve|^upgrade"
 )
 
 

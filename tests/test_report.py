@@ -31,7 +31,9 @@ def judged(truth, logits, cut=0.3):
         model,
         schema=replace(model.schema, labels=labels.names),
         support=Support.of(labels),
-        calibration=Calibration(np.ones(count, np.float32), np.zeros(count, np.float32)),
+        decider=replace(
+            model.decider, calibration=Calibration(np.ones(count, np.float32), np.zeros(count, np.float32))
+        ),
     ).with_rule({"_target_": "fixed", "threshold": cut}, held_out)
     return model, evaluate(model, held_out)
 

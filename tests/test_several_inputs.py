@@ -123,7 +123,7 @@ def test_each_input_has_its_own_rate(tiny_bert):
     data, seen = samples.dataset("combined", 40), Recorder()
     encoders = {"text_encoder": {"name": str(tiny_bert)}, "image_encoder": CNN | {"lr": 0}}
     start, moved = (
-        trained(data, monitor=seen, schedule="constant", warmup=0, epochs=epochs, **encoders) for epochs in (1, 2)
+        trained(data, listener=seen, schedule="constant", warmup=0, epochs=epochs, **encoders) for epochs in (1, 2)
     )
     rates = {key.rpartition("/")[2]: value for key, value in seen.figures[0].items() if "learning_rate" in key}
     assert rates == pytest.approx({"head": 2e-3, "title": 1.5e-4, "body": 1.5e-4, "photo": 0, "features": 2e-3})

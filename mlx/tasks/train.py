@@ -188,7 +188,7 @@ def run_training(
             folder, (start.choices(options.components) if start else options.components), described(data)
         )
 
-    given = {"data": described(data), "seed": int(options.seed), "init": init and _name(init)}
+    given = {"data": described(data), "seed": options.seed, "init": init and _name(init)}
     given |= {} if keep_labels is None else {"keep_labels": keep_labels}
     recorder = Recorder(work, given, overrides, tracking, folder / REPLACEMENT if overwrite else None)
     writes = is_main_process() and not was_finished

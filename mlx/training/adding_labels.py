@@ -17,7 +17,7 @@ from mlx.base.hardware import Inference, pick_device
 from mlx.base.label_map import LabelMap
 from mlx.calibration import Calibration, Decider, HeldOut, Scored
 from mlx.calibration.platt import NEXT_TO_NEVER
-from mlx.datasets import Inputs, Labels, Texts, schema_of
+from mlx.datasets import Dataset, Labels, Texts, schema_of
 from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows
 from mlx.datasets.parsing.table import objects
@@ -40,8 +40,8 @@ from mlx.training.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _NEW_TERMS = {"_target_": "tfidf", "max_features": 5000, "unit_length": False, "hidden": 1, "linear": 0}
-_LOG_ODDS_OF_A_MARGIN = 4.0
-_COST, _ROWS_OF_A_DESCRIPTION = 1.0, 10.0
+_LOG_ODDS_OF_A_MARGIN, _LOG_ODDS_OF_A_DEVIATION = 4.0, 2.0
+_COST = 1.0
 # The held-out positives and the gain in average precision that an earlier label needs in order to be corrected.
 _TO_CORRECT, _TO_CORRECT_A_KEPT_LABEL = (10, 0.0), (30, 0.02)
 
@@ -49,49 +49,50 @@ _TO_CORRECT, _TO_CORRECT_A_KEPT_LABEL = (10, 0.0), (30, 0.02)
 def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart, workspace: Workspace) -> Fitted:
     workspace.announce(plan, plan.settings)
     earlier, labels = start.model, rows.train.truth
-    blend, described = _with_new_terms(earlier, rows, plan), _described_labels(earlier, rows)
-    vectors = RowVectors.of(blend, _all_inputs(rows, described))
+    blend = _with_new_terms(earlier, rows, plan)
+    vectors = RowVectors.of(blend, rows.train.inputs.joined(rows.val.inputs) if rows.val else rows.train.inputs)
     held_rows = np.append(np.flatnonzero(fold_of_row >= 0), len(labels) + np.arange(len(rows.val or ())))
     truth = _held_out_labels(rows, fold_of_row, len(earlier.labels))
     calibration = earlier.calibration.remap(LabelMap.of(earlier.label_space.positions(labels.names)), len(labels.names))
 
-    candidates = np.union1d(_candidates(earlier, labels, vectors), described).astype(int)
+    candidates = _candidates(earlier, labels, vectors)
     layer = _starting_layer(earlier, labels, candidates, vectors.widths)
-    scores = _scores_of(layer, vectors)
-    learned = candidates[:0]
+    _start_from_descriptions(layer, earlier, rows, blend, vectors)
+    scores, learned = vectors.scores_of(layer), candidates
     if len(candidates):
         columns = np.searchsorted(layer.labels, candidates)
         gain, shift = (part[candidates] / _LOG_ODDS_OF_A_MARGIN for part in (calibration.slope, calibration.offset))
         before = gain * scores[:, columns] + shift
-        change, after = _corrections(vectors, before, *_targets(rows, candidates, described), fold_of_row, plan.folds)
+        change, after = _corrections(vectors, before, rows.train, candidates, fold_of_row, plan.folds)
+        change[-1] += shift
         judged = HeldOut(Scored(after[held_rows]), Labels(list(map(str, candidates)), truth.matrix[:, candidates]))
         slope, offset = _platt(judged)
         is_learned = _is_better(judged, before[held_rows], candidates, plan, earlier)
         learned, columns = candidates[is_learned], columns[is_learned]
-        change[-1] += shift
         _update(layer, columns, (slope * gain)[is_learned], (slope * change)[:, is_learned], offset[is_learned])
         scores[:, columns] = (slope * after + offset)[:, is_learned]
 
-    is_needed = np.isin(layer.labels, [*learned, *_added_before(earlier)]) | (
-        np.array(layer.labels) >= len(earlier.labels)
-    )
-    outputs, added = vectors.of_members, np.array(layer.labels, int)[is_needed].tolist()
+    added = sorted({*learned.tolist(), *_added_before(earlier), *range(len(earlier.labels), len(labels.names))})
+    outputs = vectors.of_members
     if added:
-        layer = layer.only(added)
-        outputs, blend = layer.merged(outputs, torch.from_numpy(scores[:, is_needed])), blend.with_added(layer, {})
+        scores, layer = scores[:, np.searchsorted(layer.labels, added)], layer.only(added)
+        outputs, blend = layer.merged(outputs, torch.from_numpy(scores)), blend.with_added(layer, {})
     scored = Scored(outputs.scores.numpy(), None, None if outputs.columns is None else outputs.columns.numpy())
     held_out, kept = HeldOut(scored[held_rows], truth), np.setdiff1d(np.arange(len(earlier.labels)), learned)
     _say_what_is_kept(earlier, kept)
 
     calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, added)
+    decider = Decider(blend.weights, calibration, earlier.rule).with_rule(
+        plan.architecture.decision.build(), held_out, kept
+    )
+    # If no held-out cell is known, a described label has nothing to set its threshold by, and gets one of 0.5.
+    decider.rule.restore({name: np.nan_to_num(cuts) for name, cuts in decider.rule.learned.items()})
     model = replace(
         earlier,
         architecture=plan.architecture,
         schema=schema_of(rows.train),
         blend=blend if added else earlier.blend,
-        decider=Decider(blend.weights, calibration, earlier.rule).with_rule(
-            plan.architecture.decision.build(), held_out, kept
-        ),
+        decider=decider,
         support=Support.of(labels).with_earlier(earlier.support, kept.tolist()),
         id=derived_id(earlier.id, held_out.scores),
         learned_rows=_learned_rows(earlier, rows, fold_of_row),
@@ -124,31 +125,31 @@ def _with_new_terms(earlier: Model, rows: Rows, plan: Plan) -> Blend:
     return blend.to(device).infer_with(Inference(batch_size=plan.settings.eval_batch_size))
 
 
-def _described_labels(earlier: Model, rows: Rows) -> list[int]:
-    """The new labels that have only a description, which stands in for their rows."""
-    labels = rows.train.truth
-    described = [label for label in Support.of(labels).unseen if label >= len(earlier.labels)]
+def _start_from_descriptions(layer: AddedLabels, earlier: Model, rows: Rows, blend: Blend, vectors: RowVectors) -> None:
+    """Score each new label that has only a description by a row's similarity to it.
+
+    Nothing can calibrate that, so it is scaled to say yes about as often as the model's median label does.
+    """
+    labels, new = rows.train.truth, np.arange(len(earlier.labels), len(rows.train.truth.names))
+    described = new[(labels.positive_counts[new] == 0) & np.isin(labels.names, [*labels.space.descriptions])[new]]
+    if not len(described := np.intersect1d(described, labels.space.positions(labels.space.leaves()))):
+        return
     names = listing([labels.names[label] for label in described])
-    is_able = not described or rows.train.inputs.kind == Texts.kind
-    require(is_able, f"only a model of one text can gain a label by its description alone; give some rows of: {names}")
-    return described
-
-
-def _all_inputs(rows: Rows, described: list[int]) -> Inputs:
-    """Those of the training rows, of the validation rows, and then the descriptions."""
-    inputs = rows.train.inputs.joined(rows.val.inputs) if rows.val else rows.train.inputs
-    return inputs.joined(Texts(objects(rows.train.truth.space.texts())[described])) if described else inputs
-
-
-def _targets(rows: Rows, candidates: np.ndarray, described: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The truth [rows, candidates] and the weight of each of `_all_inputs`. The validation rows are unknown."""
-    train, is_described = rows.train, np.isin(candidates, described)
-    truth = np.where(is_described, 0, train.truth.matrix[:, candidates].toarray())
-    of_val = np.full((len(rows.val or ()), len(candidates)), np.nan)
-    of_descriptions = np.where(is_described, np.array(described)[:, None] == candidates, np.nan)
-    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
-    weights = np.concatenate([weights, np.ones(len(of_val)), np.full(len(described), _ROWS_OF_A_DESCRIPTION)])
-    return np.vstack([truth, of_val, of_descriptions]), weights.astype(np.float32)
+    advice = f"only a model of one text can gain a label by its description alone; give some rows of: {names}"
+    require(rows.train.inputs.kind == Texts.kind, advice)
+    blocks = RowVectors.of(blend, Texts(objects(labels.space.texts())[described])).blocks
+    inputs, scales = side_by_side(list(vectors.blocks.values()))
+    # What a network has learned of the other labels says little of this one, so its vectors are the last resort.
+    is_learned = np.repeat([key.endswith(":") for key in blocks], list(vectors.widths.values()))
+    directions = sparse.hstack(list(blocks.values())).toarray().T * scales[:-1]
+    directions[is_learned & (not is_learned.all())] = 0
+    similarities = inputs @ directions
+    slope = _LOG_ODDS_OF_A_DEVIATION / similarities.std(axis=0).clip(min=1e-6)
+    share = np.median(earlier.support.positives) / earlier.support.rows
+    cut = np.maximum(np.quantile(similarities, 1 - share, axis=0), similarities.mean(axis=0) + 1 / slope)
+    columns = np.searchsorted(layer.labels, described)
+    layer.weight[:, columns] = torch.from_numpy(slope * scales[:-1] * directions).float()
+    layer.bias[columns] = torch.from_numpy(-slope * cut).float()
 
 
 def _held_out_labels(rows: Rows, fold_of_row: np.ndarray, earlier_labels: int) -> Labels:
@@ -170,7 +171,7 @@ def _candidates(earlier: Model, labels: Labels, vectors: RowVectors) -> np.ndarr
     if earlier.shortlists:  # The members give no score of an unlisted label to correct.
         return new
     old = np.flatnonzero(~is_new & has_both)
-    return np.append(old[np.argsort(-positives[old], kind="stable")[:room]], new)
+    return np.union1d(old[np.argsort(-positives[old], kind="stable")[:room]], new)
 
 
 def _starting_layer(earlier: Model, labels: Labels, candidates: np.ndarray, widths: dict[str, int]) -> AddedLabels:
@@ -188,33 +189,24 @@ def _starting_layer(earlier: Model, labels: Labels, candidates: np.ndarray, widt
     return layer
 
 
-def _scores_of(layer: AddedLabels, vectors: RowVectors) -> np.ndarray:
-    linear = sparse.hstack(list(vectors.blocks.values()), "csr") @ layer.weight.numpy() + layer.bias.numpy()
-    return linear + layer.carried_over(vectors.of_members).numpy() if layer.labels else linear
-
-
 def _corrections(
-    vectors: RowVectors,
-    margins: np.ndarray,
-    truth: np.ndarray,
-    weights: np.ndarray,
-    fold_of_row: np.ndarray,
-    folds: int,
+    vectors: RowVectors, margins: np.ndarray, train: Dataset, labels: np.ndarray, fold_of_row: np.ndarray, folds: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fit an SVM for each fold that corrects the `margins`, [rows, labels].
+    """Fit an SVM for each fold that corrects the `margins`, [training and validation rows, labels].
 
     Returns:
         The folds' mean weights and biases, [columns + 1, labels], and the corrected margins. A held-out row's are
         those of the SVM that did not see it.
     """
     inputs, scales = side_by_side(list(vectors.blocks.values()))
-    fold_of_row = np.pad(fold_of_row, (0, len(truth) - len(fold_of_row)), constant_values=-1)
-    no_change, by_fold = np.zeros((inputs.shape[1] + 1, truth.shape[1]), np.float32), []
+    truth, by_fold = train.truth.matrix[:, labels].toarray(), []
+    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
+    no_change = np.zeros((inputs.shape[1] + 1, len(labels)), np.float32)
     for rows in (np.flatnonzero(fold_of_row != fold) for fold in range(folds)):
-        by_fold.append(
-            np.vstack(svm.solve(inputs[rows], truth[rows], _COST, no_change, weights[rows], None, margins[rows]))
-        )
+        solution = svm.solve(inputs[rows], truth[rows], _COST, no_change, weights[rows], offsets=margins[rows])
+        by_fold.append(np.vstack(solution))
     mean, corrected = np.mean(by_fold, axis=0), margins.copy()
+    fold_of_row = np.pad(fold_of_row, (0, len(margins) - len(train)), constant_values=-1)
     for fold, change in enumerate([mean, *by_fold], start=-1):
         corrected[fold_of_row == fold] += inputs[fold_of_row == fold] @ change[:-1] + change[-1]
     return scales * mean, corrected

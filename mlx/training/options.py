@@ -35,6 +35,7 @@ class Options:
         """A mistake should not have to wait for the data to be read."""
         require(isinstance(self.seed, Integral), f"seed must be a whole number, not {self.seed!r}")
         require(0 <= self.seed < 2**32, f"seed must lie between 0 and {2**32 - 1}")
+        vars(self)["seed"] = int(self.seed)  # NumPy's numbers, as a grid search passes them, are not JSON.
         optimiser_factory(self.settings.optimizer)
         require(self.named_members or self.members is None, "members is empty; name at least one, or leave it out")
         named_recipes(self.named_members or [])

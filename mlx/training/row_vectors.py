@@ -10,6 +10,7 @@ from mlx.datasets import Inputs
 from mlx.encoders import Batch, Prepared
 from mlx.encoders.base import on_device, under_prefix
 from mlx.members import Blend
+from mlx.members.linear.added_labels import AddedLabels
 from mlx.members.scorer import Outputs
 from mlx.members.vectors import as_matrix
 
@@ -41,6 +42,11 @@ class RowVectors(NamedTuple):
     @property
     def widths(self) -> dict[str, int]:
         return {key: block.shape[1] for key, block in self.blocks.items()}
+
+    def scores_of(self, layer: AddedLabels) -> np.ndarray:
+        """Return the layer's scores, [rows, its labels]."""
+        linear = sparse.hstack(list(self.blocks.values()), "csr") @ layer.weight.numpy() + layer.bias.numpy()
+        return linear + layer.carried_over(self.of_members).numpy() if layer.labels else linear
 
 
 def _widths(blend: Blend, prepared: Prepared, vectors: Batch) -> dict[str, int]:

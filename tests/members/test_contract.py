@@ -94,7 +94,7 @@ def test_every_member_is_saved_loaded_and_exported_as_it_scored(tmp_path, all_ar
 
 @pytest.mark.parametrize(
     ("module", "name", "value", "reason"),
-    [(linear, "_MOST_CELLS", 10, "3 labels are too many"), (weights, "SHARES", (0.0,), "no share of it")],
+    [(linear, "MOST_CELLS", 10, "3 labels are too many"), (weights, "SHARES", (0.0,), "no share of it")],
 )
 def test_a_member_that_is_left_out_says_so(module, name, value, reason, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(module, name, value)

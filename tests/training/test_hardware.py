@@ -97,7 +97,10 @@ def test_scoring_obeys_the_batch_size_and_the_precision(frozen, calls, cli, tmp_
         calls.clear()
         cli(*command)
         assert max(calls) == expected and {is_half for _, is_half in calls} == {expected[1]}
-    assert "must be fp32" in cli("predict", "model=run", "data.input=t.csv", "trainer.precision=half", status=1).err
+    assert (
+        "fp32 or bf16 or fp16"
+        in cli("predict", "model=run", "data.input=t.csv", "trainer.precision=half", status=1).err
+    )
 
 
 def test_a_lowered_training_batch_lowers_that_of_validation(calls, tiny_bert):

@@ -120,7 +120,7 @@ def test_the_share_of_time_spent_waiting_for_data(monkeypatch):
     batch, shares = Pixels.batch, []
     for seconds in (0, 0.1):
         monkeypatch.setattr(Pixels, "batch", lambda *given, seconds=seconds: time.sleep(seconds) or batch(*given))
-        trained(samples.dataset("image"), encoder="cnn", epochs=1, monitor=(seen := Recorder()))
+        trained(samples.dataset("image"), encoder="cnn", epochs=1, listener=(seen := Recorder()))
         shares.append(seen.figures[-1]["throughput/share_waiting_for_data"])
     assert 0 < shares[0] < shares[1] < 1
 

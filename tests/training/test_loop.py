@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
+import mlx
 from mlx import MlxError, metrics
 from mlx.datasets import Labels
 from mlx.encoders.base import light_recipe
@@ -14,7 +15,7 @@ from mlx.heads.linear import Linear
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches, epoch_batches
 from mlx.members.neural.loop import Loop
-from mlx.members.neural.optimisation import build_optimiser, rate_factor
+from mlx.members.neural.optimisation import rate_factor
 from mlx.members.settings import resolved
 from mlx.settings import Settings
 from mlx.training.workspace import TrainingListener, Workspace
@@ -98,8 +99,8 @@ def test_fold_scores_come_from_the_model_that_never_saw_the_row():
 
 
 def test_folds_by_default_only_where_training_is_cheap():
-    assert trained(folds=None, epochs=1).settings.folds == 5
-    assert trained(samples.dataset("image", 20), encoder="cnn", folds=None, epochs=1).settings.folds == 1
+    assert trained(folds=None, epochs=1).model.folds == 5
+    assert trained(samples.dataset("image", 20), encoder="cnn", folds=None, epochs=1).model.folds == 1
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -218,12 +219,12 @@ def test_the_head_trains_alone_at_first(monkeypatch):
     assert moved == [[False, True]] * 3 + [[True, True]] * 3
 
 
-def test_each_block_gets_a_share_of_the_next_ones_rate(tiny_dino):
-    fitted = trained(
-        samples.dataset("image", 10), encoder={"name": str(tiny_dino)}, epochs=1, encoder_lr=0.1, layer_decay=0.5
-    )
-    network, backbone = fitted.model.network, fitted.model.encoder.backbone
-    groups = build_optimiser(network, fitted.settings).param_groups
+def test_each_block_gets_a_share_of_the_next_ones_rate(tiny_dino, tmp_path):
+    states, settings = [], {"epochs": 1, "encoder_lr": 0.1, "layer_decay": 0.5, "schedule": "constant", "warmup": 0}
+    data, out = samples.write_table(tmp_path / "t.csv", "image", 10), tmp_path / "run"
+    mlx.train(data, image="image", encoder=tiny_dino, callbacks=[states.append], out=out, progress=False, **settings)
+    network, groups = states[0].network, states[0].optimizer.param_groups
+    backbone = network.encoders[0].backbone
     rates = {weight: group["lr"] for group in groups for weight in group["params"]}
     parts = [backbone.embeddings, *backbone.encoder.layer, backbone.layernorm, network.heads]
     assert [{rates[weight] for weight in part.parameters()} for part in parts] == [

@@ -134,7 +134,10 @@ def test_keeping_some_members_gives_the_model_that_training_them_alone_does(cli,
     samples.write_table(tmp_path / "v.csv", rows=40, seed=1)
     cli("train", "data.train=t.csv", *QUICK, "members=[neural,kernel,{_target_:trees,trees:8}]", "out=all")
     cli("train", "data.train=t.csv", "trainer.folds=2", "members=[kernel,{_target_:trees,trees:8}]", "out=two")
-    assert "not carried over" in cli("train", "init=all", "data.train=v.csv", "trainer.epochs=1", "out=next").err
+    assert (
+        "model: neural, kernel, trees."
+        in cli("train", "init=all", "data.train=v.csv", "trainer.epochs=1", "out=next").out
+    )
     cli("calibrate", "model=all", "members=[trees,kernel]", "out=kept")
     rows = pd.read_csv("v.csv")
     np.testing.assert_allclose(mlx.load("kept").predict_proba(rows), mlx.load("two").predict_proba(rows), atol=1e-5)
@@ -144,7 +147,8 @@ def test_keeping_some_members_gives_the_model_that_training_them_alone_does(cli,
     assert (mlx.load("one").members, mlx.load("one").architecture.decision.name) == ({"kernel": 1}, "micro_f1")
     cli("suggest", "model=one", "data.input=v.csv", "count=2", "out=questions.csv")
     assert "did you mean 'trees'" in cli("calibrate", "model=all", "members=[tree]", "out=no", status=1).err
-    assert "has no neural member" in cli("train", "data.train=t.csv", "init=one", "out=no", status=1).err
+    cli("train", "data.train=t.csv", "init=one", "out=from_one")
+    assert list(mlx.load("from_one").members) == ["kernel"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def outcomes():
 
         def spy(self, *arguments, gradients=gradients):
             loss = backward(self, *arguments)
-            gradients.append([p.grad.clone() for p in self.parameters if p.grad is not None])
+            gradients.append([p.grad.clone() for p in self.clipped if p.grad is not None])
             return loss
 
         Loop.backward = spy
