@@ -16,11 +16,11 @@ from fine_tuning import Files, generated, write_photos
 from PIL import Image
 
 from mlx.base.components import Component
+from mlx.base.settings import Settings
 from mlx.encoders.frozen import EncodingCache
 from mlx.members.folds import Folds
 from mlx.members.neural.batches import LoadedBatches
 from mlx.members.settings import resolved
-from mlx.settings import Settings
 
 UNTIL_THE_FIRST_STEP = """import os, re, sys
 from mlx.cli import main

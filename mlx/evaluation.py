@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from mlx import metrics
 from mlx.base.errors import listing, require
+from mlx.base.meanings import HEADLINE, described
 from mlx.calibration import HeldOut, Prediction, Scored
 from mlx.calibration.platt import NEXT_TO_NEVER
 from mlx.calibration.review import Review
@@ -22,7 +23,6 @@ from mlx.members.folds import labelled_rows
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.goals import Goal
 from mlx.metrics.levels import level_metrics
-from mlx.metrics.meanings import HEADLINE, described
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model

@@ -11,11 +11,11 @@ from huggingface_hub import hf_hub_download
 
 import mlx
 from mlx.base.components import Component, builtin
+from mlx.base.settings import Settings
 from mlx.cli import COMMANDS
 from mlx.cli.overrides import translate
 from mlx.datasets import Inputs
 from mlx.serving import create_app
-from mlx.settings import Settings
 from tests import manuals
 from tests.cli.test_commands import lines, metrics
 from tests.samples import ROOT, environment, python

@@ -11,10 +11,10 @@ from typing import Any, get_type_hints
 from docstring_parser import DocstringStyle, parse
 
 from mlx.base.components import CONFIGS, allowed_values, builtin, import_class
+from mlx.base.settings import RANGES, Settings
 from mlx.cli import COMMANDS
 from mlx.cli.help import EXAMPLES, Setting, settings_in
 from mlx.datasets import ReadOptions
-from mlx.settings import RANGES, Settings
 
 # The public API, each class with the methods and properties to show.
 API = {

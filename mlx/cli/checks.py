@@ -11,11 +11,11 @@ from typing import Any
 from mlx.base.components import allowed_values, builtin, builtin_config
 from mlx.base.errors import MlxError, nearest, require
 from mlx.base.member_names import parsed_member
+from mlx.base.settings import Settings
 from mlx.base.storage import existing, model_folder
 from mlx.cli.given import Config, builtin_name
 from mlx.cli.idle_settings import IDLE_DATA_SETTINGS
 from mlx.cli.overrides import components_in
-from mlx.settings import Settings
 
 _FILES = [
     "train",

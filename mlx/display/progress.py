@@ -8,11 +8,11 @@ from mlx.base.components import resolved_function
 from mlx.base.distributed import process_count
 from mlx.base.errors import listing
 from mlx.base.hardware import pick_device
+from mlx.base.settings import Settings
 from mlx.display import console
 from mlx.display.bars import NotebookBar, TerminalBar
 from mlx.display.summaries import figure
 from mlx.members.settings import ResolvedSettings
-from mlx.settings import Settings
 from mlx.training.plan import Plan
 from mlx.training.workspace import TrainingListener
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlx.base.errors import listing
+from mlx.base.meanings import HEADLINE, described
 from mlx.datasets import Dataset
 from mlx.datasets.labels.statistics import FEW_POSITIVES, Statistics, describe
 from mlx.display import console
-from mlx.metrics.meanings import HEADLINE, described
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,10 +9,10 @@ import torch
 
 from mlx.base.distributed import process_count
 from mlx.base.hardware import batch_multiple, check_precision, fastest_precision
+from mlx.base.settings import Settings
 from mlx.encoders import Recipe
 from mlx.heads.base import has_many_labels
 from mlx.members.optimisers import own_rates
-from mlx.settings import Settings
 
 SHORTLIST = 100
 _FEWEST_ROWS_A_DEVICE = 16  # Batch normalisation sees only these.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mlx.base.meanings import MEANINGS
 from mlx.datasets import Inputs
 from mlx.evaluation import FITTED_MARK, Evaluation, review_curve
-from mlx.metrics.meanings import MEANINGS
 from mlx.metrics.sets import share
 from mlx.model import Model
 from mlx.report.explanations import for_report

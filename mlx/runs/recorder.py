@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from mlx.base.ownership import record, stored_config
+from mlx.base.settings import Settings
 from mlx.base.storage import naming_failures, remove, replacing
 from mlx.datasets import Dataset
 from mlx.encoders.base import with_prefix
@@ -16,7 +17,6 @@ from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
 from mlx.runs.tensorboard import TensorBoard, final_figures, validation_figures
 from mlx.runs.trackers import Tracker
-from mlx.settings import Settings
 from mlx.training.plan import Plan
 from mlx.training.workspace import TrainingListener
 

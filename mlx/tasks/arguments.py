@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mlx.base.components import CONFIGS, Trust, builtin_config
 from mlx.base.errors import listing, nearest, require
 from mlx.base.ownership import stored_config
+from mlx.base.settings import Settings
 from mlx.datasets import ReadOptions
 from mlx.datasets.modalities import modalities
 from mlx.datasets.sources import Sources, named_files
@@ -15,7 +16,6 @@ from mlx.datasets.values import is_instance
 from mlx.model import Model, as_model
 from mlx.runs import records
 from mlx.runs.run import Run
-from mlx.settings import Settings
 
 Columns = str | Sequence[str] | None
 AnyModel = Model | Run | str | Path

@@ -13,6 +13,7 @@ from typing import Any
 from mlx.base.components import Choice, Component, as_list, builtin_config, plain
 from mlx.base.errors import nearest, require
 from mlx.base.hardware import pick_device
+from mlx.base.meanings import LOWER_IS_BETTER
 from mlx.base.outputs import writing
 from mlx.base.storage import write_csv, write_json
 from mlx.datasets import Splits
@@ -20,7 +21,6 @@ from mlx.datasets.dataset import fingerprint
 from mlx.datasets.sources import Sources
 from mlx.display import summaries
 from mlx.encoders.frozen import Encodings
-from mlx.metrics.meanings import LOWER_IS_BETTER
 from mlx.model import load
 from mlx.runs import folders, records
 from mlx.tasks.arguments import sorted_settings, split_settings

@@ -12,6 +12,7 @@ from mlx.base.distributed import from_all, outcome_of
 from mlx.base.errors import MlxError, UnreadableInput, listing
 from mlx.base.hardware import Inference, fastest_precision, pick_device
 from mlx.base.member_names import FINE_TUNED
+from mlx.base.settings import SCHEDULES, Settings
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.image.harmless import probe_rows
@@ -23,7 +24,6 @@ from mlx.members.listener import ENCODING, RunListeners
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.members.settings import ResolvedSettings, resolved
 from mlx.model.migrations.checkpoints import stored_identity
-from mlx.settings import SCHEDULES, Settings
 from mlx.training.many_labels import recipe_for
 from mlx.training.plan import Plan
 from mlx.training.rows import Rows

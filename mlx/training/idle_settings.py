@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import torch
 
 from mlx.base.member_names import FINE_TUNED, FROZEN
+from mlx.base.settings import SCHEDULES, Settings
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
 from mlx.encoders.image.pixels import ImageEncoder
 from mlx.members import Job
 from mlx.members.features import MAIN
-from mlx.settings import SCHEDULES, Settings
 from mlx.training.plan import Plan
 from mlx.training.presets import INHERITED_OPTIONS
 

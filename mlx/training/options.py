@@ -8,8 +8,8 @@ from typing import Any
 
 from mlx.base.components import Choice, Component, as_list
 from mlx.base.errors import require
+from mlx.base.settings import Settings
 from mlx.members.optimisers import optimiser_factory
-from mlx.settings import Settings
 from mlx.training.member_choices import named_recipes
 
 

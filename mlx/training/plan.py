@@ -5,10 +5,10 @@ from typing import Any
 
 from mlx.base.components import Component
 from mlx.base.errors import listing
+from mlx.base.settings import Settings
 from mlx.calibration.decider import Blending
 from mlx.members.architecture import Architecture
 from mlx.members.features import MAIN, MemberRecipe
-from mlx.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from mlx.base.settings import Settings
 from mlx.datasets import Dataset, Labels
 from mlx.encoders import Encoder
 from mlx.members.architecture import Architecture
 from mlx.members.settings import shortlist_size
-from mlx.settings import Settings
 
 # Past these numbers of cells, the linear member's dense arrays make it slow or too large.
 _ROWS_BY_LABELS, _FEATURES_BY_LABELS = 10_000_000, 20_000_000

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mlx.base.settings import Settings
 from mlx.encoders.frozen import Encodings
 from mlx.members.listener import RunListener
 from mlx.members.neural.checkpoints import StoppedRun
-from mlx.settings import Settings
 from mlx.training.plan import Plan
 
 

@@ -11,12 +11,12 @@ from scipy import signal
 from scipy.io import wavfile
 
 import mlx
+from mlx.base.settings import Settings
 from mlx.datasets import Bags, Dataset, Labels, as_inputs
 from mlx.encoders.bag import BagEncoder
 from mlx.encoders.instances import encode_instances
 from mlx.encoders.series.log_mel import LogMel
 from mlx.members.architecture import Architecture
-from mlx.settings import Settings
 from mlx.training.presets import Best
 from mlx.training.problem import Problem
 from tests import samples

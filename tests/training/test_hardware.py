@@ -7,10 +7,10 @@ from accelerate.state import AcceleratorState
 
 from mlx import MlxError
 from mlx.base import hardware
+from mlx.base.settings import Settings
 from mlx.encoders.image.cnn import Cnn
 from mlx.encoders.text.transformer import Transformer
 from mlx.members.settings import resolved
-from mlx.settings import Settings
 from tests import samples
 from tests.training.test_loop import trained
 

@@ -7,6 +7,7 @@ from torch.nn.utils import parameters_to_vector
 
 import mlx
 from mlx import MlxError, metrics
+from mlx.base.settings import Settings
 from mlx.datasets import Labels
 from mlx.encoders.base import light_recipe
 from mlx.encoders.image.cnn import Cnn
@@ -17,7 +18,6 @@ from mlx.members.neural.batches import LoadedBatches, epoch_batches
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.optimisation import rate_factor
 from mlx.members.settings import resolved
-from mlx.settings import Settings
 from mlx.training.workspace import TrainingListener, Workspace
 from tests import samples
 from tests.samples import fit

@@ -11,6 +11,7 @@ import torch
 from fastapi.testclient import TestClient
 
 import mlx
+from mlx.base.settings import Settings
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.members import budget
 from mlx.members.architecture import Architecture
@@ -18,7 +19,6 @@ from mlx.members.neural.loop import Loop
 from mlx.members.similarity.kernel import KernelMember
 from mlx.members.trees import TreeMember
 from mlx.serving import create_app
-from mlx.settings import Settings
 from mlx.training import backbones
 from mlx.training.options import Options
 from mlx.training.plan import Sizes

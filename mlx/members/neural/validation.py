@@ -10,12 +10,12 @@ import torch
 from torch.nn import functional as F
 
 from mlx import metrics
+from mlx.base import meanings
 from mlx.base.components import Component, plain, resolved_function
 from mlx.base.errors import require
 from mlx.base.own_modules import as_user_error, required_arguments
 from mlx.calibration import Calibration, HeldOut
 from mlx.datasets import Labels
-from mlx.metrics import meanings
 from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from mlx.base.components import checked_options, plain, resolved_function
 from mlx.base.errors import nearest, require
-from mlx.metrics.meanings import MEANINGS, meaning
+from mlx.base.meanings import MEANINGS, meaning
 
 OPTIMISERS, SCHEDULES = ("adamw", "adam", "sgd"), ("constant", "linear", "cosine")
 RANGES: list[tuple[list[str], str, Callable[[float], bool]]] = [
