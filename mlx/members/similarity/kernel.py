@@ -1,7 +1,7 @@
 """The kernel member: ridge regression on the similarity of rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ class KernelMember(DistanceMember):
             normal = torch.randn(shape, generator=torch.Generator().manual_seed(job.seed))
             self.register_buffer("frequencies", (32 * normal).round().clamp(-127, 127).to(torch.int8))
         before = job.allowance.budget.seconds_left()
-        sharpness, penalty = _best_settings(search, job, self._kernel)
+        sharpness, penalty = _best_settings(search, job)
         self.gain *= sharpness**0.5
         targets, weights = torch.from_numpy(centred_targets(folds.labels)), torch.from_numpy(row_weights(job))
         if len(trained) <= most and _has_time(job, before, len(trained) / len(search.embedded)):
@@ -121,11 +121,11 @@ def _has_time(job: Job, before_search: float, size: float) -> bool:
     return math.isinf(left) or (before_search - left) / (len(_SHARPNESSES) * len(_PENALTIES)) * size**3 < left
 
 
-def _best_settings(search: Search, job: Job, kernel_of: Callable[[Tensor], Tensor]) -> tuple[float, float]:
+def _best_settings(search: Search, job: Job) -> tuple[float, float]:
     """Return the factor on the squared distance, and the penalty, that do best in the search."""
-    merits = {}
+    merits, distances = {}, squared_distances(search.embedded, search.embedded)
     for sharpness in _SHARPNESSES:
-        kernel = kernel_of(sharpness**0.5 * search.embedded)
+        kernel = (-sharpness * distances).exp()  # Random features approximate this, in many times the time.
         for penalty in _PENALTIES:
             by_fold = ridge.exact(kernel, search.targets, torch.full([len(kernel)], penalty), search.held_out)
             pairs = zip(search.held_out, by_fold, strict=True)
