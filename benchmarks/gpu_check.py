@@ -18,7 +18,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("make gpu-check needs a CUDA device, and torch sees none")
     options.device = "cuda"
-    tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", "-m", "gpu", "tests/training/test_devices.py"]
+    tests = [sys.executable, "-m", "pytest", "-q", "-n", "8", "-m", "gpu", "tests/training/test_devices.py"]
     tested = subprocess.run(tests, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
     print(tested.stdout, flush=True)
     for part in options.parts:

@@ -24,6 +24,7 @@ _SLOPE_TREND_SPREADS = (0.05, 0.5)
 _LEAST_SLOPE = 0.02  # In log-odds for one standard deviation of the scores. It keeps every map rising.
 _LIFTS = (0.5, 0.0, 1.0)
 _SHARED_CELLS = 1_000_000
+_HIERARCHIES = ("hierarchy", "first_hierarchy")
 NEXT_TO_NEVER = -20.0  # In log-odds.
 
 
@@ -43,6 +44,8 @@ class Calibration:
         curve: For shortlists, the map that takes the place of the labels' own.
         added: The labels that were learned after the others. They skip the curve, and no parent caps them, since none
             was trained to cover them.
+        first_hierarchy: That of the members' training, if their labels have other parents now. `lift` follows it, and
+            then the present parents are raised.
     """
 
     slope: np.ndarray
@@ -52,6 +55,7 @@ class Calibration:
     lift: float = 0.0
     curve: ShortlistCurve | None = None
     added: tuple[int, ...] = ()
+    first_hierarchy: Hierarchy | None = None
 
     @classmethod
     def fit(cls, held_out: HeldOut, distribution: bool = False) -> Self:
@@ -110,18 +114,24 @@ class Calibration:
         scores = self.curve(scores, is_added) if self.curve else scores
         logits = scores * for_entries(self.slope, scores, columns) + for_entries(self.offset, scores, columns)
         if self.hierarchy:
-            logits = self._consistent(logits, Ancestry(self.hierarchy, logits, columns), is_added)
+            logits = self._consistent(logits, self.hierarchy, columns, is_added)
         if not self.distribution:
             return logits
         log_shares = logits.log_softmax(dim=1)
         return log_shares - (1 - log_shares.exp()).clamp(min=1e-7).log()
 
-    def _consistent(self, logits: Tensor, ancestry: Ancestry, is_added: Tensor | None) -> Tensor:
+    def _consistent(
+        self, logits: Tensor, hierarchy: Hierarchy, columns: Tensor | None, is_added: Tensor | None
+    ) -> Tensor:
+        ancestry = Ancestry(hierarchy, logits, columns)
         if ancestry.orphans is not None:
             logits = logits.where(~ancestry.orphans, logits.clamp(max=NEXT_TO_NEVER))
-        capped = ancestry.capped(logits) if self.lift < 1 else logits
-        mixed = (1 - self.lift) * capped + self.lift * (ancestry.raised(logits) if self.lift else logits)
-        return mixed if is_added is None else ancestry.raised(logits.where(is_added, mixed))
+        first = Ancestry(self.first_hierarchy, logits, columns) if self.first_hierarchy else ancestry
+        capped = first.capped(logits) if self.lift < 1 else logits
+        mixed = (1 - self.lift) * capped + self.lift * (first.raised(logits) if self.lift else logits)
+        if is_added is None and first is ancestry:
+            return mixed
+        return ancestry.raised(mixed if is_added is None else logits.where(is_added, mixed))
 
     def within(self, hierarchy: Hierarchy | None, held_out: HeldOut) -> Self:
         """Return it for a hierarchy, with the `lift` that ranks all the held-out cells best."""
@@ -149,8 +159,10 @@ class Calibration:
     def state(self) -> dict[str, Any]:
         state = {"slope": self.slope.tolist(), "offset": self.offset.tolist(), "distribution": self.distribution}
         if self.hierarchy:
-            state["hierarchy"] = [self.hierarchy.parents.tolist(), self.hierarchy.levels.tolist()]
             state["lift"] = self.lift
+        for name in _HIERARCHIES:
+            if hierarchy := getattr(self, name):
+                state[name] = [hierarchy.parents.tolist(), hierarchy.levels.tolist()]
         if self.added:
             state["added"] = list(self.added)
         return state | ({"curve": asdict(self.curve)} if self.curve else {})
@@ -158,7 +170,7 @@ class Calibration:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         slope, offset = (np.array(state[name], np.float32) for name in ("slope", "offset"))
-        hierarchy = Hierarchy(*map(np.array, state["hierarchy"])) if "hierarchy" in state else None
+        hierarchy, first = (Hierarchy(*map(np.array, state[name])) if name in state else None for name in _HIERARCHIES)
         curve = ShortlistCurve(**state["curve"]) if "curve" in state else None
         added = tuple(state.get("added", ()))
-        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), curve, added)
+        return cls(slope, offset, state["distribution"], hierarchy, state.get("lift", 0.0), curve, added, first)

@@ -13,7 +13,7 @@ from mlx.base.errors import MlxError, nearest, require
 from mlx.base.member_names import parsed_member
 from mlx.base.settings import Settings
 from mlx.base.storage import existing, model_folder
-from mlx.cli.given import Config, builtin_name
+from mlx.cli.given import Config, builtin_name, given_components
 from mlx.cli.idle_settings import IDLE_DATA_SETTINGS
 from mlx.cli.overrides import components_in
 
@@ -34,8 +34,10 @@ _WITHOUT_A_MODEL = ("train", "compare", "inspect", "audit", "upgrade")
 
 def check(command: str, config: Config) -> None:
     Settings.of(config.get("trainer", {}))
+    given = given_components(config, command)
     for setting in [*components_in(config), "preset"]:
-        _check_options(setting, config.get(setting) or {})
+        is_of_init_model = config.get("init") and setting in given and "_target_" not in given[setting]
+        _check_options(setting, {} if is_of_init_model else config.get(setting) or {})
     _check_names(command, config)
     require(command in _WITHOUT_A_MODEL or config["model"], "name a saved model with model=")
     for folder in filter(None, [config.get("model"), config.get("init")]):

@@ -197,7 +197,7 @@ def read_splits(
     text_columns = options.named("text") if options.text != request.options.text else None
     earlier = inherited.label_space if inherited else LabelSpace()
     if keep_labels is None:
-        keep_labels = lacks_labels(training.truth, earlier)
+        keep_labels = lacks_labels(training.truth, earlier) or None
     training = replace(training, labels=structured(training.truth, training.source, options, earlier, keep_labels))
     schema, others = schema_of(training), {}
     if not test and paths and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):

@@ -13,6 +13,7 @@ from torch import Tensor
 from mlx.base.distributed import together
 from mlx.base.errors import nearest, require
 from mlx.datasets import Labels, Texts
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import is_encoded, under_prefix
@@ -69,16 +70,18 @@ class IndexMember(VectorMember):
 
     can_shortlist = True
     labels: int
+    raised: list[list[int]] = []  # As `blank_ancestors` returns them.
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        return self.cut_to_shortlist(self(batch, fold))
+        return self.cut_to_shortlist(with_ancestors_raised(self(batch, fold), self.raised))
 
     def save(self, folder: Path) -> dict[str, Any]:
         shape = {"widths": self.widths, "labels": self.labels, "shortlist": self.shortlist}
-        return shape | {"buffers": buffer_shapes(self)}
+        return shape | {"buffers": buffer_shapes(self), "raised": self.raised}
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
         self.widths, self.labels, self.shortlist = state["widths"], state["labels"], state["shortlist"]
+        self.raised = state.get("raised", [])
         empty_buffers(self, state["buffers"])
         return self
 
@@ -99,6 +102,24 @@ def name_vectors(job: Job) -> dict[str, Any]:
             texts = Texts(objects(job.train.truth.space.texts()))
             job.cache.name_vectors = job.encoder.text_vectors(texts, job.cache.for_label_texts())
     return job.cache.name_vectors
+
+
+def blank_ancestors(job: Job) -> list[list[int]]:
+    """Return some labels, and beside each an ancestor that has no row, and so would not reach a shortlist with it."""
+    labels = job.train.truth
+    if not job.shortlist or not (hierarchy := Hierarchy.of(labels.space)):
+        return []
+    below, above = hierarchy.ancestors.nonzero()
+    is_blank = (labels.positive_counts[above] == 0) & (below != above)
+    return [below[is_blank].tolist(), above[is_blank].tolist()] if is_blank.any() else []
+
+
+def with_ancestors_raised(scores: Tensor, pairs: list[list[int]]) -> Tensor:
+    """Return [batch, labels] in which each of the `blank_ancestors` scores as high as its best descendant."""
+    if not pairs:
+        return scores
+    below, above = torch.tensor(pairs, device=scores.device)
+    return scores.scatter_reduce(1, above.expand(scores.shape[0], -1), scores[:, below], "amax")
 
 
 def label_directions(vectors: np.ndarray) -> np.ndarray:

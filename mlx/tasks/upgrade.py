@@ -14,7 +14,7 @@ def upgrade(file: str | Path, out: str | Path, *, overwrite: bool = False) -> No
     Reading a pickle runs whatever code it names, so upgrade only files that you trust.
 
     Args:
-        file: What `pickle.dump` or `joblib.dump` wrote of an estimator or a model, or of anything that holds one.
+        file: What `pickle.dump` or `joblib.dump` wrote of an estimator or a model, or of a pipeline that holds one.
         out: The new file, which `pickle.load` and `joblib.load` both open.
         overwrite: Replace `out`, even if mlx did not write it or someone has changed it.
 

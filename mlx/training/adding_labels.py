@@ -240,11 +240,17 @@ def _update(layer: AddedLabels, columns: np.ndarray, scale: np.ndarray, change: 
 
 
 def _with_structure(calibration: Calibration, earlier: Model, labels: Labels, added: list[int]) -> Calibration:
-    """A parent that an earlier label has gained was not trained to cover it, so then parents are only ever raised."""
-    old, new = earlier.label_space.parents, labels.space.parents
-    is_same = calibration.hierarchy and all(old.get(name) == new.get(name) for name in earlier.labels)
-    lift = calibration.lift if is_same else 1.0
-    return replace(calibration, hierarchy=Hierarchy.of(labels.space), lift=lift, added=tuple(added))
+    """A parent that an earlier label has gained was not trained to cover it, so it is only ever raised."""
+    old, new, hierarchy = earlier.label_space.parents, labels.space.parents, Hierarchy.of(labels.space)
+    is_same = all(old.get(name) == new.get(name) for name in earlier.labels)
+    first = calibration.first_hierarchy or (None if is_same else calibration.hierarchy)
+    return replace(
+        calibration,
+        hierarchy=hierarchy,
+        lift=calibration.lift if calibration.hierarchy else 1.0,
+        added=tuple(added),
+        first_hierarchy=first.with_roots(len(labels.names)) if first and hierarchy else None,
+    )
 
 
 def _say_what_is_kept(earlier: Model, kept: np.ndarray) -> None:

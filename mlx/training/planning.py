@@ -30,13 +30,14 @@ def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stop
     architecture = Architecture.choose(rows.train.inputs.kinds, **choices)
     architecture = stored_architecture(architecture, stopped) if stopped else architecture
     problem = Problem(rows.train, rows.val, rows.test_rows, architecture, options.settings)
-    _check(problem)
+    _check_rule(problem)
     if start:
         start.announce_labels(problem.labels)
     if start and (kept := start.labels_to_keep(problem)):
         plan = Plan(start.with_rule_of(architecture), options.settings, options.seed, _folds(problem, _USUAL_FOLDS))
         return replace(plan, start=start.model.id, kept_labels=kept)
 
+    _check_loss(problem)
     members, needs_network = options.named_members, _setting_for_main_network(architecture)
     if start:
         start.check_network(needs_network, named_recipes(members or []))
@@ -136,12 +137,15 @@ def _setting_for_main_network(architecture: Architecture) -> str | None:
     return None
 
 
-def _check(problem: Problem) -> None:
-    """Refuse what cannot work, before any time goes into it."""
-    chosen_loss, rule = problem.architecture.loss, problem.architecture.decision.build()
+def _check_rule(problem: Problem) -> None:
+    rule = problem.architecture.decision.build()
     rule.check(problem.labels.names)
     rule.check_listing(bool(problem.shortlist))
-    is_distribution = False
+
+
+def _check_loss(problem: Problem) -> None:
+    """Refuse a loss or a monitor that cannot work, before any time goes into it."""
+    chosen_loss, is_distribution = problem.architecture.loss, False
     if chosen_loss:
         (loss := chosen_loss.build()).check(problem.labels)
         is_distribution = loss.is_distribution

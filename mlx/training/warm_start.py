@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlx.base.components import Choice, Component
+from mlx.base.components import Choice, Component, is_plain_torch
 from mlx.base.errors import listing, require
 from mlx.base.label_map import LabelMap
 from mlx.base.member_names import LABEL_TREE, MAIN_NETWORK
@@ -124,9 +124,9 @@ class WarmStart:
     def reading(self, new: ReadOptions, labels: Labels) -> ReadOptions:
         """Return how the new model reads files: with the label columns of this one too, if its labels are kept."""
         old = self.model.reading
-        if not len(self.labels_at_stake(labels)) or not isinstance(old.labels, list):
+        if not len(self.labels_at_stake(labels)) or not (isinstance(old.labels, list) and isinstance(new.labels, list)):
             return new
-        return replace(new, labels=list(dict.fromkeys([*old.labels, *new.named("labels")])))
+        return replace(new, labels=list(dict.fromkeys([*old.labels, *new.labels])))
 
     def keep_folds(
         self, train: Dataset, uses: np.ndarray, fold_of_row: np.ndarray, count: int, has_val: bool
@@ -219,7 +219,8 @@ def changed(saved: Component, choice: Choice | None, setting: str) -> Component:
     if isinstance(choice, Component):
         return choice
     options = dict(choice) if isinstance(choice, Mapping) else {"_target_": choice}
-    if Component.of(saved.group, options.get("_target_") or saved.cls).cls is not saved.cls:
+    is_own_module = saved.group != "encoder" and is_plain_torch(saved.group, options.get("_target_"))
+    if is_own_module or Component.of(saved.group, options.get("_target_") or saved.cls).cls is not saved.cls:
         return Component.of(saved.group, options, setting)
     merged = Component.of(saved.group, saved.options | options | {"_target_": saved.cls}, setting)
     return merged.with_constants(saved.constants)

@@ -1,8 +1,11 @@
 """`init=` goes on from any model, and a model gains labels without changing its others or growing."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from torch import nn
 
 import mlx
 from tests import samples
@@ -86,3 +89,47 @@ def test_a_label_is_added_by_its_description_alone(tmp_path):
     new = mlx.train(recent, init=old, keep_labels=True, descriptions={"afloat": "boat boat"}, progress=False).model
     about, other = new.predict_frame(["boat", "red house"])["afloat"]
     assert about > 0.5 > other
+    assert "afloat" in mlx.train(recent, init=new, **QUICK).model.labels
+    assert "afloat" not in mlx.train(recent, init=new, keep_labels=False, **QUICK).model.labels
+
+
+def features(seed, labels):
+    frame = pd.read_csv(samples.write_table(Path(f"{seed}.csv"), seed=seed), keep_default_na=False)
+    return frame.assign(labels=np.where(frame["x3"] > 0, labels, ""))
+
+
+def test_leaves_stay_as_they_were_when_their_parents_gain_a_parent(tmp_path, monkeypatch):
+    monkeypatch.setattr("mlx.calibration.platt._LIFTS", [0.5])
+    tree, rows = {"warm": ["red"], "cool": ["green", "blue"]}, samples.write_table(tmp_path / "t.csv")
+    run = first = mlx.train(rows, hierarchy=tree, **QUICK)
+    for seed, label in enumerate(["new", "newer"], start=1):
+        tree |= {label: []}
+        run = mlx.train(features(seed, label), init=run.folder, hierarchy={"all": tree}, progress=False)
+        before, after = (mlx.load(made.folder).predict_frame(rows) for made in (first, run))
+        np.testing.assert_allclose(after[first.model.labels], before[first.model.labels], atol=1e-6)
+        assert (after["all"] >= after[[*tree]].max(axis=1)).all()
+
+
+def test_labels_may_come_as_columns_in_one_round_and_as_lists_in_another():
+    columns = features(0, "").drop(columns="labels")
+    columns[samples.NAMES] = samples.truth(120).astype(int)
+    lists = features(1, "new")
+    first = mlx.train(columns, labels=samples.NAMES, loss=nn.BCEWithLogitsLoss(), **QUICK)
+    grown = mlx.train(lists, labels="labels", init=first.folder, progress=False)
+    assert mlx.evaluate(grown, lists).by_label["ap"]["new"] > 0.9
+    expected = mlx.evaluate(first, columns).by_label["ap"]
+    assert mlx.evaluate(grown, columns).by_label["ap"][samples.NAMES].tolist() == pytest.approx(expected.tolist())
+
+
+def test_a_head_of_the_users_own_can_be_replaced_by_one_with_more_outputs(tmp_path):
+    rows = pd.read_csv(samples.write_table(tmp_path / "t.csv"), keep_default_na=False)
+    first = mlx.train(rows, head=nn.LazyLinear(3), **QUICK)
+    rows["labels"] += np.where(rows["x3"] > 0, "|new", "")
+    assert len(mlx.train(rows, init=first, head=nn.LazyLinear(4), **QUICK).model.labels) == 4
+
+
+def test_the_command_takes_options_of_the_init_models_components(cli, tmp_path):
+    samples.write_table(tmp_path / "t.csv")
+    cli("train", "data.train=t.csv", "decision=top_k", "trainer.epochs=1", "out=first")
+    cli("train", "data.train=t.csv", "init=first", "decision.k=2", "trainer.epochs=1", "out=second")
+    assert set(map(len, mlx.load("second").predict("t.csv"))) == {2}

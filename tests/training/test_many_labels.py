@@ -252,7 +252,7 @@ def test_shortlists_are_explained_and_written_as_csv(cli, many, tmp_path):
 
 def test_shortlists_obey_a_hierarchy_and_know_a_described_label(cli, many, write):
     tree = {f"ten{ten}": [f"l{10 * ten + one}" for one in range(10)] for ten in range(4)}
-    write("tree.json", json.dumps({"all": tree, "fives": []}))
+    write("tree.json", json.dumps({"all": tree, "round": ["fives"]}))
     write("d.yaml", "fives: w5 w15")
     cli(*many, "data.hierarchy=tree.json", "data.descriptions=d.yaml", "trainer.shortlist=8", "out=run")
     model, texts = mlx.load("run"), pd.read_csv("new.csv")["text"].tolist()
@@ -260,11 +260,11 @@ def test_shortlists_obey_a_hierarchy_and_know_a_described_label(cli, many, write
         sorted(["all", "l27", "l3", "ten0", "ten2"], key=model.labels.index)
     ]
     for line in model.lines(texts):
-        for child in set(line["labels"]) - {"all", "fives"}:
+        for child in set(line["labels"]) - {"all", "round"}:
             (parent,) = model.label_space.parents[child]
             assert parent in line["labels"] and line["scores"][parent] >= line["scores"][child]
     about, other = (line["scores"].get("fives", 0) for line in model.lines(["w5 and w15", "w3 and w7"]))
-    assert about > 10 * other
+    assert about > max(10 * other, 1e-3)
     assert mlx.export(model, "m.onnx", texts).largest_difference < 1e-4
 
 

@@ -49,6 +49,12 @@ class Hierarchy:
                 parents[: len(above), column[name]], levels[column[name]] = above, levels[above].max() + 1
         return cls(parents, levels)
 
+    def with_roots(self, labels: int) -> Self:
+        """Return it for so many labels, of which the further ones have no parent."""
+        further = np.arange(len(self.levels), labels)
+        parents = np.hstack([self.parents, np.tile(further, (len(self.parents), 1))])
+        return replace(self, parents=parents, levels=np.append(self.levels, np.ones_like(further)))
+
     @property
     def steps(self) -> list[np.ndarray]:
         """Rows of `parents` that, followed in turn, lead from every label to each of its ancestors."""

@@ -37,16 +37,20 @@ def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
     return bool(learned) and not labels.aligned(learned).positive_counts.all()
 
 
-def structured(labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool) -> Labels:
+def structured(labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool | None) -> Labels:
     """Return the training labels with their parents and descriptions, and with any labels that those bring.
 
     Args:
         inherited: The labels of the model that the run starts from, whose structure holds unless the settings give one.
-        keeps: All of those stay, and come first.
+        keeps: All of those stay, and come first. With None, those that go by their descriptions alone stay.
     """
     given = labels.space
     names = LabelSpace([*inherited, *inherited.unknown_names(given)] if keeps else given)
     descriptions = read_descriptions(options, names) if options.descriptions else {}
+    if keeps is None:
+        descriptions = {
+            name: text for name, text in inherited.descriptions.items() if name in inherited.unlisted
+        } | descriptions
     with_described = LabelSpace([*names, *names.unknown_names(list(descriptions))])
     if options.hierarchy:
         edges = _given_edges(with_described, options)

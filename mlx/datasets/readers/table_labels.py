@@ -23,10 +23,16 @@ log = logging.getLogger(__name__)
 def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
     """Return the labels of each line, and the columns that they came from. A wildcard leaves `taken` columns alone."""
     options, columns, wanted = request.options, table.columns, request.options.labels
-    if not request.needs("labels") and not columns.matching(*options.named("labels"), "labels"):
-        of_model = request.schema.labels if request.schema else []
-        if of_model and all(columns.get(name) not in (None, *taken) for name in of_model):
-            wanted = list(of_model)  # A column for each of the model's labels, as `mlx complete` writes.
+    if not request.needs("labels") and not columns.matching(*options.named("labels") or ["labels"]):
+        of_model = [
+            name
+            for name in (request.schema.labels if request.schema else [])
+            if columns.get(name) not in (None, *taken)
+        ]
+        if columns.get("labels"):  # A model that has gained labels may have been given them in either form.
+            wanted = None
+        elif of_model:  # A column for each label, as `mlx complete` writes.
+            wanted = of_model
         elif request.role == "partial":
             named = listing(map(repr, options.named("labels") or ["labels"]), 3)
             log.warning(f"{table.source}: has no column {named}, so every label is unknown")

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from mlx.base.errors import require
 from mlx.calibration import HeldOut, shortlists
 from mlx.datasets import Labels
+from mlx.datasets.labels.hierarchy import Hierarchy
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.base import under_prefix
 from mlx.members.architecture import Architecture
@@ -97,10 +98,11 @@ class LabelTreeMember(VectorMember):
             described = labels.space.positions(labels.space.descriptions)
             if job.shortlist:  # One description would otherwise be all that a label without rows is told apart by.
                 labels = without_blank_labels(labels)
-            identity = sparse.eye_array(self.labels, dtype=np.float32, format="csr")[described]
+            hierarchy = Hierarchy.of(labels.space)
+            with_ancestors = hierarchy.ancestors if hierarchy else sparse.eye_array(self.labels, format="csr")
             inputs, labels = (
                 sparse.vstack([inputs, vectors[""][described]], "csr"),
-                Labels.joined([labels, Labels(labels.names, identity)]),
+                Labels.joined([labels, Labels(labels.names, with_ancestors[described].astype(np.float32))]),
             )
             extra, weights = (
                 len(weights) + np.arange(len(described)),

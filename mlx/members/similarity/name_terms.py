@@ -9,7 +9,7 @@ from mlx.calibration import HeldOut
 from mlx.encoders import Batch
 from mlx.encoders.matrices import densified
 from mlx.members.base import Job
-from mlx.members.vectors import IndexMember, name_vectors
+from mlx.members.vectors import IndexMember, blank_ancestors, name_vectors
 
 _CELLS_AT_ONCE = 1 << 23
 
@@ -42,6 +42,7 @@ class NameTermsMember(IndexMember):
     def fit(self, job: Job) -> HeldOut:
         index = sparse.csr_array(name_vectors(job)[""].T)
         self.widths, self.labels, self.shortlist = {"": index.shape[0]}, index.shape[1], job.shortlist
+        self.raised = blank_ancestors(job)
         for name, array in {"starts": index.indptr, "label": index.indices, "weight": index.data}.items():
             self.register_buffer(name, torch.from_numpy(array))
         return job.folds.held_out(self.to(job.device))

@@ -14,7 +14,7 @@ from mlx.encoders.matrices import product
 from mlx.members.architecture import Architecture
 from mlx.members.base import Job
 from mlx.members.scorer import Outputs
-from mlx.members.vectors import VectorMember, label_directions, name_vectors
+from mlx.members.vectors import VectorMember, blank_ancestors, label_directions, name_vectors, with_ancestors_raised
 
 _MOST_WEIGHTS, _CELLS_AT_ONCE = 400_000_000, 1 << 23
 
@@ -27,6 +27,7 @@ class NameMember(VectorMember):
     """
 
     weight: Tensor  # [columns, labels]
+    raised: list[list[int]] = []
 
     uses_descriptions, can_shortlist, takes_best = True, True, False
 
@@ -55,7 +56,7 @@ class NameMember(VectorMember):
         directions = np.hstack(list(map(label_directions, names.values())))
         if job.shortlist:  # Labels without a name would all have the vector of an empty text, and fill the list.
             directions[[not text for text in job.train.truth.space.texts()]] = 0
-        self.shortlist = job.shortlist
+        self.shortlist, self.raised = job.shortlist, blank_ancestors(job)
         self.register_buffer("weight", torch.tensor(directions.T, dtype=torch.float32))
         return job.folds.held_out(self.to(job.device))
 
@@ -68,7 +69,7 @@ class NameMember(VectorMember):
         return sum(others, first)
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
-        return self.cut_to_shortlist(self(batch, fold))
+        return self.cut_to_shortlist(with_ancestors_raised(self(batch, fold), self.raised))
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {
@@ -76,9 +77,11 @@ class NameMember(VectorMember):
             "labels": self.weight.shape[1],
             "takes_best": self.takes_best,
             "shortlist": self.shortlist,
+            "raised": self.raised,
         }
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
         self.widths, self.takes_best, self.shortlist = state["widths"], state["takes_best"], state.get("shortlist")
+        self.raised = state.get("raised", [])
         self.register_buffer("weight", torch.empty(sum(self.widths.values()), state["labels"]))
         return self
