@@ -23,6 +23,6 @@ trainer:  # null: what suits the encoder and the size of the data
   precision: auto  # mixed precision of the encoder: fp32, bf16 or fp16; auto: the fastest, for a pretrained one
   device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one
   workers: null  # the processes that load batches for each device; null: up to 8 for images on a GPU, else 0
-  cache_gb: null  # the disk space for decoded images; null: 32, or half of what is free
+  cache_gb: null  # the space for decoded images and for the output of frozen blocks; null: 32, or half of what is free
   compile: false  # run the encoder through torch.compile
   checkpoint_minutes: 10.0  # the longest time between checkpoints

@@ -8,5 +8,6 @@ augment: null  # [NAME,...], the random changes to training images; null: flip a
 transform: null  # the dotted path of your own augmentation, a function from one PIL image to another
 bands: null  # [N,...], the bands of a many-band image to use, counted from 1; null: all
 start_scale: 1.0  # training starts at this share of image_size, and rises to the whole
+train_blocks: null  # fine-tune only so many top blocks; auto: the top ones, and all if there is time; null: all
 lora: 0  # the rank of LoRA adapters, which then train instead of the weights; 0: none
 checkpointing: false  # recompute activations in the backward pass, to save memory

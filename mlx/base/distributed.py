@@ -1,9 +1,10 @@
 """The processes that torchrun starts: who this one is, and how they share work and files."""
 
 import os
+import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -40,7 +41,27 @@ def _host_group() -> Any:
     """Return a gloo group for Python values. NCCL would send them through the GPU, and wait for its queued work."""
     from torch import distributed
 
-    return None if distributed.get_backend() == "gloo" else distributed.new_group(backend="gloo")
+    if distributed.get_backend() == "gloo":
+        return None
+    if interface := interface_toward(os.environ.get("MASTER_ADDR", "localhost")):
+        os.environ.setdefault(
+            "GLOO_SOCKET_IFNAME", interface
+        )  # Gloo would go by the host's name, which is often local.
+    return distributed.new_group(backend="gloo")
+
+
+def interface_toward(host: str) -> str | None:
+    """Return the network interface through which this machine reaches a host, unless that is only its loopback."""
+    import psutil
+
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 9))  # It sends nothing.
+        address = probe.getsockname()[0]
+        names = (
+            name for name, entries in psutil.net_if_addrs().items() if address in (entry.address for entry in entries)
+        )
+        return None if address.startswith("127.") else next(names, None)
+    return None
 
 
 def from_all(value: object) -> list[Any]:

@@ -11,7 +11,9 @@ Shortlist = tuple[Tensor, Tensor]  # Scores and their labels, both [batch, liste
 
 def highest(scores: Tensor, labels: Tensor, size: int) -> Shortlist:
     """Return each row's `size` best entries. Equal scores go by their labels, so that every runtime picks the same."""
-    best = (scores.double() - 1e-12 * labels).topk(min(size, scores.shape[1])).indices
+    device = "cpu" if scores.is_mps else scores.device  # MPS has no float64.
+    ranked = scores.to(device).double() - 1e-12 * labels.to(device)
+    best = ranked.topk(min(size, scores.shape[1])).indices.to(scores.device)
     return scores.gather(1, best), labels.expand_as(scores).gather(1, best)
 
 

@@ -67,7 +67,7 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
                 sweep.start_job(config["overrides"], config.get("out"))
             check(command, config)
             warn_of_idle_settings(command, config)
-            return run(config)
+            return run(config | {"encodings": sweep.shared_encodings()} if flags.multirun else config)
         except Exception as error:
             raise _JobFailed(error) from None
 

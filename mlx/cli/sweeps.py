@@ -4,11 +4,13 @@ import json
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 from mlx.base.ownership import is_unchanged
 from mlx.display import console
 
 _COLUMNS = ("macro_f1", "micro_f1", "map")
+_MOST_ENCODINGS = 4  # Of training and validation rows, for two encoders. A sweep over sizes must not fill the disk.
 
 
 class Sweep:
@@ -16,6 +18,13 @@ class Sweep:
 
     def __init__(self) -> None:
         self.jobs: list[tuple[list[str], str | None]] = []
+        self.encodings: dict[str, Any] = {}
+
+    def shared_encodings(self) -> dict[str, Any]:
+        """Return the outputs of frozen encoders and fronts that the next job may reuse, which are the latest few."""
+        for key in list(self.encodings)[:-_MOST_ENCODINGS]:
+            del self.encodings[key]
+        return self.encodings
 
     def start_job(self, overrides: list[str], out: str | None) -> None:
         shown = [_as_typed(override) for override in overrides]

@@ -89,7 +89,8 @@ class Display(TrainingListener):
             console.say("  ".join([*parts, "best"] if is_best else parts))
 
     def finished(self, best_epoch: int, epochs: int) -> None:
-        console.say(f"Kept the weights of epoch {best_epoch}, out of {epochs}.")
+        kept = f"epoch {best_epoch}, out of {epochs}" if best_epoch else "the stage before, since no epoch did better"
+        console.say(f"Kept the weights of {kept}.")
         share = self.figures.get("throughput/share_waiting_for_data")
         if share is not None and ((starves_gpu := share > _LONG_WAIT and self.is_on_gpu) or not self.members):
             advice = "; more trainer.workers or trainer.cache_gb may help" if starves_gpu else ""

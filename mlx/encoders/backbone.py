@@ -1,13 +1,19 @@
 """What encoders around a large backbone share: LoRA, and gradient checkpointing."""
 
 import copy
+import logging
 import warnings
+from abc import abstractmethod
 from typing import Any, Self
 
+import torch
 from torch import nn
 
-from mlx.base.errors import require
-from mlx.encoders.base import Encoder
+from mlx.base.errors import listing, require
+from mlx.encoders.base import Batch, Encoder, on_device
+from mlx.encoders.blocks import calls
+
+log = logging.getLogger(__name__)
 
 
 class BackboneEncoder(Encoder):
@@ -26,6 +32,10 @@ class BackboneEncoder(Encoder):
     def set_training_options(self, frozen: bool, lora: int, checkpointing: bool) -> None:
         require(lora >= 0, "encoder.lora must be a rank, such as 8, or 0 for none")
         self.frozen, self.lora, self.checkpointing = frozen, 0 if frozen else lora, checkpointing and not frozen
+
+    @abstractmethod
+    def probe_batch(self) -> Batch:
+        """Return a small batch to try the backbone on."""
 
     def set_checkpointing(self, is_on: bool) -> None:
         """Switch gradient checkpointing on or off. By default that works for the models of transformers."""
@@ -61,6 +71,9 @@ class BackboneEncoder(Encoder):
 
     def _adapted_layers(self) -> list[str]:
         """Return the names of the linear layers, and of the convolutions if those are at least half of the layers."""
+        with torch.no_grad():  # Some models read a layer's weight themselves, which would leave its adapter unused.
+            probe = on_device(self.probe_batch(), next(self.parameters()).device)
+            is_called = set(calls(self.eval(), lambda encoder: encoder(probe)))
         layers = {
             name: layer
             for name, layer in self.backbone.named_modules()
@@ -68,6 +81,9 @@ class BackboneEncoder(Encoder):
         }
         linear = [name for name, layer in layers.items() if not isinstance(layer, nn.Conv2d)]
         chosen = [name for name in (linear if 2 * len(linear) > len(layers) else layers) if "pooler" not in name]
+        if bypassed := [name for name in chosen if f"backbone.{name}" not in is_called]:
+            log.info(f"these layers get no LoRA adapter, since the model does not call them: {listing(bypassed, 2)}")
+        chosen = [name for name in chosen if name not in bypassed]
         require(chosen, "encoder.lora needs linear or convolutional layers, which this backbone lacks")
         return chosen
 

@@ -79,6 +79,10 @@ class BagEncoder(Encoder):
     def can_be_shared(self) -> bool:
         return self.each.can_be_shared
 
+    @property
+    def has_front(self) -> bool:
+        return self.each.has_front
+
     def recipe(self, rows: int) -> Recipe:
         """Return the instances' recipe, with fewer rows in a batch, so that it holds the usual number of instances."""
         if self.trains_quickly:

@@ -73,12 +73,14 @@ class Prepared(ABC):
         lengths: [rows], where rows differ in length, so that like can be batched with like.
         instances: [rows], how many ordinary rows' memory each takes, as for bags. It bounds the batches for scoring.
         reads_files: `batch` decodes files, so it is worth worker processes, and may raise `UnreadableInput`.
+        is_on_device: Its batches are taken from a GPU's memory.
         skipped: [rows] bool, where unreadable inputs are skipped: those that `batch` has met, and served as blanks.
     """
 
     lengths: np.ndarray | None = None
     instances: np.ndarray | None = None
     reads_files: bool = False
+    is_on_device: bool = False
     skipped: np.ndarray | None = None
 
     @abstractmethod
@@ -88,7 +90,7 @@ class Prepared(ABC):
     def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
         """Return the encoder's input for these rows.
 
-        In training, `augmentation_seed` is given, and it and the row's number alone decide any augmentation.
+        In training, `augmentation_seed` is (seed, epoch, fold). It and the row's number alone decide any augmentation.
         """
 
     def matrices(self) -> dict[str, Any]:
@@ -266,6 +268,15 @@ class Encoder(nn.Module, ABC):
     def can_be_shared(self) -> bool:
         """Whether several members can use this one, since `for_another_fold` gives untrained weights even later."""
         return self.frozen
+
+    @property
+    def has_front(self) -> bool:
+        """Whether only its top blocks train. It then stays as it was pretrained, and networks train copies of it."""
+        return False
+
+    def with_own_top(self) -> Self:
+        """Return the first fold's copy of an encoder that `has_front`, which holds all the frozen parts."""
+        return self.for_another_fold()
 
     def sparse_columns(self, inputs: Any) -> int:
         """Before `fit`, return about how wide a sparse matrix it will offer to the linear member, or 0 for none."""

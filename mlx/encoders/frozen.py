@@ -1,27 +1,35 @@
-"""What a run computes once and keeps: a frozen encoder's outputs, and decoded inputs."""
+"""What a run computes once and keeps: the outputs of a frozen encoder or front, and decoded inputs."""
 
 import hashlib
 import logging
+import math
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mlx.base.distributed import distributed_map, from_all, from_main, is_together
 from mlx.base.hardware import Inference, batch_multiple
 from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, on_device
+from mlx.encoders.fronts import Fronts, FrontTable
 from mlx.encoders.scratch import RowCache, scratch_array
 
 log = logging.getLogger(__name__)
 
 _USUAL_CACHE_BYTES = 32e9
 _LARGEST_HALF = 6e4
+_SHARE_OF_A_GPU = 0.25  # Of its free memory, for cached fronts.
+
+Result = TypeVar("Result")
+Store = dict[str, Any]  # What several runs share, under a key of all that decides it.
 
 
 class Encodings(Prepared):
@@ -39,8 +47,8 @@ class Encodings(Prepared):
                 self.lengths = padded if source.lengths is None else source.lengths
                 self.starts = np.cumsum(self.lengths) - self.lengths
                 self.tokens = scratch_array((int(self.lengths.sum()), width), np.float16)
-            real = encoding.tokens[encoding.mask].clamp(-_LARGEST_HALF, _LARGEST_HALF)
-            self.tokens[self._cells(rows)[0]] = real.half().cpu().numpy()
+            real = encoding.tokens.flatten(0, 1) if encoding.mask.all() else encoding.tokens[encoding.mask]
+            self.tokens[self._cells(rows)[0]] = real.numpy()
 
     def __len__(self) -> int:
         return len(self.pooled)
@@ -70,23 +78,29 @@ class Encodings(Prepared):
 class EncodingCache:
     """Runs frozen encoders, and can keep their outputs for later runs on the same rows.
 
-    It also holds the disk budget for inputs that are decoded in the first epoch and kept for the others.
+    It also holds the budget for cached fronts, and for inputs that are decoded in the first epoch and then kept.
 
     Args:
         recipe: The encoder's class and options, as plain data.
         with_tokens: Also keep the tokens, for a head that attends over them.
-        store: Where the outputs are kept, under a key of all that decides them. None keeps nothing.
+        store: Where the outputs are kept for later runs. None keeps nothing.
         progress: Called with the numbers of rows done and in all.
         inference: How frozen encoders run.
         gigabytes: The budget; by default 32, or half of the free space in the temporary folder if that is less.
+
+    Attributes:
+        with_vectors: Beside a front's output, also keep the pretrained backbone's pooled vectors.
+        may_use_device: A front's output may stay on the GPU, since no worker process will read it.
     """
+
+    with_vectors = may_use_device = augments = False
 
     def __init__(
         self,
         device: torch.device,
         recipe: object = None,
         with_tokens: bool = False,
-        store: dict[str, Encodings] | None = None,
+        store: Store | None = None,
         progress: Callable[[int, int], None] = lambda done, total: None,
         inference: Inference | None = None,
         gigabytes: float | None = None,
@@ -100,13 +114,25 @@ class EncodingCache:
         """Return a cache for a few short texts, which keeps no tokens and reports no progress."""
         return EncodingCache(self.device, inference=self.inference)
 
+    @contextmanager
+    def with_augmented_views(self) -> Iterator[None]:
+        """Within the block, rows are prepared to be trained on. Others need only their plain view."""
+        self.augments = True
+        try:
+            yield
+        finally:
+            self.augments = False
+
+    def _bytes_left(self) -> int:
+        if self.gigabytes is None:
+            usual = min(_USUAL_CACHE_BYTES, shutil.disk_usage(tempfile.gettempdir()).free / 2) / 1e9
+            self.gigabytes = from_main(lambda: usual) if is_together() else usual
+        return int(self.gigabytes * 1e9 - self.taken_bytes)
+
     def row_cache(self, rows: int, row_bytes: int, what: str) -> RowCache | None:
         """Return a cache for as many of the rows as the rest of the budget allows, or None if that is none."""
-        folder = tempfile.gettempdir()
-        if self.gigabytes is None:
-            usual = min(_USUAL_CACHE_BYTES, shutil.disk_usage(folder).free / 2) / 1e9
-            self.gigabytes = from_main(lambda: usual) if is_together() else usual
-        kept = min(rows, int(self.gigabytes * 1e9 - self.taken_bytes) // row_bytes) if hasattr(os, "preadv") else 0
+        folder, room = tempfile.gettempdir(), self._bytes_left()
+        kept = min(rows, room // row_bytes) if hasattr(os, "preadv") else 0
         self.taken_bytes += kept * row_bytes
         if kept < rows or kept * row_bytes > 1e9:
             log.info(
@@ -116,37 +142,100 @@ class EncodingCache:
         return RowCache(kept, row_bytes) if kept else None
 
     def encodings(self, encoder: Encoder, inputs: Inputs) -> Encodings:
-        if self.store is None:
-            return self._computed(encoder, inputs)
-        if (key := self._key(encoder, inputs)) not in self.store:
-            self.store[key] = self._computed(encoder, inputs)
-        return self.store[key]
+        def computed() -> Encodings:
+            prepared = encoder.prepare(inputs)
+            encodings = self.encodings_of(encoder, prepared, self.with_tokens)
+            encodings.skipped = _skipped_by_any(prepared)
+            return encodings
 
-    def _key(self, encoder: Encoder, inputs: Inputs) -> str:
-        decisive = (self.recipe, self.with_tokens, self.inference.precision, inputs.kind, digests(inputs))
-        digest = hashlib.sha256(repr((decisive, encoder.has_instances)).encode())
-        for tensor in encoder.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return self._stored(computed, encoder, inputs, self.with_tokens)
 
-    def _computed(self, encoder: Encoder, inputs: Inputs) -> Encodings:
-        prepared = encoder.prepare(inputs)
-        encoder.to(self.device).eval()
-        size = self.inference.rows_at_once(encoder.scoring_rows * batch_multiple(self.device))
-        batches = prepared.like_lengths(np.arange(len(prepared)), size)
+    def encodings_of(self, encoder: Encoder, prepared: Prepared, with_tokens: bool) -> Encodings:
+        """Return the encoder's output as it is now, without keeping it."""
 
-        def encoded(rows: np.ndarray) -> Encoding:
-            with torch.no_grad(), self.inference.autocast(self.device):
-                encoding = encoder(on_device(prepared.batch(rows), self.device)).float(self.with_tokens)
+        def encoded(batch: Batch) -> Encoding:
+            encoding = encoder(batch).float(with_tokens)
+            if encoding.tokens is not None:  # While they are still on the device.
+                encoding = encoding._replace(tokens=encoding.tokens.clamp(-_LARGEST_HALF, _LARGEST_HALF).half())
             return Encoding._make(None if part is None else part.cpu() for part in encoding)
 
-        def with_progress() -> Iterator[tuple[np.ndarray, Encoding]]:
-            done = 0
-            for rows, encoding in zip(batches, distributed_map(encoded, batches), strict=True):
-                self.progress(done := done + len(rows), len(prepared))
-                yield rows, encoding
+        return Encodings(prepared, self._outputs(encoder, prepared, encoded), encoder.width)
 
-        encodings = Encodings(prepared, with_progress(), encoder.width)
-        if prepared.skipped is not None:
-            encodings.skipped = np.any(from_all(prepared.skipped) if is_together() else [prepared.skipped], axis=0)
-        return encodings
+    def fronts(self, encoder: Any, prepared: Prepared, inputs: Inputs, views: int, dtype: torch.dtype) -> Fronts:
+        """Return `prepared` with the output of a `TopBlocksEncoder`'s front, for all the `views` or for none."""
+        views = views if self.augments else min(views, 1)
+
+        def computed() -> Fronts:
+            tables = self._front_tables(encoder, prepared, views, dtype)
+            fronts = Fronts(prepared, tables)
+            if self.with_vectors:
+                fronts.pooled = self.encodings_of(encoder, fronts, False).pooled
+            if tables:
+                fronts.skipped = _skipped_by_any(prepared)
+            return fronts
+
+        return self._stored(computed, encoder, inputs, views, self.with_vectors, self.may_use_device)
+
+    def _front_tables(self, encoder: Any, prepared: Prepared, views: int, dtype: torch.dtype) -> list[FrontTable]:
+        if not views:
+            return []
+        with torch.no_grad():
+            sample = encoder.to(self.device).eval().front(on_device(encoder.probe_batch(), self.device))
+        rows, lengths, limit = len(prepared), prepared.lengths, torch.finfo(dtype).max
+        shape = tuple(sample.shape[1 if lengths is None else 2 :])
+        size = 2 * views * math.prod(shape) * (rows if lengths is None else int(lengths.sum()))
+        if size > self._bytes_left():
+            budget = f"the budget is trainer.cache_gb={self.gigabytes:.3g}"
+            log.info(
+                f"the frozen blocks run again in each epoch, since their output takes {size / 1e9:.2g} GB; {budget}"
+            )
+            return []
+        self.taken_bytes += size
+        is_for_gpu = self.may_use_device and self.device.type == "cuda" and not is_together()
+        fits_gpu = is_for_gpu and size < _SHARE_OF_A_GPU * torch.cuda.mem_get_info(self.device)[0]
+        home = self.device if fits_gpu else torch.device("cpu")
+
+        def front(batch: Batch) -> Tensor:
+            return encoder.front(batch).float().clamp(-limit, limit).to(dtype).to(home)
+
+        tables = [FrontTable(rows, lengths, shape, dtype, home) for _ in range(views)]
+        for view, table in enumerate(tables):
+            table.fill(self._outputs(encoder, prepared, front, (0, view, 0) if view else None))
+        return tables
+
+    def _stored(self, compute: Callable[[], Result], encoder: Encoder, inputs: Inputs, *decisive: object) -> Result:
+        if self.store is None:
+            return compute()
+        decisive += (self.recipe, self.inference.precision, inputs.kind, digests(inputs), encoder.has_instances)
+        digest = hashlib.sha256(repr((decisive, getattr(encoder, "augment", None))).encode())
+        for tensor in encoder.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        if (key := digest.hexdigest()) not in self.store:
+            self.store[key] = compute()
+        return self.store[key]
+
+    def _outputs(
+        self,
+        encoder: Encoder,
+        prepared: Prepared,
+        run: Callable[[Batch], Result],
+        augmentation_seed: tuple[int, ...] | None = None,
+    ) -> Iterator[tuple[np.ndarray, Result]]:
+        """Yield batches of rows, each with what `run` gives for it on the device."""
+        encoder.to(self.device).eval()
+        size = self.inference.rows_at_once(encoder.scoring_rows * batch_multiple(self.device))
+        batches, done = prepared.like_lengths(np.arange(len(prepared)), size), 0
+
+        def output(rows: np.ndarray) -> Result:
+            with torch.no_grad(), self.inference.autocast(self.device):
+                return run(on_device(prepared.batch(rows, augmentation_seed), self.device))
+
+        for rows, result in zip(batches, distributed_map(output, batches), strict=True):
+            self.progress(done := done + len(rows), len(prepared))
+            yield rows, result
+
+
+def _skipped_by_any(prepared: Prepared) -> np.ndarray | None:
+    if prepared.skipped is None:
+        return None
+    return np.any(from_all(prepared.skipped) if is_together() else [prepared.skipped], axis=0)

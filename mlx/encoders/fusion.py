@@ -194,6 +194,8 @@ class Fusion(Encoder):
                 for name in inputs:
                     del batch[prefix + name]
                 batch |= with_prefix(part(inputs).as_batch(), prefix)
+            elif getattr(part, "has_front", False) and not self.training:  # In training each fold has its own rows.
+                batch |= with_prefix(part.run_frozen(inputs), prefix)
         return batch
 
     def _with_parts(self, parts: list[nn.Module], joint: nn.Module) -> Self:
@@ -208,6 +210,10 @@ class Fusion(Encoder):
     def for_another_fold(self) -> Self:
         """Return a copy without the frozen parts. It takes their output from the first fold's `run_frozen`."""
         parts = [PassThrough() if part.frozen else part.for_another_fold() for part in self.parts]
+        return self._with_parts(parts, self._new_joint_layer())
+
+    def with_own_top(self) -> Self:
+        parts = [part if part.frozen else part.for_another_fold() for part in self.parts]
         return self._with_parts(parts, self._new_joint_layer())
 
     def joint_layers(self) -> list[nn.Module]:
@@ -254,6 +260,10 @@ class Fusion(Encoder):
     @property
     def can_be_shared(self) -> bool:
         return all(part.can_be_shared for part in self._fitted_or_new_parts())
+
+    @property
+    def has_front(self) -> bool:
+        return any(getattr(part, "has_front", False) for part in self.parts)
 
     def sparse_columns(self, inputs: Combined) -> int:
         return sum(self._new_part(part.kind).sparse_columns(part) for part in inputs.parts.values())

@@ -27,6 +27,7 @@ class Instances(Prepared):
     def __init__(self, each: Prepared, sizes: np.ndarray) -> None:
         self.each, self.starts, self.reads_files = each, np.cumsum(sizes) - sizes, each.reads_files
         self.lengths = self.instances = sizes
+        self.is_on_device = each.is_on_device
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -35,8 +35,10 @@ def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
                 problem = f"has no room for {size / 1e9:.1f} GB of prepared inputs"
                 raise MlxError(f"{tempfile.gettempdir()}: {problem}; set TMPDIR") from error
 
-    with scratch_file(allocate) as path:
-        return np.memmap(path, dtype, "r+", shape=shape)
+    # Windows cannot delete a mapped file, unless it was opened to go with its last user.
+    flags = os.O_RDWR | getattr(os, "O_TEMPORARY", 0)
+    with scratch_file(allocate) as path, os.fdopen(os.open(path, flags), "r+b") as file:
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def shared_flags(count: int) -> np.ndarray:

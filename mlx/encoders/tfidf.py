@@ -33,6 +33,7 @@ _ASCII_TOKEN = re.compile(r"\w+|[!?$%]")  # The same on ASCII text, and several 
 _MOST_SAMPLED_TEXTS = 100_000
 _PIECE_LENGTH = 16_384
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}(?=\s|\Z)|.{{1,{_PIECE_LENGTH}}}", re.DOTALL)  # Up to a space, if any.
+_ESCAPE = re.compile(r"\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
 
 
 class Tfidf(ShallowEncoder):
@@ -216,7 +217,9 @@ class TermAdapter(OnnxAdapter):
     def metadata(self) -> dict[str, Any]:
         of_characters = ["character_lengths", "most_word_characters"] if self.encoder.characters else []
         constants = {name: self.encoder.constants[name] for name in ["token_pattern", *of_characters]}
-        return {"terms": self.terms} | constants
+        # Each language has its own escapes for a code point, but all take the character itself.
+        pattern = _ESCAPE.sub(lambda found: chr(int(found[0][2:], 16)), constants["token_pattern"])
+        return {"terms": self.terms} | constants | {"token_pattern": pattern}
 
     def probes(self) -> Texts:
         return self.random_texts(self.terms[:2000])

@@ -112,7 +112,7 @@ def export(
         require(not member.unexportable, f"{owner} cannot be exported to ONNX: {member.unexportable}{advice}")
     for encoder in (module for module in model.blend.modules() if isinstance(module, Encoder) and module.unexportable):
         raise MlxError(f"{parts} cannot be exported to ONNX: {encoder.unexportable}")
-    size = sum(tensor.nbytes for tensor in model.blend.state_dict().values())
+    size = sum(tensor.nbytes for tensor in [*model.blend.parameters(), *model.blend.buffers()])
     require(size < _LARGEST_FILE, f"{parts} cannot be exported: its {size / 1e9:.1f} GB do not fit one ONNX file")
     sample = model.encoder.onnx_adapter(model.schema).probes() if sample is None else sample
     first_rows = sample[np.arange(2) % len(sample)]

@@ -42,6 +42,11 @@ class Targets:
         row, column, weight, positions = (to_device(part, device) for part in (*self.cells, self.rows))
         return type(self)(self.shape, (row, column, weight), positions, self)
 
+    def pin_memory(self) -> Self:
+        """A `DataLoader` calls this, so that the copy to a GPU need not wait."""
+        row, column, weight, positions = (part.pin_memory() for part in (*self.cells, self.rows))
+        return type(self)(self.shape, (row, column, weight), positions)
+
     @property
     def host(self) -> "Targets":
         """These targets on the CPU, to work out shapes from. Reading them from a GPU would wait for its queued work."""

@@ -13,11 +13,13 @@ from torch import Tensor
 from mlx.base.distributed import together
 from mlx.base.hardware import Inference
 from mlx.base.label_map import LabelMap
+from mlx.base.settings import Settings
 from mlx.calibration import HeldOut
 from mlx.datasets import Dataset, Inputs
 from mlx.datasets.modalities.base import Part
 from mlx.encoders import Batch, Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.image.harmless import probe_rows
 from mlx.encoders.origins import Origins
 from mlx.losses import Targets
 from mlx.members.architecture import Architecture
@@ -54,6 +56,7 @@ class Job:
         checkpoint_folder, resume: Where a member may keep a checkpoint, and whether to go on from one.
         inference: How the fitted model will score, which is also how the held-out rows are to be scored.
         allowance: The time that the member has.
+        given: The `trainer.*` settings as the user gave them, before an encoder's recipe filled in the others.
         origins: Which training rows are copies of one another.
         prepared: Where `folds` is kept, for all the jobs that have this encoder.
     """
@@ -74,6 +77,7 @@ class Job:
     resume: bool = False
     inference: Inference = field(default_factory=Inference)
     allowance: Allowance = field(default_factory=Allowance)
+    given: Settings = field(default_factory=Settings)
     origins: Origins = field(default_factory=Origins)
     prepared: list[Folds] = field(default_factory=list)
 
@@ -97,11 +101,21 @@ class Job:
         cost = 0.4 if self.settings.precision == self.inference.precision else 1.0
         return Pace(self.allowance, cost * (2 * held_out + folds * budget.later_rows)) if budget.minutes else None
 
+    def choose_augmentation(self, encoder: Encoder) -> None:
+        """Let an encoder try its usual augmentations on some rows that are trained on."""
+        if encoder.augments_by_default:
+            trained = np.flatnonzero((self.fold_of_row < 0) | (self.settings.folds > 1))
+            rows = probe_rows(self.train.truth, self.origins.one_of_each(trained))
+            self.listener.working("trying augmentations", 0, len(rows))
+            encoder.choose_augmentation(self.train.inputs[rows], self.train.truth[rows], self.device)
+            self.listener.working("trying augmentations", len(rows), len(rows))
+
     def folds_for(self, encoder: Encoder) -> Folds:
         """Return the same folds, with the inputs prepared by a member's own encoder."""
         self.listener.working("preparing inputs", 0, len(self.train))
         with together():
-            inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
+            with self.cache.with_augmented_views():
+                inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
             val = (encoder.prepare_for_training(self.val.inputs, self.cache), self.val.truth) if self.val else ()
         folds = Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth, *val)
         return replace(folds, weights=self.train.weights)

@@ -30,6 +30,9 @@ class Blend(Scorer):
         features: By name. Beside the main ones, only those that a kept member works on are kept.
         members, recipes, weights: By name, the leading member first. Only those with a weight are kept.
         added: Scores the labels that were learned after the members were finished.
+
+    Attributes:
+        pretrained: The encoders with a front whose pooled vectors, as they were pretrained, some member learns from.
     """
 
     def __init__(
@@ -49,7 +52,11 @@ class Blend(Scorer):
         self.features = {name: feature_set for name, feature_set in features.items() if name in used}
         held = {module for member in self.members.values() for module in member.modules()}
         parts = (part for encoder in self._shared().values() for part in encoder.input_encoders().values() or [encoder])
-        self.frozen = nn.ModuleList(part for part in parts if part.frozen and part not in held)
+        frozen = [part for part in parts if part.frozen and part not in held]
+        for_vectors = dict.fromkeys(recipe.features for recipe in self.recipes.values() if not recipe.is_network)
+        split = [encoder for name in for_vectors if (encoder := self.features[name].encoder).has_front]
+        self.pretrained = [encoder for encoder in split if not encoder.input_encoders()]
+        self.frozen = nn.ModuleList([*frozen, *self.pretrained])
         self.added, self.shortlist = added, self.leader.shortlist
         self.to(self.leader.device)
 
@@ -128,9 +135,21 @@ class Blend(Scorer):
         with self.inference.autocast(self.device):
             for prefix, encoder in shared.items():
                 part = batches[prefix]
-                is_due = encoder.frozen and not is_encoded(part)
-                batches[prefix] = encoder(part).as_batch() if is_due else encoder.run_frozen(part)
+                if is_encoded(part):
+                    continue
+                if encoder.frozen:
+                    batches[prefix] = encoder(part).as_batch()
+                elif encoder in self.pretrained:
+                    part = encoder.run_frozen(part)
+                    batches[prefix] = part | {"pooled": encoder(part).pooled}
+                elif holder := self._holder_of_front(prefix) if encoder.has_front else encoder:
+                    batches[prefix] = holder.run_frozen(part)
         return batches
+
+    def _holder_of_front(self, prefix: str) -> Encoder | None:
+        """A network's encoder that has the front of these features, unless each has fine-tuned its own."""
+        networks = [cast(NeuralMember, self.members[name]) for name in self.networks if self._prefix(name) == prefix]
+        return next((member.network.encoders[0] for member in networks if not member.has_own_front), None)
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         blended, vectors = self.outputs_of_members(batch, fold, decode)

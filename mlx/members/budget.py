@@ -1,6 +1,7 @@
 """Keeping a run within `trainer.minutes`. Only the first process reads the clock, so that all decide alike."""
 
 import math
+import statistics
 import time
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from mlx.base.errors import MlxError
 from mlx.members.listener import ENCODING, RunListener
 
 _STEPS_TO_TIME = 3  # After the first, which warms up.
+_WARM_UP_STEPS = 12  # Any of these may compile a kernel, which takes as long as hundreds of steps.
 _SECONDS_TO_TIME = 1.0
 _MARGIN, _SECONDS_TO_SAVE = 0.04, 2.0
 
@@ -71,23 +73,34 @@ class Pace:
 
     def __init__(self, allowance: Allowance, closing_rows: float) -> None:
         self.allowance, self.closing_rows = allowance, closing_rows
-        self.first: float | None = None
+        self.last: float | None = None
+        self.warm_up: list[float] = []  # The seconds of each of the first steps.
         self.steps = self.rows = 0
+        self.seconds_after_warm_up = 0.0
 
     def steps_that_fit(self, rows: int) -> float:
         """Note a step over `rows` rows, and return how many more there is time for, validations included."""
         left = self.allowance.budget.seconds_left()
-        if self.first is None:
-            self.first = left
-        else:
+        if self.last is not None:
             self.steps, self.rows = self.steps + 1, self.rows + rows
-        seconds, left = max(self.first - left, 1e-9), left - self.allowance.spared
+            if self.steps <= _WARM_UP_STEPS:
+                self.warm_up.append(self.last - left)
+            else:
+                self.seconds_after_warm_up += self.last - left
+        self.last, left = left, left - self.allowance.spared
         if self.steps < _STEPS_TO_TIME and left > 0:
             return math.inf
+        seconds = max(self._warm_up_seconds() + self.seconds_after_warm_up, 1e-9)
         closing = self.closing_rows * seconds / max(self.rows, 1)
         if self.steps <= _STEPS_TO_TIME and self.allowance.may_give_up and closing > 0.8 * left:
             raise OutOfTime
         return (left - closing) * self.steps / seconds
+
+    def _warm_up_seconds(self) -> float:
+        """What the first steps would have taken without compiling. Until they are over, the quickest stands for all."""
+        if len(self.warm_up) < _WARM_UP_STEPS:
+            return len(self.warm_up) * min(self.warm_up, default=0)
+        return sum(min(seconds, 2 * statistics.median(self.warm_up)) for seconds in self.warm_up)
 
 
 class Deadline(RunListener):

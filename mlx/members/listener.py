@@ -21,6 +21,9 @@ class RunListener:
     def member_finished(self, name: str, metrics: dict[str, float], seconds: float) -> None:
         """With `preset=` or `members=`: a member has been fitted, with these metrics on the held-out rows."""
 
+    def stage_started(self, name: str) -> None:
+        """The member's network goes through the loop once more, and the events that follow are of that stage."""
+
     def attached(self, loop: "Loop") -> None:
         """The training loop has been built, and will call this listener."""
 

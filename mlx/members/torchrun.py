@@ -1,5 +1,6 @@
 """Training and scoring on several processes, through Accelerate."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -21,6 +22,12 @@ def join(device: torch.device) -> torch.device:
     """Meet the other processes that torchrun started, and return the device that is this one's."""
     if process_count() == 1:
         return device
+    here, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    advice = f"say --nproc_per_node={gpus}"
+    require(
+        device.type != "cuda" or here <= gpus,
+        f"{here} processes need a GPU each, but this machine has {gpus}; {advice}",
+    )
     from accelerate import PartialState
 
     state = PartialState(cpu=device.type == "cpu")  # Untold, Accelerate runs CPU processes as separate jobs.

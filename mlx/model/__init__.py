@@ -87,7 +87,8 @@ class Model:
     @property
     def encoder(self) -> Encoder:
         """The run's encoder; with several fold models, the first one's."""
-        return self.blend.encoder
+        network = self.blend.main_network
+        return network.network.encoders[0] if network else self.blend.encoder
 
     @property
     def calibration(self) -> Calibration:

@@ -63,8 +63,10 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
     blend = model.blend
     with replacing(folder) as draft:
         parts = _write_blend(blend, model.architecture, draft)
-        weights = {name: value.cpu().contiguous().clone() for name, value in blend.saved_weights().items()}
-        save_file(weights, draft / "weights.safetensors")
+        weights, copies = _without_copies(blend.saved_weights())
+        save_file(
+            {name: value.cpu().contiguous().clone() for name, value in weights.items()}, draft / "weights.safetensors"
+        )
         save_file(
             {name: torch.tensor(array) for name, array in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS
         )
@@ -74,6 +76,7 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
             "written_by": f"mlx {__version__}",
             "id": model.id,
             **parts,
+            "shared_weights": copies,
             "schema": model.schema.state(),
             "labels": model.label_space.state(),
             "support": asdict(model.support),
@@ -87,6 +90,17 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
         for name in ("weights.safetensors", _LEARNED_ROWS):  # They are not for their owner alone.
             (draft / name).chmod((draft / "model.json").stat().st_mode)
         carry_over(folder, draft)
+
+
+def _without_copies(weights: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """Return each tensor under one name, such as those of a shared front, and that name for each of its others."""
+    first_name: dict[tuple, str] = {}
+    copies = {}
+    for name, tensor in weights.items():
+        first = first_name.setdefault((tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype), name)
+        if first != name:
+            copies[name] = first
+    return {name: tensor for name, tensor in weights.items() if name not in copies}, copies
 
 
 def _write_blend(blend: Blend, architecture: Architecture, folder: Path) -> dict[str, Any]:
@@ -172,7 +186,7 @@ def _check_sums(folder: Path, saved: dict[str, Any]) -> None:
 def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust: list[type | str]) -> dict[str, Any]:
     architecture, labels = Architecture.from_saved(saved["architecture"], trust), LabelSpace.from_state(saved["labels"])
     blend = _read_blend(folder, saved, architecture, trust)
-    blend.load_weights(weights)
+    blend.load_weights(weights | {name: weights[first] for name, first in saved.get("shared_weights", {}).items()})
     calibration, rule = (
         Calibration.from_state(saved["calibration"]),
         architecture.decision.build().restore(saved["rule"]),

@@ -63,6 +63,9 @@ class Recorder(TrainingListener):
         """Each further network is a run of its own in TensorBoard, so that their curves lie side by side."""
         self._write_under(None if name == self.main_network else name)
 
+    def stage_started(self, name: str) -> None:
+        self._write_under(self.prefix + name)
+
     def _write_under(self, member: str | None) -> None:
         if self.member_board is not self.board:
             self.member_board.close()

@@ -20,7 +20,7 @@ from mlx.datasets import Splits
 from mlx.datasets.dataset import fingerprint
 from mlx.datasets.sources import Sources
 from mlx.display import summaries
-from mlx.encoders.frozen import Encodings
+from mlx.encoders.frozen import Store
 from mlx.model import load
 from mlx.runs import folders, records
 from mlx.tasks.arguments import sorted_settings, split_settings
@@ -174,7 +174,7 @@ class _Runs:
     plans: dict[str, Plan]
     overwrite: bool
     progress: bool
-    encodings: dict[str, Encodings] = field(default_factory=dict)
+    encodings: Store = field(default_factory=dict)
 
     def folder_of(self, name: str, seed: int) -> Path:
         return self.folder / folder_name(name) / f"seed_{seed}"

@@ -20,6 +20,7 @@ from mlx.datasets.demo import ROWS, write_demo
 from mlx.datasets.sources import Sources, described, plain_settings
 from mlx.display import console, summaries
 from mlx.display.progress import Display
+from mlx.encoders.frozen import Store
 from mlx.evaluation import Evaluation
 from mlx.members import torchrun
 from mlx.members.neural.checkpoints import MEMBERS_FOLDER, Interrupted, StoppedRun
@@ -154,12 +155,14 @@ def run_training(
     trackers: Iterable[str],
     progress: bool = True,
     overrides: Sequence[str] | None = None,
+    encodings: Store | None = None,
 ) -> Run:
     """Read the data, fit a model, and write the run's folder. The command and `train` both come here.
 
     Args:
         data: The `data.*` settings by name. Without "train", the run is the demo.
         overrides: The command line to record in config.yaml, which `mlx train resume=true` repeats.
+        encodings: Where the runs of a sweep share the output of frozen encoders and fronts.
 
     Raises:
         Interrupted: Ctrl-C or SIGTERM stopped it, after a checkpoint was written.
@@ -206,7 +209,7 @@ def run_training(
             summaries.show_data(splits.named())
             listeners.append(stack.enter_context(closing(Display(work))))
         try:
-            workspace = Workspace(listeners if was_finished else [*listeners, hooks], work, resume, started=started)
+            workspace = Workspace(listeners if was_finished else [*listeners, hooks], work, resume, encodings, started)
             fitted = fit(options, splits, start, workspace)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None

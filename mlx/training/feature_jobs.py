@@ -15,7 +15,6 @@ from mlx.base.member_names import FINE_TUNED
 from mlx.base.settings import SCHEDULES, Settings
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache
-from mlx.encoders.image.harmless import probe_rows
 from mlx.members import Job, torchrun
 from mlx.members.architecture import Architecture
 from mlx.members.budget import Allowance, Budget
@@ -68,15 +67,6 @@ class FeatureJobs:
     def fitted(self) -> dict[str, FeatureSet]:
         return {name: FeatureSet(job.architecture, job.encoder) for name, job in self.jobs.items()}
 
-    def choose_augmentation(self, features: str) -> None:
-        """Let an encoder try its usual augmentations on some rows that are trained on."""
-        job = self.jobs[features]
-        if job.encoder.augments_by_default:
-            rows = probe_rows(job.train.truth, job.origins.one_of_each(self.seen_rows))
-            job.listener.working("trying augmentations", 0, len(rows))
-            job.encoder.choose_augmentation(job.train.inputs[rows], job.train.truth[rows], job.device)
-            job.listener.working("trying augmentations", len(rows), len(rows))
-
     def warn_of_skipped_rows(self) -> None:
         for job in (job for job in self.jobs.values() if job.prepared):
             for dataset, inputs in [(job.train, job.folds.inputs), (job.val, job.folds.val_inputs)]:
@@ -115,7 +105,7 @@ class FeatureJobs:
         cache = encoding_cache(
             plan.architecture, for_cache, device, workspace.encodings, partial(listener.working, ENCODING)
         )
-        cache.with_tokens |= self._needs_tokens(MAIN)
+        self._suit_to_members(cache, MAIN, plan.architecture, encoder)
         budget = Budget(given.minutes, self.rows.test_rows)
         return Job(
             train=train,
@@ -133,12 +123,19 @@ class FeatureJobs:
             resume=workspace.resume,
             inference=Inference("fp32" if given.precision == "auto" else given.precision, settings.eval_batch_size),
             allowance=Allowance(budget if workspace.started is None else replace(budget, started=workspace.started)),
+            given=given,
             origins=self.rows.origins,
         )
 
-    def _needs_tokens(self, features: str) -> bool:
-        heads = (recipe.head for recipe in self.plan.members.values() if recipe.features == features)
-        return any(getattr(head.cls, "uses_tokens", False) for head in heads if head)
+    def _suit_to_members(
+        self, cache: EncodingCache, features: str, architecture: Architecture, encoder: Encoder
+    ) -> None:
+        """Have the cache keep what the members of these features need."""
+        recipes = [recipe for recipe in self.plan.members.values() if recipe.features == features]
+        cache.with_tokens |= any(getattr(recipe.head.cls, "uses_tokens", False) for recipe in recipes if recipe.head)
+        cache.may_use_device = not architecture.input_encoders and not self.plan.settings.workers
+        is_plain = not architecture.input_encoders and not encoder.has_instances
+        cache.with_vectors = is_plain and any(not recipe.is_network for recipe in recipes)
 
     def _first_that_loads(self, features: str) -> FeatureSet:
         candidates = list(enumerate(self.plan.features[features]))
@@ -163,11 +160,14 @@ class FeatureJobs:
         settings = resolved(replace(given, folds=self.plan.folds), encoder.recipe(len(main.train)), main.device)
         if features == FINE_TUNED and not given.epochs and self.plan.sizes and self.plan.sizes.epochs:
             settings = replace(settings, epochs=min(settings.epochs, self.plan.sizes.epochs))
-        cache = encoding_cache(architecture, given, main.device, None, partial(main.listener.working, ENCODING))
-        cache.with_tokens = self._needs_tokens(features)
+        cache = encoding_cache(
+            architecture, given, main.device, main.cache.store, partial(main.listener.working, ENCODING)
+        )
+        cache.with_tokens = False
+        self._suit_to_members(cache, features, architecture, encoder)
         job = replace(main, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
         self.jobs[features] = job
-        self.choose_augmentation(features)
+        job.choose_augmentation(encoder)
         return job
 
 

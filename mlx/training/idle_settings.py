@@ -71,8 +71,10 @@ def _of_trainer(plan: Plan, job: Job) -> dict[str, str]:
     if FINE_TUNED not in plan.features:
         if not any(list(encoder.trainable().parameters()) for encoder in encoders):
             idle |= dict.fromkeys(["encoder_lr", "head_first", "layer_decay"], "the encoder has no weights to train")
-        if not any(isinstance(encoder, ImageEncoder) and not encoder.frozen for encoder in encoders):
-            idle["cache_gb"] = "no image is decoded twice"
+        if not any(
+            encoder.has_front or (isinstance(encoder, ImageEncoder) and not encoder.frozen) for encoder in encoders
+        ):
+            idle["cache_gb"] = "no image is decoded twice, and no encoder has a frozen front"
         if all(encoder.frozen for encoder in encoders):
             idle["compile"] = "a frozen encoder does not run in training"
     if job.settings.schedule not in SCHEDULES:

@@ -50,10 +50,14 @@ def _measured(job: Job, used: dict[str, Job], blend: Blend, names: list[str]) ->
     for rows in by_fold.values():
         donors[rows] = np.roll(rows, 1)
 
+    has_own_front = any(getattr(member, "has_own_front", False) for member in blend.members.values())
+
     def mean_average_precision(shuffled: str | None) -> float:
         parts = {}
         for encoding, of_features in used.items():
             inputs: Any = of_features.folds.val_inputs or of_features.folds.inputs
+            if has_own_front and of_features.encoder.has_front:  # The cache has the pretrained front's output.
+                inputs = of_features.encoder.prepare((job.val or job.train).inputs)
             prefix = of_features.encoder.input_prefixes().get(shuffled or "")
             parts[encoding and f"{encoding}/"] = inputs.shuffled(prefix, donors) if prefix else inputs
         prepared = Bundle(parts)

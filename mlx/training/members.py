@@ -57,7 +57,7 @@ class MemberFitting:
 
     def run(self) -> Self:
         if any(recipe.is_network and recipe.features == MAIN for recipe in self.recipes.values()):
-            self.features.choose_augmentation(MAIN)
+            self.job.choose_augmentation(self.job.encoder)
         try:
             for position, name in enumerate(self.plan.members, start=1):
                 self._take_turn(name, list(self.plan.members)[position:])
@@ -132,8 +132,10 @@ class MemberFitting:
         """Whether the run goes on without the member that raised this."""
         if name in self.plan.required or isinstance(error, UnreadableInput):
             return False
-        if _lacks_memory(error):  # Several processes cannot agree to go on once one of them has run out.
-            return process_count() == 1
+        if process_count() > 1:  # They could not agree to go on after an error that only some of them saw.
+            return isinstance(error, _Obstacle | OutOfTime)
+        if _lacks_memory(error):
+            return True
         if self.recipes[name].is_main_network:  # Its errors are about the user's own settings.
             return isinstance(error, _Obstacle | OutOfTime)
         return isinstance(error, MlxError | torch.linalg.LinAlgError)
@@ -145,7 +147,12 @@ class MemberFitting:
             raise OutOfTime("trainer.minutes was used up before its turn")
         started = time.monotonic()
         self.job.listener.member_started(name)
-        job = self._job_of(name, allowance)
+        try:
+            job = self._job_of(name, allowance)
+        except UnreadableInput:
+            raise
+        except MlxError as error:  # Its features cannot be loaded, which all processes have been told.
+            raise _Obstacle(str(error)) from error
         if obstacle := self._obstacle_to_sharing(name, job) or member.obstacle(job):
             raise _Obstacle(obstacle)
         held_out = member.fit(job)

@@ -5,18 +5,20 @@ from dataclasses import replace
 from mlx.base.components import Choice, Component, resolved_function
 from mlx.base.distributed import from_all
 from mlx.base.errors import require
+from mlx.base.hardware import pick_device
 from mlx.base.member_names import FEATURES, LABEL_TREE, MAIN_NETWORK
 from mlx.heads.base import has_many_labels
 from mlx.members.architecture import Architecture
 from mlx.members.features import MAIN, MemberRecipe
 from mlx.members.folds import labelled_rows
 from mlx.members.neural.checkpoints import StoppedRun
-from mlx.model.migrations.checkpoints import stored_architecture
+from mlx.model.migrations.checkpoints import stored_architecture, stored_choices
+from mlx.training.default_backbones import with_suited_backbones
 from mlx.training.many_labels import without_network
 from mlx.training.member_choices import named_recipes
 from mlx.training.options import Options
 from mlx.training.plan import Plan, Sizes
-from mlx.training.presets import Best, default_members
+from mlx.training.presets import Best, default_members, members_on_pretrained_vectors
 from mlx.training.problem import Problem
 from mlx.training.rows import Rows
 from mlx.training.warm_start import WarmStart
@@ -27,6 +29,7 @@ _USUAL_FOLDS, _MOST_ROWS_FOR_FOLDS = 5, 100_000
 def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stopped: StoppedRun | None = None) -> Plan:
     """Decide what to train. A `stopped` run keeps what it decided by its hardware."""
     choices = start.choices(options.components) if start else options.components
+    choices = stored_choices(choices, stopped) if stopped and not start else choices
     architecture = Architecture.choose(rows.train.inputs.kinds, **choices)
     architecture = stored_architecture(architecture, stopped) if stopped else architecture
     problem = Problem(rows.train, rows.val, rows.test_rows, architecture, options.settings)
@@ -45,17 +48,25 @@ def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stop
     has_network = members is None or MAIN_NETWORK in named_recipes(members)
     require(has_network or not needs_network, f"{needs_network} is for the neural member, which members= leaves out")
 
+    def suited(architecture: Architecture) -> Architecture:
+        if start or (stopped and stopped.is_outdated):
+            return architecture
+        device, stored = pick_device(options.settings.device), stopped.identity if stopped else {}
+        return with_suited_backbones(architecture, choices, rows.train.inputs, device, stored)
+
     is_open = not (needs_network or start or (stopped and not stopped.sizes))
     if is_open and (sparse := without_network(problem, options)):
         return _of_preset(options, replace(problem, architecture=sparse), None, stopped, is_label_tree=True)
     if options.preset_options() or (start and not start.has_default_members):
         is_label_tree = bool(start and not start.has_network and LABEL_TREE in start.recipes)
-        return _of_preset(options, problem, start, stopped, is_label_tree, bool(needs_network))
-    return _by_default(options, problem, start)
+        plan = _of_preset(options, problem, start, stopped, is_label_tree, bool(needs_network))
+        return replace(plan, architecture=suited(plan.architecture))
+    return _by_default(options, replace(problem, architecture=suited(architecture)), start)
 
 
 def _by_default(options: Options, problem: Problem, start: WarmStart | None) -> Plan:
     choices = default_members(problem, has_label_tree=bool(start and LABEL_TREE in start.recipes))
+    choices += [] if start else members_on_pretrained_vectors(problem)
     recipes = named_recipes([*choices, *options.extra_members])
     plan = Plan(problem.architecture, options.settings, options.seed, _usual_folds(problem, start), recipes)
     return replace(plan, required=frozenset([MAIN_NETWORK]), start=start.model.id if start else None)

@@ -40,6 +40,17 @@ def default_members(problem: Problem, has_label_tree: bool = False) -> list[Choi
     return [*members, "names"] if problem.labels.space.descriptions else members
 
 
+def members_on_pretrained_vectors(problem: Problem) -> list[Choice]:
+    """Return the kernel for images that are fine-tuned in stages. It is better than a network at rare labels."""
+    architecture = problem.architecture
+    climbs = problem.train.inputs.kind == Images.kind and architecture.encoder.options.get("train_blocks") == "auto"
+    return (
+        ["kernel"]
+        if climbs and not problem.shortlist and not (architecture.loss and architecture.loss.build().is_distribution)
+        else []
+    )
+
+
 def _linear_model(problem: Problem, has_label_tree: bool = False) -> list[Choice]:
     if not problem.sparse_columns:
         return []

@@ -19,6 +19,7 @@ from mlx.datasets import Dataset, Labels, LabelSpace, ReadOptions
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
+from mlx.encoders.top_blocks import TopBlocksEncoder
 from mlx.members import Previous
 from mlx.members.architecture import GROUPS, Architecture, encoder_choices
 from mlx.members.features import MAIN, FeatureSet, MemberRecipe
@@ -43,6 +44,7 @@ _FREE_ENCODER_OPTIONS = {
     "transform",
     "start_scale",
     "lora",
+    "train_blocks",
     "checkpointing",
     "crop",
 }
@@ -165,10 +167,15 @@ class WarmStart:
             encoder.restore(saved.save(Path(folder)), Path(folder))
         weights = saved.state_dict()  # Of what is frozen. What was trained is held by a network.
         for name in reversed(blend.networks):
-            if blend.recipes[name].features == features:
+            if blend.recipes[name].features == features and saved not in blend.pretrained:
                 weights |= blend.members[name].get_submodule("network.encoders.0").state_dict()
-        if not saved.can_be_shared or any(part.frozen for part in [saved, *saved.input_encoders().values()]):
+        if not saved.can_be_shared or any(
+            part.frozen or part.has_front for part in [saved, *saved.input_encoders().values()]
+        ):
             encoder.load_state_dict(weights)
+        for part in encoder.modules():
+            if isinstance(part, TopBlocksEncoder):
+                part.split_anew()
 
     def previous(self, name: str, labels: Labels, knows_held_out_rows: bool) -> Previous | None:
         """Return what the new run's member of this name can start from."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mlx.base.settings import Settings
-from mlx.encoders.frozen import Encodings
+from mlx.encoders.frozen import Store
 from mlx.members.listener import RunListener
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.training.plan import Plan
@@ -25,14 +25,14 @@ class Workspace:
 
     Attributes:
         resume: Go on from the checkpoint in `checkpoint_folder`, if there is one.
-        encodings: A dict in which several runs share a frozen encoder's outputs for the same rows.
+        encodings: A dict in which several runs share the outputs of a frozen encoder or front for the same rows.
         started: When the time of `trainer.minutes` began, by `time.monotonic`, if that was before the fitting.
     """
 
     listeners: Sequence[TrainingListener] = ()
     checkpoint_folder: Path | None = None
     resume: bool = False
-    encodings: dict[str, Encodings] | None = None
+    encodings: Store | None = None
     started: float | None = None
 
     @cached_property

@@ -17,7 +17,7 @@ import mlx
 from mlx import MlxError
 from mlx.datasets import as_inputs
 from mlx.encoders.image.torchvision import _published_as
-from mlx.encoders.text.cpu_dropout import attention
+from mlx.encoders.quick_cpu import attention
 from mlx.export import export
 from mlx.members.architecture import Architecture
 from mlx.members.neural.loop import Loop
@@ -202,11 +202,12 @@ def backbone(request, tiny_bert, tiny_dino):
 def test_lora_shares_the_backbone_among_folds_and_is_merged(backbone, tmp_path, monkeypatch):
     (options, data), run, seen = backbone, Loop.run, {}
 
-    def spy(self, resume):
+    def spy(self, *arguments):
         first, second = (dict(encoder.named_parameters()) for encoder in self.network.encoders)
         assert all((own is not second[name]) == ("lora_" in name) == own.requires_grad for name, own in first.items())
-        run(self, resume)
+        progress = run(self, *arguments)
         seen["scores"] = self.folds.held_out(self.network).scores
+        return progress
 
     monkeypatch.setattr(Loop, "run", spy)
     fitted = trained(data, encoder=options | {"lora": 2}, folds=2, encoder_lr=0.01, precision="fp32")

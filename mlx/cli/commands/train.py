@@ -24,7 +24,8 @@ def run(config: Config) -> float:
         has_callbacks=bool(config["callbacks"]),
     )
     try:
-        done = run_training(config["data"], options, config["out"], **{key: config[key] for key in _PASSED_ON})
+        passed = {key: config[key] for key in _PASSED_ON}
+        done = run_training(config["data"], options, config["out"], encodings=config.get("encodings"), **passed)
     except Interrupted as stop:
         console.say(f"Stopped and saved. To go on: mlx train resume=true {shlex.quote(f'out={stop.folder}')}")
         sys.exit(128 + stop.signal_number)

@@ -82,6 +82,8 @@ class Images(ItemInputs):
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
         name = options.get("name") if isinstance(options, Mapping) else None
+        if "name" not in options:
+            return "timm" if "pretrained" in options else "hf_vision"
         return "hf_vision" if isinstance(name, str) and is_transformers_model(name) else "timm"
 
     @classmethod

@@ -4,6 +4,7 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,14 +23,16 @@ from mlx.datasets import Images, Labels, Schema
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.image import grid_cells
 from mlx.datasets.parsing.table import objects
-from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe, on_device
+from mlx.encoders.fronts import FRONT
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.image.augmentation import Augmentations, augmented, drawn
 from mlx.encoders.image.bands import Bands, widen_first_convolution
 from mlx.encoders.image.batches import ImageSettings, Pixels, Transform
 from mlx.encoders.image.harmless import Probe
 from mlx.encoders.onnx_adapters import OnnxAdapter
+from mlx.encoders.quick_cpu import QuickAttention
+from mlx.encoders.top_blocks import TopBlocksEncoder, TrainBlocks
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +41,10 @@ _RISING_SHARE = 0.75  # After this share of the steps, images have their full si
 _USUAL_AUGMENTATIONS: Augmentations = ("flip", "crop")
 _LEAST_KEPT = 0.85  # The share of each label's AUC above chance that an augmentation must keep.
 _LAYOUT_CELLS, _LAYOUT_STRIPS = 6, 24
+_VIEWS = 4  # One of them is the plain image.
 
 
-class ImageEncoder(BackboneEncoder):
+class ImageEncoder(TopBlocksEncoder):
     """A backbone over normalised images.
 
     Args:
@@ -52,6 +56,7 @@ class ImageEncoder(BackboneEncoder):
             that are not 8-bit RGB come as float tensors [bands, size, size]. It is not saved with the model.
         start_scale: Training starts on images of this share of `image_size`, and rises to the whole.
         lora, checkpointing: See `BackboneEncoder`.
+        train_blocks: See `TopBlocksEncoder`.
     """
 
     kind = "image"
@@ -76,6 +81,7 @@ class ImageEncoder(BackboneEncoder):
         start_scale: float = 1.0,
         lora: int = 0,
         checkpointing: bool = False,
+        train_blocks: TrainBlocks = None,
     ) -> None:
         super().__init__()
         require(image_size is None or 8 <= image_size <= 4096, "encoder.image_size must lie between 8 and 4096")
@@ -86,6 +92,7 @@ class ImageEncoder(BackboneEncoder):
         self.bands, self.start_scale = bands, start_scale
         vars(self)["transform"] = transform  # Even if it is a module, it is no part of the network.
         self.set_training_options(frozen, lora, checkpointing)
+        self.set_train_blocks(train_blocks, start_scale=start_scale < 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"transform": None}  # Only preparing needs it, and a lambda cannot be pickled.
@@ -107,7 +114,11 @@ class ImageEncoder(BackboneEncoder):
         bands = Bands.fit(inputs, self.bands) if self.constants.get("measures_bands") else None
         decodes_quickly = bool(self.constants.get("decodes_quickly"))
         self.image_settings = replace(self.image_settings, decodes_quickly=decodes_quickly, bands=bands)
-        return self._finish_building()
+        self._finish_building()
+        # Frozen filters for three bands could not learn to tell more of them apart.
+        if self.train_blocks != "auto" or len(self.get_buffer("mean")) <= 3:
+            self.split()
+        return self
 
     def _finish_building(self) -> Self:
         """Set up the normalisation and the bands that `image_settings` names, and measure the backbone's width."""
@@ -127,7 +138,7 @@ class ImageEncoder(BackboneEncoder):
 
     @property
     def augments_by_default(self) -> bool:
-        return self.is_augment_open and not self.frozen
+        return self.is_augment_open and not self.frozen and not self.cut
 
     def choose_augmentation(self, inputs: Images, labels: Labels, device: torch.device) -> None:
         def objections() -> list[str | None]:
@@ -207,16 +218,33 @@ class ImageEncoder(BackboneEncoder):
         return Pixels(inputs, self.image_settings, self.augment)
 
     def prepare_for_training(self, inputs: Images, cache: EncodingCache) -> Prepared:
-        if self.frozen:  # Encoding has no checkpoint, so a bad image must not end it halfway.
-            is_untried = inputs.is_read_lazily and not inputs.skips_unreadable
-            return cache.encodings(self, inputs.tried() if is_untried else inputs)
-        prepared, settings = self.prepare(inputs), self.image_settings
-        prepared.cache = cache.row_cache(len(inputs), math.prod(settings.shape) * settings.dtype.itemsize, "images")
-        prepared.transform = import_class(self.transform) if isinstance(self.transform, str) else self.transform
-        require(prepared.transform is None or callable(prepared.transform), "encoder.transform must be a function")
+        if self.can_be_shared and inputs.is_read_lazily and not inputs.skips_unreadable:
+            inputs = inputs.tried()  # Encoding has no checkpoint, so a bad image must not end it halfway.
+        if self.frozen:
+            return cache.encodings(self, inputs)
+        pixels, settings = self.prepare(inputs), self.image_settings
+        pixels.transform = import_class(self.transform) if isinstance(self.transform, str) else self.transform
+        require(pixels.transform is None or callable(pixels.transform), "encoder.transform must be a function")
+        prepared = self.with_fronts(pixels, inputs, cache, self._views()) if self.cut else pixels
+        if prepared.reads_files:
+            pixels.cache = cache.row_cache(len(inputs), math.prod(settings.shape) * settings.dtype.itemsize, "images")
         return prepared
 
-    def forward(self, batch: Batch) -> Encoding:
+    def _views(self) -> int:
+        """How many views of an image to cache the front's output for. Blends of two images change with each batch."""
+        return 0 if {"mixup", "cutmix"}.intersection(self.augment) else _VIEWS if self.augment or self.transform else 1
+
+    def usual_blocks(self, count: int) -> int:
+        return max(1, round(count / 6))
+
+    def probe_batch(self) -> Batch:
+        pixels = np.random.default_rng(0).integers(256, size=(2, *self.image_settings.shape))
+        return {"pixels": torch.from_numpy(pixels.astype(self.image_settings.dtype))}
+
+    def beside_front(self, batch: Batch) -> Batch:
+        return {"pixels": batch[FRONT].new_zeros(1, *self.image_settings.shape)}
+
+    def encode(self, batch: Batch) -> Encoding:
         images = batch["pixels"].permute(0, 3, 1, 2).float()
         with torch.autocast(images.device.type, enabled=False):
             if self.image_settings.bands:
@@ -226,7 +254,9 @@ class ImageEncoder(BackboneEncoder):
             if "warp" in batch:
                 images = augmented(images, batch)
         images = (images - self.get_buffer("mean")) / self.get_buffer("std")
-        features = self.features(images.contiguous(memory_format=self.memory_format(images.device)))
+        # With checkpointing, the layers would run again outside `QuickAttention`.
+        with QuickAttention() if self.training and images.is_cpu and not self.checkpointing else nullcontext():
+            features = self.features(images.contiguous(memory_format=self.memory_format(images.device)))
         # Some backbones widen the vector after pooling; zeros bring both outputs to the one declared width.
         pooled, tokens = (F.pad(part, (0, self.width - part.shape[-1])) for part in features)
         return Encoding(pooled, tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
@@ -239,17 +269,19 @@ class ImageEncoder(BackboneEncoder):
         ratio = 1.0 if not self.pretrained else 0.5 if sturdy else 0.25 if self.lora else 0.025
         epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
         recipe = Recipe(epochs, **fine_tuning_batch(rows), lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine")
+        if self.cut and self.pretrained:
+            return replace(recipe, epochs=int(np.clip(8_000 / rows, 3, 12)), pretrained_lr_ratio=max(ratio, 0.15))
         return replace(recipe, pretrained_lr_ratio=ratio)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"look": asdict(self.image_settings), "blueprint": self.blueprint}
+        return {"look": asdict(self.image_settings), "blueprint": self.blueprint, **self.saved_cut()}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         bands = state["look"].get("bands")
         self.image_settings = ImageSettings(**state["look"] | {"bands": bands and Bands(**bands)})
         self.blueprint = state["blueprint"]
         self.rebuild()
-        return self._finish_building()
+        return self._finish_building().restore_cut(state)
 
 
 class PixelAdapter(OnnxAdapter):

@@ -12,6 +12,7 @@ from mlx.datasets import Images
 from mlx.encoders.image.augmentation import Augmentations
 from mlx.encoders.image.batches import ImageSettings, Transform
 from mlx.encoders.image.pixels import ImageEncoder, as_tokens
+from mlx.encoders.top_blocks import TrainBlocks
 
 
 class Timm(ImageEncoder):
@@ -33,8 +34,11 @@ class Timm(ImageEncoder):
         start_scale: float = 1.0,
         lora: int = 0,
         checkpointing: bool = False,
+        train_blocks: TrainBlocks = None,
     ) -> None:
-        super().__init__(pretrained, frozen, image_size, augment, bands, transform, start_scale, lora, checkpointing)
+        super().__init__(
+            pretrained, frozen, image_size, augment, bands, transform, start_scale, lora, checkpointing, train_blocks
+        )
         self.name = name
 
     def load_backbone(self, inputs: Images) -> None:
@@ -66,7 +70,7 @@ class Timm(ImageEncoder):
         architecture = self.backbone.pretrained_cfg["architecture"]
         if self.backbone.pretrained_cfg.get("fixed_input_size"):
             sized = {"img_size": size}
-        self.blueprint = {"architecture": architecture, "arguments": arguments | sized}
+        self.blueprint = {"architecture": architecture, "arguments": arguments | sized, "finds_width": True}
 
     def rebuild(self) -> None:
         import timm
@@ -88,4 +92,10 @@ class Timm(ImageEncoder):
         features = self.backbone.forward_features(images)
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
         last = features[-1] if isinstance(features, list | tuple) else features  # Some give one for each scale.
-        return self.backbone.forward_head(features, pre_logits=True), as_tokens(last, channels_last)
+        tokens = as_tokens(last, channels_last)
+        if (
+            self.blueprint.get("finds_width") and tokens.shape[2] != self.backbone.num_features
+        ):  # Not all say their layout.
+            axis = next((axis for axis in range(1, last.ndim) if last.shape[axis] == self.backbone.num_features), None)
+            tokens = tokens if axis is None else last.movedim(axis, -1).flatten(1, -2)
+        return self.backbone.forward_head(features, pre_logits=True), tokens

@@ -56,6 +56,7 @@ class HfAudio(BackboneEncoder):
     kind = "series"
     scoring_rows = 8
     constants = {"piece_seconds": 30}  # A longer clip is encoded in pieces, as Whisper requires.
+    piece_samples: int | None = None  # Set where the extractor would cut a piece of the usual length.
     unexportable = "a Hugging Face audio model needs its feature extractor, which is no part of a graph"
 
     def __init__(
@@ -73,7 +74,10 @@ class HfAudio(BackboneEncoder):
 
     def fit(self, inputs: Series) -> Self:
         require(inputs.rate, f"encoder.name={self.name} needs the sampling rate; give it as data.rate=")
-        return self._load(model_source(self.name), pretrained=True)
+        self._load(model_source(self.name), pretrained=True)
+        if frames := getattr(self.backbone.config, "num_mel_bins", 0) and getattr(self.extractor, "max_length", 0):
+            self.piece_samples = frames * self.extractor.sampling_rate // 100  # AST keeps so many frames of 10 ms.
+        return self
 
     def _load(self, source: str, pretrained: bool) -> Self:
         with hugging_face.loading(self.name) as transformers:
@@ -90,6 +94,10 @@ class HfAudio(BackboneEncoder):
     def prepare(self, inputs: Series) -> Clips:
         return Clips(inputs, self.extractor.sampling_rate)
 
+    def probe_batch(self) -> Batch:
+        samples = self.extractor.sampling_rate // 2
+        return {"audio": torch.linspace(0, 1000, samples).sin()[None], "samples": torch.tensor([samples])}
+
     def _frames(self, piece: Tensor) -> Tensor:
         """Encode [samples] of audio as [frames, width], without the frames of any padding."""
         with torch.autocast("cpu", enabled=False):
@@ -99,10 +107,11 @@ class HfAudio(BackboneEncoder):
         return frames[: math.ceil(len(frames) * len(piece) / padded)]
 
     def forward(self, batch: Batch) -> Encoding:
-        most, rows = self.constants["piece_seconds"] * self.extractor.sampling_rate, []
+        most, rows = self.piece_samples or self.constants["piece_seconds"] * self.extractor.sampling_rate, []
         for audio, samples in zip(batch["audio"], batch["samples"].tolist(), strict=True):
             frames = torch.cat(list(map(self._frames, audio[:samples].tensor_split(math.ceil(samples / most)))))
-            rows.append(F.adaptive_avg_pool1d(frames.T.float(), self.tokens).T)
+            poolable = frames.cpu() if frames.is_mps else frames  # MPS pools only by whole factors.
+            rows.append(F.adaptive_avg_pool1d(poolable.T.float(), self.tokens).T.to(frames.device))
         tokens = torch.stack(rows)
         return Encoding(tokens.mean(dim=1), tokens, torch.ones_like(tokens[..., 0], dtype=torch.bool))
 
@@ -118,7 +127,8 @@ class HfAudio(BackboneEncoder):
     def save(self, folder: Path) -> dict[str, Any]:
         self.extractor.save_pretrained(folder)
         (folder / "config.json").write_text(self.config, encoding="utf-8")
-        return {}
+        return {"piece_samples": self.piece_samples}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
+        self.piece_samples = state.get("piece_samples")
         return self._load(str(folder.resolve()), pretrained=False)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -21,13 +21,13 @@ from mlx.datasets.modalities.text_parts import passage, words_at
 from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import objects
 from mlx.encoders import hugging_face
-from mlx.encoders.backbone import BackboneEncoder
 from mlx.encoders.base import Batch, Encoding, Prepared, Recipe, fine_tuning_batch, light_recipe
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.instances import PLACES, Instances, encode_instances
 from mlx.encoders.onnx_adapters import OnnxAdapter
-from mlx.encoders.text.cpu_dropout import QuickAttention, QuickDropout
+from mlx.encoders.quick_cpu import QuickAttention, QuickDropout
 from mlx.encoders.text.sentences import Embedding, SentenceConfig
+from mlx.encoders.top_blocks import TopBlocksEncoder, TrainBlocks
 
 log = logging.getLogger(__name__)
 
@@ -68,17 +68,22 @@ def _valid_unicode(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-class Transformer(BackboneEncoder):
+def _square(mask: torch.Tensor) -> torch.Tensor:
+    return mask.bool()[:, None, None].expand(-1, 1, mask.shape[1], -1)
+
+
+class Transformer(TopBlocksEncoder):
     """A pretrained transformer with its own tokenizer. Of an encoder-decoder model, only the encoder is used.
 
     Args:
         name: A name on huggingface.co, or a folder written by `save_pretrained`.
-        max_length: Tokens kept of a text; by default 256, or the model's limit if that is less.
+        max_length: Tokens kept of a text; by default 256, or what the model states if that is less.
         pooling: "auto" follows a sentence-transformers model's own pooling and normalisation. Of other models it
             takes the "last" token of a decoder, and otherwise the "mean".
         train_embeddings: Also fine-tune the token embeddings, which are half of a small model's weights.
         prompt: Goes before every text; by default a sentence-transformers model's own for classification.
         lora, checkpointing: See `BackboneEncoder`.
+        train_blocks: See `TopBlocksEncoder`.
         windows: Encode up to this many overlapping windows of a text, of 128 tokens unless `max_length` is given. Each
             window's vector is then one token of the encoding. Without either option it is 32 if a twentieth of the
             training texts would be cut, and otherwise 1.
@@ -92,6 +97,8 @@ class Transformer(BackboneEncoder):
         "quick_cpu_steps": True,  # They draw other random numbers for dropout.
     }
     told_of_cuts = False
+    stated_length: int | None = None  # The most tokens that a sentence-transformers model says it reads well.
+    takes_square_mask = False
     windows = 1
     finds_windows = False
     usual_windows: float | None = None  # The mean number in a training text, if `fit` switched windows on.
@@ -107,6 +114,7 @@ class Transformer(BackboneEncoder):
         lora: int = 0,
         checkpointing: bool = False,
         windows: int | None = None,
+        train_blocks: TrainBlocks = None,
     ) -> None:
         super().__init__()
         require(max_length is None or max_length > 2, "encoder.max_length must be at least 3")
@@ -115,6 +123,7 @@ class Transformer(BackboneEncoder):
         self.finds_windows = windows is None and max_length is None
         self.pooling, self.train_embeddings = pooling, train_embeddings
         self.set_training_options(frozen, lora, checkpointing)
+        self.set_train_blocks(train_blocks, train_embeddings=train_embeddings)
 
     def fit(self, inputs: Texts) -> Self:
         with hugging_face.loading(self.name):
@@ -122,10 +131,33 @@ class Transformer(BackboneEncoder):
             # A folder without tokenizer files yields a tokenizer of special tokens alone.
             has_words = len(self.tokenizer) > len(self.tokenizer.all_special_ids)
             require(has_words, "it has no tokenizer files; save the tokenizer into that folder")
-            self.embedding = self._embedding(SentenceConfig.of(self.name))
+            stated = SentenceConfig.of(self.name)
+            self.embedding, self.stated_length = self._embedding(stated), stated.length
         self.length = self.usable_length()
         if self.finds_windows and self.tokenizer.is_fast and len(inputs):
             self._find_windows(inputs[np.unique(np.linspace(0, len(inputs) - 1, 2 * _TEXTS_MEASURED).astype(int))])
+        self.takes_square_mask = self._takes_square_mask()
+        self.split()
+        return self
+
+    @torch.no_grad()
+    def _takes_square_mask(self) -> bool:
+        """Whether it gives the same for a mask [batch, 1, length, length], which transformers takes without a look.
+
+        To look at the usual mask, the host would wait for a GPU in every step.
+        """
+        ids, mask = (probe := self.probe_batch())["input_ids"], probe["attention_mask"]
+        usual = self.backbone.eval()(input_ids=ids, attention_mask=mask).last_hidden_state
+        with suppress(Exception):  # A model that does not expect it may fail in any way.
+            found = self.backbone(input_ids=ids, attention_mask=_square(mask)).last_hidden_state
+            has_window = bool(getattr(self.backbone.config, "sliding_window", None))  # A short probe would not show it.
+            return not has_window and torch.allclose(found[mask > 0], usual[mask > 0], atol=1e-5)
+        return False
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        super()._apply(*arguments, **options)
+        if any(weight.is_cuda for weight in self.parameters()):
+            torch.backends.cuda.enable_cudnn_sdp(False)  # It takes a second to plan for each length of a batch.
         return self
 
     def _find_windows(self, sample: Texts) -> None:
@@ -142,7 +174,9 @@ class Transformer(BackboneEncoder):
         limit = min(self.tokenizer.model_max_length, self._positions())
         fits = (self.max_length or 0) <= limit
         require(fits, f"encoder.max_length is past the {limit} tokens that {self.name} takes")
-        return self.max_length or min(limit, _DEFAULT_LENGTH if self.windows == 1 else _WINDOW_LENGTH)
+        return self.max_length or min(
+            limit, self.stated_length or limit, _DEFAULT_LENGTH if self.windows == 1 else _WINDOW_LENGTH
+        )
 
     def _load(self, source: str, pretrained: bool) -> None:
         import transformers
@@ -181,9 +215,11 @@ class Transformer(BackboneEncoder):
         ids = self.tokenizer(prompt)["input_ids"] if prompt and not stated.pools_prompt else []
         unpooled = len(ids) - (ids[-1:] != [] and ids[-1] in self.tokenizer.all_special_ids)
         if self.pooling != "auto":
-            return Embedding(self.pooling, None, prompt, unpooled)
+            return Embedding(self.pooling, None, prompt, unpooled, stated.lowers_case)
         length = self.constants["normalised_length"] if stated.normalises else None
-        return Embedding(stated.usable_pooling() or ("last" if is_decoder else "mean"), length, prompt, unpooled)
+        return Embedding(
+            stated.usable_pooling() or ("last" if is_decoder else "mean"), length, prompt, unpooled, stated.lowers_case
+        )
 
     @torch.no_grad()
     def _is_decoder(self) -> bool:
@@ -246,17 +282,47 @@ class Transformer(BackboneEncoder):
 
         def tokenised(start: int) -> pa.Array:
             texts = (self.embedding.prompt + text[kept] for text in inputs.items[start : start + _TEXTS_AT_ONCE])
-            valid = list(map(_valid_unicode, texts))
+            valid = [_valid_unicode(text.lower() if self.embedding.lowers_case else text) for text in texts]
             ids = self.tokenizer(valid, truncation=True, max_length=self.length, return_attention_mask=False)
             return pa.array([row or [pad_id] for row in ids["input_ids"]], pa.list_(pa.int32()))
 
         chunks = map(spill.kept, distributed_map(tokenised, range(0, len(inputs), _TEXTS_AT_ONCE)))
         return Tokens(pa.chunked_array(list(chunks), pa.list_(pa.int32())), pad_id, self.length)
 
+    def prepare_for_training(self, inputs: Texts, cache: EncodingCache) -> Prepared:
+        if not self.cut:
+            return super().prepare_for_training(inputs, cache)
+        if isinstance(prepared := self.prepare(inputs), Instances):
+            return Instances(self.with_fronts(prepared.each, inputs, cache), prepared.lengths)
+        return self.with_fronts(prepared, inputs, cache)
+
+    def unfreeze(self) -> None:
+        if self.cut:
+            super().unfreeze()
+            self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
+
+    def usual_blocks(self, count: int) -> int:
+        return max(1, round(count / 3))
+
+    def probe_batch(self) -> Batch:
+        words = [token for token in range(len(self.tokenizer))[:2000] if token not in self.tokenizer.all_special_ids]
+        ids = torch.from_numpy(np.random.default_rng(0).choice(words, (2, min(self.length, 8))))
+        mask = torch.arange(ids.shape[1]) < torch.tensor([[ids.shape[1]], [2]])
+        return {"input_ids": ids.where(mask, self.tokenizer.pad_token_id or 0), "attention_mask": mask.long()}
+
+    def run_frozen(self, batch: Batch) -> Batch:
+        return batch if PLACES in batch else super().run_frozen(batch)  # Windows go through a few at a time.
+
     def forward(self, batch: Batch) -> Encoding:
         if PLACES in batch:
-            return encode_instances(lambda windows: self._encode(windows).pooled, batch, self.scoring_rows)
-        return self._encode(batch)
+            return encode_instances(lambda windows: self.forward(windows).pooled, batch, self.scoring_rows)
+        if self._takes_quick_steps(batch):  # On a CPU, padding costs more than a new shape does.
+            longest = int(batch["attention_mask"].sum(dim=1).max())
+            batch = {name: tensor[:, :longest] for name, tensor in batch.items()}
+        return super().forward(batch)
+
+    def _takes_quick_steps(self, batch: Batch) -> bool:
+        return self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
 
     @property
     def has_instances(self) -> bool:
@@ -275,14 +341,12 @@ class Transformer(BackboneEncoder):
         found = self.tokenizer(start, truncation=True, max_length=self.length, return_offsets_mapping=True)
         return words_at(text, [end - len(prompt) - 1 for _, end in found["offset_mapping"]])
 
-    def _encode(self, batch: Batch) -> Encoding:
-        is_quick = self.training and batch["input_ids"].is_cpu and self.constants["quick_cpu_steps"]
-        if is_quick:  # On a CPU, padding costs more than a new shape does.
-            longest = int(batch["attention_mask"].sum(dim=1).max())
-            batch = {name: tensor[:, :longest] for name, tensor in batch.items()}
+    def encode(self, batch: Batch) -> Encoding:
+        ids, mask = batch["input_ids"], batch["attention_mask"]
         # With checkpointing, the layers would run again outside `QuickAttention`.
-        with QuickAttention() if is_quick and not self.checkpointing else nullcontext():
-            tokens, mask = self.backbone(**batch).last_hidden_state, batch["attention_mask"].bool()
+        with QuickAttention() if self._takes_quick_steps(batch) and not self.checkpointing else nullcontext():
+            given = _square(mask) if self.takes_square_mask and self.training and not ids.is_cpu else mask
+            tokens, mask = self.backbone(input_ids=ids, attention_mask=given).last_hidden_state, mask.bool()
         return Encoding(self.embedding.pooled(tokens, mask), tokens, mask)
 
     def recipe(self, rows: int) -> Recipe:
@@ -292,6 +356,8 @@ class Transformer(BackboneEncoder):
         ratio = 0.25 if self.lora else 0.075 * min(1, 384 / self.width) ** 1.6
         windows = self.usual_windows or self.windows
         epochs = int(np.clip(30_000 / rows / windows, 3, 20))
+        if self.cut:
+            epochs, ratio = int(np.clip(30_000 / rows / windows, 2, 20)), 4 * ratio
         batch: dict[str, Any] = fine_tuning_batch(rows) if windows < 2 else {"batch_size": 8}
         return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
 
@@ -305,14 +371,14 @@ class Transformer(BackboneEncoder):
         self.tokenizer.save_pretrained(folder)
         (folder / "config.json").write_text(self.config, encoding="utf-8")
         windows = {"windows": self.windows, "usual_windows": self.usual_windows}
-        return {"length": self.length, "embedding": asdict(self.embedding), **windows}
+        return {"length": self.length, "embedding": asdict(self.embedding), **windows, **self.saved_cut()}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         with hugging_face.loading(self.name):
             self._load(str(folder.resolve()), pretrained=False)
         self.length, self.embedding = state["length"], Embedding(**state.get("embedding", {"pooling": self.pooling}))
         self.windows, self.usual_windows = state.get("windows", self.windows), state.get("usual_windows")
-        return self
+        return self.restore_cut(state)
 
 
 class TokenAdapter(OnnxAdapter):
@@ -326,6 +392,7 @@ class TokenAdapter(OnnxAdapter):
     def metadata(self) -> dict[str, Any]:
         windows = {"windows": self.encoder.windows, "window_overlap": self.encoder.constants["window_overlap"]}
         stated = {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
+        stated |= {"lower_case": True} if self.encoder.embedding.lowers_case else {}
         return stated | (windows if self.encoder.windows > 1 else {})
 
     def probes(self) -> Texts:

@@ -125,11 +125,13 @@ class LabelTreeMember(VectorMember):
         self.forest, *vars(self)["by_fold"] = forests
         self.shortlist = job.shortlist
         self.beam = max(self.beam, *(tree.leaves_for(job.shortlist or 1) for tree in chain(*forests)))
-        return folds.held_out(self)
+        held_out = folds.held_out(self)
+        self.to(job.device)
+        return held_out
 
-    def _apply(self, *arguments: Any, **options: Any) -> Self:
-        """The search runs on the CPU, wherever the blend does."""
-        return self
+    def _apply(self, change: Any, recurse: bool = True) -> Self:
+        """The search runs on the CPU, but its device is the blend's, which may follow it."""
+        return super()._apply(change, recurse=False)
 
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         device, on_cpu = next(iter(batch.values())).device, {name: tensor.cpu() for name, tensor in batch.items()}

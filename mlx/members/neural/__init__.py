@@ -17,6 +17,7 @@ from mlx.losses import Targets
 from mlx.members.architecture import Architecture
 from mlx.members.base import Evidence, Job, Member
 from mlx.members.neural.network import Network, fold_mean
+from mlx.members.neural.saving import Progress
 from mlx.members.scorer import Outputs
 
 
@@ -24,6 +25,7 @@ class NeuralMember(Member):
     """Holds a `Network` of the run's encoder, head and loss."""
 
     leads, can_shortlist = True, True
+    is_split = False  # Its features have a front.
     network: Network
 
     def hold(self, network: Network) -> Self:
@@ -42,19 +44,38 @@ class NeuralMember(Member):
         return self.network.batch_rows
 
     def fold_encoders(self, encoder: Encoder, folds: int) -> list[nn.Module]:
-        """Return the encoder of each fold. A frozen one serves them all."""
+        """Return the encoder of each fold. A frozen one serves them all, and one with a front stays pretrained."""
+        if encoder.has_front:
+            first = encoder.with_own_top()
+            return [first, *(first.for_another_fold() for _ in range(folds - 1))]
         return [encoder, *(encoder.for_another_fold() for _ in range(0 if encoder.frozen else folds - 1))]
 
-    def fit(self, job: Job) -> HeldOut:
-        from mlx.members.neural.training import check_memory, train  # Predicting should not wait for Accelerate.
+    @property
+    def has_own_front(self) -> bool:
+        """Whether its features have a front, which it has fine-tuned and so does not share."""
+        return self.is_split and not self.network.encoders[0].has_front
 
-        check_memory(job)
-        encoders = self.fold_encoders(job.encoder, job.settings.folds)
+    def fit(self, job: Job) -> HeldOut:
+        from mlx.members.neural import climbing, training  # Predicting should not wait for Accelerate.
+
+        training.check_memory(job)
         sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds, job.shortlist)
-        self.hold(_network(job.architecture, encoders, *sizes).to(job.device))
-        self.uses_descriptions = train(self.network.infer_with(job.inference), job)
+        network = _network(job.architecture, self.fold_encoders(job.encoder, job.settings.folds), *sizes)
+        network, self.is_split = network.to(job.device).infer_with(job.inference), job.encoder.has_front
+        if self.is_split and job.previous and getattr(job.previous.member, "has_own_front", False):
+            network = network.unfrozen()  # Its folds have fronts of their own, which one cache cannot serve.
+            self.uses_descriptions = training.set_up(network, job, job.folds_for(network.encoders[0]))
+            _, folds = climbing.train_whole(network, job)
+        else:
+            folds = job.folds
+            self.uses_descriptions = training.set_up(network, job, folds)
+            if self.is_split:
+                network, folds = climbing.climb(network, job)
+            else:
+                training.run_loop(network.trainable(), job, folds, Progress())
+        training.finish(self.hold(network).network)
         # Scored anew, in the precision in which the model will score.
-        return job.folds.held_out(self.network.trainable(), self.decodes)
+        return folds.held_out(network.trainable(), self.decodes)
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         return self.outputs(batch, fold).scores
@@ -83,16 +104,15 @@ class NeuralMember(Member):
         return self.network.heads[0].pictures()
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"folds": self.folds, "labels": self.network.heads[0].labels, "shortlist": self.shortlist}
+        sizes = {"folds": self.folds, "labels": self.network.heads[0].labels, "shortlist": self.shortlist}
+        return sizes | {"has_own_front": self.has_own_front}
 
     def restore(self, state: dict[str, Any], folder: Path, architecture: Architecture, encoder: Encoder) -> Self:
-        # Copied again, since folds that shared their weights for LoRA have been saved with weights of their own.
-        encoders = [
-            of_fold if of_fold is encoder else copy.deepcopy(of_fold)
-            for of_fold in self.fold_encoders(encoder, state["folds"])
-        ]
-        sizes = (encoder.width, state["labels"], state["folds"], state["shortlist"])
-        return self.hold(_network(architecture, encoders, *sizes))
+        encoders, self.is_split = self.fold_encoders(encoder, state["folds"]), encoder.has_front
+        if not self.is_split:  # Folds that shared their weights for LoRA have been saved with weights of their own.
+            encoders = [of_fold if of_fold is encoder else copy.deepcopy(of_fold) for of_fold in encoders]
+        network = _network(architecture, encoders, encoder.width, state["labels"], state["folds"], state["shortlist"])
+        return self.hold(network.unfrozen() if state.get("has_own_front") else network)
 
 
 class HeadMember(NeuralMember):
@@ -106,6 +126,8 @@ class HeadMember(NeuralMember):
         return self
 
     def fold_encoders(self, encoder: Encoder, folds: int) -> list[nn.Module]:
+        if encoder.has_front:
+            return super().fold_encoders(encoder, folds)
         return [PassThrough()] if encoder.frozen else [encoder.for_another_fold() for _ in range(folds)]
 
 

@@ -58,7 +58,7 @@ class LoadedBatches:
         fewest = min(map(len, folds.training_rows))
         self.steps_per_epoch = math.ceil(fewest / (settings.batch_size * settings.accumulate))
         workers = math.ceil(worker_count(settings.workers, self.inputs, device) / folds.count)
-        self.loader = Loader(self._load, workers, pins=device.type == "cuda")
+        self.loader = Loader(self._load, workers, pins=device.type == "cuda" and not self.inputs.is_on_device)
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Step]:
         """Yield the epoch's steps from `first_step` on, exactly as a run that was never stopped gets them."""

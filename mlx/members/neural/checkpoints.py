@@ -89,12 +89,14 @@ class StoppedRun:
         identity: Its data, components and settings, as `Checkpoints` takes them.
         fold_of_row: Its folds. Format 1 did not store them.
         sizes: What its preset decided, if it had one.
+        trains_whole: It had gone on from the top blocks to the whole network.
     """
 
     version: int
     identity: dict[str, Any]
     fold_of_row: np.ndarray | None
     sizes: dict[str, Any] | None = None
+    trains_whole: bool = False
 
     @classmethod
     def in_folder(cls, folder: Path | None) -> Self | None:
@@ -103,7 +105,8 @@ class StoppedRun:
         state = _load(folder / FILE_NAME, lazily=True)
         folds = state.get("fold_of_row")
         folds = None if folds is None else folds.numpy().astype(int)
-        return cls(state["format_version"], state["identity"], folds, state.get("sizes"))
+        trains_whole = state.get("progress", {}).get("trains_whole", False)
+        return cls(state["format_version"], state["identity"], folds, state.get("sizes"), trains_whole)
 
     @property
     def is_outdated(self) -> bool:

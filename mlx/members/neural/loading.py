@@ -3,12 +3,14 @@
 import gc
 import logging
 import os
+import pickle
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from logging.handlers import QueueHandler
+from multiprocessing.reduction import ForkingPickler
 from queue import SimpleQueue
 from typing import Any
 
@@ -31,6 +33,22 @@ def worker_count(asked: int | None, inputs: Prepared, device: torch.device) -> i
         return asked
     is_worthwhile = inputs.reads_files and device.type != "cpu" and sys.platform == "linux"
     return min(_MOST_WORKERS, usable_cores() - 1) if is_worthwhile else 0
+
+
+class _Parcel:
+    """What a worker sends, which arrives as its content. Tensors go through shared memory if that has room.
+
+    torch would move them there in a thread that drops them on a failure, so that the run would wait for ever.
+    """
+
+    def __init__(self, content: object) -> None:
+        try:
+            self.pickled = bytes(ForkingPickler.dumps(content))
+        except RuntimeError:
+            self.pickled = pickle.dumps(content)
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Any], tuple[bytes]]:
+        return pickle.loads, (self.pickled,)
 
 
 class _Calls(Dataset):
@@ -63,7 +81,7 @@ class Loader:
                 _Calls(work),
                 batch_size=None,
                 sampler=self.calls,
-                collate_fn=lambda result: result,
+                collate_fn=_Parcel if workers else lambda result: result,
                 num_workers=workers,
                 pin_memory=pins,
                 worker_init_fn=_start_worker,

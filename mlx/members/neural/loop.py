@@ -88,7 +88,11 @@ class Loop:
         self.seconds_waiting = self.seconds_training = 0.0
         self.reset_report()
 
-    def run(self, resume: bool = False) -> None:
+    def run(self, start: Progress | None = None, resume: bool = False) -> Progress:
+        """Train from `start`. If that has a merit, it is that of the present weights, which an epoch must then beat."""
+        self.progress = start or self.progress
+        if self.progress.best_merit > -np.inf:
+            self.progress.best = snapshot(self.network, self.saver.fixed)
         if resume and self.checkpoints and (state := self.checkpoints.read()):
             self.progress = self.saver.restore(state)
             del state
@@ -117,6 +121,7 @@ class Loop:
         self.saver.load(progress.best)
         self.accelerator.unwrap_model(self.parallel, keep_fp32_wrapper=False)
         self.listener.finished(progress.best_epoch, self.epochs_begun)
+        return progress
 
     @property
     def epochs_begun(self) -> int:

@@ -1,5 +1,6 @@
 """Encoders and heads joined: one pair for each fold."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from mlx.base.hardware import batch_multiple
 from mlx.calibration import shortlists
 from mlx.encoders import Batch, Encoder, Encoding, Prepared
 from mlx.encoders.base import is_encoded, on_device
+from mlx.encoders.top_blocks import TopBlocksEncoder
 from mlx.heads import Head
 from mlx.losses import Targets
 from mlx.members.scorer import Outputs, Scorer
@@ -43,6 +45,17 @@ class Network(Scorer):
         """Return a network of the same weights without the frozen ones, which takes cached encodings instead."""
         network = Network([encoder.trainable() for encoder in self.encoders], self.heads, self.shortlist or 0)
         return network.to(self.device).infer_with(self.inference)
+
+    def split_encoders(self) -> list[TopBlocksEncoder]:
+        """Return the encoders that have a frozen front, wherever they lie."""
+        return [module for module in self.modules() if isinstance(module, TopBlocksEncoder) and module.cut]
+
+    def unfrozen(self) -> "Network":
+        """Return a copy in which each fold has a front of its own, which trains."""
+        whole = Network(list(map(copy.deepcopy, self.encoders)), copy.deepcopy(self.heads), self.shortlist or 0)
+        for encoder in whole.split_encoders():
+            encoder.unfreeze()
+        return whole.to(self.device).infer_with(self.inference)
 
     def encode(self, batch: Batch, fold: int) -> Encoding:
         encoder = self.encoders[fold % len(self.encoders)]

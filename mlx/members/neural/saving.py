@@ -3,6 +3,7 @@
 import copy
 import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from mlx.members.neural.network import Network
 from mlx.members.neural.optimisation import Weights
 from mlx.members.neural.signals import deferred_signals
 
+_SECONDS_FOR_A_STEP = 5
+
 
 @dataclass
 class Progress:
@@ -31,6 +34,7 @@ class Progress:
     awaits_validation: bool = False
     stopping: bool = False  # A callback has asked to stop, or time is up.
     skipped_steps: float = 0.0  # The steps of the schedule that were passed over for lack of time.
+    trains_whole: bool = False  # The run has gone on from the top blocks to the whole network.
 
 
 class _Boundary(NamedTuple):
@@ -82,9 +86,17 @@ class Saver:
                     advice = f"training is saved up to here, so {advice}, and go on with resume=true"
                 raise UnreadableInput(f"{error}; {advice}") from error
             except RuntimeError as error:  # As when another process is gone.
-                if process_count() > 1 and not isinstance(error, torch.OutOfMemoryError):
+                if process_count() > 1 and not isinstance(error, torch.OutOfMemoryError) and self._device_answers():
                     self._write()
                 raise
+
+    def _device_answers(self) -> bool:
+        """Whether the weights can be read. A GPU that waits for a dead peer would block that until NCCL gives up."""
+        device = self.network.device
+        if device.type == "cuda" and not torch.cuda.current_stream(device).query():
+            time.sleep(_SECONDS_FOR_A_STEP)
+            return torch.cuda.current_stream(device).query()
+        return True
 
     def leave_boundary(self, unchanged: Weights | None = None) -> None:
         """Call this before the weights change. If they will be put back, pass a copy of them as `unchanged`."""
@@ -156,6 +168,8 @@ class Saver:
         is_same = shapes == {name: weight.shape for name, weight in state["weights"].items() if name not in self.fixed}
         require(is_same, "the run cannot be resumed, since the layers of its encoder or head have changed")
         self.load(state["weights"])
+        for stored, group in zip(state["optimiser"]["param_groups"], self.optimiser.param_groups, strict=True):
+            stored |= {name: group[name] for name in ("fused", "foreach") if name in group}  # They suit this device.
         self.optimiser.load_state_dict(state["optimiser"])
         progress.average = progress.average and {name: weight.to(device) for name, weight in progress.average.items()}
         if state["scaler"] and self.scaler:

@@ -15,10 +15,13 @@ from mlx.datasets.dataset import fingerprint
 from mlx.encoders import Encoder
 from mlx.members import torchrun
 from mlx.members.base import Job
+from mlx.members.folds import Folds
 from mlx.members.neural.checkpoints import Checkpoints, StoppedRun
 from mlx.members.neural.descriptions import start_from_descriptions
 from mlx.members.neural.loop import Loop
 from mlx.members.neural.network import Network
+from mlx.members.neural.saving import Progress
+from mlx.members.settings import ResolvedSettings
 
 log = logging.getLogger(__name__)
 
@@ -26,36 +29,48 @@ _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live,
 _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb", "minutes")
 
 
-def train(network: Network, job: Job) -> bool:
-    """Train `network` in place on the job's folds, and return whether it started from the labels' descriptions."""
+def set_up(network: Network, job: Job, folds: Folds) -> bool:
+    """Give `network` its starting weights, and return whether they follow the labels' descriptions."""
     saved = job.previous and job.previous.member.get_submodule("network")
     if isinstance(saved, Network):
         _inherit_encoders(network, saved)
-    encoders = [module for module in network.modules() if isinstance(module, Encoder)]
-    for encoder in encoders:
+    for encoder in _encoders(network):
         encoder.start_training()
-    folds, trained = job.folds, network.trainable()
+    trained = network.trainable()
     for fold, head in enumerate(network.heads):
         if sparse.issparse(features := folds.inputs.matrices().get("")):
             head.setup_features(features, folds.training_rows[fold])
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))
         if job.encoder.has_instances and folds.inputs.lengths is not None:
             head.setup_instances(folds.inputs.lengths[folds.training_rows[fold]])
-    is_described = start_from_descriptions(trained, job)
+    is_described = start_from_descriptions(trained, job, folds.inputs)
     if job.previous and isinstance(saved, Network):
         _inherit_heads(network, saved, job.previous.labels, job)
-    torch.manual_seed(job.seed + 1 + process_index())  # Equal weights on every process, but other dropout.
-    checkpoints = None
-    if job.checkpoint_folder:
-        size = 20 * sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad)
-        checkpoints = Checkpoints(job.checkpoint_folder, run_identity(job), job.settings.checkpoint_minutes, size)
-    with torchrun.fresh_accelerate_state():
-        accelerator = torchrun.start(job.device, job.settings.precision)
-        shared = (job.settings, job.seed, accelerator, job.listener, checkpoints)
-        Loop(trained, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(job.resume)
-    for encoder in encoders:
-        encoder.finish_training()
     return is_described
+
+
+def run_loop(
+    network: Network, job: Job, folds: Folds, start: Progress, settings: ResolvedSettings | None = None
+) -> Progress:
+    """Train the trainable part of a network in place, by the job's settings unless others are given."""
+    settings, checkpoints = settings or job.settings, None
+    torch.manual_seed(job.seed + 1 + process_index())  # Equal weights on every process, but other dropout.
+    if job.checkpoint_folder:
+        size = 20 * sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+        checkpoints = Checkpoints(job.checkpoint_folder, run_identity(job), settings.checkpoint_minutes, size)
+    with torchrun.fresh_accelerate_state():
+        accelerator = torchrun.start(job.device, settings.precision)
+        shared = (settings, job.seed, accelerator, job.listener, checkpoints)
+        return Loop(network, folds, *shared, decision=job.architecture.decision, pace=job.pace()).run(start, job.resume)
+
+
+def finish(network: Network) -> None:
+    for encoder in _encoders(network):
+        encoder.finish_training()
+
+
+def _encoders(network: Network) -> list[Encoder]:
+    return [module for module in network.modules() if isinstance(module, Encoder)]
 
 
 def check_memory(job: Job) -> None:

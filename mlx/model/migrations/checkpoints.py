@@ -1,15 +1,16 @@
 """Checkpoints of formats 1 and 2, whose runs go on under the defaults of their time."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mlx.base.components import Component
+from mlx.base.components import Choice, Component
 from mlx.datasets import Dataset
 from mlx.datasets.modalities import modality
 from mlx.datasets.splits import stratify
-from mlx.members.architecture import Architecture
+from mlx.members.architecture import Architecture, encoder_options
 from mlx.members.folds import MOST_VALIDATION_ROWS
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.model.migrations.models import with_format_1_constants
@@ -17,6 +18,15 @@ from mlx.model.migrations.models import with_format_1_constants
 # What format 1 did, in terms of the settings that it lacked.
 _IMPLIED_BY_FORMAT_1: dict[str, Any] = {"trainer.head_first": 0.0, "trainer.layer_decay": 1.0}
 _IMPLIED_BY_FORMAT_1 |= {"encoder.prompt": "", "encoder.start_scale": 1.0, "encoder.windows": 1}
+
+
+def stored_choices(choices: Mapping[str, Choice | None], stopped: StoppedRun) -> Mapping[str, Choice | None]:
+    """Return the user's choices with timm for images, where an earlier release took that by default."""
+    for setting in ("encoder", "image_encoder"):
+        if stopped.is_outdated and stopped.identity.get(setting) == "timm":
+            chosen = "image_encoder" if choices.get("image_encoder") else setting
+            return {**choices, chosen: {"_target_": "timm"} | encoder_options(choices.get(chosen))}
+    return choices
 
 
 def stored_architecture(architecture: Architecture, stopped: StoppedRun) -> Architecture:

@@ -1,0 +1,142 @@
+"""Fine-tuning in stages: the head on the frozen backbone, then the top blocks, and then perhaps the whole network.
+
+Each stage starts from the best weights of the one before, and keeps those unless the held-out rows prefer its own.
+"""
+
+import logging
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from mlx.base.distributed import from_main, together
+from mlx.encoders import Encoder, Encoding, Prepared
+from mlx.encoders.base import PassThrough
+from mlx.encoders.frozen import Encodings
+from mlx.members.base import Job
+from mlx.members.budget import OutOfTime
+from mlx.members.folds import Folds
+from mlx.members.listener import RunListener
+from mlx.members.neural.checkpoints import StoppedRun
+from mlx.members.neural.network import Network
+from mlx.members.neural.saving import Progress
+from mlx.members.neural.training import run_loop
+from mlx.members.settings import ResolvedSettings, resolved
+
+log = logging.getLogger(__name__)
+
+_MOST_ROWS_FOR_HEAD_STAGE = 20_000  # On more, the head has learned by the end of the next stage's warm-up.
+_HEAD_EPOCHS, _HEAD_STEPS, _HEAD_RATE = (4, 30), 1000, 4e-3
+_FEWEST_WHOLE_EPOCHS = 2
+_PATCH_SAVING = 2.5  # How much quicker a step is on a share of the patches.
+
+
+def climb(network: Network, job: Job) -> tuple[Network, Folds]:
+    """Train a network whose encoder has a front. Return it or its wholly fine-tuned copy, with the inputs for that."""
+    stopped = StoppedRun.in_folder(job.checkpoint_folder if job.resume else None)
+    merit, resumes_whole = -np.inf, bool(stopped and stopped.trains_whole)
+    if not resumes_whole:
+        merit = merit if stopped or job.previous else _fit_heads(network, job)
+        log.info(f"fine-tuning the top {_described_blocks(network)}")
+        started = time.monotonic()
+        progress = run_loop(network.trainable(), job, job.folds, Progress(best_merit=merit))
+        if progress.stopping or not _goes_on(network, job, (time.monotonic() - started) / job.settings.epochs):
+            return network, job.folds
+        merit = progress.best_merit
+    whole = network.unfrozen()
+    try:
+        progress, folds = train_whole(whole, replace(job, resume=resumes_whole), merit)
+    except OutOfTime:
+        log.info("trainer.minutes leaves no time for that")
+        return network, job.folds
+    if progress.best_epoch:
+        return whole, folds
+    network.load_state_dict(whole.state_dict())
+    return network, job.folds
+
+
+def train_whole(network: Network, job: Job, merit: float = -np.inf) -> tuple[Progress, Folds]:
+    """Train an `unfrozen` network. `merit` is that of its starting weights."""
+    first = network.encoders[0]
+    log.info("fine-tuning the whole network")
+    job.listener.stage_started("whole_network")
+    job.choose_augmentation(first)
+    # The batches stay as they were, so that a run which is resumed on another device has the same steps.
+    given = replace(
+        job.given, **{name: getattr(job.settings, name) for name in ("folds", "batch_size", "lr", "precision")}
+    )
+    settings = resolved(given, first.recipe(len(job.train)), job.device)
+    settings = replace(settings, eval_batch_size=job.settings.eval_batch_size)
+    folds, start = job.folds_for(first), Progress(best_merit=merit, trains_whole=True)
+    return run_loop(network.to(job.device).trainable(), job, folds, start, settings), folds
+
+
+def _described_blocks(network: Network) -> str:
+    encoder = network.split_encoders()[0]
+    assert encoder.cut
+    total = round(len(encoder.cut.blocks) / (1 - encoder.trained_share))
+    return f"{total - len(encoder.cut.blocks)} of {total} blocks"
+
+
+def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
+    """Whether to fine-tune the whole network: on a GPU, or where `trainer.minutes` leaves time for it."""
+    encoders, budget = network.split_encoders(), job.allowance.budget
+    if any(encoder.train_blocks != "auto" for encoder in encoders):
+        return False
+    if not budget.minutes:
+        return job.device.type != "cpu"
+    growth = max(
+        (_PATCH_SAVING if part.cut.takes_any_patches else 1) / part.trained_share for part in encoders if part.cut
+    )
+    left = budget.seconds_left() - job.allowance.spared
+    return from_main(lambda: _FEWEST_WHOLE_EPOCHS * growth * seconds_an_epoch < left)
+
+
+def _fit_heads(network: Network, job: Job) -> float:
+    """Fit the heads on the pretrained backbone's output, and return their merit.
+
+    It takes seconds, and so has no checkpoint. The layers that join several inputs have no pretrained output.
+    """
+    if len(job.train) > _MOST_ROWS_FOR_HEAD_STAGE or job.encoder.input_encoders():
+        return -np.inf
+    with together():
+        inputs = _encoded(job.folds.inputs, network, job)
+        val_inputs = job.folds.val_inputs and _encoded(job.folds.val_inputs, network, job)
+    folds = replace(job.folds, inputs=inputs, val_inputs=val_inputs)
+    epochs = int(np.clip(_HEAD_STEPS * job.settings.batch_size / len(job.train), *_HEAD_EPOCHS))
+    usual = {"optimizer": "adamw", "schedule": "linear", "averaging": 0.0, "head_first": 0.0, "compile": False}
+    settings = replace(job.settings, epochs=epochs, patience=epochs, lr=_HEAD_RATE, workers=0, **usual)  # type: ignore[arg-type]
+    heads = Network([PassThrough()], network.heads, network.shortlist or 0).to(job.device)
+    listener = _HeadStage(job.listener)
+    quiet = replace(job, listener=listener, checkpoint_folder=None, resume=False)
+    merit = run_loop(heads, quiet, folds, Progress(), settings).best_merit
+    log.info(f"the head on the frozen backbone has a held-out map of {listener.best_map:.3f}")
+    return merit
+
+
+def _encoded(inputs: Prepared, network: Network, job: Job) -> Encodings:
+    with_tokens, encoder = network.heads[0].uses_tokens, network.encoders[0]
+    assert isinstance(encoder, Encoder)
+    if with_tokens or (vectors := inputs.vectors().get("")) is None:
+        encodings = job.cache.encodings_of(encoder, inputs, with_tokens)
+    else:
+        encodings = Encodings(inputs, [(np.arange(len(inputs)), Encoding(torch.tensor(vectors)))], encoder.width)
+    encodings.skipped = inputs.skipped
+    return encodings
+
+
+class _HeadStage(RunListener):
+    """Shows the head stage as one task, and keeps its many short epochs out of the run's curves and callbacks."""
+
+    best_map = 0.0
+
+    def __init__(self, listener: RunListener) -> None:
+        self.listener = listener
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
+        self.epochs = settings.epochs
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
+        self.best_map = metrics["map"] if is_best else self.best_map
+        self.listener.working("fitting the head", epoch, self.epochs)
