@@ -1,14 +1,13 @@
-"""Fine-tuning beside the tuned loops that people write today; speed.py and gpu_check.py run these.
+"""The speed of the same steps in mlx and in tuned loops; speed.py and gpu_check.py run these.
 
 Every side is timed from its raw inputs (texts, image files) to its last training step, without loading the model.
-A peer uses bf16 only where the hardware has it, since emulating it would slow that peer down. Without --root the
-backbones are random and the inputs generated, so that neither a network nor data is needed.
+Without --root the backbones are random and the inputs generated, so that neither a network nor data is needed.
 """
 
 import argparse
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,13 @@ import numpy as np
 import torch
 from common import load, model_name, ratio
 from PIL import Image
+from quality_for_time import MINILM
+from tuned_loops import WholeDino, image_loop, text_trainer
 
-from mlx.base.distributed import usable_cores
-from mlx.base.hardware import fastest_precision
 from mlx.datasets import Dataset, Labels, Splits, as_inputs
-from mlx.metrics import mean_average_precision
 from mlx.training.fit import fit
 from mlx.training.options import Options
 from mlx.training.workspace import TrainingListener, Workspace
-
-MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
-GOAL, EPOCHS_TRIED = 0.95, (4, 6, 8, 12, 16, 24)
 
 
 def now() -> float:
@@ -47,7 +42,7 @@ class Stopwatch(TrainingListener):
         self.start = self.start or now()
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
-        self.end, self.waiting = now(), figures["throughput/share_waiting_for_data"]
+        self.end = now()
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         self.epochs.append((self.end - self.start, metrics["map"]))
@@ -60,10 +55,6 @@ def our_run(train: Dataset, val: Dataset, encoder: dict[str, Any], head: str = "
     return watch
 
 
-def has_bf16(device: str) -> bool:
-    return fastest_precision(torch.device(device)) == "bf16"
-
-
 def generated(inputs: list[Any], labels: int) -> Dataset:
     truth = np.random.default_rng(0).random((len(inputs), labels)) < 0.1
     return Dataset(
@@ -71,9 +62,18 @@ def generated(inputs: list[Any], labels: int) -> Dataset:
     )
 
 
-def best_of_two(*sides: Callable[[], float]) -> list[float]:
-    """The least seconds of each side, taken in turns, so that neither alone pays for warming up or for a busy host."""
-    return np.min([[side() for side in sides] for _ in range(2)], axis=0).tolist()
+def cold_and_warm(
+    work: str, ours: Callable[[], float], peer: str, theirs: Callable[[], float], rows: int, unit: str
+) -> None:
+    """Time each side twice, in turns. The first runs also pay for choosing and compiling kernels."""
+    for state in ("cold", "warm"):
+        ratio(f"{work}, {state}", rows / ours(), peer, rows / theirs(), unit)
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = now()
+    work()
+    return now() - started
 
 
 def write_random_minilm(folder: str, rows: int) -> Dataset:
@@ -89,92 +89,18 @@ def write_random_minilm(folder: str, rows: int) -> Dataset:
 
 
 def text(options: argparse.Namespace) -> None:
-    import transformers
-
-    rows, device = 4_800 if options.device == "cpu" else 16_000, options.device
+    rows, device = 4_800 if options.device == "cpu" else 8_000, options.device
     with tempfile.TemporaryDirectory() as folder:
         name = model_name(MINILM, options.root) if options.root else folder
         data = load("goemotions", options.root).train[:rows] if options.root else write_random_minilm(folder, rows)
 
-        def trainer_seconds() -> float:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-            task = {"num_labels": len(data.truth.names), "problem_type": "multi_label_classification"}
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(name, use_kernels=False, **task)
-            arguments = transformers.TrainingArguments(
-                f"{folder}/out",
-                num_train_epochs=1,
-                per_device_train_batch_size=32,
-                use_cpu=device == "cpu",
-                bf16=has_bf16(device),
-                train_sampling_strategy="group_by_length",
-                save_strategy="no",
-                disable_tqdm=True,
-            )
-            started = now()
-            ids = tokenizer(list(data.inputs.items), truncation=True, max_length=256)["input_ids"]
-            examples = [
-                {"input_ids": row, "labels": y.tolist()} for row, y in zip(ids, data.truth.dense(), strict=True)
-            ]
-            trainer = transformers.Trainer(model, arguments, train_dataset=examples, processing_class=tokenizer)
-            trainer.remove_callback(transformers.PrinterCallback)
-            trainer.train()
-            return now() - started
+        def ours() -> float:
+            return our_run(data, data[:32], {"name": name}, epochs=1, batch_size=32, device=device).epochs[0][0]
 
-        def our_seconds() -> float:
-            return our_run(
-                data, data[:32], {"name": name}, epochs=1, batch_size=32, head_first=0, device=device
-            ).epochs[0][0]
+        def theirs() -> float:
+            return seconds_of(text_trainer(name, data, 1, device))
 
-        ours, theirs = best_of_two(our_seconds, trainer_seconds)
-    ratio("fine-tuning MiniLM", rows / ours, "the tuned `Trainer`", rows / theirs, "rows/s")
-
-
-class Files(torch.utils.data.Dataset):
-    def __init__(self, data: Dataset, transform: Callable) -> None:
-        self.paths, self.truth, self.transform = data.inputs.items, torch.from_numpy(data.truth.dense()), transform
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, row: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.transform(Image.open(self.paths[row]).convert("RGB")), self.truth[row]
-
-
-def timm_loop(
-    model: torch.nn.Module, train: Dataset, val: Dataset, size: int, epochs: int, batch_size: int, device: str
-) -> Iterator[tuple[float, float]]:
-    """A tuned loop: bf16, channels last, fused AdamW, one cycle, workers. Yields what `Stopwatch.epochs` has."""
-    from torchvision import transforms as T
-
-    finishing = [T.ToTensor(), T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
-    turns = T.RandomApply([lambda image: image.transpose(Image.Transpose.TRANSPOSE)])
-    augment = [T.RandomResizedCrop(size, (0.72, 1)), T.RandomHorizontalFlip(), T.RandomVerticalFlip(), turns]
-    workers = 0 if device == "cpu" else min(8, usable_cores() - 1)  # On a CPU they would take the model's cores.
-    options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": device != "cpu"}
-    loader = torch.utils.data.DataLoader(Files(train, T.Compose(augment + finishing)), batch_size, True, **options)
-    held_out = torch.utils.data.DataLoader(Files(val, T.Compose([T.Resize((size, size)), *finishing])), 64)
-    model.to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.05, fused=True)
-    schedule, seconds = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, epochs * len(loader)), 0.0
-
-    def logits(pixels: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=has_bf16(device)):
-            return model(pixels.to(device, memory_format=torch.channels_last, non_blocking=True)).float()
-
-    for _ in range(epochs):
-        started = now()
-        model.train()
-        for pixels, y in loader:
-            optimiser.zero_grad()
-            torch.nn.functional.binary_cross_entropy_with_logits(
-                logits(pixels), y.to(device, non_blocking=True)
-            ).backward()
-            optimiser.step()
-            schedule.step()
-        seconds += now() - started
-        model.eval()
-        with torch.no_grad():
-            yield seconds, mean_average_precision(val.truth.dense(), torch.cat([logits(own) for own, _ in held_out]))
+        cold_and_warm("fine-tuning all of MiniLM", ours, "the tuned `Trainer`", theirs, rows, "rows/s")
 
 
 def write_photos(folder: str, count: int, size: tuple[int, int]) -> list[Path]:
@@ -194,53 +120,39 @@ def images(options: argparse.Namespace) -> None:
     import timm
 
     device = options.device
-    rows, size, batch_size = (320, 128, 32) if device == "cpu" else (12_800, 224, 128)
+    rows, size, batch_size = (320, 128, 32) if device == "cpu" else (6_400, 224, 128)
     with tempfile.TemporaryDirectory() as folder:
         data = generated(write_photos(folder, rows, (512, 384)), 17)
         encoder = {"name": "resnet18", "pretrained": False, "image_size": size, "start_scale": 1.0}
-        watches: list[Stopwatch] = []
 
-        def our_seconds() -> float:
-            watches.append(
-                our_run(data, data[:32], encoder, epochs=3, batch_size=batch_size, head_first=0, device=device)
-            )
-            return watches[-1].epochs[-1][0]
+        def ours() -> float:
+            return our_run(data, data[:32], encoder, epochs=3, batch_size=batch_size, device=device).epochs[-1][0]
 
-        def loop_seconds() -> float:
+        def theirs() -> float:
             model = timm.create_model("resnet18", num_classes=17)
-            return max(timm_loop(model, data, data[:32], size, 3, batch_size, device))[0]
+            return seconds_of(lambda: list(image_loop(model, data, size, 3, batch_size, device)))
 
-        ours, theirs = best_of_two(our_seconds, loop_seconds)
-    work = f"3 epochs of ResNet-18 at {size} px, waiting {watches[-1].waiting:.0%} for data"
-    ratio(work, 3 * rows / ours, "a tuned loop over timm", 3 * rows / theirs, "images/s")
+        work = f"3 epochs of ResNet-18 at {size} px"
+        cold_and_warm(work, ours, "a tuned loop over timm", theirs, 3 * rows, "images/s")
 
 
-def time_to_accuracy(options: argparse.Namespace) -> None:
-    """Each side trains for ever more epochs, until a run reaches the goal on UC Merced's validation rows."""
-    import timm
+def top_blocks(options: argparse.Namespace) -> None:
+    """The default's first two stages, whole runs with their loading, beside as many epochs of the whole network."""
+    import transformers
 
-    if not options.root:
-        return print("time_to_accuracy needs --root")
-    data, name, device = load("ucmerced", options.root), model_name(RESNET, options.root), options.device
-    encoder = {"name": name, "image_size": 128, "augment": ["flip", "crop", "rotate"], "start_scale": 0.625}
+    device, epochs = options.device, 4
+    rows, size, batch_size = (96, 154, 32) if device == "cpu" else (4_096, 224, 128)
+    with tempfile.TemporaryDirectory() as folder:
+        config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+        transformers.Dinov2Model(config).save_pretrained(folder)
+        data = generated(write_photos(folder, rows, (512, 384)), 17)
+        encoder = {"name": folder, "image_size": size, "train_blocks": 2}
 
-    def ours(epochs: int) -> list[tuple[float, float]]:
-        return our_run(data.train, data.val, encoder, "instance", epochs=epochs, encoder_lr=2e-3, device=device).epochs
+        def ours() -> float:
+            return seconds_of(lambda: our_run(data, data[:32], encoder, "instance", epochs=epochs, device=device))
 
-    def theirs(epochs: int) -> list[tuple[float, float]]:
-        torch.manual_seed(0)
-        model = timm.create_model(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", True, num_classes=17)
-        return list(timm_loop(model, data.train, data.val, 128, epochs, 32, device))
+        def theirs() -> float:
+            return seconds_of(lambda: list(image_loop(WholeDino(folder, 17), data, size, epochs, batch_size, device)))
 
-    def seconds(run: Callable[[int], list[tuple[float, float]]]) -> float:
-        for epochs in EPOCHS_TRIED:
-            found = run(epochs)
-            print(
-                f"  {run.__name__}, {epochs} epochs: {found[-1][0]:.1f} s, mAP {max(own for _, own in found):.4f}",
-                flush=True,
-            )
-            if reached := [taken for taken, precision in found if precision >= GOAL]:
-                return reached[0]
-        return float("nan")
-
-    return ratio(f"ResNet-18 to mAP {GOAL} on UC Merced", seconds(ours), "a tuned loop over timm", seconds(theirs))
+        work = f"{epochs} epochs of DINOv2-small's top blocks at {size} px"
+        cold_and_warm(work, ours, "a tuned loop over all of it", theirs, epochs * rows, "images/s")

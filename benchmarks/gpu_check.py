@@ -6,12 +6,12 @@ import time
 
 import torch
 from common import RATIOS, RATIOS_HEADER, ROOT, arguments, table
-from fine_tuning import images, text
+from fine_tuning import images, text, top_blocks
 from many_labels import heads as many_labels
 from pipeline import decoding
 from speed import heads
 
-PARTS = {part.__name__: part for part in (text, images, heads, decoding)} | {"many_labels": many_labels}
+PARTS = {part.__name__: part for part in (top_blocks, text, images, heads, decoding)} | {"many_labels": many_labels}
 
 if __name__ == "__main__":
     options, started = arguments(__doc__, PARTS), time.perf_counter()

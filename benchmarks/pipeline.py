@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import ROOT, arguments, ratio, table
-from fine_tuning import Files, generated, write_photos
+from fine_tuning import generated, write_photos
 from PIL import Image
+from tuned_loops import Files
 
 from mlx.base.components import Component
 from mlx.base.settings import Settings

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from common import Figures, arguments, load, model_name, repeated, spread, table, train
-from fine_tuning import MINILM, RESNET
+from quality_for_time import MINILM, RESNET
 
 from mlx.base.distributed import usable_cores
 from mlx.datasets import Splits

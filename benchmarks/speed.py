@@ -14,7 +14,7 @@ import numpy as np
 import peers
 import torch
 from common import ROOT, arguments, load, ratio, short
-from fine_tuning import images, text, time_to_accuracy
+from fine_tuning import images, text, top_blocks
 from scipy.special import expit
 from sklearn import metrics as sk
 from torch.nn import functional as F
@@ -194,8 +194,7 @@ def whole_runs(options: argparse.Namespace) -> None:
 
 
 PARTS = {
-    part.__name__: part
-    for part in (ranking, thresholds, splits, heads, start_up, whole_runs, text, images, time_to_accuracy)
+    part.__name__: part for part in (ranking, thresholds, splits, heads, start_up, whole_runs, text, images, top_blocks)
 }
 
 if __name__ == "__main__":

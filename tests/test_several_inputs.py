@@ -13,6 +13,7 @@ import mlx
 from mlx import MlxError, metrics
 from mlx.base.components import builtin
 from mlx.datasets import ReadOptions, as_inputs, read
+from mlx.datasets.sources import Sources
 from mlx.export import export, feed
 from mlx.members.architecture import Architecture
 from mlx.serving import create_app
@@ -235,3 +236,17 @@ def test_the_joint_layer_learns_what_no_input_says_alone(joint_units, least, mos
     rows = read(write("t.csv", frame.to_csv(index=False)), ReadOptions(text=["a", "b"]))
     fitted = trained(rows, encoder={"joint_units": joint_units}, epochs=15, folds=2)
     assert least <= fitted.held_out.validation_metrics()[0]["macro_auc"] <= most
+
+
+def test_short_and_repeating_text_columns_do_as_well_apart_as_pasted_into_one(shared_data):
+    posts = pd.read_json(shared_data / "text/digitalgov/posts.jsonl.gz", lines=True)[:1200:2]
+    posts = posts.assign(body=posts["body"].str[:1500], desk=[f"filed at desk{row % 40}" for row in range(600)])
+    columns = ["desk", "title", "body"]
+    posts["pasted"] = posts[columns].agg(" ".join, axis=1)
+
+    def held_out_map(text):
+        splits = Sources.of({"train": posts[[*text, "topics"]], "text": text, "labels": "topics"}).splits()
+        return samples.fit(splits.train, members=["linear"], folds=3).held_out.validation_metrics()[0]["map"]
+
+    apart, pasted = held_out_map(columns), held_out_map(["pasted"])
+    assert apart > pasted - 0.005, (apart, pasted)

@@ -112,7 +112,9 @@ class EncodingCache:
 
     def for_label_texts(self) -> "EncodingCache":
         """Return a cache for a few short texts, which keeps no tokens and reports no progress."""
-        return EncodingCache(self.device, inference=self.inference)
+        cache = EncodingCache(self.device, inference=self.inference)
+        cache.with_vectors = self.with_vectors
+        return cache
 
     @contextmanager
     def with_augmented_views(self) -> Iterator[None]:

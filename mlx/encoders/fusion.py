@@ -20,6 +20,7 @@ from mlx.encoders import Batch, Encoder, Encoding, Prepared, Recipe
 from mlx.encoders.base import KEPT_SHARE, Bundle, PassThrough, is_encoded, merge_prefixed, under_prefix, with_prefix
 from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
+from mlx.encoders.tfidf import Tfidf, share_length
 
 _PRESENT, _COMPUTED = "present", "computed_rows"
 
@@ -136,6 +137,8 @@ class Fusion(Encoder):
                     parts[name] = part.fit(column[rows])
             except MlxError as error:
                 raise MlxError(f"{name}: {str(error).replace('encoder.', f'{column.encoder_setting}.')}") from error
+        if columns := [part for part in parts.values() if isinstance(part, Tfidf) and part.unit_length]:
+            share_length(columns)
         return self._assemble(parts)
 
     def _paired(self, inputs: Combined) -> list[tuple[Encoder, Inputs]]:

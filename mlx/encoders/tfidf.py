@@ -18,7 +18,7 @@ from mlx.base.errors import MlxError, require
 from mlx.datasets import Schema, Texts
 from mlx.datasets.modalities.base import Part
 from mlx.datasets.modalities.text_parts import words
-from mlx.encoders.base import Batch, Recipe, light_recipe
+from mlx.encoders.base import Batch, Encoding, Recipe, light_recipe
 from mlx.encoders.matrices import Matrix
 from mlx.encoders.onnx_adapters import OnnxAdapter
 from mlx.encoders.scaling import unit_rows
@@ -31,6 +31,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
 _ASCII_TOKEN = re.compile(r"\w+|[!?$%]")  # The same on ASCII text, and several times faster.
 _MOST_SAMPLED_TEXTS = 100_000
+_LEAST_LENGTH = 0.15  # Of one text column among several, which may have few values and yet decide a label.
 _PIECE_LENGTH = 16_384
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}(?=\s|\Z)|.{{1,{_PIECE_LENGTH}}}", re.DOTALL)  # Up to a space, if any.
 _ESCAPE = re.compile(r"\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
@@ -56,6 +57,7 @@ class Tfidf(ShallowEncoder):
         "most_word_characters": 30,
     }
     characters, unit_length = False, True
+    length = 1.0  # Of each text's vector; see `share_length`.
     # The counts that `fit` made, with each text's row by its hash. The next call of `counts` uses and drops them.
     _counted: tuple[dict[int, int], sparse.csr_array] | None = None
 
@@ -132,6 +134,8 @@ class Tfidf(ShallowEncoder):
             weights.append(idf * (lengths[0] / lengths[-1]))
             blocks.append(counts[:, common])
         rows = {hash(text): row for row, text in enumerate(inputs.items)}
+        # The length of a usual text before scaling, discounted as far as the texts repeat.
+        self.information = float(lengths[0] / len(inputs) ** 0.5 * (len(rows) / len(inputs)) ** 0.75)
         self._counted = rows, sparse.hstack(blocks, "csr").sorted_indices()
         return self.restore({"terms": terms, "idf": np.concatenate(weights).tolist()}, Path())
 
@@ -174,7 +178,10 @@ class Tfidf(ShallowEncoder):
     def prepare(self, inputs: Texts) -> Matrix:
         counts = self.counts(inputs)
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
-        return Matrix(unit_rows(counts) if self.unit_length else counts)
+        return Matrix(self.length * unit_rows(counts) if self.unit_length else counts)
+
+    def forward(self, batch: Batch) -> Encoding:
+        return Encoding(self.length * super().forward(batch).pooled)  # The network has scaled its output anew.
 
     def linear_inputs(self) -> list[str]:
         return [""] if self.skip_path_cost else []
@@ -189,12 +196,22 @@ class Tfidf(ShallowEncoder):
         return TermAdapter(self, schema)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"terms": list(self.columns), "idf": self.idf.tolist()}
+        return {"terms": list(self.columns), "idf": self.idf.tolist(), "length": self.length}
 
     def restore(self, state: dict[str, Any], folder: Path) -> Self:
         self.columns = {term: column for column, term in enumerate(state["terms"])}
-        self.idf = np.array(state["idf"])
+        self.idf, self.length = np.array(state["idf"]), state.get("length", self.length)
         return self.build_layer(len(self.idf), is_sparse=True)
+
+
+def share_length(columns: list[Tfidf]) -> None:
+    """Give the fitted text columns of one row about unit length together, each by how much it says.
+
+    At equal lengths, three words of a topic would weigh as much as a whole text, and be learned by heart.
+    """
+    total = sum(column.information for column in columns)
+    for column in columns:
+        column.length = max((column.information / total) ** 0.5, _LEAST_LENGTH)
 
 
 class TermAdapter(OnnxAdapter):
@@ -212,7 +229,7 @@ class TermAdapter(OnnxAdapter):
     def forward(self, batch: Batch) -> Batch:
         counts = batch["counts"]
         weights = (counts > 0) * (1 + counts.clamp(min=1).log()) * self.idf
-        return {"features": F.normalize(weights) if self.encoder.unit_length else weights}
+        return {"features": self.encoder.length * F.normalize(weights) if self.encoder.unit_length else weights}
 
     def metadata(self) -> dict[str, Any]:
         of_characters = ["character_lengths", "most_word_characters"] if self.encoder.characters else []

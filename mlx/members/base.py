@@ -57,6 +57,7 @@ class Job:
         inference: How the fitted model will score, which is also how the held-out rows are to be scored.
         allowance: The time that the member has.
         given: The `trainer.*` settings as the user gave them, before an encoder's recipe filled in the others.
+        whole_epochs: The epochs of fine-tuning a whole backbone that a preset expects to have time for.
         origins: Which training rows are copies of one another.
         prepared: Where `folds` is kept, for all the jobs that have this encoder.
     """
@@ -78,6 +79,7 @@ class Job:
     inference: Inference = field(default_factory=Inference)
     allowance: Allowance = field(default_factory=Allowance)
     given: Settings = field(default_factory=Settings)
+    whole_epochs: int | None = None
     origins: Origins = field(default_factory=Origins)
     prepared: list[Folds] = field(default_factory=list)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from mlx.encoders.text.transformer import LEAST_SHARE_OF_LONG_TEXTS
 
 SIZES = ("tiny", "small", "base")
 _SAMPLED_ROWS = 500
+_SENTENCES = "sentence-transformers/"
+_FEWEST_ROWS_FOR_MODERNBERT = 10_000
+_TOP_OF_TEXTS, _TOP_OF_IMAGES = 1 / 3, 1 / 12
 _ENGLISH = frozenset("the of and to is that it you for this with was are be have not but they from my".split())  # noqa: SIM905
 # The commonest words of German, French, Spanish, Italian, Portuguese and Dutch, for sets that mix them with English.
 _NOT_ENGLISH = frozenset("und der das mit von les des une dans los las una que che della não uma het een".split())  # noqa: SIM905
@@ -27,10 +30,24 @@ _SPEED_OF_A_THREAD, _SPEED_OF_DEVICES = 4.5e10, {"cuda": 1e13, "mps": 1e12}
 
 @dataclass(frozen=True)
 class Backbone:
-    """A choice of encoder, and the floating-point operations that it takes to encode one row."""
+    """A choice of encoder, and the floating-point operations that it takes to encode one row.
+
+    Attributes:
+        top_share: The share of a training step's work that is left if only the top blocks train.
+    """
 
     choice: dict[str, Any]
     operations: float
+    top_share: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How much of each input the backbones read: so many windows or tokens of a text, and images of this side."""
+
+    windows: int = 1
+    tokens: int | None = None
+    image_size: int | None = None
 
 
 def _sample(inputs: Inputs) -> list[str]:
@@ -59,7 +76,8 @@ def window_counts(inputs: Inputs) -> list[int]:
     return [2**power for power in range(min(most, 9), 1, -1)] + [1]
 
 
-def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[Backbone]:
+def _for_texts(inputs: list[Inputs], reading: Reading, to_fine_tune: bool) -> list[Backbone]:
+    windows, length = reading.windows, reading.tokens
     texts = [[text[:2000] for text in _sample(part)] for part in inputs]
     kept, overlap = (
         (length or _TOKENS_KEPT, 1) if windows == 1 else (windows * _WINDOW_STRIDE, _WINDOW_TOKENS / _WINDOW_STRIDE)
@@ -68,41 +86,45 @@ def _for_texts(inputs: list[Inputs], windows: int, length: int | None) -> list[B
     choice = {"_target_": "transformer", "windows": windows}
     choice |= {"max_length": length} if length else {}
     # With the number of weights that each token passes through.
-    english = {"all-MiniLM-L6-v2": 11e6, "all-mpnet-base-v2": 85e6}
-    multilingual = {"paraphrase-multilingual-MiniLM-L12-v2": 22e6, "paraphrase-multilingual-mpnet-base-v2": 85e6}
+    models = {f"{_SENTENCES}paraphrase-multilingual-MiniLM-L12-v2": 22e6}
+    models[f"{_SENTENCES}paraphrase-multilingual-mpnet-base-v2"] = 85e6
+    if is_english([text for sample in texts for text in sample]):
+        # ModernBERT gives no sentence vectors as it is, so it needs many rows to learn from.
+        is_modern = to_fine_tune and len(inputs[0]) >= _FEWEST_ROWS_FOR_MODERNBERT
+        models = {f"{_SENTENCES}all-MiniLM-L6-v2": 11e6}
+        models |= {"answerdotai/ModernBERT-base": 110e6} if is_modern else {f"{_SENTENCES}all-mpnet-base-v2": 85e6}
     small, base = (
-        Backbone(choice | {"name": f"sentence-transformers/{name}"}, 2 * weights * float(tokens))
-        for name, weights in (
-            english if is_english([text for sample in texts for text in sample]) else multilingual
-        ).items()
+        Backbone(choice | {"name": name}, 2 * weights * float(tokens), _TOP_OF_TEXTS)
+        for name, weights in models.items()
     )
     return [small, small, base]
 
 
-def _for_images(inputs: list[Inputs], windows: int, length: int | None) -> list[Backbone]:
+def _for_images(inputs: list[Inputs], reading: Reading, to_fine_tune: bool) -> list[Backbone]:
+    sized, area = {"image_size": reading.image_size}, ((reading.image_size or 224) / 224) ** 2
     models = [("timm", "resnet18.a1_in1k", 3.7e9), ("hf_vision", "facebook/dinov2-small", 12e9)]
     models += [("hf_vision", "facebook/dinov2-base", 46e9)]
-    return [Backbone({"_target_": target, "name": name}, len(inputs) * work) for target, name, work in models]
+    return [
+        Backbone({"_target_": target, "name": name, **sized}, len(inputs) * area * work, _TOP_OF_IMAGES)
+        for target, name, work in models
+    ]
 
 
-_LADDERS: dict[str, Callable[[list[Inputs], int, int | None], list[Backbone]]] = {
+_LADDERS: dict[str, Callable[[list[Inputs], Reading, bool], list[Backbone]]] = {
     "text": _for_texts,
     "image": _for_images,
 }
 
 
-def ladders(inputs: Inputs, windows: int = 1, tokens: int | None = None) -> dict[str, list[Backbone]]:
-    """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models.
-
-    A text is read in so many `windows`, or up to so many `tokens`.
-    """
+def ladders(inputs: Inputs, reading: Reading | None = None, to_fine_tune: bool = False) -> dict[str, list[Backbone]]:
+    """Return a backbone of each of `SIZES`, for each kind of input that has pretrained models."""
     found = {}
     for kind in (kind for kind in _LADDERS if kind in inputs.kinds):
         parts = [part for part in inputs.each_input().values() if part.kind == kind]
         a_row = len(parts[0]) / len(inputs)  # A bag has several.
         found[kind] = [
-            Backbone(backbone.choice, a_row * backbone.operations)
-            for backbone in _LADDERS[kind](parts, windows, tokens)
+            replace(backbone, operations=a_row * backbone.operations)
+            for backbone in _LADDERS[kind](parts, reading or Reading(), to_fine_tune)
         ]
     return found
 

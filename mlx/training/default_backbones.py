@@ -15,7 +15,7 @@ from mlx.datasets.modalities.image_decoding import raw_bands
 from mlx.members.architecture import Architecture, encoder_choices
 
 _PATCH = 14
-_SMALLEST_SIDE, _SIDE_ON_A_CPU, _SIDE_ON_A_GPU = 112, 154, 224
+_SIDES, _SIDE_ON_A_CPU = (224, 154, 112), 154
 _IMAGES_MEASURED = 9
 _FOR_THE_WHOLE_NETWORK = ("lora", "start_scale", "train_embeddings")
 
@@ -46,18 +46,20 @@ def with_suited_backbones(
             found["train_blocks"] = options["train_blocks"] or "auto"
         if encoder.name == "hf_vision":
             before = stored.get("encoder.image_size") or stored.get("image_encoder.image_size")
-            found["image_size"] = options["image_size"] or before or image_size(inputs, device)
+            most = _SIDE_ON_A_CPU if device.type == "cpu" else _SIDES[0]
+            found["image_size"] = options["image_size"] or before or min(image_sizes(inputs)[0], most)
         return replace(encoder, options=options | found)
 
     of_inputs = {kind: suited(encoder) for kind, encoder in architecture.input_encoders.items()}
     return replace(architecture, encoder=suited(architecture.encoder), input_encoders=of_inputs)
 
 
-def image_size(inputs: Inputs, device: torch.device) -> int:
-    """Return the side for DINOv2: what the device affords, but little more than the images themselves have."""
-    most, sides = _SIDE_ON_A_CPU if device.type == "cpu" else _SIDE_ON_A_GPU, []
+def image_sizes(inputs: Inputs) -> list[int]:
+    """Return the sides for DINOv2 that are worth having, largest first. None is much larger than the images are."""
+    sides = []
     for images in (part for part in inputs.each_input().values() if isinstance(part, Images)):
         for row in np.linspace(0, len(images) - 1, _IMAGES_MEASURED).astype(int):
             with suppress(UnreadableInput):  # It is reported when it is decoded for training.
                 sides += [] if (item := images.items[row]) is None else [max(raw_bands(item).shape[:2])]
-    return int(np.clip(_PATCH * np.ceil(np.median(sides or [most]) / _PATCH), _SMALLEST_SIDE, most))
+    native = int(np.clip(_PATCH * np.ceil(np.median(sides or _SIDES) / _PATCH), _SIDES[-1], _SIDES[0]))
+    return list(dict.fromkeys(min(side, native) for side in _SIDES))

@@ -158,15 +158,16 @@ class FeatureJobs:
     def _further_job(self, features: str, architecture: Architecture, encoder: Encoder) -> Job:
         main, given = self.main, self.plan.settings
         settings = resolved(replace(given, folds=self.plan.folds), encoder.recipe(len(main.train)), main.device)
-        if features == FINE_TUNED and not given.epochs and self.plan.sizes and self.plan.sizes.epochs:
-            settings = replace(settings, epochs=min(settings.epochs, self.plan.sizes.epochs))
+        whole_epochs = self.plan.sizes.epochs if self.plan.sizes and features == FINE_TUNED else None
+        if whole_epochs is not None and not given.epochs and not encoder.has_front:
+            settings = replace(settings, epochs=min(settings.epochs, max(whole_epochs, 1)))
         cache = encoding_cache(
             architecture, given, main.device, main.cache.store, partial(main.listener.working, ENCODING)
         )
         cache.with_tokens = False
         self._suit_to_members(cache, features, architecture, encoder)
         job = replace(main, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
-        self.jobs[features] = job
+        self.jobs[features] = job = replace(job, whole_epochs=whole_epochs)
         job.choose_augmentation(encoder)
         return job
 

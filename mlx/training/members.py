@@ -104,7 +104,8 @@ class MemberFitting:
 
     def _allowance(self, name: str, later: list[str]) -> Allowance:
         is_slow = any(
-            self.recipes[other].features == FINE_TUNED or self.recipes[other].is_main_network for other in later
+            (recipe.features == FINE_TUNED and recipe.is_network) or recipe.is_main_network
+            for recipe in map(self.recipes.__getitem__, later)
         )
         share = _SHARE_BEFORE_FINE_TUNING if is_slow else _SHARE_BEFORE_OTHERS if later else 1
         spared = (1 - share) * max(self.budget.seconds_left(), 0) if self.budget.minutes else 0

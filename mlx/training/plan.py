@@ -18,11 +18,13 @@ class Sizes:
     Attributes:
         frozen, fine_tuned: The size of each one's backbones, or None if there is no time for it.
         folds: The number of folds for all members, or None for the usual one.
-        epochs: The most epochs of fine-tuning.
+        epochs: The most epochs of fine-tuning the whole network.
         own_network: The main encoder is slow to train, and is trained nevertheless.
         windows: The most windows of a text that the pretrained models read.
         tokens: The most tokens of a text that they read, if there is no time for the usual number.
         label_tree: A label tree takes the place of the main network.
+        image_size: The side of DINOv2's images.
+        climbs: Fine-tuning goes in stages, from the top blocks on. It did not before format 3.
     """
 
     frozen: str | None = None
@@ -33,6 +35,8 @@ class Sizes:
     windows: int = 1
     tokens: int | None = None
     label_tree: bool = False
+    image_size: int | None = None
+    climbs: bool = False
 
 
 @dataclass(frozen=True)

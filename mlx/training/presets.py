@@ -18,12 +18,15 @@ from mlx.heads.base import has_many_labels
 from mlx.members.architecture import Architecture
 from mlx.members.features import MemberRecipe
 from mlx.training import backbones
+from mlx.training.backbones import Reading
+from mlx.training.default_backbones import image_sizes
 from mlx.training.plan import Sizes
 from mlx.training.problem import Problem
 
 USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
 _FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and thresholds follow their luck.
 _SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
+_SHARE_FOR_SHARP_IMAGES = 0.2  # Of the time, for one pass over images that could also be smaller.
 _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
 _MOST_NGRAM_WEIGHTS = 6_000_000
 _MOST_TREE_TERMS = 200_000
@@ -85,18 +88,23 @@ class Best:
             backbones.operations_per_second(pick_device(settings.device)),
         )
         is_shortlisted = bool(problem.shortlist)
-        readings: list[tuple[int, int | None]] = [(count, None) for count in backbones.window_counts(train.inputs)]
-        readings += [(1, length) for length in _FEWER_TOKENS] if is_shortlisted else []
-        for windows, tokens in readings:
-            ladders = backbones.ladders(train.inputs, windows, tokens)
+        readings = [Reading(count) for count in backbones.window_counts(train.inputs)]
+        readings += [Reading(1, length) for length in _FEWER_TOKENS] if is_shortlisted else []
+        if Images.kind in train.inputs.kinds and Images.kind not in self.models:
+            sides = image_sizes(train.inputs)
+            readings = [replace(reading, image_size=side) for reading in readings for side in sides]
+        for reading in readings:
+            ladders = backbones.ladders(train.inputs, reading)
             # A model of the user's is taken to be a small one.
             costs = {
                 size: sum(steps[1 if kind in self.models else index].operations for kind, steps in ladders.items())
                 / speed
                 for index, size in enumerate(backbones.SIZES)
             }
-            if costs["tiny"] * all_rows <= 0.8 * seconds:
+            is_sharp = reading.image_size and reading.image_size > sides[-1]
+            if costs["small"] * all_rows <= (_SHARE_FOR_SHARP_IMAGES if is_sharp else 0.8) * seconds:
                 break
+        found = Sizes(windows=reading.windows, tokens=reading.tokens, image_size=reading.image_size, climbs=True)
 
         def largest(row_passes: float, seconds: float) -> str | None:
             shares = {size: _SHARE_FOR_BASE if size == "base" else 1 for size in costs}
@@ -116,17 +124,18 @@ class Best:
         is_wanted = needs_network or is_alone or _is_users_choice(architecture)
         own_network = is_slow and bool(is_wanted if named is None else MAIN_NETWORK in named)
         if is_alone or (own_network if named is None else FINE_TUNED not in named):
-            return Sizes(frozen, None, folds if own_network else None, None, own_network, windows, tokens)
+            return replace(found, frozen=frozen, folds=folds if own_network else None, own_network=own_network)
         # Training on a row takes three passes' work. Every epoch also scores the held-out rows.
         epoch = 3 * rows * max(folds - 1, 1) + folds * val_rows + rows * (1 if folds > 1 else 0 if val else 0.2)
         closing, wanted = folds * (val_rows + problem.test_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
         fewest = min(max(1 if rows > _MOST_ROWS_FOR_EXTRAS else 2, _FEWEST_ROWS_SEEN / rows), wanted)
-        size = largest(fewest * epoch + closing, seconds) or ("tiny" if named and ladders else None)
+        top_epoch = epoch * max((steps[0].top_share for steps in ladders.values()), default=1)
+        size = largest(rows + fewest * top_epoch + closing, seconds) or ("tiny" if named and ladders else None)
         if not size:
-            return Sizes(frozen, windows=windows)
+            return replace(found, frozen=frozen)
         size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
-        epochs = max(1, math.ceil((seconds / costs[size] - closing) / epoch))
-        return Sizes(frozen, size, folds, epochs, own_network, windows)
+        epochs = max(0, math.floor((seconds / costs[size] - rows - wanted * top_epoch - closing) / epoch))
+        return replace(found, frozen=frozen, fine_tuned=size, folds=folds, epochs=epochs, own_network=own_network)
 
     def main_architecture(self, architecture: Architecture, sizes: Sizes) -> Architecture:
         """Return the architecture with `image_model` in place of a default one, which would be fetched in vain."""
@@ -151,7 +160,7 @@ class Best:
         if is_quick:
             members += _table_members(problem) + _further_heads(problem, sizes)
         if sizes.frozen:
-            members += _frozen_members(problem, sizes)
+            members += _on_one_front(_frozen_members(problem, sizes), problem, sizes)
         if sizes.fine_tuned:
             is_one_text = has_text and sizes.windows == 1 and not problem.architecture.of_bags
             members.append({"_target_": f"{FINE_TUNED}_{'linear' if is_one_text else 'instance'}", "name": FINE_TUNED})
@@ -178,13 +187,17 @@ class Best:
             if problem.shortlist:
                 ngrams |= {"max_features": _MOST_TREE_TERMS, "hidden": 1, "linear": 0}
             return [architecture_of(problem.train.inputs.kinds, problem.architecture, {Texts.kind: ngrams})]
-        ladders, choices = backbones.ladders(inputs, sizes.windows, sizes.tokens), []
+        reading, choices = Reading(sizes.windows, sizes.tokens, sizes.image_size), []
+        ladders = backbones.ladders(inputs, reading, to_fine_tune=name == FINE_TUNED and sizes.climbs)
+        training = {"frozen": name == FROZEN} | (
+            {"train_blocks": "auto"} if name == FINE_TUNED and sizes.climbs else {}
+        )
         require(ladders, f"members: {name} needs texts or images among the inputs")
         largest = backbones.SIZES.index((sizes.frozen if name == FROZEN else sizes.fine_tuned) or "tiny")
         for size in range(largest, -1, -1):
             by_kind = {
                 kind: self._choice(kind, steps[size].choice)
-                | {"frozen": name == FROZEN}
+                | training
                 | _inherited_options(problem.architecture, kind, self.models.get(kind))
                 for kind, steps in ladders.items()
             }
@@ -254,6 +267,20 @@ def _frozen_members(problem: Problem, sizes: Sizes) -> list[Choice]:
         }
         members += [FROZEN, *(f"{FROZEN}_{head}" for head, is_suited in suits.items() if is_suited)]
     return members if problem.encoder.trains_quickly else members + _trees(problem, f"{FROZEN}_trees")
+
+
+def _on_one_front(members: list[Choice], problem: Problem, sizes: Sizes) -> list[Choice]:
+    """Move the frozen members to the fine-tuned features if that spares a pass, since those keep the pretrained top."""
+    kind = problem.train.inputs.kind
+    is_same = sizes.frozen == sizes.fine_tuned and (kind == Images.kind or sizes.frozen != "base")
+    names = [str(choice["_target_"] if isinstance(choice, Mapping) else choice) for choice in members]
+    if kind == Images.kind:  # The first stage of fine-tuning is that member.
+        names = [name for name in names if name != FROZEN]
+    movable = {f"{FROZEN}_{learner}" for learner in ("kernel", "trees", *(["names"] if kind == Texts.kind else []))}
+    is_plain = kind in (Images.kind, Texts.kind) and sizes.windows == 1
+    if not (sizes.climbs and is_same and is_plain and movable.issuperset(names)):
+        return members
+    return [{"_target_": name.replace(FROZEN, FINE_TUNED), "name": name} for name in names]
 
 
 def _shortlisting_members(problem: Problem, sizes: Sizes) -> list[Choice]:

@@ -11,6 +11,7 @@ import mlx
 from mlx.base.components import Component, builtin
 from mlx.calibration import Calibration, HeldOut, Scored
 from mlx.encoders import Encoding
+from mlx.encoders.base import on_device
 from mlx.export import export
 from mlx.losses import Targets
 from mlx.members.neural.loop import Loop
@@ -20,6 +21,7 @@ from tests.heads.helpers import problem, ready
 from tests.samples import fit
 from tests.training.test_loop import PLAIN, trained
 from tests.training.test_resume import signal_at, weights
+from tests.training.test_top_blocks import write_text_model
 
 # The CPU case keeps this file honest on machines without a GPU.
 MODES = [
@@ -96,6 +98,40 @@ def test_a_blend_trained_on_a_device_predicts_the_same_on_the_cpu(device, precis
     np.testing.assert_allclose(
         mlx.load(tmp_path, "cpu").predict_proba(data.inputs), fitted.model.predict_proba(data.inputs), atol=0.05
     )
+
+
+@pytest.mark.parametrize(("device", "precision"), MODES)
+@pytest.mark.parametrize("kind", ["text", "image"])
+def test_the_stages_of_fine_tuning_on_a_device(kind, device, precision, tiny_bert, tiny_dino, tmp_path, all_are_kept):
+    encoder = {"name": str(tiny_dino), "image_size": 40}
+    if kind == "text":
+        encoder = {"name": write_text_model("Bert", tiny_bert, tmp_path / "bert")}
+    data, settings = samples.dataset(kind, 60), {"epochs": 2, "folds": 2, "device": device, "precision": precision}
+    workspace, members = Workspace(checkpoint_folder=tmp_path), ["neural", "kernel"]
+    model = fit(
+        data, workspace=workspace, encoder=encoder | {"train_blocks": "auto"}, members=members, **settings
+    ).model
+    model.save(tmp_path / "model")
+    for loaded in (mlx.load(tmp_path, "cpu"), mlx.load(tmp_path, device)):
+        np.testing.assert_allclose(loaded.predict_proba(data.inputs), model.predict_proba(data.inputs), atol=0.05)
+
+
+@pytest.mark.parametrize("device", OTHER_DEVICES)
+def test_a_text_step_never_waits_for_the_device(device, tiny_bert):
+    inputs = samples.dataset("text", 8).inputs
+    encoder = Component.of("encoder", {"_target_": "transformer", "name": str(tiny_bert)}).build().fit(inputs)
+    batch = on_device(encoder.prepare(inputs).batch(np.arange(8)), torch.device(device))
+    for context in (nullcontext(), refusing_host_syncs(device)):
+        encoder.to(device).train()
+        with context:
+            encoder(batch).pooled.sum().backward()
+    assert any(weight.grad is not None for weight in encoder.parameters())
+
+
+@pytest.mark.parametrize("device", OTHER_DEVICES)
+def test_a_blend_that_a_label_tree_leads_follows_to_the_device(device):
+    blend = fit(samples.dataset("text", 40), members=["label_tree"], folds=2).model.blend.to(device)
+    assert blend.with_weights(blend.weights).device.type == device
 
 
 @contextmanager

@@ -1,16 +1,22 @@
 """Settings that suit the hardware, on devices that are only pretended."""
 
+import time
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
+import mlx
 from mlx import MlxError
 from mlx.base import hardware
 from mlx.base.settings import Settings
 from mlx.encoders.image.cnn import Cnn
 from mlx.encoders.text.transformer import Transformer
 from mlx.members.settings import resolved
+from mlx.training.workspace import TrainingListener, Workspace
 from tests import samples
 from tests.training.test_loop import trained
 
@@ -120,3 +126,46 @@ def test_the_callers_own_accelerator_is_left_as_it_was():
         assert (own.mixed_precision, own.gradient_accumulation_steps) == ("bf16", 3)
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def test_a_slow_compilation_in_the_first_steps_does_not_end_a_limited_run(monkeypatch):
+    clock, steps = [time.monotonic()], []
+    monkeypatch.setattr("mlx.members.budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    class Slow(TrainingListener):
+        def stepped(self, step):
+            steps.append(step)
+            clock[0] += 30 if step in (2, 3) else 1
+
+    samples.fit(
+        samples.dataset(), workspace=Workspace([Slow()]), folds=1, minutes=4, epochs=30, patience=30, batch_size=32
+    )
+    assert len(steps) == 90
+
+
+def test_workers_go_on_when_shared_memory_is_full(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("unable to allocate shared memory: No space left on device")
+
+    data, options = samples.dataset("image", 40), {"encoder": "cnn", "epochs": 1}
+    expected = trained(data, **options).held_out.scores
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", fail)
+    np.testing.assert_array_equal(trained(data, workers=1, **options).held_out.scores, expected)
+
+
+def test_more_processes_than_gpus_are_refused_before_any_data_is_read(monkeypatch):
+    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        monkeypatch.setenv(name, "4")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("mlx.tasks.train.pick_device", lambda _: torch.device("cuda"))
+    with pytest.raises(MlxError, match="4 processes need a GPU each, but this machine has 2"):
+        mlx.train("no such file.csv", progress=False)
+
+
+def test_compiled_loops_survive_a_cache_that_was_cut_short(tmp_path):
+    (tmp_path / "loop.py").write_text("from mlx.base.compiled import compiled\nprint(compiled(lambda x: x + 1)(1))")
+    samples.python("loop.py", cwd=tmp_path)
+    cached = list(tmp_path.glob("__pycache__/*.nb[ic]"))
+    for file in cached:
+        file.write_bytes(file.read_bytes()[:40])
+    assert cached and samples.python("loop.py", cwd=tmp_path) == "2\n"

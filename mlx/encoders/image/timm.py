@@ -92,10 +92,10 @@ class Timm(ImageEncoder):
         features = self.backbone.forward_features(images)
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
         last = features[-1] if isinstance(features, list | tuple) else features  # Some give one for each scale.
-        tokens = as_tokens(last, channels_last)
-        if (
-            self.blueprint.get("finds_width") and tokens.shape[2] != self.backbone.num_features
-        ):  # Not all say their layout.
-            axis = next((axis for axis in range(1, last.ndim) if last.shape[axis] == self.backbone.num_features), None)
-            tokens = tokens if axis is None else last.movedim(axis, -1).flatten(1, -2)
-        return self.backbone.forward_head(features, pre_logits=True), tokens
+        if self.blueprint.get("finds_width") and last.ndim == 3 and last.shape[1] == self._channels() != last.shape[2]:
+            last = last.mT  # EfficientViM puts the channels first, and does not say so.
+        return self.backbone.forward_head(features, pre_logits=True), as_tokens(last, channels_last)
+
+    def _channels(self) -> int:
+        stages = getattr(self.backbone, "feature_info", None)
+        return stages[-1]["num_chs"] if isinstance(stages, list) and stages else self.backbone.num_features

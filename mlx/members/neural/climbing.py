@@ -67,7 +67,8 @@ def train_whole(network: Network, job: Job, merit: float = -np.inf) -> tuple[Pro
         job.given, **{name: getattr(job.settings, name) for name in ("folds", "batch_size", "lr", "precision")}
     )
     settings = resolved(given, first.recipe(len(job.train)), job.device)
-    settings = replace(settings, eval_batch_size=job.settings.eval_batch_size)
+    epochs = job.given.epochs or min(settings.epochs, max(job.whole_epochs or settings.epochs, _FEWEST_WHOLE_EPOCHS))
+    settings = replace(settings, epochs=epochs, eval_batch_size=job.settings.eval_batch_size)
     folds, start = job.folds_for(first), Progress(best_merit=merit, trains_whole=True)
     return run_loop(network.to(job.device).trainable(), job, folds, start, settings), folds
 
@@ -80,12 +81,12 @@ def _described_blocks(network: Network) -> str:
 
 
 def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
-    """Whether to fine-tune the whole network: on a GPU, or where `trainer.minutes` leaves time for it."""
+    """Whether to fine-tune the whole network: on a GPU, or where a preset or `trainer.minutes` leaves time."""
     encoders, budget = network.split_encoders(), job.allowance.budget
     if any(encoder.train_blocks != "auto" for encoder in encoders):
         return False
     if not budget.minutes:
-        return job.device.type != "cpu"
+        return job.device.type != "cpu" if job.whole_epochs is None else job.whole_epochs >= _FEWEST_WHOLE_EPOCHS
     growth = max(
         (_PATCH_SAVING if part.cut.takes_any_patches else 1) / part.trained_share for part in encoders if part.cut
     )
