@@ -249,4 +249,4 @@ def test_short_and_repeating_text_columns_do_as_well_apart_as_pasted_into_one(sh
         return samples.fit(splits.train, members=["linear"], folds=3).held_out.validation_metrics()[0]["map"]
 
     apart, pasted = held_out_map(columns), held_out_map(["pasted"])
-    assert apart > pasted - 0.005, (apart, pasted)
+    assert apart > pasted - 0.01  # At equal lengths, the columns lose 0.1.

@@ -17,7 +17,7 @@ SIZES = ("tiny", "small", "base")
 _SAMPLED_ROWS = 500
 _SENTENCES = "sentence-transformers/"
 _FEWEST_ROWS_FOR_MODERNBERT = 10_000
-_TOP_OF_TEXTS, _TOP_OF_IMAGES = 1 / 3, 1 / 12
+_TOP_OF_TEXTS, _TOP_OF_IMAGES = 1 / 2, 1 / 12
 _ENGLISH = frozenset("the of and to is that it you for this with was are be have not but they from my".split())  # noqa: SIM905
 # The commonest words of German, French, Spanish, Italian, Portuguese and Dutch, for sets that mix them with English.
 _NOT_ENGLISH = frozenset("und der das mit von les des une dans los las una que che della não uma het een".split())  # noqa: SIM905

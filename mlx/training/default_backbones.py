@@ -17,6 +17,7 @@ from mlx.members.architecture import Architecture, encoder_choices
 _PATCH = 14
 _SIDES, _SIDE_ON_A_CPU = (224, 154, 112), 154
 _IMAGES_MEASURED = 9
+_MOST_LABELS_FOR_PATCHES = 1000
 _FOR_THE_WHOLE_NETWORK = ("lora", "start_scale", "train_embeddings")
 
 
@@ -52,6 +53,19 @@ def with_suited_backbones(
 
     of_inputs = {kind: suited(encoder) for kind, encoder in architecture.input_encoders.items()}
     return replace(architecture, encoder=suited(architecture.encoder), input_encoders=of_inputs)
+
+
+def climbs_on_images(architecture: Architecture) -> bool:
+    """Whether the rows are single images, whose backbone is fine-tuned in stages."""
+    encoder = architecture.encoder
+    is_of_images = getattr(encoder.cls, "kind", None) == Images.kind and not architecture.of_bags
+    return is_of_images and encoder.options.get("train_blocks") == "auto"
+
+
+def with_suited_head(architecture: Architecture, labels: int) -> Architecture:
+    """Return it with `head=instance` in place of the default, where a score for each patch and label is affordable."""
+    is_suited = architecture.has_default_head and climbs_on_images(architecture) and labels <= _MOST_LABELS_FOR_PATCHES
+    return replace(architecture, head=Component.of("head", "instance")) if is_suited else architecture
 
 
 def image_sizes(inputs: Inputs) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlx.base.components import as_list, plain
 from mlx.base.errors import listing, require
+from mlx.datasets import Images
 from mlx.datasets.modalities import modality
 from mlx.members.architecture import Architecture, encoder_options
 from mlx.training.options import Options
@@ -23,7 +24,8 @@ def named_entries(kinds: list[str], shared: Options, lists: Mapping[str, Candida
         lists: Under "encoders", "heads", "losses" and "presets".
     """
     encoders, heads, losses, presets = (_named(lists[key], key) for key in ("encoders", "heads", "losses", "presets"))
-    usual, chosen = modality(kinds[0]).default_head, {}
+    usual = "default" if kinds == [Images.kind] else modality(kinds[0]).default_head  # It depends on the backbone.
+    chosen = {}
     heads = heads or ({} if presets and not (encoders or losses) else {usual: None})
     for title, encoder in _encoders(kinds, encoders, dict(shared.components)).items():
         for name, head in heads.items():

@@ -13,7 +13,7 @@ from mlx.members.features import MAIN, MemberRecipe
 from mlx.members.folds import labelled_rows
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.model.migrations.checkpoints import stored_architecture, stored_choices
-from mlx.training.default_backbones import with_suited_backbones
+from mlx.training.default_backbones import climbs_on_images, with_suited_backbones, with_suited_head
 from mlx.training.many_labels import without_network
 from mlx.training.member_choices import named_recipes
 from mlx.training.options import Options
@@ -61,7 +61,8 @@ def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stop
         is_label_tree = bool(start and not start.has_network and LABEL_TREE in start.recipes)
         plan = _of_preset(options, problem, start, stopped, is_label_tree, bool(needs_network))
         return replace(plan, architecture=suited(plan.architecture))
-    return _by_default(options, replace(problem, architecture=suited(architecture)), start)
+    architecture = suited(architecture) if start else with_suited_head(suited(architecture), len(problem.labels.names))
+    return _by_default(options, replace(problem, architecture=architecture), start)
 
 
 def _by_default(options: Options, problem: Problem, start: WarmStart | None) -> Plan:
@@ -121,6 +122,8 @@ def _of_preset(
 
 
 def _usual_folds(problem: Problem, start: WarmStart | None) -> int:
+    if climbs_on_images(problem.architecture) and not _is_large(problem):  # Its folds share most of their work.
+        return _folds(problem, start.model.folds if start else 3 if problem.has_few_rows else 1)
     if not problem.encoder.trains_quickly or _is_large(problem):
         return _folds(problem, 1)
     return _folds(problem, start.model.folds if start and start.model.encoder.trains_quickly else _USUAL_FOLDS)

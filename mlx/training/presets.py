@@ -19,12 +19,11 @@ from mlx.members.architecture import Architecture
 from mlx.members.features import MemberRecipe
 from mlx.training import backbones
 from mlx.training.backbones import Reading
-from mlx.training.default_backbones import image_sizes
+from mlx.training.default_backbones import climbs_on_images, image_sizes
 from mlx.training.plan import Sizes
 from mlx.training.problem import Problem
 
 USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
-_FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and thresholds follow their luck.
 _SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
 _SHARE_FOR_SHARP_IMAGES = 0.2  # Of the time, for one pass over images that could also be smaller.
 _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
@@ -45,13 +44,9 @@ def default_members(problem: Problem, has_label_tree: bool = False) -> list[Choi
 
 def members_on_pretrained_vectors(problem: Problem) -> list[Choice]:
     """Return the kernel for images that are fine-tuned in stages. It is better than a network at rare labels."""
-    architecture = problem.architecture
-    climbs = problem.train.inputs.kind == Images.kind and architecture.encoder.options.get("train_blocks") == "auto"
-    return (
-        ["kernel"]
-        if climbs and not problem.shortlist and not (architecture.loss and architecture.loss.build().is_distribution)
-        else []
-    )
+    loss = problem.architecture.loss
+    is_alone = problem.shortlist or (loss and loss.build().is_distribution)
+    return ["kernel"] if climbs_on_images(problem.architecture) and not is_alone else []
 
 
 def _linear_model(problem: Problem, has_label_tree: bool = False) -> list[Choice]:
@@ -114,7 +109,7 @@ class Best:
         frozen = largest(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
         seconds -= costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
         is_slow = not problem.encoder.trains_quickly
-        needs_folds = _has_few_rows(problem)
+        needs_folds = problem.has_few_rows
         folds = settings.folds or (3 if needs_folds else 1)
         is_alone = (
             is_shortlisted
@@ -330,14 +325,6 @@ def _is_users_choice(architecture: Architecture) -> bool:
         for kind, encoder in _encoders(architecture).items()
         if encoder.is_wrapper or not encoder.build().trains_quickly or kind == Images.kind
     )
-
-
-def _has_few_rows(problem: Problem) -> bool:
-    """Whether one set of held-out rows would be too few to blend and calibrate on."""
-    val = problem.val
-    positives = val.truth.positive_counts if val else problem.settings.val_size * problem.labels.positive_counts
-    fewest = _FEWEST_HELD_OUT_POSITIVES / (2 if val else 1)  # A validation file takes no rows from training.
-    return bool(np.median(positives) < fewest) and len(problem.train) <= _MOST_ROWS_FOR_EXTRAS
 
 
 def _lacks_many_labels(labels: Labels) -> bool:

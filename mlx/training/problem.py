@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from mlx.base.settings import Settings
 from mlx.datasets import Dataset, Labels
 from mlx.encoders import Encoder
@@ -11,6 +13,8 @@ from mlx.members.settings import shortlist_size
 
 # Past these numbers of cells, the linear member's dense arrays make it slow or too large.
 _ROWS_BY_LABELS, _FEATURES_BY_LABELS = 10_000_000, 20_000_000
+_FEWEST_HELD_OUT_POSITIVES = 30  # Of the median label. On fewer, weights and thresholds follow their luck.
+_MOST_ROWS_FOR_SLOW_FOLDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ class Problem:
     @property
     def shortlist(self) -> int | None:
         return shortlist_size(self.settings.shortlist, len(self.labels.names))
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether one set of held-out rows would be too few to blend and calibrate on."""
+        val = self.val
+        positives = val.truth.positive_counts if val else self.settings.val_size * self.labels.positive_counts
+        fewest = _FEWEST_HELD_OUT_POSITIVES / (2 if val else 1)  # A validation file takes no rows from training.
+        return bool(np.median(positives) < fewest) and len(self.train) <= _MOST_ROWS_FOR_SLOW_FOLDS
 
     @cached_property
     def encoder(self) -> Encoder:

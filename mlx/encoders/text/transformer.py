@@ -302,7 +302,7 @@ class Transformer(TopBlocksEncoder):
             self.backbone.get_input_embeddings().requires_grad_(self.train_embeddings)
 
     def usual_blocks(self, count: int) -> int:
-        return max(1, round(count / 3))
+        return max(1, count // 2)
 
     def probe_batch(self) -> Batch:
         words = [token for token in range(len(self.tokenizer))[:2000] if token not in self.tokenizer.all_special_ids]
@@ -357,7 +357,7 @@ class Transformer(TopBlocksEncoder):
         windows = self.usual_windows or self.windows
         epochs = int(np.clip(30_000 / rows / windows, 3, 20))
         if self.cut:
-            epochs, ratio = int(np.clip(30_000 / rows / windows, 2, 20)), 4 * ratio
+            epochs, ratio = int(np.clip(round(16_000 / rows / windows), 2, 8)), 8 / 3 * ratio
         batch: dict[str, Any] = fine_tuning_batch(rows) if windows < 2 else {"batch_size": 8}
         return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
 

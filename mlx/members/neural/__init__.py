@@ -74,8 +74,9 @@ class NeuralMember(Member):
             else:
                 training.run_loop(network.trainable(), job, folds, Progress())
         training.finish(self.hold(network).network)
-        # Scored anew, in the precision in which the model will score.
-        return folds.held_out(network.trainable(), self.decodes)
+        # Scored anew, in the precision in which the model will score, or else in that of the cached front.
+        inference = job.cache.inference if network.split_encoders() else job.inference
+        return folds.held_out(network.trainable().infer_with(inference), self.decodes)
 
     def forward(self, batch: Batch, fold: int | None = None) -> Tensor:
         return self.outputs(batch, fold).scores

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from mlx.base.distributed import from_main, together
-from mlx.encoders import Encoder, Encoding, Prepared
+from mlx.encoders import Batch, Encoding, Prepared
 from mlx.encoders.base import PassThrough
-from mlx.encoders.frozen import Encodings
+from mlx.heads.instance import Instance
 from mlx.members.base import Job
 from mlx.members.budget import OutOfTime
 from mlx.members.folds import Folds
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _MOST_ROWS_FOR_HEAD_STAGE = 20_000  # On more, the head has learned by the end of the next stage's warm-up.
 _HEAD_EPOCHS, _HEAD_STEPS, _HEAD_RATE = (4, 30), 1000, 4e-3
 _FEWEST_WHOLE_EPOCHS = 2
+_OPERATIONS_OF_A_SMALL_EPOCH = 4e12  # MiniLM on 3,000 texts of 20 tokens.
 _PATCH_SAVING = 2.5  # How much quicker a step is on a share of the patches.
 
 
@@ -67,7 +69,8 @@ def train_whole(network: Network, job: Job, merit: float = -np.inf) -> tuple[Pro
         job.given, **{name: getattr(job.settings, name) for name in ("folds", "batch_size", "lr", "precision")}
     )
     settings = resolved(given, first.recipe(len(job.train)), job.device)
-    epochs = job.given.epochs or min(settings.epochs, max(job.whole_epochs or settings.epochs, _FEWEST_WHOLE_EPOCHS))
+    usual = settings.epochs // 2  # The earlier stages have done half of the work.
+    epochs = job.given.epochs or max(min(usual, job.whole_epochs or usual), _FEWEST_WHOLE_EPOCHS)
     settings = replace(settings, epochs=epochs, eval_batch_size=job.settings.eval_batch_size)
     folds, start = job.folds_for(first), Progress(best_merit=merit, trains_whole=True)
     return run_loop(network.to(job.device).trainable(), job, folds, start, settings), folds
@@ -81,17 +84,27 @@ def _described_blocks(network: Network) -> str:
 
 
 def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
-    """Whether to fine-tune the whole network: on a GPU, or where a preset or `trainer.minutes` leaves time."""
+    """Whether to fine-tune the whole network: on a GPU, for few short texts, or where there is time to spare."""
     encoders, budget = network.split_encoders(), job.allowance.budget
     if any(encoder.train_blocks != "auto" for encoder in encoders):
         return False
     if not budget.minutes:
-        return job.device.type != "cpu" if job.whole_epochs is None else job.whole_epochs >= _FEWEST_WHOLE_EPOCHS
+        is_affordable = job.device.type != "cpu" or _is_small(network, job)
+        return is_affordable if job.whole_epochs is None else job.whole_epochs >= _FEWEST_WHOLE_EPOCHS
     growth = max(
         (_PATCH_SAVING if part.cut.takes_any_patches else 1) / part.trained_share for part in encoders if part.cut
     )
     left = budget.seconds_left() - job.allowance.spared
     return from_main(lambda: _FEWEST_WHOLE_EPOCHS * growth * seconds_an_epoch < left)
+
+
+def _is_small(network: Network, job: Job) -> bool:
+    """Whether an epoch of the whole network takes only seconds on a CPU. It is counted, since a timing would vary."""
+    inputs = job.folds.inputs
+    if inputs.lengths is None or inputs.instances is not None or job.encoder.input_encoders():
+        return False
+    layers = (module for module in network.encoders[0].modules() if isinstance(module, nn.Linear))
+    return 6 * inputs.lengths.sum() * sum(layer.weight.numel() for layer in layers) <= _OPERATIONS_OF_A_SMALL_EPOCH
 
 
 def _fit_heads(network: Network, job: Job) -> float:
@@ -116,15 +129,32 @@ def _fit_heads(network: Network, job: Job) -> float:
     return merit
 
 
-def _encoded(inputs: Prepared, network: Network, job: Job) -> Encodings:
-    with_tokens, encoder = network.heads[0].uses_tokens, network.encoders[0]
-    assert isinstance(encoder, Encoder)
-    if with_tokens or (vectors := inputs.vectors().get("")) is None:
-        encodings = job.cache.encodings_of(encoder, inputs, with_tokens)
+def _encoded(inputs: Prepared, network: Network, job: Job) -> Prepared:
+    """The pretrained backbone's output. `head=instance` gets only its pooled part, which spares a pass."""
+    head, encoder = network.heads[0], network.encoders[0]
+    is_pooled_enough = not head.uses_tokens or (isinstance(head, Instance) and not encoder.has_instances)
+    if not is_pooled_enough:
+        encodings: Prepared = job.cache.encodings_of(encoder, inputs, with_tokens=True)
     else:
-        encodings = Encodings(inputs, [(np.arange(len(inputs)), Encoding(torch.tensor(vectors)))], encoder.width)
+        vectors = inputs.vectors().get("")
+        pooled = torch.tensor(job.cache.encodings_of(encoder, inputs, False).pooled if vectors is None else vectors)
+        encodings = _Pooled(pooled)
     encodings.skipped = inputs.skipped
     return encodings
+
+
+class _Pooled(Prepared):
+    """Pooled vectors with one blank token, which adds nothing to the scores of `head=instance`."""
+
+    def __init__(self, pooled: Tensor) -> None:
+        self.pooled = pooled
+
+    def __len__(self) -> int:
+        return len(self.pooled)
+
+    def batch(self, rows: np.ndarray, augmentation_seed: tuple[int, ...] | None = None) -> Batch:
+        pooled = self.pooled[rows]
+        return Encoding(pooled, 0 * pooled[:, None], torch.ones(len(rows), 1, dtype=torch.bool)).as_batch()
 
 
 class _HeadStage(RunListener):
