@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import signal
@@ -20,6 +21,12 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with Ctrl-C ignored.
 gc.set_threshold(100_000, 50, 100)  # Imports and exports make millions of objects, few of which are garbage.
+
+
+def pytest_configure(config):
+    """With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile all of mlx again."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(samples.ROOT / "mlx", quiet=2)
 
 
 def pytest_runtest_setup(item):

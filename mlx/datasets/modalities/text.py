@@ -54,7 +54,7 @@ class Texts(ItemInputs):
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
-        return "transformer" if {"name", "frozen", "max_length", "windows"} & set(options) else "tfidf"
+        return "transformer" if {"name", "frozen", "max_length", "windows", "train_blocks"} & set(options) else "tfidf"
 
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:

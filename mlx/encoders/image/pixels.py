@@ -270,7 +270,7 @@ class ImageEncoder(TopBlocksEncoder):
         epochs = int(np.clip(20_000 / rows, 5, 20)) * (1 if self.pretrained else 2)
         recipe = Recipe(epochs, **fine_tuning_batch(rows), lr=2e-3, weight_decay=0.05, patience=8, schedule="cosine")
         if self.cut and self.pretrained:
-            return replace(recipe, epochs=int(np.clip(5_000 / rows, 3, 12)), pretrained_lr_ratio=max(ratio, 0.15))
+            return replace(recipe, epochs=int(np.clip(8_000 / rows, 3, 12)), pretrained_lr_ratio=max(ratio, 0.15))
         return replace(recipe, pretrained_lr_ratio=ratio)
 
     def save(self, folder: Path) -> dict[str, Any]:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _MOST_ROWS_FOR_HEAD_STAGE = 20_000  # On more, the head has learned by the end of the next stage's warm-up.
 _HEAD_EPOCHS, _HEAD_STEPS, _HEAD_RATE = (4, 30), 1000, 4e-3
-_FEWEST_WHOLE_EPOCHS = 2
+_FEWEST_EPOCHS = 2
 _OPERATIONS_OF_A_SMALL_EPOCH = 4e12  # MiniLM on 3,000 texts of 20 tokens.
 _PATCH_SAVING = 2.5  # How much quicker a step is on a share of the patches.
 
@@ -41,9 +41,11 @@ def climb(network: Network, job: Job) -> tuple[Network, Folds]:
     if not resumes_whole:
         merit = merit if stopped or job.previous else _fit_heads(network, job)
         log.info(f"fine-tuning the top {_described_blocks(network)}")
-        started = time.monotonic()
-        progress = run_loop(network.trainable(), job, job.folds, Progress(best_merit=merit))
-        if progress.stopping or not _goes_on(network, job, (time.monotonic() - started) / job.settings.epochs):
+        started, settings = time.monotonic(), job.settings
+        if _may_go_on(network) and _is_small(network, job) and not job.given.epochs:
+            settings = replace(settings, epochs=_FEWEST_EPOCHS)  # More would overfit before the last stage.
+        progress = run_loop(network.trainable(), job, job.folds, Progress(best_merit=merit), settings)
+        if progress.stopping or not _goes_on(network, job, (time.monotonic() - started) / settings.epochs):
             return network, job.folds
         merit = progress.best_merit
     whole = network.unfrozen()
@@ -70,7 +72,7 @@ def train_whole(network: Network, job: Job, merit: float = -np.inf) -> tuple[Pro
     )
     settings = resolved(given, first.recipe(len(job.train)), job.device)
     usual = settings.epochs // 2  # The earlier stages have done half of the work.
-    epochs = job.given.epochs or max(min(usual, job.whole_epochs or usual), _FEWEST_WHOLE_EPOCHS)
+    epochs = job.given.epochs or max(min(usual, job.whole_epochs or usual), _FEWEST_EPOCHS)
     settings = replace(settings, epochs=epochs, eval_batch_size=job.settings.eval_batch_size)
     folds, start = job.folds_for(first), Progress(best_merit=merit, trains_whole=True)
     return run_loop(network.to(job.device).trainable(), job, folds, start, settings), folds
@@ -83,19 +85,23 @@ def _described_blocks(network: Network) -> str:
     return f"{total - len(encoder.cut.blocks)} of {total} blocks"
 
 
+def _may_go_on(network: Network) -> bool:
+    return all(encoder.train_blocks == "auto" for encoder in network.split_encoders())
+
+
 def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
     """Whether to fine-tune the whole network: on a GPU, for few short texts, or where there is time to spare."""
     encoders, budget = network.split_encoders(), job.allowance.budget
-    if any(encoder.train_blocks != "auto" for encoder in encoders):
+    if not _may_go_on(network):
         return False
     if not budget.minutes:
         is_affordable = job.device.type != "cpu" or _is_small(network, job)
-        return is_affordable if job.whole_epochs is None else job.whole_epochs >= _FEWEST_WHOLE_EPOCHS
+        return is_affordable if job.whole_epochs is None else job.whole_epochs >= _FEWEST_EPOCHS
     growth = max(
         (_PATCH_SAVING if part.cut.takes_any_patches else 1) / part.trained_share for part in encoders if part.cut
     )
     left = budget.seconds_left() - job.allowance.spared
-    return from_main(lambda: _FEWEST_WHOLE_EPOCHS * growth * seconds_an_epoch < left)
+    return from_main(lambda: _FEWEST_EPOCHS * growth * seconds_an_epoch < left)
 
 
 def _is_small(network: Network, job: Job) -> bool:
