@@ -357,7 +357,7 @@ class Transformer(TopBlocksEncoder):
         windows = self.usual_windows or self.windows
         epochs = int(np.clip(30_000 / rows / windows, 3, 20))
         if self.cut:
-            epochs, ratio = int(np.clip(round(16_000 / rows / windows), 2, 8)), 8 / 3 * ratio
+            epochs, ratio = int(np.clip(round(30_000 / rows / windows), 1, 8)), 8 / 3 * ratio
         batch: dict[str, Any] = fine_tuning_batch(rows) if windows < 2 else {"batch_size": 8}
         return Recipe(epochs, **batch, lr=2e-3, weight_decay=0.01, patience=4, pretrained_lr_ratio=ratio)
 
