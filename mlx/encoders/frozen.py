@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _USUAL_CACHE_BYTES = 32e9
 _LARGEST_HALF = 6e4
+_BATCHES_TO_TIME, _SHARE_OF_TIME = 3, 0.7
 _SHARE_OF_A_GPU = 0.25  # Of its free memory, for cached fronts.
 
 Result = TypeVar("Result")
@@ -91,9 +92,11 @@ class EncodingCache:
     Attributes:
         with_vectors: Beside a front's output, also keep the pretrained backbone's pooled vectors.
         may_use_device: A front's output may stay on the GPU, since no worker process will read it.
+        seconds_left: Returns the run's time, on all processes alike.
+        lacks_time: That does not allow a pass over all the training rows, so a front runs as they are drawn.
     """
 
-    with_vectors = may_use_device = augments = False
+    with_vectors = may_use_device = augments = lacks_time = False
 
     def __init__(
         self,
@@ -108,6 +111,7 @@ class EncodingCache:
         self.device, self.recipe, self.with_tokens = device, recipe, with_tokens
         self.store, self.progress, self.inference = store, progress, inference or Inference()
         self.gigabytes, self.taken_bytes = gigabytes, 0
+        self.seconds_left: Callable[[], float] = lambda: math.inf
         self.name_vectors: dict[str, Any] | None = None  # The labels' names, encoded once for all members.
 
     def for_label_texts(self) -> "EncodingCache":
@@ -170,7 +174,7 @@ class EncodingCache:
         def computed() -> Fronts:
             tables = self._front_tables(encoder, prepared, views, dtype)
             fronts = Fronts(prepared, tables)
-            if self.with_vectors:
+            if self.with_vectors and not self.lacks_time:
                 fronts.pooled = self.encodings_of(encoder, fronts, False).pooled
             if tables:
                 fronts.skipped = _skipped_by_any(prepared)
@@ -202,8 +206,27 @@ class EncodingCache:
 
         tables = [FrontTable(rows, lengths, shape, dtype, home) for _ in range(views)]
         for view, table in enumerate(tables):
-            table.fill(self._outputs(encoder, prepared, front, (0, view, 0) if view else None))
+            outputs = self._outputs(encoder, prepared, front, (0, view, 0) if view else None)
+            is_first_pass = self.augments and not view
+            table.fill(self._while_time_allows(outputs, views * rows) if is_first_pass else outputs)
+            if is_first_pass and self.lacks_time:
+                log.info("trainer.minutes leaves no time to encode every row, so training begins at once")
+                self.taken_bytes -= size
+                return []
         return tables
+
+    def _while_time_allows(
+        self, outputs: Iterator[tuple[np.ndarray, Tensor]], rows: int
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yield the outputs, unless those after the first show that so many rows would take most of the time."""
+        yield next(outputs)  # It may include warming up.
+        before, done = self.seconds_left(), 0
+        for count, (batch, output) in enumerate(outputs, start=1):
+            yield batch, output
+            done += len(batch)
+            if count == _BATCHES_TO_TIME and (before - self.seconds_left()) * rows / done > _SHARE_OF_TIME * before:
+                self.lacks_time = True
+                return
 
     def _stored(self, compute: Callable[[], Result], encoder: Encoder, inputs: Inputs, *decisive: object) -> Result:
         if self.store is None:

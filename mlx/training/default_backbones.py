@@ -42,6 +42,8 @@ def with_suited_backbones(
         if encoder.name not in ("hf_vision", "transformer") or not isinstance(choice, dict) or "name" in choice:
             return encoder
         usual, options = Component.of("encoder", encoder.cls).options, encoder.options
+        if options["name"] != usual["name"]:  # A preset's `image_model` has taken its place.
+            return encoder
         found: dict[str, Any] = {}
         if not options["frozen"] and all(options.get(name) == usual.get(name) for name in _FOR_THE_WHOLE_NETWORK):
             found["train_blocks"] = options["train_blocks"] or "auto"

@@ -107,6 +107,8 @@ class FeatureJobs:
         )
         self._suit_to_members(cache, MAIN, plan.architecture, encoder)
         budget = Budget(given.minutes, self.rows.test_rows)
+        budget = budget if workspace.started is None else replace(budget, started=workspace.started)
+        cache.seconds_left = budget.seconds_left
         return Job(
             train=train,
             val=self.rows.val,
@@ -122,7 +124,7 @@ class FeatureJobs:
             checkpoint_folder=workspace.checkpoint_folder,
             resume=workspace.resume,
             inference=Inference("fp32" if given.precision == "auto" else given.precision, settings.eval_batch_size),
-            allowance=Allowance(budget if workspace.started is None else replace(budget, started=workspace.started)),
+            allowance=Allowance(budget),
             given=given,
             origins=self.rows.origins,
         )
@@ -164,7 +166,7 @@ class FeatureJobs:
         cache = encoding_cache(
             architecture, given, main.device, main.cache.store, partial(main.listener.working, ENCODING)
         )
-        cache.with_tokens = False
+        cache.with_tokens, cache.seconds_left = False, main.cache.seconds_left
         self._suit_to_members(cache, features, architecture, encoder)
         job = replace(main, architecture=architecture, encoder=encoder, settings=settings, cache=cache, prepared=[])
         self.jobs[features] = job = replace(job, whole_epochs=whole_epochs)

@@ -165,9 +165,11 @@ class WarmStart:
         saved, blend = self.features[features].encoder, self.model.blend
         with tempfile.TemporaryDirectory() as folder:
             encoder.restore(saved.save(Path(folder)), Path(folder))
+        is_cut_alike = getattr(encoder, "train_blocks", None) == getattr(saved, "train_blocks", None)
+        stays_pretrained = saved in blend.pretrained and is_cut_alike
         weights = saved.state_dict()  # Of what is frozen. What was trained is held by a network.
         for name in reversed(blend.networks):
-            if blend.recipes[name].features == features and saved not in blend.pretrained:
+            if blend.recipes[name].features == features and not stays_pretrained:
                 weights |= blend.members[name].get_submodule("network.encoders.0").state_dict()
         if not saved.can_be_shared or any(
             part.frozen or part.has_front for part in [saved, *saved.input_encoders().values()]
@@ -213,6 +215,11 @@ class WarmStart:
             for name, value in old.options.items():
                 is_free = name in _FREE_ENCODER_OPTIONS or new.options[name] == value
                 require(is_free, f"{setting}.{name} is {value} in the init model, and cannot change")
+            blocks = new.options.get("train_blocks")
+            is_shareable = blocks in ("all", old.options.get("train_blocks")) or self.model.folds == 1
+            require(
+                is_shareable, f"{setting}.train_blocks can only become all, since each fold model has its own blocks"
+            )
             chosen[setting] = {"_target_": new, **rate} if rate else new
         chosen |= {group: changed(getattr(saved, group), given.get(group), group) for group in ("head", "decision")}
         keeps_loss = saved.loss and chosen["head"].cls.takes_loss

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -136,6 +138,32 @@ def test_past_the_budget_the_front_runs_again_with_the_same_result(tiny_dino, ro
     again = fit(data, encoder=encoder, cache_gb=1e-6, **QUICK)
     assert sum(rows_through_front) - once > 3 * len(data) > 2 * once
     np.testing.assert_allclose(again.held_out.scores, cached.held_out.scores, atol=0.01)
+
+
+def test_a_time_limit_that_allows_no_pass_over_the_rows_is_kept(tiny_dino, rows_through_front, monkeypatch):
+    started = time.monotonic()  # Each row takes a second.
+    monkeypatch.setattr("mlx.members.budget.time", SimpleNamespace(monotonic=lambda: started + sum(rows_through_front)))
+    encoder = {"name": str(tiny_dino), "train_blocks": "auto"}
+    fit(
+        samples.dataset("image", 600),
+        encoder=encoder,
+        minutes=5,
+        val_size=0.03,
+        batch_size=8,
+        eval_batch_size=8,
+        **QUICK,
+    )
+    assert 150 < sum(rows_through_front) < 400
+
+
+def test_a_warm_start_can_move_the_cut_of_a_single_model(bert):
+    data, new = samples.dataset("text", 40), samples.dataset("text", 40, 1)
+    single, folded = (fit(data, encoder={"name": bert}, folds=folds, **QUICK).model for folds in (1, 2))
+    tuned = fit(new, start=single, encoder={"train_blocks": 1}, lr=0, encoder_lr=0, **QUICK).model
+    assert tuned.encoder.has_front
+    np.testing.assert_allclose(tuned.embed(new.inputs), single.embed(new.inputs), atol=1e-5)
+    with pytest.raises(MlxError, match="train_blocks can only become all"):
+        fit(new, start=folded, encoder={"train_blocks": 1})
 
 
 def test_augmented_views_are_cached_for_the_training_rows_alone(tiny_dino, rows_through_front):

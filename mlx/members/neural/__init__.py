@@ -62,7 +62,8 @@ class NeuralMember(Member):
         sizes = (job.encoder.width, len(job.train.truth.names), job.settings.folds, job.shortlist)
         network = _network(job.architecture, self.fold_encoders(job.encoder, job.settings.folds), *sizes)
         network, self.is_split = network.to(job.device).infer_with(job.inference), job.encoder.has_front
-        if self.is_split and job.previous and getattr(job.previous.member, "has_own_front", False):
+        was_whole = job.previous and getattr(job.previous.member, "has_own_front", False)
+        if self.is_split and was_whole and climbing.may_go_on(network):
             network = network.unfrozen()  # Its folds have fronts of their own, which one cache cannot serve.
             self.uses_descriptions = training.set_up(network, job, job.folds_for(network.encoders[0]))
             _, folds = climbing.train_whole(network, job)

@@ -42,7 +42,7 @@ def climb(network: Network, job: Job) -> tuple[Network, Folds]:
         merit = merit if stopped or job.previous else _fit_heads(network, job)
         log.info(f"fine-tuning the top {_described_blocks(network)}")
         started, settings = time.monotonic(), job.settings
-        if _may_go_on(network) and _is_small(network, job) and not job.given.epochs:
+        if may_go_on(network) and _is_small(network, job) and not job.given.epochs:
             settings = replace(settings, epochs=_FEWEST_EPOCHS)  # More would overfit before the last stage.
         progress = run_loop(network.trainable(), job, job.folds, Progress(best_merit=merit), settings)
         if progress.stopping or not _goes_on(network, job, (time.monotonic() - started) / settings.epochs):
@@ -85,14 +85,15 @@ def _described_blocks(network: Network) -> str:
     return f"{total - len(encoder.cut.blocks)} of {total} blocks"
 
 
-def _may_go_on(network: Network) -> bool:
+def may_go_on(network: Network) -> bool:
+    """Whether the settings allow the last stage."""
     return all(encoder.train_blocks == "auto" for encoder in network.split_encoders())
 
 
 def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
     """Whether to fine-tune the whole network: on a GPU, for few short texts, or where there is time to spare."""
     encoders, budget = network.split_encoders(), job.allowance.budget
-    if not _may_go_on(network):
+    if not may_go_on(network):
         return False
     if not budget.minutes:
         is_affordable = job.device.type != "cpu" or _is_small(network, job)
@@ -118,7 +119,7 @@ def _fit_heads(network: Network, job: Job) -> float:
 
     It takes seconds, and so has no checkpoint. The layers that join several inputs have no pretrained output.
     """
-    if len(job.train) > _MOST_ROWS_FOR_HEAD_STAGE or job.encoder.input_encoders():
+    if len(job.train) > _MOST_ROWS_FOR_HEAD_STAGE or job.encoder.input_encoders() or job.cache.lacks_time:
         return -np.inf
     with together():
         inputs = _encoded(job.folds.inputs, network, job)
