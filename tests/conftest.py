@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 # The models are tiny, and spare threads only spin on the other worker's core. NumPy's BLAS reads this on import.
 os.environ["OMP_NUM_THREADS"] = "1"
+# glibc would hand freed memory back at once, and a tenth of the time would go into getting it again.
+os.environ |= {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 import pytest
 import torch

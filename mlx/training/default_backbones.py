@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -73,7 +73,7 @@ def with_suited_head(architecture: Architecture, labels: int) -> Architecture:
 def image_sizes(inputs: Inputs) -> list[int]:
     """Return the sides for DINOv2 that are worth having, largest first. None is much larger than the images are."""
     sides = []
-    for images in (part for part in inputs.each_input().values() if isinstance(part, Images)):
+    for images in (cast(Images, part) for part in inputs.each_input().values() if part.kind == Images.kind):
         for row in np.linspace(0, len(images) - 1, _IMAGES_MEASURED).astype(int):
             with suppress(UnreadableInput):  # It is reported when it is decoded for training.
                 sides += [] if (item := images.items[row]) is None else [max(raw_bands(item).shape[:2])]

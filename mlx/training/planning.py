@@ -13,6 +13,7 @@ from mlx.members.features import MAIN, MemberRecipe
 from mlx.members.folds import labelled_rows
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.model.migrations.checkpoints import stored_architecture, stored_choices
+from mlx.training import backbones
 from mlx.training.default_backbones import climbs_on_images, with_suited_backbones, with_suited_head
 from mlx.training.many_labels import without_network
 from mlx.training.member_choices import named_recipes
@@ -24,6 +25,7 @@ from mlx.training.rows import Rows
 from mlx.training.warm_start import WarmStart
 
 _USUAL_FOLDS, _MOST_ROWS_FOR_FOLDS = 5, 100_000
+_PASSES_WITH_FOLDS = 3  # The work of a run on three folds, in passes of the whole backbone over the rows.
 
 
 def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stopped: StoppedRun | None = None) -> Plan:
@@ -62,14 +64,14 @@ def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stop
         plan = _of_preset(options, problem, start, stopped, is_label_tree, bool(needs_network))
         return replace(plan, architecture=suited(plan.architecture))
     architecture = suited(architecture) if start else with_suited_head(suited(architecture), len(problem.labels.names))
-    return _by_default(options, replace(problem, architecture=architecture), start)
+    return _by_default(options, replace(problem, architecture=architecture), start, stopped)
 
 
-def _by_default(options: Options, problem: Problem, start: WarmStart | None) -> Plan:
+def _by_default(options: Options, problem: Problem, start: WarmStart | None, stopped: StoppedRun | None) -> Plan:
     choices = default_members(problem, has_label_tree=bool(start and LABEL_TREE in start.recipes))
     choices += [] if start else members_on_pretrained_vectors(problem)
     recipes = named_recipes([*choices, *options.extra_members])
-    plan = Plan(problem.architecture, options.settings, options.seed, _usual_folds(problem, start), recipes)
+    plan = Plan(problem.architecture, options.settings, options.seed, _usual_folds(problem, start, stopped), recipes)
     return replace(plan, required=frozenset([MAIN_NETWORK]), start=start.model.id if start else None)
 
 
@@ -121,12 +123,22 @@ def _of_preset(
     )
 
 
-def _usual_folds(problem: Problem, start: WarmStart | None) -> int:
+def _usual_folds(problem: Problem, start: WarmStart | None, stopped: StoppedRun | None) -> int:
     if climbs_on_images(problem.architecture) and not _is_large(problem):  # Its folds share most of their work.
-        return _folds(problem, start.model.folds if start else 3 if problem.has_few_rows else 1)
+        earlier = stopped.identity["trainer.folds"] if stopped else start and start.model.folds
+        return _folds(problem, earlier or (3 if problem.has_few_rows and _has_time_for_folds(problem) else 1))
     if not problem.encoder.trains_quickly or _is_large(problem):
         return _folds(problem, 1)
     return _folds(problem, start.model.folds if start and start.model.encoder.trains_quickly else _USUAL_FOLDS)
+
+
+def _has_time_for_folds(problem: Problem) -> bool:
+    """With folds every row is held out, and must be scored however soon training ends."""
+    inputs, settings = problem.train.inputs, problem.settings
+    reading = backbones.Reading(image_size=problem.architecture.encoder.options["image_size"])
+    operations = _PASSES_WITH_FOLDS * len(inputs) * backbones.ladders(inputs, reading)[inputs.kind][1].operations
+    speed = backbones.operations_per_second(pick_device(settings.device))
+    return not settings.minutes or operations / speed < 60 * settings.minutes
 
 
 def _is_large(problem: Problem) -> bool:

@@ -110,9 +110,10 @@ def shortfalls(found, expected):
     return worse + ["brier"] * (found["brier"] > expected["brier"] + 0.006)
 
 
-@cases("accuracy")
-def test_accuracy_has_not_fallen(release, case):
-    assert shortfalls(problems.measured(case), pinned(release, "accuracy")[case]) == []
+@pytest.mark.parametrize("case", problems.RUNS)
+def test_accuracy_has_not_fallen(case):
+    found = problems.measured(case)
+    assert [key for release in RELEASES for key in shortfalls(found, pinned(release, "accuracy")[case])] == []
 
 
 @pytest.mark.parametrize(

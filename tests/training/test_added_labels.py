@@ -63,7 +63,7 @@ def test_a_preset_of_images_gains_a_label_or_goes_on_with_all_its_members(tmp_pa
     rows["labels"] = rows["labels"].str.replace(r"\|?blue", "", regex=True)
     preset = {"_target_": "best", "image_model": str(tiny_dino)}
     old = mlx.train(rows, image="image", preset=preset, **QUICK | {"epochs": 1})
-    assert "neural" not in old.model.members and len(old.model.members) > 2
+    assert list(old.model.members) == ["frozen_kernel", "fine_tuned"]
 
     grown = mlx.train(recent, init=old.folder, keep_labels=True, progress=False)
     np.testing.assert_allclose(grown.model.predict_proba(test)[:, :2], old.model.predict_proba(test), atol=1e-5)

@@ -190,7 +190,7 @@ def test_a_head_does_not_start_from_an_encoder_that_has_learned_its_held_out_row
 
 
 def test_a_smaller_backbone_stands_in_for_one_that_cannot_be_loaded(tiny_bert, monkeypatch, caplog):
-    ladder = [backbones.Backbone({"name": name}, 1) for name in (str(tiny_bert), str(tiny_bert), "./absent")]
+    ladder = [backbones.Backbone({"name": name}, 1, 1) for name in (str(tiny_bert), str(tiny_bert), "./absent")]
     monkeypatch.setitem(backbones._LADDERS, "text", lambda *_: ladder)
     model = fit(samples.dataset("text"), members=["frozen_kernel"]).model
     assert model.blend.features["frozen"].architecture.encoder.options["name"] == str(tiny_bert)

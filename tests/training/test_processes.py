@@ -61,10 +61,12 @@ MEMBERS = [
     "trainer.folds=2",
 ]
 
+STAGES = ["data.train=t.csv", "data.image=image", "encoder.train_blocks=auto", "trainer.minutes=5", "trainer.epochs=2"]
+
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, tiny_bert, tiny_dino):
-    """The folder in which one pair of processes has done the work of the next three tests."""
+    """The folder in which one pair of processes has done the work of the next tests."""
     folder = tmp_path_factory.mktemp("two")
     samples.write_table(folder / "t.csv", "image", 40)
     samples.write_table(folder / "mixed.csv", "combined", 90)
@@ -75,6 +77,7 @@ def shared(tmp_path_factory, tiny_bert, tiny_dino):
         [*images, "data.image=image", f"encoder.name={tiny_dino}", "encoder.frozen=true"],
         ["data.train=mixed.csv", *samples.OVERRIDES["combined"], "trainer.epochs=15", "trainer.folds=2", "out=mixed"],
         [*MEMBERS, f"preset.text_model={tiny_bert}", "out=members"],
+        [*STAGES, f"encoder.name={tiny_dino}", "out=stages"],
     ]
     plan = (json.dumps([*command, "trainer.device=cpu"]) for command in commands)
     samples.python(*TORCHRUN, "-m", "tests.training.node", *plan, "heads", cwd=folder)
@@ -95,6 +98,10 @@ def test_each_process_does_only_its_share_of_one_input_or_several(shared):
         assert (first["pixels"], second["pixels"]) == (20, 20)
         assert (first["validation_metrics"], second.get("validation_metrics")) == (3, None)
     assert metrics(shared / "mixed")["val"]["rows"] == 90 and metrics(shared / "mixed")["val"]["map"] > 0.85
+
+
+def test_two_processes_climb_together(shared):
+    assert "the whole network" in results(shared, 0)[4]["printed"] and metrics(shared / "stages")["val"]["rows"] == 40
 
 
 def test_two_processes_fit_the_members_of_one(shared, cli, tmp_path, tiny_bert):

@@ -97,12 +97,12 @@ def test_only_the_top_block_trains_and_the_cache_gives_what_the_whole_backbone_d
 
 
 def test_folds_and_heads_share_one_pass_of_the_front_and_one_saved_copy(
-    bert, rows_through_front, all_are_kept, tmp_path
+    bert, rows_through_front, all_are_kept, tmp_path, monkeypatch
 ):
-    data, members = samples.dataset("text", 200), ["neural", "cocoa", "seq2seq", "kernel"]
+    monkeypatch.setattr("mlx.training.members.MemberFitting.time_a_row", lambda *_: 0.0)
+    data, members = samples.dataset("text", 90), ["neural", "cocoa", "seq2seq", "kernel"]
     fitted = fit(data, encoder={"name": bert, "train_blocks": 1}, members=members, folds=3, **QUICK)
-    timed = 4 * (4 + 16 + 64 + 256)  # Each member is timed on some rows.
-    assert len(data) <= sum(rows_through_front) <= len(data) + timed + 2 and list(fitted.model.members) == members
+    assert sum(rows_through_front) == len(data) + 2 and list(fitted.model.members) == members  # Two are a probe.
     fitted.model.save(tmp_path / "model")
     names = list(load_file(tmp_path / "model/weights.safetensors"))
     assert [sum(f"layer.{layer}.output.dense.weight" in name for name in names) for layer in range(3)] == [1, 1, 10]
@@ -143,6 +143,8 @@ def test_past_the_budget_the_front_runs_again_with_the_same_result(tiny_dino, ro
 def test_a_time_limit_that_allows_no_pass_over_the_rows_is_kept(tiny_dino, rows_through_front, monkeypatch):
     started = time.monotonic()  # Each row takes a second.
     monkeypatch.setattr("mlx.members.budget.time", SimpleNamespace(monotonic=lambda: started + sum(rows_through_front)))
+    monkeypatch.setattr("mlx.training.members.MemberFitting.time_a_row", lambda *_: 0.0)
+    monkeypatch.setattr("mlx.training.backbones.operations_per_second", lambda _: 12e9)
     encoder = {"name": str(tiny_dino), "train_blocks": "auto"}
     fit(
         samples.dataset("image", 600),
@@ -153,7 +155,7 @@ def test_a_time_limit_that_allows_no_pass_over_the_rows_is_kept(tiny_dino, rows_
         eval_batch_size=8,
         **QUICK,
     )
-    assert 150 < sum(rows_through_front) < 400
+    assert 150 < sum(rows_through_front) < 330
 
 
 def test_a_warm_start_can_move_the_cut_of_a_single_model(bert):
@@ -208,6 +210,7 @@ def test_a_stage_that_does_harm_leaves_the_one_before(bert, goes_on):
 def default_images(tiny_dino, tmp_path, monkeypatch):
     """The default run, with a tiny model in the place of DINOv2-small."""
     monkeypatch.setattr("mlx.encoders.image.hf_vision.model_source", lambda name: str(tiny_dino))
+    monkeypatch.setattr("mlx.training.default_backbones._SIDES", (56, 42, 28))  # Its patches are of 4 px.
     stated = json.loads((tiny_dino / "preprocessor_config.json").read_text())
     monkeypatch.setattr("mlx.encoders.image.hf_vision.read_json", lambda name, file: stated)
     samples.write_table(tmp_path / "t.csv", "image", 80)
@@ -220,7 +223,7 @@ def test_the_default_for_images_climbs_and_works_with_every_command(default_imag
     assert "top 1 of 2 blocks" in printed.err + printed.out and "whole network" not in printed.err + printed.out
     plan, model = json.loads((tmp_path / "run/plan.json").read_text()), mlx.load("run")
     chosen = plan["features"]["main"]["encoder"]
-    assert (chosen["name"], chosen["train_blocks"], chosen["image_size"]) == ("facebook/dinov2-small", "auto", 112)
+    assert (chosen["name"], chosen["train_blocks"], chosen["image_size"]) == ("facebook/dinov2-small", "auto", 28)
     assert list(model.members) == ["neural", "kernel"] and mlx.evaluate(model, "t.csv").metrics["map"] > 0.9
     assert mlx.export(model, "m.onnx").inputs == ["pixels"]
     cli("explain", "model=run", "data.input=t.csv", "rows=1", "out=why.html")
