@@ -77,7 +77,8 @@ def model_name(name: str, root: str | None) -> str:
 def train(
     splits: Splits, seed: int, trainer: dict[str, Any] | None = None, preset: str | None = None, **choices: Any
 ) -> Fitted:
-    return fit(Options(choices, trainer or {}, preset, seed=seed), splits)
+    members = choices.pop("members", None)
+    return fit(Options(choices, trainer or {}, preset, members, seed=seed), splits)
 
 
 def measure(splits: Splits, seed: int, trainer: dict[str, Any] | None = None, **choices: Any) -> Figures:

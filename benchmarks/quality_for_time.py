@@ -71,6 +71,7 @@ def ucmerced(options: argparse.Namespace) -> Runs:
         "a loop over all of DINOv2-small, 224 px": {"2 epochs": loop(new_dino, 224, 2)},
         "mlx": {
             "frozen, 84 px": ours(splits, encoder={"frozen": True, "image_size": 84}),
+            "frozen, 112 px": ours(splits, encoder={"frozen": True, "image_size": 112}),
             "default": ours(splits),
         },
     }
@@ -102,7 +103,13 @@ def goemotions(options: argparse.Namespace) -> Runs:
     }
 
 
-PARTS = {part.__name__: part for part in (ucmerced, corel5k_photos, goemotions)}
+def five_heads(options: argparse.Namespace) -> Runs:
+    splits, others = load("ucmerced", options.root), ["per_label", "cocoa", "glocal", "seq2seq"]
+    members = {"one head": ["neural"], "five heads": ["neural", *others]}
+    return {"mlx": {name: ours(splits, head="linear", members=chosen) for name, chosen in members.items()}}
+
+
+PARTS = {part.__name__: part for part in (ucmerced, corel5k_photos, goemotions, five_heads)}
 COLUMNS = {"val": "val mAP", "test": "test mAP", "macro_f1": "macro-F1", "f1_of_means": "F1 of the means"}
 
 if __name__ == "__main__":
