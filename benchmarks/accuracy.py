@@ -77,7 +77,7 @@ def several_inputs(options: argparse.Namespace) -> None:
         shutil.unpack_archive(root / "posters/images.tar.gz", images, filter="data")
     netflix = {"train": root / "netflix/netflix_titles.csv.gz", "labels": "listed_in"}
     posters = {"train": root / "posters/IMDB_overview_genres.csv.gz", "labels": "Genre", "root": images}
-    frozen = {"image_encoder": {"frozen": True}}
+    frozen = {"image_encoder": {"_target_": "timm", "frozen": True}}
     every_column = {"text": ["title", "description"], "features": "*"}
     minilm = {"_target_": "transformer", "frozen": True}
     runs: dict[str, tuple[dict, dict]] = {

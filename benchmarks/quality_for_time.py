@@ -70,7 +70,6 @@ def ucmerced(options: argparse.Namespace) -> Runs:
         "a loop over ResNet-18, 128 px": {f"{n} epochs": loop(new_resnet, 128, n) for n in (4, 6, 8)},
         "a loop over all of DINOv2-small, 224 px": {"2 epochs": loop(new_dino, 224, 2)},
         "mlx": {
-            "frozen, 84 px": ours(splits, encoder={"frozen": True, "image_size": 84}),
             "frozen, 112 px": ours(splits, encoder={"frozen": True, "image_size": 112}),
             "default": ours(splits),
         },

@@ -43,10 +43,11 @@ def default_members(problem: Problem, has_label_tree: bool = False) -> list[Choi
 
 
 def members_on_pretrained_vectors(problem: Problem) -> list[Choice]:
-    """Return the kernel for images that are fine-tuned in stages. It is better than a network at rare labels."""
-    loss = problem.architecture.loss
-    is_alone = problem.shortlist or (loss and loss.build().is_distribution)
-    return ["kernel"] if climbs_on_images(problem.architecture) and not is_alone else []
+    """Return the kernel for images that go through a cached transformer. It is better than a network at rare labels."""
+    architecture, loss = problem.architecture, problem.architecture.loss
+    is_frozen = architecture.encoder.name == "hf_vision" and architecture.encoder.options["frozen"]
+    is_alone = problem.shortlist or (loss and loss.build().is_distribution) or architecture.of_bags
+    return ["kernel"] if (is_frozen or climbs_on_images(architecture)) and not is_alone else []
 
 
 def _linear_model(problem: Problem, has_label_tree: bool = False) -> list[Choice]:
