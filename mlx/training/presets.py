@@ -108,7 +108,10 @@ class Best:
             return fitting[-1] if ladders and fitting else None
 
         frozen = largest(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
-        seconds -= costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
+        frozen_seconds = costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
+        # On many rows, fine-tuning gains far more in the same time, so the frozen members get only what it leaves.
+        is_frozen_last = named is None and rows > _MOST_ROWS_FOR_EXTRAS and Texts.kind in ladders
+        seconds -= 0 if is_frozen_last else frozen_seconds
         is_slow = not problem.encoder.trains_quickly
         needs_folds = problem.has_few_rows
         folds = settings.folds or (3 if needs_folds else 1)
@@ -130,7 +133,10 @@ class Best:
         if not size:
             return replace(found, frozen=frozen)
         size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
-        epochs = max(0, math.floor((seconds / costs[size] - rows - wanted * top_epoch - closing) / epoch))
+        spare = seconds - costs[size] * (rows + fewest * top_epoch + closing)
+        if is_frozen_last:
+            frozen, spare = (frozen, spare - frozen_seconds) if 2 * frozen_seconds < spare else (None, spare)
+        epochs = max(0, math.floor(spare / costs[size] / epoch))
         return replace(found, frozen=frozen, fine_tuned=size, folds=folds, epochs=epochs, own_network=own_network)
 
     def main_architecture(self, architecture: Architecture, sizes: Sizes) -> Architecture:
