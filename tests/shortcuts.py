@@ -26,7 +26,6 @@ def install(patch):
     patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
     # And it would look up each of torch's operators again for every namespace.
     patch.setattr(export_utils, "_materialize_cpp_cia_ops", cache(export_utils._materialize_cpp_cia_ops))
-    patch.setattr("mlx.calibration.cross_fitting._PARTS_UP_TO_CELLS", {3: 1_000, 10: 20_000, 5: 200_000})  # Tiny runs.
     patch.setattr("os.fsync", lambda _: None)  # Only a power cut could tell.
 
 

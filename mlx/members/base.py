@@ -119,7 +119,10 @@ class Job:
             with self.cache.with_augmented_views():
                 inputs = encoder.prepare_for_training(self.train.inputs, self.cache)
             val = (encoder.prepare_for_training(self.val.inputs, self.cache), self.val.truth) if self.val else ()
-        folds = Folds(self.settings.folds, self.fold_of_row, inputs, self.train.truth, *val)
+        labels = self.train.truth
+        if not inputs.reads_files and inputs.skipped is not None:  # Encoding has found all the unreadable inputs.
+            labels = labels.without(inputs.skipped_rows())
+        folds = Folds(self.settings.folds, self.fold_of_row, inputs, labels, *val)
         return replace(folds, weights=self.train.weights)
 
 

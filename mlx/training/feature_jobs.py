@@ -31,6 +31,8 @@ from mlx.training.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+_EPOCHS_OF_TOP_BLOCKS = 3  # The fewest in a preset that has the time. A time limit shortens them to fit.
+
 
 class FeatureJobs:
     """The main features are fitted at once, since they settle the default head and the `trainer.*` settings.
@@ -163,6 +165,8 @@ class FeatureJobs:
         whole_epochs = self.plan.sizes.epochs if self.plan.sizes and features == FINE_TUNED else None
         if whole_epochs is not None and not given.epochs and not encoder.has_front:
             settings = replace(settings, epochs=min(settings.epochs, max(whole_epochs, 1)))
+        elif whole_epochs is not None and not given.epochs and (whole_epochs or given.minutes):
+            settings = replace(settings, epochs=max(settings.epochs, _EPOCHS_OF_TOP_BLOCKS))
         cache = encoding_cache(
             architecture, given, main.device, main.cache.store, partial(main.listener.working, ENCODING)
         )

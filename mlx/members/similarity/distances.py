@@ -125,7 +125,7 @@ class Search:
     """
 
     def __init__(self, job: Job, rows: np.ndarray, embedded: Tensor) -> None:
-        self.labels, fold_of_row = job.train.truth[rows], job.fold_of_row[rows]
+        self.labels, fold_of_row = job.folds.labels[rows], job.fold_of_row[rows]
         fold_of_row = fold_of_row if len(set(fold_of_row)) > 1 else np.arange(len(rows)) % 5
         self.held_out = [torch.from_numpy(np.flatnonzero(fold_of_row == fold)) for fold in np.unique(fold_of_row)]
         self.embedded = embedded
