@@ -134,5 +134,5 @@ if __name__ == "__main__":
         table(part, ["", "", "CPU-seconds", *COLUMNS.values()], rows)
         axes.set(title=part, xlabel="CPU-seconds", ylabel="test mAP", xscale="log")
         axes.margins(0.15)
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     figure.savefig(options.results / "quality_for_time.png", dpi=110)
