@@ -15,6 +15,8 @@ from common import MLX, ROOT, arguments, table, usage
 
 from mlx.datasets import read
 
+MOST_GROWTH, MOST_SECONDS = 1.5, 300
+
 
 def cost(*command: object) -> list[str]:
     """The seconds and peak memory of a process."""
@@ -97,6 +99,31 @@ def wide(options: argparse.Namespace) -> None:
     table("5,000 columns", ["mlx", "pandas", "ratio"], [[f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}"]])
 
 
+def write_rows_of_sizes(path: Path, kind: str, sizes: np.ndarray) -> list[str]:
+    """Write a line for each instance of a bag or step of a series, and return the settings that read it."""
+    row = np.repeat(np.arange(len(sizes)), sizes)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(len(row), 20 if kind == "bags" else 3)).round(3))
+    frame = frame.add_prefix("x").assign(row=row, labels=np.array(["a", "b", "a;c"])[row % 3])
+    (frame.assign(step=frame.groupby("row").cumcount()) if kind == "series" else frame).to_csv(path, index=False)
+    return ["data.bag=row", *["data.time=step"] * (kind == "series")]
+
+
+def uneven(options: argparse.Namespace) -> None:
+    """One huge row among 64, against the same instances or steps spread evenly. It fails past `MOST_GROWTH`."""
+    rows = []
+    with tempfile.TemporaryDirectory() as name:
+        for kind, huge, usual in (("bags", 20_000, 4), ("series", 200_000, 100)):
+            costs, path = [], Path(name, "t.csv")
+            for sizes in (np.full(64, huge // 64 + usual), np.append(huge, np.full(63, usual))):
+                settings = [f"data.train={path}", *write_rows_of_sizes(path, kind, sizes), "trainer.epochs=10"]
+                command = [*MLX, "train", *settings, "trainer.patience=10", f"out={name}/run", "overwrite=true"]
+                costs.append(usage(["timeout", MOST_SECONDS, *command]))
+            growth = np.divide(costs[1], costs[0])
+            rows.append([kind, *(f"{ratio:.2f}" for ratio in growth)])
+            assert growth.max() <= MOST_GROWTH, f"uneven {kind} take {growth.round(2)} times the time and memory"
+    table("one huge row, against even rows", ["", "CPU time", "peak memory"], rows)
+
+
 def kills(options: argparse.Namespace) -> None:
     """Kill a run 20 times at random. It saves after every step, so that many kills land in a write."""
     command = [*MLX, "train", "data=yeast", "trainer.epochs=12", "trainer.patience=12", "trainer.device=cpu"]
@@ -120,7 +147,7 @@ def kills(options: argparse.Namespace) -> None:
     print(f"20 kills, {in_a_write} of them in mid-write; the weights are identical")
 
 
-PARTS = {part.__name__: part for part in (reading, wide, kills)}
+PARTS = {part.__name__: part for part in (reading, wide, uneven, kills)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, PARTS)

@@ -8,6 +8,8 @@ port: 8000  # the TCP port; 0: any free one
 max_rows: 256  # the most rows in one request
 max_megabytes: 32.0  # the largest body of one request
 max_megapixels: 250.0  # the most that one request's images may have together
+max_megasamples: 16.0  # the most values, in millions, of one request's series; one that is not audio may have a 64th
+max_characters: 8000000  # the most that one request's texts may have together
 trust: []  # [PATH,...], the classes of your own that the model may import
 trainer:
   device: auto  # cpu, cuda, cuda:N or mps; auto: a GPU if there is one

@@ -12,6 +12,7 @@ import httpx2
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
@@ -189,3 +190,14 @@ def test_a_stalled_or_vanished_client_neither_blocks_shutdown_nor_logs_a_traceba
                 assert b" 503 " in stalled.recv(100)
         finally:
             server.kill()
+
+
+def test_long_series_and_texts_get_a_413(tmp_path):
+    def status(kind, row, **limits):
+        model = samples.fit(samples.dataset(kind, 20), epochs=1, folds=1).model
+        return TestClient(create_app(model, Limits(**limits))).post("/predict", json={"inputs": [row]}).status_code
+
+    soundfile.write(silence := io.BytesIO(), np.zeros((300_000, 3), np.int16), 100, format="FLAC")
+    assert status("series", base64.b64encode(silence.getvalue()).decode()) == 413
+    assert [status("series", [[0.5] * steps] * 3, megasamples=0.064) for steps in (1000, 1001)] == [200, 413]
+    assert [status("text", "a" * length, characters=9) for length in (9, 10)] == [200, 413]

@@ -17,10 +17,11 @@ image: null  # the column of image paths, or in Parquet of embedded files
 series: null  # the column of time series, as files or nested lists; or one FILE.npy or .npz of rows x channels x steps
 bag: null  # lines that share this column's value are one bag of instances; or a column that holds a list of instances
 time: null  # with data.bag, the column of times, which makes each bag a time series
-rate: null  # the steps a second of series whose files do not state it
+rate: null  # the steps a second of series whose files do not state it; those that do are resampled to it
+channels_last: null  # true: an array is steps by channels; null: told from its shape
 features: null  # [COL,...], or '*' for every column that has no other role
 id: null  # the column of row ids; null: one called id, else the image's path, else the row's number from 0
-labels: null  # the column of label lists, or [COL,...] of 0/1, where * is a wildcard; null: a column called labels
+labels: null  # the column of label lists, or [COL,...] of 0/1 or of names, where * is a wildcard; null: a column called labels
 group: null  # rows that share this column's value stay in one fold, or none; null: a column of ids that repeat
 date: null  # the column that makes the folds blocks of time, or none; null: the table's only column of dates
 categorical: null  # [COL,...] to read as categories, even if they look like numbers
@@ -28,10 +29,10 @@ lists: null  # [COL,...] to read as lists of names, even if they do not look it
 ignore: null  # [COL,...] to leave out
 
 # Labels.
-hierarchy: null  # a table of parent and child, a nested JSON or YAML file, or the separator in names like grain/wheat
+hierarchy: null  # a table, JSON, YAML, OBO or SKOS file of parents and children, or the separator in names like grain/wheat
 descriptions: null  # a text for each label, as JSON, YAML or a table of label and description
-label_names: null  # a file with one name a line, for integer ids from 0, for vectors, or to keep names whole
-label_separator: null  # what stands between two names in a cell; null: whichever of , ; | the column uses
+label_names: null  # a file of names, or of ids and names: for label ids, for vectors, or to keep names whole
+label_separator: null  # what stands between two names, such as '\n'; null: whichever of , ; | and a line break is used
 long: null  # true: the table has a line for each item and label; false: each line is a row, even if its id repeats
 label_value: null  # the column with the value of each such line; a pair without a line is then unknown
 minus_one: null  # what -1 means in a label's column; null: negative, unless the column also has 0
@@ -40,7 +41,7 @@ blank: null  # the same for a blank; null: unknown in a label's own column, and 
 hide_labels: 0.0  # the share of training labels to make unknown, for studies of missing labels
 
 # Formats. null is the usual choice, or for a saved model what it was trained with.
-format: null  # csv, jsonl, json, parquet, xlsx, arff, mat, libsvm, fasttext, celeba, voc or folders; null: by extension
+format: null  # one of those in docs/data.md, such as csv, jsonl, libsvm, voc, yolo or cvat; null: by extension
 encoding: null  # the text encoding, such as cp1252; null: UTF-8
 separator: null  # the character between a CSV file's cells, or the word tab
 decimal: null  # the decimal mark

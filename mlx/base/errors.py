@@ -1,6 +1,8 @@
 """The error for anything that a user can put right, and the wording that its messages share."""
 
 import difflib
+import re
+import shlex
 from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from itertools import islice
@@ -36,6 +38,14 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"did you mean {by_lower[close[0]]!r}?"
     return f"choose from {listing(by_lower.values(), most=20)}" if by_lower else "there is nothing to choose from"
+
+
+def override(key: str, value: object) -> str:
+    """Return `key=value` as it must be typed into a shell, for a message that suggests it."""
+    if isinstance(value, list):
+        items = (f'"{item}"' if re.search(r"^[\s']|,|\s$", str(item)) else str(item) for item in value)
+        value = f"[{','.join(items)}]"
+    return shlex.quote(f"{key}={value}".replace("\n", r"\n").replace("\t", r"\t"))
 
 
 def first_line(error: BaseException) -> str:

@@ -7,15 +7,18 @@ import os
 import re
 import secrets
 import shutil
+import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from safetensors import SafetensorError
 
 from mlx.base.errors import MlxError, nearest
 
+_MACHINE = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
 _FORMULA = re.compile(r"'*\s*[-=+@]")
 
 
@@ -24,12 +27,13 @@ def replacing(target: Path, sole_writer: bool = False) -> Iterator[Path]:
     """Yield a path beside `target` to write a file or folder to; it takes the target's place on success.
 
     Each writer has a draft of its own, so two of them never mix their output. A `sole_writer`, which holds the
-    folder's lock, reuses one name instead, so that killed runs do not leave a draft each.
+    folder's lock, reuses one name instead. The drafts of writers that were killed are removed.
     """
-    suffix = "" if sole_writer else f".{secrets.token_hex(4)}"
+    suffix = "" if sole_writer else f".{draft_mark()}"
     draft, previous = (target.with_name(f".{target.name[:60]}{suffix}.{state}") for state in ("partial", "previous"))
     with naming_failures(target, draft):
         target.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned_drafts(target.parent)
         try:
             yield draft
             for path in draft.rglob("*") if draft.is_dir() else [draft]:
@@ -38,6 +42,19 @@ def replacing(target: Path, sole_writer: bool = False) -> Iterator[Path]:
                         os.fsync(file.fileno())
             swap_in(draft, target, previous)
         finally:
+            with suppress(OSError):
+                remove(draft)
+
+
+def draft_mark() -> str:
+    """Return a new part for a draft's name, which tells the machine and the process that write it."""
+    return f"{_MACHINE}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def remove_abandoned_drafts(folder: Path) -> None:
+    """Remove the drafts that this machine's processes left in a folder when they were killed."""
+    for draft in folder.glob(f".*.{_MACHINE}-*.partial"):
+        if (mark := re.search(r"-(\d+)-\w+\.partial$", draft.name)) and not psutil.pid_exists(int(mark[1])):
             with suppress(OSError):
                 remove(draft)
 

@@ -17,6 +17,7 @@ from mlx.datasets.labels.hierarchy import Hierarchy
 
 NEVER = 1e30  # A cut that no score reaches, and that JSON can hold.
 BROUGHT = 1e6  # While cuts are fitted, the score of a cell that one of its descendants brings along.
+_CELLS_OF_ALL_ROUNDS = 5_000_000
 
 
 class Rule(ABC):
@@ -128,7 +129,8 @@ class CutRule(Rule):
             return cuts
         if not (self.hierarchy.implied(scores >= cuts) & (scores < cuts)).any():
             return cuts
-        for _ in range(self.hierarchy.levels.max() - 1):  # Each round settles one more level, from the leaves up.
+        # Each round settles one more level, from the leaves up. The later ones move few cuts.
+        for _ in range(min(self.hierarchy.levels.max() - 1, max(_CELLS_OF_ALL_ROUNDS // scores.size, 1))):
             before, brought = brought, self.hierarchy.implied(scores >= cuts)
             if before is not None and np.array_equal(before, brought):
                 break

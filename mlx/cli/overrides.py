@@ -20,7 +20,7 @@ _TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
 _TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
 _TEXTS = re.compile(
-    r"out|file|model|init|host|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
+    r"out|file|model|init|host|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|channels_last$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
 )
 
 

@@ -15,11 +15,12 @@ from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.labels.structure import lacks_labels, structured
+from mlx.datasets.labels.taxonomy import told_apart
 from mlx.datasets.modalities.series import array_file
+from mlx.datasets.modalities.text import Texts
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Table
-from mlx.datasets.readers import format_of, mat, read_chunks, read_content
-from mlx.datasets.readers.bag_tables import needs_whole_table
+from mlx.datasets.readers import further_roles, read_content, streaming
 from mlx.datasets.readers.content import Content, TableContent
 from mlx.datasets.readers.from_table import input_requests
 from mlx.datasets.readers.label_files import with_labels_from
@@ -60,7 +61,7 @@ def stream(path: Paths, options: ReadOptions, schema: Schema) -> Iterator[Datase
 
 def _streamed(paths: list[Path], request: Request) -> Iterator[Dataset]:
     first_row = 0
-    for content in [read_content(paths, request)] if needs_whole_table(request) else read_chunks(paths, request):
+    for content in streaming.parts(paths, request):
         yield _conformed(content.dataset(request, first_row), request)
         first_row += len(content)
 
@@ -104,7 +105,7 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
 
 
 def _with_model_labels(dataset: Dataset, space: LabelSpace) -> Dataset:
-    source, labels = dataset.source, dataset.truth
+    source, labels = dataset.source, told_apart(dataset.truth, space, dataset.source)
     if extra := space.unknown_names(labels.names):
         if len(extra) == len(labels.names):
             raise MlxError(f"{source}: has none of the labels {listing(space)}, but {listing(extra)}")
@@ -196,12 +197,17 @@ def read_splits(
     training, options = _training_rows(content, request, train_labels)
     text_columns = options.named("text") if options.text != request.options.text else None
     earlier = inherited.label_space if inherited else LabelSpace()
+    if not options.hierarchy:
+        training = replace(training, labels=told_apart(training.truth, earlier, training.source))
     if keep_labels is None:
         keep_labels = lacks_labels(training.truth, earlier) or None
-    training = replace(training, labels=structured(training.truth, training.source, options, earlier, keep_labels))
+    has_text = Texts.kind in training.inputs.kinds
+    training = replace(
+        training, labels=structured(training.truth, training.source, options, earlier, keep_labels, has_text)
+    )
     schema, others = schema_of(training), {}
-    if not test and paths and format_of(paths[0], request) == "mat" and mat.has_test_split(paths[0]):
-        test = paths[0]
+    own = dict.fromkeys(further_roles(paths[0], request), paths[0]) if paths else {}
+    val, test = val or own.get("val"), test or own.get("test")
     in_column = content.splits(request)
     for role, path in (("val", val), ("test", test)):
         has_rows = in_column is not None and role in in_column

@@ -26,7 +26,7 @@ class ReadOptions:
     features: list[str] | None = None
     categorical: list[str] | None = None
     ignore: list[str] | None = None
-    label_names: str | list[str] | None = None
+    label_names: str | list[str] | dict | None = None
     label_separator: str | None = None
     minus_one: Meaning | None = None
     blank: Meaning | None = None
@@ -58,6 +58,7 @@ class ReadOptions:
     hierarchy: str | dict | list | Table | None = None
     descriptions: str | dict | Table | None = None
     date: str | None = None
+    channels_last: bool | None = None
     # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
     screens_data: bool = True
 

@@ -20,7 +20,8 @@ from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
 from mlx.datasets.modalities.series import Series, array_file
 from mlx.datasets.options import COLUMN_SETTINGS, FEATURE_SETTINGS, Request
-from mlx.datasets.parsing.label_lists import read_label_names
+from mlx.datasets.parsing.documents import check_nesting
+from mlx.datasets.parsing.label_names import names_by_id
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
 from mlx.datasets.readers.benchmarks import Benchmark
@@ -161,7 +162,9 @@ class Sources:
             kept["labels"] = None
         if array_file(self.options):  # It holds the training rows, which a new table must not be paired with.
             kept["series"] = None
-        return ReadOptions(**kept, label_names=read_label_names(self.options))
+        names = names_by_id(self.options)
+        is_counted = names and list(names) == list(map(str, range(len(names))))
+        return ReadOptions(**kept, label_names=list(names.values()) if names and is_counted else names)
 
     def as_in_format(self, version: int) -> "Sources":
         """Return sources that read the files as a run did whose checkpoint has this format."""
@@ -205,6 +208,8 @@ def _without_logging() -> Iterator[None]:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
+    for key in data.keys() - _ROLES:
+        check_nesting(data[key], f"data.{key}")
     return {key: as_table(value, key) if _holds_rows(value, key) else _plain(value, key) for key, value in data.items()}
 
 

@@ -1,4 +1,4 @@
-"""One progress bar, for a terminal or for a notebook."""
+"""One progress bar, for a terminal, a pipe or a notebook."""
 
 import html
 import time
@@ -11,13 +11,32 @@ from mlx.display import console
 if TYPE_CHECKING:
     from IPython.display import DisplayHandle
 
-_SECONDS_BETWEEN_UPDATES = 0.25
+_SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_LINES = 0.25, 10
+
+
+def new_bar() -> "TerminalBar | NotebookBar | PipeBar":
+    return NotebookBar() if console.IN_NOTEBOOK else TerminalBar() if console.out.is_terminal else PipeBar()
+
+
+class PipeBar:
+    """A line now and then, for a log that cannot be redrawn."""
+
+    def __init__(self) -> None:
+        self.last_line = time.monotonic()
+
+    def show(self, what: str, done: int, total: int) -> None:
+        if time.monotonic() - self.last_line > _SECONDS_BETWEEN_LINES:
+            self.last_line = time.monotonic()
+            console.say(f"{what}: {done:,} of {total:,}", "dim")
+
+    def close(self) -> None:
+        pass
 
 
 class TerminalBar:
     def __init__(self) -> None:
         columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        self.bar = Progress(*columns, console=console.out, transient=True, disable=not console.out.is_terminal)
+        self.bar = Progress(*columns, console=console.out, transient=True)
         self.task = self.bar.add_task("")
 
     def show(self, what: str, done: int, total: int) -> None:

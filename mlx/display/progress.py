@@ -10,7 +10,7 @@ from mlx.base.errors import listing
 from mlx.base.hardware import pick_device
 from mlx.base.settings import Settings
 from mlx.display import console
-from mlx.display.bars import NotebookBar, TerminalBar
+from mlx.display.bars import new_bar
 from mlx.display.summaries import figure
 from mlx.members.settings import ResolvedSettings
 from mlx.training.plan import Plan
@@ -22,7 +22,7 @@ _LONG_WAIT = 0.25
 
 class Display(TrainingListener):
     def __init__(self, folder: Path) -> None:
-        self.bar, self.folder = NotebookBar() if console.IN_NOTEBOOK else TerminalBar(), folder
+        self.bar, self.folder = new_bar(), folder
         self.figures: dict[str, float] = {}
         self.last_line = 0.0
         self.members: list[str] = []  # Those that are announced one by one.

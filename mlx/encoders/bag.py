@@ -16,6 +16,8 @@ from mlx.encoders.frozen import EncodingCache
 from mlx.encoders.instances import PLACES, Instances, encode_instances, places
 from mlx.encoders.onnx_adapters import OnnxAdapter
 
+_BATCHES_HELD_IN_TRAINING = 8
+
 
 class BagEncoder(Encoder):
     """The instances' vectors are a bag's tokens, and their mean is its pooled vector. `data.bag` puts it in place."""
@@ -50,11 +52,10 @@ class BagEncoder(Encoder):
         return Instances(self.each.prepare_for_training(inputs.instances, cache), inputs.sizes)
 
     def forward(self, batch: Batch) -> Encoding:
-        # Batch normalisation and augmentation need all of a training batch at once.
-        is_split = not self.training and "offsets" not in batch
-        return encode_instances(
-            lambda instances: self.each(instances).pooled, batch, self.scoring_rows if is_split else None
-        )
+        # Batch normalisation and augmentation work best on all of a training batch, as far as memory allows.
+        at_once = self.scoring_rows * (_BATCHES_HELD_IN_TRAINING if self.training else 1)
+        is_whole = "offsets" in batch or (self.training and self.trains_quickly)
+        return encode_instances(lambda instances: self.each(instances).pooled, batch, None if is_whole else at_once)
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"mean_size": self.mean_size, "each": self.each.save(folder)}

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Batch = dict[str, Tensor]
 # The key in a batch where mixup or cutmix has blended each row with the one before: [batch], the share that it kept.
 KEPT_SHARE = "own_share"
+_PADDING_OF_A_PASS = 16_384  # So many padded steps or instances cost about as much as a further forward pass.
 
 
 def is_encoded(batch: Batch) -> bool:
@@ -108,16 +109,29 @@ class Prepared(ABC):
     def like_lengths(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
         """Cut `rows` into batches of at most `size`, of like length. Each batch holds positions within `rows`."""
         order = np.arange(len(rows)) if self.lengths is None else np.argsort(self.lengths[rows], kind="stable")
-        if self.instances is None:
-            return [order[start : start + size] for start in range(0, len(rows), size)]
-        starts: list[int] = []
-        total = 0
-        for position, count in enumerate(self.instances[rows[order]].tolist()):
+        starts, total = list(range(size, len(rows), size)) if self.instances is None else [], 0
+        for position, count in enumerate([] if self.instances is None else self.instances[rows[order]].tolist()):
             if total and total + count > size:
                 starts.append(position)
                 total = 0
             total += count
-        return np.split(order, starts) if len(rows) else []
+        batches = np.split(order, starts) if len(rows) else []
+        return [batch[piece] for batch in batches for piece in self.even_pieces(rows[batch])]
+
+    def even_pieces(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return positions within `rows`: all at once, unless padding them to the longest would multiply the work."""
+        if self.lengths is None or not _is_wasteful(lengths := self.lengths[rows]):
+            return [np.arange(len(rows))]
+        order = np.argsort(-lengths, kind="stable")
+        pieces: list[np.ndarray] = []
+        while _is_wasteful(lengths[order]):
+            alike = np.count_nonzero(2 * lengths[order] >= lengths[order[0]])
+            pieces, order = [*pieces, order[:alike]], order[alike:]
+        return [*pieces, order]
+
+
+def _is_wasteful(lengths: np.ndarray) -> bool:
+    return bool(len(lengths) * lengths.max() > 2 * lengths.sum() + _PADDING_OF_A_PASS)
 
 
 class Bundle(Prepared):

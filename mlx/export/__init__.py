@@ -131,7 +131,9 @@ def export(
                 output_names=outputs,
                 dynamic_shapes=(graph.free_axes(),),
                 verbose=False,
+                optimize=False,
             )
+            _simplify(program.model)
     except torch.onnx.OnnxExporterError as error:
         raise MlxError(f"{parts} cannot be exported to ONNX: {first_line(error.__cause__ or error)}") from error
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
@@ -144,6 +146,20 @@ def export(
         except MlxError as error:
             raise MlxError(f"{parts} cannot be exported to ONNX: {error}; nothing was written") from error
     return Checked(len(sample), difference, list(example), outputs)
+
+
+def _simplify(graph: Any) -> None:
+    """The exporter's own search for patterns would take longer than all the rest, and a runtime repeats it anyway."""
+    from onnx_ir.passes import common
+    from onnxscript import optimizer
+
+    optimizer.fold_constants(graph)
+    for step in (
+        common.RemoveUnusedNodesPass,
+        common.LiftConstantsToInitializersPass,
+        common.DeduplicateInitializersPass,
+    ):
+        step()(graph)
 
 
 def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:

@@ -16,6 +16,8 @@ from mlx.model import Model
 
 _LEAST_CANDIDATES = 4000
 
+Progress = Callable[[str, int, int], None]  # What is being done, how much of it is, and how much there is.
+
 
 class Picks(NamedTuple):
     """In the order picked. `labels` is -1 where a whole row was picked."""
@@ -31,7 +33,7 @@ class Picks(NamedTuple):
         return self.take(np.argsort(-self.worth, kind="stable")[:count])
 
 
-def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> Picks:
+def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False, progress: Progress | None = None) -> Picks:
     """Pick among the unknown cells, or the rows that have one. Without labels, every cell of `dataset` is unknown.
 
     A cell is worth its entropy (Lewis and Gale, SIGIR 1994), more for a rare label, and a row the sum of its cells.
@@ -40,7 +42,9 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False) -> 
     """
     most = max(_LEAST_CANDIDATES, 2 * count)
     candidates = Picks(np.empty(0, int), np.empty(0, int), np.empty(0))
-    for found in _candidates(model, dataset, cells):
+    for rows_done, found in zip(model.row_chunks(len(dataset)), _candidates(model, dataset, cells), strict=True):
+        if progress:
+            progress("scoring rows", min(rows_done.stop, len(dataset)), len(dataset))
         candidates = Picks(*map(np.concatenate, zip(candidates, found, strict=True))).best(most)
     if not len(candidates.rows):
         return candidates

@@ -3,7 +3,11 @@
 import math
 import statistics
 import time
+import timeit
 from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
 
 from mlx.base.distributed import from_main
 from mlx.base.errors import MlxError
@@ -12,14 +16,24 @@ from mlx.members.listener import ENCODING, RunListener
 _STEPS_TO_TIME = 3  # After the first, which warms up.
 _WARM_UP_STEPS = 12  # Any of these may compile a kernel, which takes as long as hundreds of steps.
 _SECONDS_TO_TIME = 1.0
+_ROOM = 1.5
+_WORTH_TRAINING = 4  # A member needs this many times as long as its closing work.
 _MARGIN, _SECONDS_TO_SAVE = 0.04, 2.0
 
 
 class OutOfTime(MlxError):
     """A member would not be finished in the time that is left."""
 
-    def __init__(self, reason: str = "it would not finish within trainer.minutes") -> None:
-        super().__init__(reason)
+
+def enough_limit(minutes: float) -> str:
+    return f"trainer.minutes={math.ceil(minutes) if minutes > 1 else math.ceil(10 * minutes) / 10:g} should let it in"
+
+
+@cache
+def seconds_of_a_pass() -> float:
+    """Return how long this machine takes for each cell when it sorts scores, which is most of calibrating."""
+    scores = np.random.default_rng(0).random(50_000, np.float32)
+    return min(timeit.repeat(lambda: scores.argsort(kind="stable"), number=1, repeat=3)) / len(scores)
 
 
 @dataclass
@@ -41,6 +55,11 @@ class Budget:
             return math.inf
         end = self.started + 60 * self.minutes * (1 - _MARGIN) - _SECONDS_TO_SAVE - self.reserved
         return from_main(lambda: end - time.monotonic())
+
+    def exceeded(self, lacking_seconds: float, reason: str = "it would not finish in time") -> OutOfTime:
+        """Return the error for a member that lacks so much time. Earlier members take part of any that is added."""
+        assert self.minutes
+        return OutOfTime(f"{reason}; {enough_limit(_ROOM * (self.minutes + max(lacking_seconds, 0) / 60))}")
 
     def reserve(self, seconds: float) -> None:
         self.reserved = seconds
@@ -93,7 +112,7 @@ class Pace:
         seconds = max(self._warm_up_seconds() + self.seconds_after_warm_up, 1e-9)
         closing = self.closing_rows * seconds / max(self.rows, 1)
         if self.steps <= _STEPS_TO_TIME and self.allowance.may_give_up and closing > 0.8 * left:
-            raise OutOfTime
+            raise self.allowance.budget.exceeded(_WORTH_TRAINING * closing - left)
         return (left - closing) * self.steps / seconds
 
     def _warm_up_seconds(self) -> float:
@@ -122,5 +141,5 @@ class Deadline(RunListener):
         self.done, (done_before, left_before) = done, self.first
         if done < total and done > done_before and left_before - left > _SECONDS_TO_TIME:
             to_do = (max(total, self.rows_to_encode - self.encoded) if what == ENCODING else total) - done
-            if to_do * (left_before - left) / (done - done_before) > left:
-                raise OutOfTime
+            if (needed := to_do * (left_before - left) / (done - done_before)) > left:
+                raise self.budget.exceeded(needed - left)

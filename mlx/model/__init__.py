@@ -20,7 +20,9 @@ from mlx.calibration import Calibration, Decider, HeldOut, Prediction, Rule, Sco
 from mlx.calibration.scored import require_finite
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
 from mlx.datasets.learned_rows import LearnedRows
-from mlx.datasets.parsing.table import objects
+from mlx.datasets.options import Request
+from mlx.datasets.parsing.table import Table, objects
+from mlx.datasets.readers.bag_tables import bag_keys
 from mlx.encoders import Encoder
 from mlx.members import Blend
 from mlx.members.architecture import Architecture
@@ -170,9 +172,9 @@ class Model:
     def predict_frame(self, inputs: Any) -> pd.DataFrame:
         """Return a frame with a column of probabilities for each label, and `labels` with each row's chosen names.
 
-        It has the index of `inputs`, if that is a frame or a series. A label that is itself called "labels" gets the
-        column "labels (score)". If the model `shortlists`, the columns are sparse. With
-        `decision=review` there is also a column `review`.
+        It has the index of `inputs`, if that is a frame or a series; where several lines make a bag, the bags are the
+        index. A label that is itself called "labels" gets the column "labels (score)". If the model `shortlists`, the
+        columns are sparse. With `decision=review` there is also a column `review`.
 
         Example:
             tagged = frame.join(model.predict_frame(frame)["labels"].rename("predicted"))
@@ -181,11 +183,18 @@ class Model:
         scores = prediction.matrix(prediction.probabilities, len(names))
         columns = [f"{name} (score)" if name in prediction.marks else name for name in names]
         build = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(scores) else pd.DataFrame
-        frame = build(scores, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, columns)
+        frame = build(scores, self._index_of(inputs), columns)
         for title, marks in prediction.marks.items():
             rows = zip(prediction.labels, marks, strict=True)
             frame[title] = objects(names[np.sort(labels[marked])].tolist() for labels, marked in rows)
         return frame
+
+    def _index_of(self, inputs: Any) -> pd.Index | None:
+        if isinstance(inputs, pd.DataFrame) and self.reading.bag:
+            table = Table.of(inputs, "inputs")
+            if (keys := bag_keys(table, Request(self.reading))) is not None:
+                return pd.Index(table.frame[keys.name][~keys.duplicated()])
+        return inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
 
     def explain(self, inputs: Any, labels: Sequence[str] | None = None, top: int = 5) -> list[dict[str, Any]]:
         """Return why each row gets its labels: the words, patches, stretches, instances or columns that speak for each.

@@ -7,9 +7,11 @@ from typing import Any
 
 from mlx.datasets import LabelSpace
 from mlx.datasets.labels.associations import EXCLUDES, IMPLIES, associations, mined_hierarchy
+from mlx.datasets.labels.hierarchy import parents_first
 from mlx.evaluation import Evaluation
 
 _RULES_SHOWN = 12
+_LEVELS_NESTED = 20
 
 
 def label_structure(space: LabelSpace, evaluation: Evaluation) -> dict[str, Any]:
@@ -29,13 +31,18 @@ def label_structure(space: LabelSpace, evaluation: Evaluation) -> dict[str, Any]
 
 
 def _tree(space: LabelSpace, table: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield the roots. A label with several parents stands under the first."""
+    """Yield the roots. A label with several parents stands under the first, and very deep ones stand side by side."""
     nodes: dict[str, dict[str, Any]] = {
         name: {"label": name, "support": table["support"][place], "f1": table["f1"][place], "children": []}
         for place, name in enumerate(space)
     }
+    shown_under: dict[str, list[str]] = {}
+    for name in parents_first(space.parents, "the hierarchy"):
+        above = space.parents.get(name)
+        shown_under[name] = [*shown_under[above[0]], above[0]][:_LEVELS_NESTED] if above else []
     for name, node in nodes.items():
-        if parents := space.parents.get(name):
-            nodes[parents[0]]["children"].append(node | {"others": parents[1:]})
+        if path := shown_under.get(name):
+            others = [parent for parent in space.parents[name] if parent != path[-1]]
+            nodes[path[-1]]["children"].append(node | {"others": others})
         else:
             yield node

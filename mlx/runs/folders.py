@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mlx.base.errors import MlxError, require
-from mlx.base.ownership import discard, is_unchanged, record, refuse_inputs, refuse_replacing
-from mlx.base.storage import naming_failures, remove, swap_in
+from mlx.base.ownership import REPLACEMENT, discard, is_unchanged, record, refuse_inputs, refuse_replacing
+from mlx.base.storage import draft_mark, naming_failures, remove, remove_abandoned_drafts, swap_in
 from mlx.members.neural.checkpoints import FILE_NAME as CHECKPOINT
 from mlx.members.neural.checkpoints import MEMBERS_FOLDER
 from mlx.model.saving import carry_over, refuse_replacing_model
@@ -106,7 +106,7 @@ def _replace_events(new: Path, target: Path) -> None:
 def publishing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Iterator[Path]:
     """Yield a draft whose files take their places in the folder once all of them are written."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".results.", folder) as name:
+    with tempfile.TemporaryDirectory(".partial", f".results.{draft_mark()}", folder) as name:
         with naming_failures(folder, draft := Path(name)):
             yield draft
         publish(draft, folder, overwrite, stale)
@@ -121,4 +121,6 @@ def exclusive(folder: Path) -> Iterator[None]:
     except Timeout:
         raise MlxError(f"{folder}: is in use by another run; choose another out=") from None
     with lock:
+        for place in (folder, folder / REPLACEMENT):
+            remove_abandoned_drafts(place)
         yield

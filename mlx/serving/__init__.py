@@ -11,6 +11,7 @@ from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
+from mlx.base.errors import listing
 from mlx.base.version import __version__
 from mlx.datasets import Inputs
 from mlx.datasets.limits import Limits
@@ -36,7 +37,7 @@ class Predictions(BaseModel):
 def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
     """Return the ASGI application that `mlx serve` runs."""
     limits = limits or Limits()
-    sizes = f"{limits.rows:,} rows, {limits.megabytes:g} MB and {limits.megapixels:g} megapixels of images"
+    sizes = listing(f"{value:,} {name}" for name, value in vars(limits).items())
     app = FastAPIOffline(
         title="mlx", version=__version__, description=f"One request holds at most {sizes}.", redoc_url=None
     )

@@ -19,6 +19,7 @@ from mlx.serving.problems import BODY_ADVICE
 
 _STALL_SECONDS = 30
 _SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of names, and for keys that it does not use.
+_SHARE_AS_JSON = 0.25  # Of the limit on samples. Parsing more would stall the server for seconds.
 _LONGEST_KEY = 1_000
 _BYTES_AT_ONCE = 1 << 20
 
@@ -59,7 +60,9 @@ def parse_body(content: bytes, content_type: str, body_type: type[BaseModel], sc
     require(not unclosed, f"the body is not valid JSON (its brackets do not match); {BODY_ADVICE}")
     require(keys <= len(body_type.model_fields) + 8, f"the body has {keys:,} keys or items; {BODY_ADVICE}")
     _check_rows(rows, limits)
-    if values > (most := limits.rows * (2 * len(schema.columns) + _SPARE_VALUES)):
+    has_series = any(part.channels for part in [schema, *schema.parts.values()])
+    of_series = int(limits.megasamples * 1e6 * _SHARE_AS_JSON) * has_series
+    if values > (most := limits.rows * (2 * len(schema.columns) + _SPARE_VALUES) + of_series):
         raise TooLarge(f"the body has {values:,} values, past the limit of {most:,} for this model")
     try:
         parsed = json.loads(content)

@@ -1,5 +1,6 @@
 """The files that describe how a model did."""
 
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlx.base.distributed import results_of_all
+from mlx.base.errors import first_line
 from mlx.base.storage import write_csv, write_json
 from mlx.calibration import HeldOut, Scored
 from mlx.datasets import Dataset, Inputs
@@ -17,6 +19,8 @@ from mlx.model import Model
 from mlx.report import write_report
 from mlx.runs.folders import REPORT
 from mlx.training.fitted import Fitted
+
+log = logging.getLogger(__name__)
 
 
 def write_results(
@@ -32,7 +36,10 @@ def write_results(
     split, shown = leading(evaluations)
     if shown.rows is not None:
         ids, inputs = [ids[row] for row in shown.rows], inputs and inputs[shown.rows]
-    write_report(folder / REPORT, model, split, shown, ids, inputs)
+    try:
+        write_report(folder / REPORT, model, split, shown, ids, inputs)
+    except Exception as error:  # Whatever goes wrong in a page, the run's figures are worth more.
+        log.warning(f"{REPORT} could not be written ({first_line(error)[:200]}); the other results are saved")
     figures = {
         split: {key: _plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()
     }

@@ -18,7 +18,7 @@ from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.modalities.base import shortened
 from mlx.datasets.sources import Sources
 from mlx.labelling import picks as picking
-from mlx.labelling.picks import Picks
+from mlx.labelling.picks import Picks, Progress
 from mlx.model import Model
 from mlx.tasks.arguments import AnyModel, opened
 
@@ -61,7 +61,13 @@ def suggest(
 
 
 def suggestions(
-    model: Model, sources: Sources, count: int, unit: str, out: Path | None, overwrite: bool
+    model: Model,
+    sources: Sources,
+    count: int,
+    unit: str,
+    out: Path | None,
+    overwrite: bool,
+    progress: Progress | None = None,
 ) -> tuple[list[list[Any]], int]:
     """Pick from the "input" file, passing over what is answered. Return the sheet, and the file's row count."""
     require(unit in _UNITS, f"there is no unit {unit!r}; {nearest(str(unit), _UNITS)}")
@@ -75,7 +81,7 @@ def suggestions(
         pool = replace(pool, labels=applied(labels, keys, answers) if answers else labels)
     elif answered := {answer.key for answer in answers if len(answer.labels) == len(model.labels)}:
         pool = pool[np.flatnonzero([key not in answered for key in keys])]
-    picks = picking.suggest(model, pool, count, cells=unit == "cells")
+    picks = picking.suggest(model, pool, count, unit == "cells", progress)
     require(
         len(picks.rows), f"{pool.source}: has no {unit} left to label; a blank or ? in a label's own column is unknown"
     )

@@ -1,18 +1,22 @@
 """What a run with `preset=` or `members=` keeps in order to resume: its plan, and each member once it is fitted."""
 
+import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from mlx.base.distributed import from_all, is_main_process
-from mlx.base.storage import remove
+from mlx.base.distributed import from_all, from_main, is_main_process
+from mlx.base.errors import MlxError, require
+from mlx.base.storage import remove, sha256
 from mlx.calibration import HeldOut
 from mlx.members import Job, Member
 from mlx.members.neural.checkpoints import FILE_NAME, MEMBERS_FOLDER, Checkpoints
 from mlx.members.neural.training import run_identity
 from mlx.training.plan import Plan, Sizes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,21 @@ class MemberCheckpoints:
         self.checkpoint.write(self.plan | {"loaded": self.loaded, "left_out": self.left_out})
 
     def has(self, name: str) -> bool:
-        return from_all((self.folder / name / "fitted" / FILE_NAME).exists())[0]
+        """Whether the member's result is there and whole. One that is damaged is removed, to be fitted again."""
+        return from_main(lambda: (self.folder / name / "fitted").exists() and self._is_whole(name))
+
+    def _is_whole(self, name: str) -> bool:
+        folder = self.folder / name / "fitted"
+        if not (folder / FILE_NAME).exists():
+            return False
+        try:
+            state = self._checkpoint(folder).read() or {}
+            require(state.get("files", sums := _checksums(folder)) == sums, f"{folder / 'files'}: has changed")
+        except MlxError as error:
+            log.warning(f"{str(error).partition(';')[0]}; the {name} member is fitted again")
+            remove(self.folder / name)
+            return False
+        return True
 
     def keep(self, name: str, fitted: FittedMember) -> None:
         if not is_main_process():
@@ -70,6 +88,7 @@ class MemberCheckpoints:
             "by_fold": {key: buffer for key, buffer in member.named_buffers(recurse=False) if key not in weights},
             "held_out": {key: torch.tensor(array) for key, array in fitted.held_out.arrays().items()},
             "times": [fitted.seconds, fitted.seconds_a_row],
+            "files": _checksums(folder),
         }
         self._checkpoint(folder).write(state)
         remove(self.folder / name / FILE_NAME)
@@ -86,3 +105,8 @@ class MemberCheckpoints:
             {key: tensor.numpy() for key, tensor in state["held_out"].items()}, job.train.truth.space
         )
         return FittedMember(member.to(job.device), held_out, *state["times"])
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    files = (file for file in (folder / "files").rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): sha256(file) for file in files}

@@ -21,7 +21,7 @@ from mlx.calibration import HeldOut
 from mlx.calibration.weights import Weight, Weights
 from mlx.datasets.learned_rows import TRAINED
 from mlx.members import Blend, Job, Member
-from mlx.members.budget import Allowance, Deadline, OutOfTime
+from mlx.members.budget import Allowance, Deadline, OutOfTime, seconds_of_a_pass
 from mlx.members.features import MAIN
 from mlx.members.listener import ENCODING, RunListeners
 from mlx.members.neural.checkpoints import Interrupted, StoppedRun
@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 # The share of the time that is left which a network may take: before fine-tuning, and before other members.
 _SHARE_BEFORE_FINE_TUNING, _SHARE_BEFORE_OTHERS = 0.1, 0.5
-_SECONDS_TO_CALIBRATE_A_CELL = 2e-6
+# What follows the members, in sorts of the cells that it works on.
+_PASSES_TO_DECIDE, _PASSES_FOR_A_MEMBER, _PASSES_TO_MEASURE = 9, 4, 6
 _MOST_TIMED_ROWS, _SECONDS_OF_TIMING = 256, 0.5
 
 
@@ -58,6 +59,7 @@ class MemberFitting:
     def run(self) -> Self:
         if any(recipe.is_network and recipe.features == MAIN for recipe in self.recipes.values()):
             self.job.choose_augmentation(self.job.encoder)
+        self._reserve_time()
         try:
             for position, name in enumerate(self.plan.members, start=1):
                 self._take_turn(name, list(self.plan.members)[position:])
@@ -94,7 +96,7 @@ class MemberFitting:
                 self.fitted[name] = checkpoints.restore(name, member, self._job_of(name, Allowance()))
             log.info(f"the {name} member was finished before the run stopped")
             self.budget.spend(self.fitted[name].seconds)
-        elif checkpoints and checkpoints.left_out is not None:
+        elif checkpoints and checkpoints.left_out and name in checkpoints.left_out:
             self.left_out[name] = checkpoints.left_out[name]
         elif reason := self._attempt(name, member, self._allowance(name, later)):
             self.left_out[name] = reason
@@ -144,8 +146,9 @@ class MemberFitting:
     def _fit(self, name: str, member: Member, allowance: Allowance) -> None:
         if obstacle := self._obstacle_to_blending(name, member):
             raise _Obstacle(obstacle)
-        if allowance.may_give_up and self.budget.seconds_left() <= 0:
-            raise OutOfTime("trainer.minutes was used up before its turn")
+        if allowance.may_give_up and (left := self.budget.seconds_left()) <= 0:
+            slowest = max((fitted.seconds for fitted in self.fitted.values()), default=0)
+            raise self.budget.exceeded(slowest - left, "the time was used up before its turn")
         started = time.monotonic()
         self.job.listener.member_started(name)
         try:
@@ -218,12 +221,23 @@ class MemberFitting:
 
     def _reserve_time(self) -> None:
         """Members on the same features share most of their work, so the slowest of them stands for all."""
+        if not self.budget.minutes:
+            return
         slowest: dict[str, float] = {}
         for name, fitted in self.fitted.items():
             features = self.recipes[name].features
             slowest[features] = max(slowest.get(features, 0), fitted.seconds_a_row)
-        cells = sum(fitted.held_out.scores.size for fitted in self.fitted.values())
-        self.budget.reserve(self.budget.later_rows * sum(slowest.values()) + _SECONDS_TO_CALIBRATE_A_CELL * cells)
+        self.budget.reserve(self.budget.later_rows * sum(slowest.values()) + self._closing_seconds())
+
+    def _closing_seconds(self) -> float:
+        """About how long it will take to blend, calibrate and measure, with the next member too."""
+        job, labels = self.job, self.job.train.truth
+        rows, width = int((job.fold_of_row >= 0).sum()) + len(job.val or ()), job.shortlist or len(labels.names)
+        members = min(len(self.fitted) + 1, len(self.plan.members))
+        passes = _PASSES_TO_DECIDE * (1.5 if labels.space.parents else 1) + _PASSES_FOR_A_MEMBER * members * (
+            members > 1
+        )
+        return seconds_of_a_pass() * width * (rows * passes + self.budget.later_rows * _PASSES_TO_MEASURE)
 
 
 def _lacks_memory(error: Exception) -> bool:

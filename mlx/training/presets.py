@@ -16,6 +16,7 @@ from mlx.datasets import Features, Images, Labels, Texts
 from mlx.datasets.modalities import modality
 from mlx.heads.base import has_many_labels
 from mlx.members.architecture import Architecture
+from mlx.members.budget import enough_limit
 from mlx.members.features import MemberRecipe
 from mlx.training import backbones
 from mlx.training.backbones import Reading
@@ -26,6 +27,7 @@ from mlx.training.problem import Problem
 USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
 _SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
 _SHARE_FOR_SHARP_IMAGES = 0.2  # Of the time, for one pass over images that could also be smaller.
+_MOST_SPEED_UP = 3  # How much quicker than nominal a machine may be.
 _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
 _MOST_NGRAM_WEIGHTS = 6_000_000
 _MOST_TREE_TERMS = 200_000
@@ -107,11 +109,16 @@ class Best:
             fitting = [size for size, cost in costs.items() if cost * row_passes <= shares[size] * seconds]
             return fitting[-1] if ladders and fitting else None
 
-        frozen = largest(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
+        def with_any_chance(row_passes: float, seconds: float) -> str | None:
+            """The speed is a cautious guess. Under a limit, the clock ends a member that turns out to be too slow."""
+            is_worth_trying = settings.minutes and largest(row_passes, _MOST_SPEED_UP * seconds)
+            return largest(row_passes, seconds) or ("tiny" if is_worth_trying else None)
+
+        frozen = with_any_chance(all_rows, 0.8 * seconds) or ("tiny" if FROZEN in (named or ()) else None)
         frozen_seconds = costs[frozen] * all_rows if frozen and (named is None or FROZEN in named) else 0
         # On many rows, fine-tuning gains far more in the same time, so the frozen members get only what it leaves.
         is_frozen_last = named is None and rows > _MOST_ROWS_FOR_EXTRAS and Texts.kind in ladders
-        seconds -= 0 if is_frozen_last else frozen_seconds
+        seconds -= 0 if is_frozen_last else frozen_seconds / (_MOST_SPEED_UP if settings.minutes else 1)
         is_slow = not problem.encoder.trains_quickly
         needs_folds = problem.has_few_rows
         folds = settings.folds or (3 if needs_folds else 1)
@@ -129,7 +136,7 @@ class Best:
         closing, wanted = folds * (val_rows + problem.test_rows), settings.epochs or int(np.clip(30_000 / rows, 3, 20))
         fewest = min(max(1 if rows > _MOST_ROWS_FOR_EXTRAS else 2, _FEWEST_ROWS_SEEN / rows), wanted)
         top_epoch = epoch * max((steps[0].top_share for steps in ladders.values()), default=1)
-        size = largest(rows + fewest * top_epoch + closing, seconds) or ("tiny" if named and ladders else None)
+        size = with_any_chance(rows + fewest * top_epoch + closing, seconds) or ("tiny" if named and ladders else None)
         if not size:
             return replace(found, frozen=frozen)
         size = "small" if size == "base" and largest(wanted * epoch + closing, seconds) != "base" else size
@@ -176,8 +183,19 @@ class Best:
             FROZEN: not sizes.frozen,
             FINE_TUNED: not sizes.fine_tuned and problem.encoder.trains_quickly and not problem.shortlist,
         }
-        reason = f"it would take over {problem.settings.minutes or USUAL_MINUTES:g} minutes here; see trainer.minutes"
-        return {name: reason for name, lacks in is_lacking.items() if lacks and backbones.ladders(problem.train.inputs)}
+        lacking = [name for name, lacks in is_lacking.items() if lacks and backbones.ladders(problem.train.inputs)]
+        minutes, reasons = problem.settings.minutes or USUAL_MINUTES, {}
+        for name in lacking:
+            limits = (math.ceil(minutes * 2 ** (step / 2)) for step in range(1, 30))
+            enough = next((limit for limit in limits if self._fits(name, problem, limit)), None)
+            advice = enough_limit(enough) if enough else "no time limit would let it in"
+            reasons[name] = f"it would take over {minutes:g} minutes here; {advice}"
+        return reasons
+
+    def _fits(self, name: str, problem: Problem, minutes: float) -> bool:
+        """Whether there is time for the frozen or the fine-tuned members, without counting on a quick machine."""
+        settings = replace(problem.settings, minutes=minutes / _MOST_SPEED_UP)
+        return bool(getattr(self.sizes(replace(problem, settings=settings), None), name))
 
     def features(self, problem: Problem, name: str, sizes: Sizes) -> list[Architecture]:
         """Return the architecture of the features with this name, and then one for each smaller backbone."""

@@ -2,6 +2,7 @@ import numpy as np
 from scipy import sparse
 
 from mlx import datasets
+from mlx.datasets.sources import Sources
 
 
 def read(path, role="train", like=None, **options):
@@ -15,3 +16,11 @@ def sets(dataset):
 def numbers(dataset):
     matrix = dataset.inputs.numbers
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def splits(train, **settings):
+    return Sources.of({"train": train, **settings}).splits()
+
+
+def parents(dataset):
+    return {(parent, child) for child, above in dataset.labels.space.parents.items() for parent in above}

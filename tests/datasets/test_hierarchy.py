@@ -57,7 +57,7 @@ def test_clus_trees_and_graphs(taxonomy, cell, expected, write):
     [
         ("h.csv", "parent,child\ndog,cat\ncat,toy\ntoy,dog\n", "cycle: .*'dog' > 'cat'"),
         ("h.csv", "parent,child\npet,dgo\npet,cat\n,toy\n", "lacks the labels 'dog'.*did you mean 'dgo'"),
-        ("h.csv", "pet,dog\npet,cat\n", "needs a header with the columns 'parent' and 'child'"),
+        ("h.csv", "up,down\npet,dog\n", "needs a header with the columns 'parent' and 'child'"),
         ("h.csv", "parent,child\npet,dog\ntoy,\n", "line 3.*is blank"),
         ("h.yaml", "pet: [dog]\ntoy:\npet: [cat]\n", "'pet' is there twice"),
         ("h.yaml", "pet: [dog\n", "is not valid YAML"),
@@ -100,7 +100,7 @@ def test_a_described_label_without_a_row_is_unknown(name, content, write):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("dog,It barks.\nDog,It bites.\n", "is described twice"), ("code,meaning\ndog,It barks.\n", "label")],
+    [("dog,It barks.\nDog,It bites.\n", "is described twice"), ("code,meaning\nd1,It barks.\n", "label")],
 )
 def test_descriptions_without_a_header_are_checked_too(content, message, write):
     with pytest.raises(MlxError, match=f"d.csv.*{message}"):

@@ -172,8 +172,8 @@ def test_known_names_keep_their_separators(write, caplog):
     [
         (["Price, Support (chat, phone)", "Price"], "data.label_names="),
         (["Docs, guides", "Price, Docs, guides", "Price"] * 3, "data.label_names="),
-        (["a#b", "a", "b", "b#c", "c"], "data.label_separator='#'"),
-        (["a / b", "a / c", "b / c", "a / b / c"], "data.label_separator=' / '"),
+        (["a#b", "a", "b", "b#c", "c"], "'data.label_separator=#'"),
+        (["a / b", "a / c", "b / c", "a / b / c"], "'data.label_separator= / '"),
         ([f"{row}x{row * 7}" for row in range(30)], "30 labels for 30 rows"),
         (["Dramas, TV Dramas", "TV Shows", "Sci-Fi & Fantasy, Dramas", "grain/wheat", "grain"], None),
     ],

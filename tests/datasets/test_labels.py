@@ -65,7 +65,7 @@ def test_two_separators_are_ambiguous_until_one_is_named(cells):
 
 def test_spaces_separate_only_when_told_to(cells, caplog):
     assert cells("a b", "a", "a d", "a c").labels.names == ["a", "a b", "a c", "a d"]
-    assert "label_separator=' '" in caplog.text
+    assert "'data.label_separator= '" in caplog.text
     assert cells("a b", "a", label_separator=" ").labels.names == ["a", "b"]
 
 

@@ -56,11 +56,7 @@ def test_audio_of_any_depth_lies_between_minus_one_and_one(samples, write, tmp_p
     assert (inputs.items[0].tolist(), inputs.rate) == ([[0, 0.5]], 8000)
 
 
-def test_rates_and_channels_are_held_to_the_models(write, tmp_path):
-    for row, rate in enumerate([8000, 16000]):
-        wavfile.write(tmp_path / f"{row}.wav", rate, np.int16([0, 5]))
-    with pytest.raises(MlxError, match=r"line 3.*rate of 16000, but the first series has 8000"):
-        read(write("t.csv", FILES.format("wav")), series="file")
+def test_channels_are_held_to_the_models(write):
     schema = schema_of(read(write("long.csv", LONG), bag="unit", time="t"))
     np.testing.assert_array_equal(as_inputs([{"b": [1, 2], "a": [3, 4]}], schema).items[0], [[3, 4], [1, 2]])
     with pytest.raises(MlxError, match=r"inputs\[1\]: has 1 channels, but the model has 2"):

@@ -152,7 +152,7 @@ def test_encoding(write):
         ("t.csv", "x,labels\n1,a\ninf,b\n", "line 3, column 'x'"),
         ("t.csv", "x;labels\n1,234;a\n5,678;b\n", "ambiguous.*data.decimal"),
         ("t.csv", "x;labels\n1,5;a\n5.678;b\n", "line 3.*ambiguous"),
-        ("t.csv", "x,labels\n1,a\n2,a,b\n", "line 3: has 3 cells"),
+        ("t.csv", "x,labels\n1,a\n2,5,b\n", "line 3: has 3 cells"),
         ("t.csv", "x,y,labels\n1,2,a\n2,3\n", "line 3: has 2 cells"),
         ("t.csv", 'x,labels\n1,"a\n2,b\n', "line 2: a quoted cell"),
         ("t.csv", "x,x,labels\n1,2,a\n", "repeats 'x'"),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from mlx.base.errors import listing
+from mlx.base.errors import listing, override
 from mlx.base.outputs import output_file
 from mlx.cli.given import Config
 from mlx.cli.saved import open_model
@@ -21,4 +21,5 @@ def run(config: Config) -> None:
         counts = Counter(line.label for line in lines).most_common()
         console.say(f"By label: {listing(f'{name} ({count})' for name, count in counts)}")
     console.say(f"The model doubts {total:,} cells of {len(audited.ids):,} rows; wrote {len(lines):,} to {out}", "bold")
-    console.say(f"Under 'answer', write yes if the row has the label and no if not. Then train with data.answers={out}")
+    again = override("data.answers", out)
+    console.say(f"Under 'answer', write yes if the row has the label and no if not. Then train with {again}")

@@ -1,10 +1,8 @@
 """`mlx inspect`."""
 
-import shlex
-
 import numpy as np
 
-from mlx.base.errors import require
+from mlx.base.errors import override, require
 from mlx.base.outputs import output_file, writing
 from mlx.base.storage import write_json
 from mlx.cli.given import Config
@@ -38,7 +36,7 @@ def run(config: Config) -> None:
         )
         with writing(path, config["overwrite"]) as draft:
             write_json(draft, children)
-        console.say(f"Wrote {path}. Check it, and train with data.hierarchy={shlex.quote(str(path))}")
+        console.say(f"Wrote {path}. Check it, and train with {override('data.hierarchy', path)}")
     elif mined_hierarchy(labels):
         console.say("To write the implications without an exception as a hierarchy, add out=hierarchy.json")
 

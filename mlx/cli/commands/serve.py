@@ -20,7 +20,7 @@ def run(config: Config) -> None:
 
     from mlx.serving import Limits, create_app
 
-    limits = Limits(config["max_rows"], config["max_megabytes"], config["max_megapixels"])
+    limits = Limits(**{name: config[f"max_{name}"] for name in vars(Limits())})
     for name, value in vars(limits).items():
         require(value > 0, f"max_{name} must be positive")
     app = create_app(load_model(config), limits)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mlx.base.errors import MlxError, listing, require
+from mlx.base.errors import MlxError, listing, override, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
 from mlx.datasets.options import FEATURE_SETTINGS, ReadOptions
@@ -29,11 +29,12 @@ def without_giveaways(training: Dataset, options: ReadOptions) -> Dataset:
     dropped = [column for column, _, is_copy in found if is_copy or column in codes]
     if kept := [giveaway for giveaway in found if giveaway.column not in dropped]:
         shown = listing(f"{column!r} ({listing(labels, 4)})" for column, labels, _ in kept)
-        advice = f"if new rows will not have it, leave it out, as in data.ignore=[{kept[0].column}]"
+        advice = f"if new rows will not have it, leave it out, as in {override('data.ignore', [kept[0].column])}"
         log.warning(f"{source}: a column gives a label away: {shown}; {advice}")
     if not dropped:
         return training
-    names, advice = listing(map(repr, dropped)), f"if new rows will have it too, say 'data.features=[*,{dropped[0]}]'"
+    names = listing(map(repr, dropped))
+    advice = f"if new rows will have it too, say {override('data.features', ['*', dropped[0]])}"
     if (inputs := training.inputs.without_columns(dropped)) is None:
         raise MlxError(f"{source}: its only features, {names}, repeat the labels; {advice}")
     log.warning(f"{source}: not a feature, since it repeats the labels: {names}; {advice}")

@@ -55,10 +55,12 @@ class Hierarchy:
         parents = np.hstack([self.parents, np.tile(further, (len(self.parents), 1))])
         return replace(self, parents=parents, levels=np.append(self.levels, np.ones_like(further)))
 
-    @property
-    def steps(self) -> list[np.ndarray]:
-        """Rows of `parents` that, followed in turn, lead from every label to each of its ancestors."""
-        return list(self.parents) * int(self.levels.max() - 1)
+    @cached_property
+    def edges(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The children and their parents, for each level from the second down."""
+        places, children = np.nonzero(self.parents != np.arange(len(self.levels)))
+        levels, parents = self.levels[children], self.parents[places, children]
+        return [(children[levels == level], parents[levels == level]) for level in range(2, self.levels.max() + 1)]
 
     @cached_property
     def ancestors(self) -> sparse.csr_array:

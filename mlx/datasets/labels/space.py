@@ -16,6 +16,11 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def loose_key(name: str) -> str:
+    """A name without punctuation or leading zeros either. Two names that share it are likely one, spelled two ways."""
+    return re.sub(r"[\W_]+", "", name_key(name)).lstrip("0") or name_key(name)
+
+
 class LabelSpace(list[str]):
     """The label names in the order of the score columns. It is a list of them, and knows more about each.
 

@@ -1,30 +1,24 @@
 """What `data.hierarchy`, `data.descriptions` and `keep_labels` add to the training file's labels."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import yaml
 
-from mlx.base.errors import MlxError, listing, nearest, require
-from mlx.base.storage import existing
+from mlx.base.errors import listing, require
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, parents_first
 from mlx.datasets.labels.space import LabelSpace, name_key
-from mlx.datasets.options import ReadOptions, Request
-from mlx.datasets.parsing.files import parse_json, read_text, uncompressed_name
-from mlx.datasets.parsing.table import Table, as_text
-from mlx.datasets.readers import read_table
+from mlx.datasets.labels.taxonomy import Edge, fitted_to, with_ancestors
+from mlx.datasets.options import ReadOptions
+from mlx.datasets.readers.descriptions import read_descriptions, refuse_misspelled
+from mlx.datasets.readers.taxonomies import path_edges, read_taxonomy
 
 log = logging.getLogger(__name__)
 
-Edge = tuple[str | None, str]  # A parent, or None for a root, and a child.
-_NESTED_SUFFIXES = (".json", ".yaml", ".yml")
 _MOST_LABELS = 10_000  # Past this, whole columns of unknown cells would not fit in memory, so they are negative.
 
 
@@ -37,25 +31,43 @@ def lacks_labels(labels: Labels, earlier: LabelSpace) -> bool:
     return bool(learned) and not labels.aligned(learned).positive_counts.all()
 
 
-def structured(labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool | None) -> Labels:
+def structured(
+    labels: Labels, source: str, options: ReadOptions, inherited: LabelSpace, keeps: bool | None, has_text: bool = False
+) -> Labels:
     """Return the training labels with their parents and descriptions, and with any labels that those bring.
 
     Args:
         inherited: The labels of the model that the run starts from, whose structure holds unless the settings give one.
         keeps: All of those stay, and come first. With None, those that go by their descriptions alone stay.
+        has_text: The inputs have a text, so what a hierarchy's file says of its labels can describe them.
     """
-    given = labels.space
+    edges: list[Edge] = []
+    from_hierarchy: dict[str, str] = {}
+    if has_file := bool(options.hierarchy) and not _is_separator(options.hierarchy):
+        taxonomy, kept = read_taxonomy(options, labels.space), list(inherited) if keeps else []
+        edges, from_hierarchy, labels = fitted_to(taxonomy, labels, source, kept, options.screens_data)
+    given, in_file = labels.space, LabelSpace(child for _, child in edges)
     names = LabelSpace([*inherited, *inherited.unknown_names(given)] if keeps else given)
-    descriptions = read_descriptions(options, names) if options.descriptions else {}
+    descriptions = _descriptions(options, LabelSpace([*names, *names.unknown_names(in_file)]), bool(inherited))
     if keeps is None:
         descriptions = {
             name: text for name, text in inherited.descriptions.items() if name in inherited.unlisted
         } | descriptions
     with_described = LabelSpace([*names, *names.unknown_names(list(descriptions))])
-    if options.hierarchy:
-        edges = _given_edges(with_described, options)
+    if has_file:
+        lacking_names = listing(map(repr, in_file.unknown_names(with_described)))
+        require(
+            not lacking_names, f"{_title(options.hierarchy, 'hierarchy')}: lacks the described labels {lacking_names}"
+        )
+    elif options.hierarchy:
+        edges = [edge for name in with_described for edge in path_edges(name, str(options.hierarchy))]
+        problem = f"data.hierarchy={options.hierarchy}: no label's name has that separator"
+        require(any(parent for parent, _ in edges), f"{problem}; they are {listing(map(repr, given), 3)}")
     else:
-        edges = _inherited_edges(with_described, inherited.parents | given.parents, source)
+        parents = inherited.parents | given.parents
+        edges = [
+            (parent, child) for child in with_ancestors(with_described, parents, source) for parent in parents[child]
+        ]
     if not (edges or descriptions or keeps or inherited.descriptions):
         return labels
     space = _label_space([*names, *descriptions], edges, inherited.descriptions | descriptions)
@@ -67,14 +79,24 @@ def structured(labels: Labels, source: str, options: ReadOptions, inherited: Lab
         name for name in inherited.unknown_names(given.unknown_names(space.leaves())) if name in space.descriptions
     ]
     if unseen:
-        _report_unseen(unseen, given, source)
+        log.info(f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}")
     if len(space) <= _MOST_LABELS:
         carried = given.unknown_names(inherited) if keeps else list(space.descriptions.keys() & inherited.unlisted)
         lacking = np.isin(space, carried)
         if keeps and (hierarchy := Hierarchy.of(space)):
             lacking |= hierarchy.implied(lacking[None])[0]
         space.unlisted = given.unknown_names([*unseen, *compress(space, lacking)])
+    if has_text:
+        space.descriptions = _label_space(space, [], from_hierarchy).descriptions | space.descriptions
     return conformed_labels(labels, space, source)
+
+
+def _descriptions(options: ReadOptions, labels: LabelSpace, adds_to_a_model: bool) -> dict[str, str]:
+    if not options.descriptions:
+        return {}
+    descriptions = read_descriptions(options, labels)
+    refuse_misspelled(list(descriptions), labels, _title(options.descriptions, "descriptions"), adds_to_a_model)
+    return descriptions
 
 
 def _label_space(names: list[str], edges: list[Edge], descriptions: dict[str, str]) -> LabelSpace:
@@ -92,133 +114,12 @@ def _label_space(names: list[str], edges: list[Edge], descriptions: dict[str, st
     return space
 
 
-def _report_unseen(unseen: list[str], given: LabelSpace, source: str) -> None:
-    """Name the described labels that no row has, with a warning if one looks like a misspelling."""
-    words = [name for name in unseen[:99] if sum(map(str.isalpha, name)) > 1]  # Codes all look alike.
-    typos = [f"{name!r} is much like {close!r}" for name in words for close in get_close_matches(name, given, 1, 0.85)]
-    message = f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}"
-    log.log(logging.WARNING if typos else logging.INFO, "; ".join([message, *typos[:3]]))
-
-
-def _inherited_edges(names: LabelSpace, parents: dict[str, list[str]], source: str) -> list[Edge]:
-    """The edges of a model's or a file's hierarchy that lie above one of the `names`."""
-    wanted = set(map(name_key, names))
-    for name in reversed(parents_first(parents, source)):
-        if name_key(name) in wanted:
-            wanted.update(map(name_key, parents.get(name, ())))
-    return [(parent, child) for child in parents if name_key(child) in wanted for parent in parents[child]]
-
-
-def _given_edges(names: LabelSpace, options: ReadOptions) -> list[Edge]:
-    """The edges of `data.hierarchy`, which must have all the `names`."""
-    hierarchy = options.hierarchy
-    if _is_separator(hierarchy):
-        edges = [edge for name in names for edge in _path_edges(name, str(hierarchy))]
-        require(any(parent for parent, _ in edges), f"data.hierarchy={hierarchy}: no label's name has that separator")
-        return edges
-    title, content = _title(hierarchy, "hierarchy"), _content(hierarchy, options, ("parent", "child"))
-    edges = list(_table_edges(content) if isinstance(content, Table) else _nested_edges(content, None, title))
-    known = LabelSpace(name for edge in edges for name in edge if name)
-    if missing := known.unknown_names(names):
-        advice = f"list a label without a parent as a root; {nearest(missing[0], dict.fromkeys(known))}"
-        raise MlxError(f"{title}: lacks the labels {listing(map(repr, missing))}; {advice}")
-    return edges
-
-
 def _is_separator(hierarchy: object) -> bool:
     return isinstance(hierarchy, str) and not any(map(str.isalnum, hierarchy))
 
 
-def _path_edges(name: str, separator: str) -> Iterator[Edge]:
-    """Yield the edges from the root down to a name such as "grain/wheat", whose parent is "grain"."""
-    parts = name.split(separator)
-    path = [separator.join(parts[: depth + 1]).strip() for depth in range(len(parts)) if parts[depth].strip()]
-    return zip([None, *path], [*path[:-1], name], strict=False)
-
-
-class _Loader(yaml.BaseLoader):
-    """Leaves every name a text, where YAML would make "no" false and "01" a number, and refuses a repeated key."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is there twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def _title(setting: object, name: str) -> str:
     return setting if isinstance(setting, str) else f"data.{name}"
-
-
-def _content(setting: object, options: ReadOptions, columns: tuple[str, str]) -> Any:
-    """A mapping as it is, nested JSON or YAML, or a table."""
-    if not isinstance(setting, str):
-        return setting
-    path = existing(setting)
-    if (suffix := uncompressed_name(path).suffix.lower()) not in _NESTED_SUFFIXES:
-        reading = ReadOptions(text=list(columns), encoding=options.encoding)
-        return read_table(path, Request(reading, "input"))
-    text = read_text(path, options.encoding)
-    try:
-        return parse_json(text, path) if suffix == ".json" else yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise MlxError(f"{path}: is not valid YAML: {' '.join(str(error).split())[:200]}") from error
-
-
-def _cells(table: Table, *wanted: tuple[str, ...]) -> list[pd.Series]:
-    """The texts of one column for each tuple of names that it may have."""
-    found = [next(filter(None, map(table.columns.get, names)), None) for names in wanted]
-    if not all(found):
-        expected = " and ".join(repr(names[0]) for names in wanted)
-        problem = f"needs a header with the columns {expected}, but has {listing(table.columns.names)}"
-        raise MlxError(f"{table.source}: {problem}")
-    return [as_text(table.frame[name]).str.strip() for name in found]
-
-
-def _table_edges(table: Table) -> Iterator[Edge]:
-    parents, children = _cells(table, ("parent",), ("child", "label", "name"))
-    table.refuse(children, children == "", "is blank; a root has a blank parent, and not a blank child")
-    return zip((parent or None for parent in parents), children, strict=True)
-
-
-def _nested_edges(node: object, parent: str | None, title: str) -> Iterator[Edge]:
-    """A node is a name, a list of nodes, a mapping from names to their children, or `{"name", "children"}`."""
-    if isinstance(node, Mapping):
-        require("parent" not in node or "child" not in node, f"{title}: write parent and child pairs as a CSV table")
-        is_record = isinstance(node.get("name"), str) and bool(node["name"])
-        if is_record and (unused := node.keys() - {"name", "children"}):
-            log.warning(f"{title}: only name and children are read, and not {listing(sorted(map(str, unused)))}")
-        for name, children in [(node["name"], node.get("children"))] if is_record else node.items():
-            yield parent, str(name).strip()
-            yield from _nested_edges(children, str(name).strip(), title)
-    elif isinstance(node, list | tuple | set):
-        for child in sorted(node) if isinstance(node, set) else node:
-            yield from _nested_edges(child, parent, title)
-    elif node not in (None, "", "null", "~"):
-        yield parent, str(node).strip()
-
-
-def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str]:
-    """Return each described label's text, from a mapping or from a table of `label` and `description`.
-
-    A table of two columns needs no header, if its first line is about one of the `labels`.
-    """
-    title = _title(options.descriptions, "descriptions")
-    content = _content(options.descriptions, options, ("label", "description"))
-    if isinstance(content, Table):
-        first, headings = content.columns.names, [("label", "name"), ("description", "text")]
-        is_a_row = len(first) == 2 and not labels.unknown_names(first[:1]) and name_key(first[1]) not in headings[1]
-        names, texts = _cells(content, *([(name,) for name in first] if is_a_row else headings))
-        content.refuse(names, names == "", "is blank")
-        keys = names.map(name_key)
-        content.refuse(names, keys.duplicated() | (is_a_row & (keys == name_key(first[0]))), "is described twice")
-        content = ({first[0]: first[1]} if is_a_row else {}) | dict(zip(names, texts, strict=True))
-    require(isinstance(content, Mapping) and content, f"{title}: must map each label's name to its description")
-    for name, text in content.items():
-        require(isinstance(text, str | None), f"{title}: the description of {name!r} is not a text")
-    return {str(name).strip(): text.strip() for name, text in content.items() if text and text.strip()}
 
 
 def structure_files(options: Mapping[str, Any]) -> list[Path]:

@@ -50,7 +50,7 @@ class Images(ItemInputs):
     """`items` holds a path, an `Embedded` file, a PIL image or an array for each row, or None where it is missing.
 
     Attributes:
-        skips_unreadable: The images were not tried beforehand, and training is to go on without a bad one.
+        skips_unreadable: Training is to go on without a bad image, which was not tried or has gone bad since.
     """
 
     skips_unreadable: bool = False
@@ -149,7 +149,8 @@ class Images(ItemInputs):
         skips = options.unreadable == "skip"
         if self.is_read_lazily and (in_training or not skips):
             return replace(self, skips_unreadable=True) if skips else self
-        return self.tried(skips, is_part)
+        tried = self.tried(skips, is_part)
+        return replace(tried, skips_unreadable=True) if skips and in_training else tried
 
     def tried(self, skips: bool = False, is_part: bool = False) -> Self:
         """Decode every image now. Refuse the unreadable ones, or with `skips` return the images without them."""

@@ -17,12 +17,21 @@ from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import existing
 from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
-from mlx.datasets.modalities.series_files import ARRAY_SUFFIXES, Recording, as_recording, read_array, read_recording
+from mlx.datasets.modalities.series_files import (
+    ARRAY_SUFFIXES,
+    AUDIO_SUFFIXES,
+    Recording,
+    as_recording,
+    audio_shape,
+    read_array,
+    read_recording,
+)
+from mlx.datasets.modalities.series_forms import in_one_form
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import parse_json
 from mlx.datasets.parsing.table import Rows, Table, is_null, objects
 
-_RATE_TOLERANCE = 0.02
+LEAST_AUDIO_RATE = 4000
 _STRETCHES = 24
 _PICTURE_SIZE, _CHANNELS_DRAWN = (480, 160), 4
 
@@ -38,9 +47,9 @@ class Series(ItemInputs):
     """
 
     kind = "series"
-    data_settings = ("rate", "time", "root")
+    data_settings = ("rate", "time", "root", "channels_last")
     default_head = "instance"
-    file_suffixes = (".wav",)
+    file_suffixes = AUDIO_SUFFIXES
     is_file_in_request = True
 
     channels: tuple[str, ...] = ()
@@ -49,22 +58,11 @@ class Series(ItemInputs):
 
     @classmethod
     def of(cls, recordings: Sequence[Recording | None], places: Sequence[str], request: Request) -> Self:
-        """Hold every series to the model's channels and rate, or else to those of the first one."""
-        schema, stated = request.schema, request.options.rate
-        require(stated is None or stated > 0, "data.rate must be positive")
-        first = next((recording for recording in recordings if recording), None)
-        require(schema or first, f"{places[0]}: no row has a series")
-        names = schema.channels if schema else first.channels or _numbered(len(first.values))  # type: ignore[union-attr]
-        rate = schema.rate if schema else stated or (first and first.rate)
-        owner = "the model" if schema else "the first series"
-        items = []
-        for recording, place in zip(recordings, places, strict=True):
-            if recording and (found_rate := recording.rate or stated) and rate:
-                is_same = abs(found_rate / rate - 1) <= _RATE_TOLERANCE
-                other = "data.rate says" if stated and not schema else f"{owner} has"
-                require(is_same, f"{place}: has a sampling rate of {found_rate:g}, but {other} {rate:g}; resample it")
-            items.append(recording and _in_order(recording, names, place, owner))
-        return cls(objects(items), names, rate)
+        """Bring every series to the model's channels and rate, or else to the commonest ones."""
+        given = {row: recording for row, recording in enumerate(recordings) if recording}
+        require(request.schema or given, f"{listing(places[:1])}: no row has a series")
+        items, names, rate = in_one_form(given, places, request)
+        return cls(objects(map(items.get, range(len(recordings)))), names, rate)
 
     def contents(self) -> Iterator[bytes]:
         return (b"" if item is None else np.nan_to_num(item, nan=np.inf).tobytes() for item in self.items)
@@ -137,16 +135,12 @@ class Series(ItemInputs):
         return found
 
     @classmethod
-    def from_files(cls, files: Sequence[Path], options: ReadOptions) -> Self:
-        return cls.of([read_recording(file, options) for file in files], list(map(str, files)), Request(options))
-
-    @classmethod
     def from_values(cls, values: Rows, request: Request) -> Self:
         def recording(value: object, place: str) -> Recording:
             is_path = isinstance(value, str | Path)
             return read_recording(existing(str(value)), request.options) if is_path else cls.read_value(value, place)
 
-        places = [f"inputs[{row}]" for row in range(len(values))]
+        places = [str(value) if isinstance(value, Path) else f"inputs[{row}]" for row, value in enumerate(values)]
         return cls.of(list(map(recording, values, places)), places, request)
 
     @classmethod
@@ -202,40 +196,38 @@ class Series(ItemInputs):
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:
-        description = "Series, each a list of channels, an object of channels by name, or a WAV file in base64."
+        description = "Series, each a list of channels, an object of channels by name, or an audio file in base64."
         return RequestRow(Any, f"{description} null is a gap.", [[0.0, 0.5, 1.0]] * len(schema.channels))
 
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
-        def recording(place: str, row: object) -> Recording | None:
-            if not isinstance(row, str):
-                return None if row is None and request.is_part else as_recording(row, place)
-            try:
-                content = base64.b64decode("".join(row.split()), validate=True)
-            except ValueError:
-                raise MlxError(f"{place}: is not base64; send the numbers, since no path or URL is opened") from None
-            return as_recording(content, place)
+        assert request.schema
+        recordings: list[Recording | None] = []
+        values, rate, channels = 0.0, request.schema.rate, len(request.schema.channels)
+        for place, row in rows.items():
+            content = _decoded(row, place) if isinstance(row, str) else row
+            if isinstance(content, bytes):  # A small file can declare hours of silence, so it is measured first.
+                own_channels, steps, own_rate = audio_shape(content, place)
+                at_model_rate = steps * (rate or own_rate) / own_rate
+                values += max(own_channels * steps, channels * at_model_rate)
+                limits.check_series(place, at_model_rate, values, (rate or 0) >= LEAST_AUDIO_RATE)
+            recordings.append(found := None if content is None and request.is_part else as_recording(content, place))
+            if found and not found.is_audio:
+                values += found.values.size
+                limits.check_series(place, found.values.size / channels, values, (rate or 0) >= LEAST_AUDIO_RATE)
+        return cls.of(recordings, list(rows), request)
 
-        return cls.of(list(map(recording, rows, rows.values())), list(rows), request)
+
+def _decoded(text: str, place: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise MlxError(f"{place}: is not base64; send the numbers, since no path or URL is opened") from None
 
 
 def array_file(options: ReadOptions) -> str | None:
     """Return `data.series` if it names one array for the whole table, and not a column."""
     return options.series if (options.series or "").lower().endswith(ARRAY_SUFFIXES) else None
-
-
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def _in_order(recording: Recording, names: tuple[str, ...], place: str, owner: str) -> np.ndarray:
-    """Channels go by name where both sides have names, and otherwise by position."""
-    values, given = recording.values, recording.channels
-    require(len(values) == len(names), f"{place}: has {len(values)} channels, but {owner} has {len(names)}")
-    if given in ((), names, _numbered(len(names))) or names == _numbered(len(names)):
-        return values
-    require(set(given) == set(names), f"{place}: has the channels {listing(given)}, but {owner} has {listing(names)}")
-    return values[[given.index(name) for name in names]]
 
 
 def _picture(values: np.ndarray) -> str:

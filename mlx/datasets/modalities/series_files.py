@@ -1,10 +1,10 @@
 """Reading time series from arrays and from files. A series is [channels, steps], with NaN for a missing value."""
 
 import io
-import struct
-import warnings
+import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +13,14 @@ import pandas as pd
 
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import existing
+from mlx.datasets import limits
 from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.files import open_bytes, read_text, uncompressed_name
 from mlx.datasets.parsing.table import numbered_names
 
 ARRAY_SUFFIXES = (".npy", ".npz")
-SUFFIXES = (".npy", ".wav", ".csv", ".tsv")
-_MOST_CHANNELS_OF_FEW_STEPS = 256
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+SUFFIXES = (".npy", *AUDIO_SUFFIXES, ".csv", ".tsv")
 _LARGEST_VALUE = 1e30  # Instruments write the largest float for a value that they lack.
 
 
@@ -29,12 +30,13 @@ class Recording(NamedTuple):
     values: np.ndarray
     channels: tuple[str, ...] = ()
     rate: float | None = None
+    is_audio: bool = False
 
 
 def as_recording(value: Any, place: str) -> Recording:
-    """Take nested lists or an array, the channels by name in a dict or a data frame, or the bytes of a WAV file."""
+    """Take nested lists or an array, the channels by name in a dict or a data frame, or the bytes of an audio file."""
     if isinstance(value, bytes):
-        return _wav(value, place)
+        return _audio(value, place)
     names: tuple[str, ...] = ()
     if isinstance(value, dict | pd.DataFrame):
         names, value = tuple(map(str, value)), [value[name] for name in value]
@@ -50,10 +52,6 @@ def as_recording(value: Any, place: str) -> Recording:
         channel, step = np.argwhere(is_huge)[0] + 1
         advice = "write NaN for a missing value"
         raise MlxError(f"{place}: step {step} of channel {channel} is infinite or too large; {advice}")
-    is_transposed = len(values) > max(values.shape[1], _MOST_CHANNELS_OF_FEW_STEPS)
-    require(
-        not is_transposed, f"{place}: has {len(values):,} channels of {values.shape[1]} steps; put the channels first"
-    )
     return Recording(values, names)
 
 
@@ -62,9 +60,9 @@ def read_recording(path: Path, options: ReadOptions) -> Recording:
     require(suffix in SUFFIXES, f"{path}: is not a series; the known files are {listing(SUFFIXES)}")
     if suffix == ".npy":
         return as_recording(np.array(_load(path)), str(path))
-    if suffix == ".wav":
+    if suffix in AUDIO_SUFFIXES:
         with open_bytes(path) as file:
-            return _wav(file.read(), str(path))
+            return _audio(file.read(), str(path))
     return _table(path, options)
 
 
@@ -82,6 +80,13 @@ def read_array(path: Path) -> np.ndarray:
     return found if found.ndim == 3 else found[:, None]
 
 
+def read_clips(path: Path, channels: int) -> np.ndarray:
+    """Like `read_array`, but an array of one series with so many channels is one row."""
+    found = _load(path)
+    is_one = isinstance(found, np.ndarray) and (found.ndim == 1 or (found.ndim == 2 and channels in found.shape))
+    return np.asarray(found)[None] if is_one else read_array(path)
+
+
 def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     try:
         found = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -93,20 +98,32 @@ def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise MlxError(f"{path}: is not a NumPy file of numbers: {first_line(error)[:120]}") from error
 
 
-def _wav(content: bytes, place: str) -> Recording:
-    from scipy.io import wavfile
+def audio_shape(content: bytes, place: str) -> tuple[int, int, int]:
+    """Return the channels, the steps and the rate that an audio file declares, without decoding it."""
+    with _opened_audio(content, place) as file:
+        return file.channels, file.frames, file.samplerate
+
+
+@contextmanager
+def _opened_audio(content: bytes, place: str) -> Iterator[Any]:
+    import soundfile
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", wavfile.WavFileWarning)
-            warnings.filterwarnings("ignore", "Chunk .* not understood")  # Such as an editor's notes.
-            rate, samples = wavfile.read(io.BytesIO(content))
-    except (ValueError, EOFError, struct.error, UnboundLocalError, ZeroDivisionError, wavfile.WavFileWarning) as error:
-        raise MlxError(f"{place}: is not a whole WAV file: {first_line(error)}") from error
-    if samples.dtype.kind in "iu":  # From -1 to 1, whatever the depth.
-        half = 2.0 ** (8 * samples.itemsize - 1)
-        samples = samples / half - (samples.dtype.kind == "u")
-    return as_recording(samples.T, place)._replace(rate=float(rate))
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise MlxError(f"{place}: is not a whole WAV, FLAC, OGG or MP3 file: {error.error_string}") from error
+
+
+def _audio(content: bytes, place: str) -> Recording:
+    with _opened_audio(content, place) as file:
+        # libsndfile reads what is left of a cut file, and says so only in its log. A stream's size is 0xFFFFFFFF.
+        is_cut = re.search(r"(?m)^data : (?!4294967295)\d+ \(should be", file.extra_info)
+        require(not is_cut, f"{place}: is not a whole WAV file: its end is missing")
+        size, most = file.frames * file.channels, limits.SERIES_VALUES
+        require(size <= most, f"{place}: declares {size:,} samples, past the limit of {most:,}; it may be cut short")
+        samples = file.read(dtype="float32", always_2d=True)
+        return as_recording(samples.T, place)._replace(rate=float(file.samplerate), is_audio=True)
 
 
 def _table(path: Path, options: ReadOptions) -> Recording:
@@ -155,6 +172,12 @@ def usual_rate(times: list[np.ndarray]) -> float | None:
     """Return the steps a unit of time, by the median gap within the series, or None if none has two steps."""
     gaps = np.concatenate([np.diff(np.unique(series)) for series in times])
     return float(f"{1 / np.quantile(gaps, 0.5, method='lower'):.6g}") if len(gaps) else None
+
+
+def own_rate(times: np.ndarray) -> float | None:
+    """Return the rate of a series whose lines are evenly spaced, and None for an irregular or a very short one."""
+    gaps, rate = np.diff(np.unique(times)), usual_rate([times])
+    return rate if rate and len(gaps) > 2 and np.mean(np.abs(gaps * rate - 1) < 0.01) >= 0.9 else None
 
 
 def on_grid(values: np.ndarray, times: np.ndarray, rate: float, place: str) -> np.ndarray:

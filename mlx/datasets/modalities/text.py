@@ -1,7 +1,7 @@
 """The text modality."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +11,14 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.base.errors import require
-from mlx.datasets.limits import Limits
+from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_hashes
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import read_text
 from mlx.datasets.parsing.spill import LazyTexts, Spill, StoredText, mapped
-from mlx.datasets.parsing.table import Table, as_text, cell_text, is_null, objects
+from mlx.datasets.parsing.table import ListCell, Table, as_text, cell_text, is_null, objects
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,7 @@ class Texts(ItemInputs):
         cells, is_stored = column, np.zeros(len(column), bool)
         if column.dtype == object:
             is_stored = np.array([isinstance(cell, StoredText) for cell in column], bool)
+            column = pd.Series(objects(map(_joined_tokens, column)), column.index, object, column.name)
             column = column.mask(is_stored, "stored")
             table.refuse(column, [isinstance(cell, list | dict | np.ndarray) for cell in column], "is not a text")
             table.refuse(column, list(map(_is_undecodable, column)), "is not UTF-8 text")
@@ -86,6 +87,7 @@ class Texts(ItemInputs):
 
     @classmethod
     def read_value(cls, value: object, place: str) -> str:
+        value = _joined_tokens(value)
         require(isinstance(value, str) or is_null(value), f"{place} is a {type(value).__name__}, not a text")
         return cell_text(value).replace("\r\n", "\n")
 
@@ -105,7 +107,22 @@ class Texts(ItemInputs):
 
     @classmethod
     def from_request(cls, rows: dict[str, Any], request: Request, limits: Limits) -> Self:
-        return cls(objects(cls.read_value(row, place) for place, row in rows.items()))
+        texts = objects(cls.read_value(row, place) for place, row in rows.items())
+        if (characters := sum(map(len, texts))) > limits.characters:
+            raise TooLarge(f"the texts have {characters:,} characters, past the limit of {limits.characters:,}")
+        return cls(texts)
+
+
+def are_tokens(cells: Iterable[object]) -> bool:
+    """Whether lists of strings are the words of one text each, and not several texts."""
+    items = [item for cell in cells if isinstance(cell, ListCell) for item in cell]
+    return all(isinstance(item, str) for item in items) and 20 * sum(" " in item.strip() for item in items) <= len(
+        items
+    )
+
+
+def _joined_tokens(cell: Any) -> Any:
+    return " ".join(cell) if isinstance(cell, ListCell) and all(isinstance(item, str) for item in cell) else cell
 
 
 def _items(cells: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mlx.base.errors import MlxError, NoFeatures, require
+from mlx.base.errors import MlxError, NoFeatures, override, require
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.dates import are_date_serials, date_features, date_spelling
 from mlx.datasets.parsing.identifiers import ENOUGH_ROWS, ID_NAME, is_in_order, is_numbering, is_shared_id
@@ -121,7 +121,7 @@ def _read_by_content(found: _Found, table: Table, named: list[str], free: list[s
             if not (marks := reader.spelling(name)):
                 unmarked.append(key)
             spelling = replace(marks or Spelling(), units=units or ("",))
-            advice = f"{_ADVICE}; if the column holds categories, say data.categorical=[{key}]"
+            advice = f"{_ADVICE}; if the column holds categories, say {override('data.categorical', [key])}"
             numbers = reader.features(name, spelling, advice)
             if not (is_required or units) and (reason := _numeric_id(table, name, numbers[:, 0], options.screens_data)):
                 _leave_out(table, name, reason)
@@ -174,11 +174,13 @@ def _unique_words(table: Table, name: str) -> str | None:
     cells = as_text(table.frame[name]).str.strip()
     distinct = (filled := cells[cells != ""]).nunique()
     if distinct > 0.9 * len(filled) and (ID_NAME.fullmatch(name.strip()) or len(filled) >= ENOUGH_ROWS):
-        return f"nearly every row has its own value (for a text or an image, say data.text= or data.image={name})"
+        return (
+            f"nearly every row has its own value (say {override('data.text', name)} or {override('data.image', name)})"
+        )
     look_like_amounts = distinct > 10 and filled.str.match(r"\W?\d[\d.,]* ?\D*$").mean() > 0.8
     if look_like_amounts or distinct > max(30, 0.3 * len(filled)):
         example = f"{distinct:,} categories, such as {filled.iloc[0][:30]!r}"
-        log.warning(f"{table.source}: column {name!r} is read as {example}; see data.ignore=[{name}]")
+        log.warning(f"{table.source}: column {name!r} is read as {example}; see {override('data.ignore', [name])}")
     return None
 
 
@@ -198,12 +200,12 @@ def _with_vectors_spread(table: Table, candidates: list[str]) -> tuple[Table, di
         first = next((cell for cell in cells if not is_null(cell)), None)
         if not isinstance(first, list | np.ndarray):
             continue
-        advice = f"for an image, say data.image={name}"
+        advice = f"for an image, say {override('data.image', name)}"
         require(getattr(first, "ndim", 1) == 1, f"{table.source}: column {name!r} holds arrays, not vectors; {advice}")
         for position, cell in enumerate(cells):
             if not isinstance(cell, list | np.ndarray) or len(cell) != len(first):
-                reason = f"a feature that is a list needs {len(first)} values in every row; see data.ignore=[{name}]"
-                raise MlxError(f"{table.place(position, name)}: {reason}")
+                reason = f"a feature that is a list needs {len(first)} values in every row"
+                raise MlxError(f"{table.place(position, name)}: {reason}; see {override('data.ignore', [name])}")
         names[name] = [f"{name}[{index}]" for index in range(len(first))]
         spread.append(pd.DataFrame(cells, table.frame.index, names[name]))
     return replace(table, frame=pd.concat([table.frame, *spread], axis=1)) if spread else table, names

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.storage import from_spreadsheet_text
 from mlx.datasets.parsing.table import Table, cell_text, is_null
 
@@ -27,6 +27,14 @@ _VECTOR_VALUES = {"true": "1", "false": "0", "null": "nan", "none": "nan", "?": 
 
 class Weights(dict[str, float]):
     """A set that came from an object of names and numbers, which may say nothing of the labels that it leaves out."""
+
+
+class NoName(MlxError):
+    """An object among the labels has no usual key for a name. `field` is its likeliest one."""
+
+    def __init__(self, item: dict) -> None:
+        super().__init__(f"an object with {listing(map(repr, item))} has no name of a label")
+        self.field = next((key for key, value in item.items() if isinstance(value, str)), next(iter(item), ""))
 
 
 def unpacked(cell: object) -> str | dict[str, float] | None:
@@ -54,10 +62,10 @@ def _named(item: object) -> list[tuple[str, float]]:
         fields = {str(key).lower(): value for key, value in item.items() if not is_null(value)}
         keys = [key for key in _NAME_KEYS if key in fields]
         key = next((key for key in keys if isinstance(fields[key], str | _SEQUENCES)), next(iter(keys), None))
-        advice = f"name the field that has it, as in data.labels=COLUMN.{next(iter(item), 'FIELD')}"
-        require(key, f"an object with {listing(map(repr, item))} has no name of a label; {advice}")
+        if not key:
+            raise NoName(item)
         weights = (fields.get(field) for field in _WEIGHT_KEYS if field != key)
-        weight, named = float(next(filter(_is_weight, weights), 1.0)), fields[str(key)]
+        weight, named = float(next(filter(_is_weight, weights), 1.0)), fields[key]
         parts = named if isinstance(named, _SEQUENCES) else [named]
         return [(name, weight) for part in parts for name, _ in _named(part)]
     if isinstance(item, _SEQUENCES) and (words := [part for part in item if isinstance(part, str)]):

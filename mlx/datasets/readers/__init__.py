@@ -10,6 +10,7 @@ import pandas as pd
 from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.datasets.modalities import item_modalities
 from mlx.datasets.modalities.image import Images
+from mlx.datasets.modalities.series import Series
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import open_text, parse_json, read_text, uncompressed_name
 from mlx.datasets.parsing.spill import Spill
@@ -18,6 +19,7 @@ from mlx.datasets.readers import (
     arff,
     attribute_list,
     coco,
+    cvat,
     delimited,
     fasttext,
     folders,
@@ -25,8 +27,10 @@ from mlx.datasets.readers import (
     libsvm,
     mat,
     parquet,
+    plain_lines,
     voc,
     xlsx,
+    yolo,
 )
 from mlx.datasets.readers.content import Content, FixedContent, TableContent
 
@@ -37,10 +41,12 @@ _TABLES = {
     "xlsx": xlsx,
     "fasttext": fasttext,
     "celeba": attribute_list,
+    "label_matrix": plain_lines,
 }
-_DATASETS = {"arff": arff, "mat": mat, "voc": voc, "folders": folders}
-FORMATS = [*_TABLES, "json", "libsvm", *_DATASETS]
+_DATASETS = {"arff": arff, "mat": mat, "voc": voc, "yolo": yolo, "cvat": cvat}
+FORMATS = [*_TABLES, "json", "libsvm", "folders", *_DATASETS]
 _ALIASES = {"tsv": "csv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx", "svm": "libsvm", "coco": "json"}
+_ALIASES |= {"manifest": "jsonl", "xml": "cvat"}
 # The formats that each of these settings can have an effect on.
 FORMAT_SETTINGS = {
     "separator": {"csv"},
@@ -48,7 +54,8 @@ FORMAT_SETTINGS = {
     "header": {"csv", "xlsx"},
     "sheet": {"xlsx"},
     "encoding": set(FORMATS) - {"parquet", "xlsx", "mat"},
-    **{name: {*_TABLES, "json"} for name in ("decimal", "day_first", "lists", "label_separator", "blank")},
+    **{name: {*_TABLES, "json"} for name in ("decimal", "day_first", "lists", "blank")},
+    "label_separator": {*_TABLES, "json", "folders"},
     **{name: {*_TABLES, "json", "arff"} for name in ("id", "labels", "text", "features", "categorical", "ignore")},
     **{name: {*_TABLES, "json", "arff", "mat"} for name in ("minus_one", "zero")},
     **{name: {*_TABLES, "json"} for name in ("image", "series", "bag", "time")},
@@ -65,7 +72,11 @@ def format_of(path: Path, request: Request) -> str:
         return name
     if voc.recognises(path):
         return "voc"
-    if path.is_dir() or suffix in Images.file_suffixes:
+    if path.is_dir() and (path / cvat.FILE_NAME).is_file():
+        return "cvat"
+    if yolo.recognises(path):
+        return "yolo"
+    if path.is_dir() or suffix in (*Images.file_suffixes, *Series.file_suffixes, ".npy"):
         return "folders"
     if name in ("json", "jsonl"):  # Tools give either extension to either form.
         with open_text(path, options.encoding) as file:
@@ -74,9 +85,21 @@ def format_of(path: Path, request: Request) -> str:
     if name in FORMATS:
         return name
     if suffix in ("", ".txt", ".dat", ".data", ".train", ".valid", ".val", ".dev", ".test", ".ft"):
-        by_content = {"fasttext": fasttext, "celeba": attribute_list, "libsvm": libsvm}
+        by_content = {"fasttext": fasttext, "celeba": attribute_list, "label_matrix": plain_lines, "libsvm": libsvm}
         return next((name for name, reader in by_content.items() if reader.recognises(path, options.encoding)), "csv")
     raise MlxError(f"{path}: {suffix} is not a known format; set data.format=, and {nearest('', FORMATS)}")
+
+
+def further_roles(path: Path, request: Request) -> list[str]:
+    """Return "val" and "test", as far as a training file of a fixed format also holds rows for them."""
+    match format_of(path, request):
+        case "mat":
+            return ["test"] * mat.has_test_split(path)
+        case "yolo":
+            return yolo.roles_in(path, request.options)
+        case "cvat":
+            return cvat.roles_in(path)
+    return []
 
 
 def read_chunks(paths: list[Path], request: Request) -> Iterator[Content]:
@@ -105,8 +128,9 @@ def _read_file(path: Path, request: Request, spill: Spill | None) -> Iterable[Co
     name = format_of(path, request)
     if name in _DATASETS:
         return [FixedContent(_DATASETS[name].read(path, request))]
-    if name == "libsvm":
-        return map(FixedContent, libsvm.read_parts(path, request, whole=spill is not None))
+    if name in ("libsvm", "folders"):
+        read_parts = libsvm.read_parts if name == "libsvm" else folders.read_parts
+        return map(FixedContent, read_parts(path, request, whole=spill is not None))
     if name in _TABLES:
         tables = _TABLES[name].read_tables(path, request)
     else:

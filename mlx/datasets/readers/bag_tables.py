@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.base.errors import MlxError, listing, require
+from mlx.base.errors import MlxError, listing, override, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import Inputs, item_columns
 from mlx.datasets.modalities.bag import EMPTY, Bags
 from mlx.datasets.modalities.features import Features
-from mlx.datasets.modalities.series import Series, array_file
-from mlx.datasets.modalities.series_files import Recording, as_times, on_grid, usual_rate
+from mlx.datasets.modalities.series import Series
+from mlx.datasets.modalities.series_files import Recording, as_times, on_grid, own_rate, usual_rate
+from mlx.datasets.modalities.text import are_tokens
 from mlx.datasets.options import Request, Schema
 from mlx.datasets.parsing.table import ListCell, Table, as_text, first_lines, is_null, objects, read_ids, whole_number
 
@@ -39,9 +40,14 @@ class Lines(NamedTuple):
     roles: dict[str, list[str]]
 
 
-def needs_whole_table(request: Request) -> bool:
-    """Whether a part of a table cannot be read by itself, since rows span lines or go with an array."""
-    return bool(request.options.bag or array_file(request.options))
+def bag_keys(table: Table, request: Request) -> pd.Series | None:
+    """Return the bag of each line, if `data.bag` names a column of such keys."""
+    key = table.columns.get(request.options.bag or "")
+    return _keys(table, key) if key and not _is_list(_first_filled(table.frame[key])) else None
+
+
+def _keys(table: Table, column: str) -> pd.Series:
+    return as_text(table.frame[column]).str.strip().str.normalize("NFC").map(whole_number)
 
 
 def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
@@ -62,7 +68,8 @@ def lines_of(table: Table, request: Request, first_row: int) -> Lines | None:
         raise MlxError("data.series gives each row a whole series, so data.bag cannot be used with it")
     if listed:
         if options.time:
-            raise MlxError(f"{table.source}: column {listed!r} holds lists; for series, say data.series={listed}")
+            advice = f"for series, say {override('data.series', listed)} without data.time"
+            raise MlxError(f"{table.source}: column {listed!r} holds lists; {advice}")
         if len(item_columns(options)) + bool(options.features) > 1:
             reason = "is a list, which makes a bag, but a bag's instances must be one kind of input"
             table.refuse(table.frame[listed], list(map(_is_list, table.frame[listed])), reason)
@@ -144,6 +151,9 @@ def _list_column(table: Table, request: Request) -> str | None:
     if named or options.series:
         for name in filter(None, map(columns.get, named)):
             cell = _first_filled(table.frame[name])
+            may_be_words = name in map(columns.get, options.named("text")) and options.screens_data and not inner
+            if may_be_words and are_tokens(table.frame[name].iloc[:200]):
+                continue
             if _is_list(cell) and (not isinstance(cell, np.ndarray) or cell.dtype.kind in "OU"):  # Not one image.
                 return name
         return None
@@ -170,7 +180,7 @@ def _exploded(table: Table, name: str, request: Request, first_row: int) -> tupl
 
 
 def _bags_by_value(table: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
-    cells = as_text(table.frame[key]).str.strip().str.normalize("NFC").map(whole_number)
+    cells = _keys(table, key)
     table.refuse(cells, cells == "", "is blank, but data.bag needs a bag for every line")
     row_of_line = pd.factorize(cells)[0]
     return row_of_line, read_ids(table, key)[first_lines(row_of_line)]
@@ -194,7 +204,7 @@ def _bag_labels(lines: Labels, row_of_line: np.ndarray, source: str) -> Labels:
 def _series(steps: Inputs, lines: Lines, request: Request) -> Series:
     table, (column,), schema = lines.table, lines.roles["time"], steps.schema([])
     if words := [*schema.categorical, *schema.lists] if steps.kind == Features.kind else [steps.kind]:
-        advice = "leave them out with data.ignore=[...]"
+        advice = f"leave them out with {override('data.ignore', [*request.options.named('ignore'), *words])}"
         raise MlxError(f"{table.source}: a series has numbers for channels, but not so {listing(words)}; {advice}")
     numbers = cast(Features, steps).numbers
     times = as_times(table.frame[column], lambda position: table.place(position, column))
@@ -202,8 +212,12 @@ def _series(steps: Inputs, lines: Lines, request: Request) -> Series:
     rate = request.options.rate or usual_rate([times[member_lines] for member_lines in members])
     grid = (request.schema and request.schema.rate) or rate or 1.0
     places = [f"{table.source}, series {name!r}" for name in lines.ids.tolist()]
-    recordings = [
-        Recording(on_grid(numbers[member_lines].T, times[member_lines], grid, place), tuple(schema.numeric), rate)
-        for member_lines, place in zip(members, places, strict=True)
-    ]
+    recordings = []
+    for member_lines, place in zip(members, places, strict=True):
+        # An even series keeps its own rate and is resampled, so that it is read the same among any other rows.
+        own = None if request.options.rate else own_rate(times[member_lines])
+        step_rate = own if own and abs(own / grid - 1) > 0.02 else grid
+        values = on_grid(numbers[member_lines].T, times[member_lines], step_rate, place)
+        recordings.append(Recording(values, tuple(schema.numeric), step_rate if rate else None))
+    request = replace(request, options=replace(request.options, rate=grid if rate else None))
     return replace(Series.of(recordings, places, request), lines=schema)

@@ -73,10 +73,15 @@ class TableContent(Content):
                 require(not differing, f"{table.source}: differs from {first.source} in the columns {differing}")
             if table.label_names != first.label_names:
                 raise MlxError(f"{table.source}: has other label names than {first.source}")
-            frames.append(frame.set_axis(f"{table.source}, {table.unit} " + frame.index.astype("str")))
-        folders = np.repeat(objects(part.folder for part in parts), list(map(len, frames)))
+            frames.append(
+                frame.set_axis(f"{table.source}, {table.unit} " + frame.index.astype("str")) if table.unit else frame
+            )
+        folders = np.concatenate([part.folder_of_each_row() for part in parts])
         cells = replace(first, source=_joined_source(parts), frame=pd.concat(frames), unit="", folders=folders)
         return cls(cells, parts[0].folder)
+
+    def folder_of_each_row(self) -> np.ndarray:
+        return np.repeat(objects([self.folder]), len(self)) if self.cells.folders is None else self.cells.folders
 
     def dataset(self, request: Request, first_row: int = 0) -> Dataset:
         """A file for testing or validation that has only one split is taken whole."""

@@ -14,7 +14,7 @@ from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import read_lines, uncompressed_name
 from mlx.datasets.parsing.table import Table
-from mlx.datasets.readers import grid
+from mlx.datasets.readers import grid, plain_lines
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 def read_tables(path: Path, request: Request, only_first_rows: bool = False) -> Iterator[Table]:
     """Yield the file in chunks. With `only_first_rows`, stop after the rows among which the header is sought."""
     options = request.options
+    if uncompressed_name(path).suffix.lower() == ".txt" and plain_lines.are_texts(path, request):
+        return plain_lines.read_texts(path, request)
     if _plain_texts(path, request):
         log.info(f"{path}: read as one text a line")
         lines = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(read_lines(path, options.encoding), 1))

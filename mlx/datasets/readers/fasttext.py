@@ -11,7 +11,7 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import read_lines
 from mlx.datasets.parsing.table import CHUNK_ROWS, Table
 
-_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_LABEL = re.compile(r"__label__(\S+?)[,;|]*(?=\s|__label__|$)\s*(?:[,;|]\s+)?")
 
 
 def recognises(path: Path, encoding: str) -> bool:

@@ -183,6 +183,9 @@ def _one_row_an_item(
     by_id = special["id"] and (request.options.id or not table.frame[special["id"][0]].is_unique)
     row_of_line, labels = merge_lines(table, lines, special["id"] if by_id else inputs, request)
     firsts = first_lines(row_of_line)
+    if len(firsts) < len(row_of_line) and not (request.options.long or request.options.label_value):
+        advice = "data.long=false keeps each line as a row"
+        log.info(f"{table.source}: gathered {len(row_of_line):,} lines into {len(firsts):,} rows; {advice}")
     for name in inputs if by_id else []:
         cells = as_text(table.frame[name]).str.strip().str.normalize("NFC")
         differs = cells.to_numpy() != cells.to_numpy()[firsts][row_of_line]

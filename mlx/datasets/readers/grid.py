@@ -13,12 +13,12 @@ import pyarrow as pa
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.modalities import item_columns, modality
-from mlx.datasets.options import Request
-from mlx.datasets.parsing.table import CHUNK_ROWS, Table
+from mlx.datasets.options import COLUMN_SETTINGS, Request
+from mlx.datasets.parsing.table import CHUNK_ROWS, Columns, Table
+from mlx.datasets.readers.spread_labels import Row, SpreadLabels
 
 log = logging.getLogger(__name__)
 
-Row = tuple[int, list[str]]  # Its place in the file, and its cells.
 HEADER_SEARCH_ROWS = 30
 
 
@@ -26,6 +26,7 @@ def _expected_columns(request: Request) -> set[str]:
     """Folded names by which a header is recognised."""
     options = request.options
     names = [*item_columns(options), options.id, *(options.named("labels") or ["labels"])]
+    names += [name.removesuffix("*") for name in options.named("labels")]
     if request.schema:
         names += request.schema.columns or [request.schema.kind]
     return {name_key(name) for name in names if name}
@@ -89,6 +90,10 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
         start, last_place = start[index + 1 :], place
     else:
         needed = len(start[0][1]) if unit == "line" and not may_trim else max(len(cells) for _, cells in start)
+        places = [int(name) + 1 for name in request.options.named("labels") if name.isdecimal() and len(name) < 4]
+        widths = {len(cells) for _, cells in start}
+        if len(widths) > 1 and min(widths) in places:  # Each line has as many cells as it has labels.
+            needed = max(places)
         names = [str(column) for column in range(needed)]
         if request.schema and not request.schema.parts and not request.labelled:  # Only the model's inputs, in order.
             inputs = request.schema.columns or [request.schema.kind]
@@ -96,6 +101,8 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
     # To a model that takes words in the first column, "total" may be just another one.
     may_have_totals = not request.options.text and not (request.schema and names[0] in request.schema.categorical)
 
+    spread = SpreadLabels.of(names, needed, start, request)
+    names = _numbered_repeats(names)
     short: list[int] = []
     keeps_empty = _numbers_its_rows(names, request)
 
@@ -115,20 +122,34 @@ def tables(source: str, rows: Iterator[Row], request: Request, unit: str, may_tr
             if cells == header and len(cells) > 1:
                 log.warning(f"{source}, {unit} {place}: skipped a repeat of the header")
                 continue
-            if (len(cells) < needed and unit == "line" and not may_trim) or any(map(str.strip, cells[len(names) :])):
+            is_short = len(cells) < spread.fewest_cells and unit == "line" and not may_trim
+            if is_short or (any(map(str.strip, cells[len(names) :])) and not spread.is_open):
                 advice = "; a cell that holds the separator needs quotes" if len(cells) > needed else ""
                 raise MlxError(f"{source}, {unit} {place}: has {len(cells)} cells, but the table has {needed}{advice}")
-            if len(cells) < needed and may_trim:
+            if len(cells) < spread.fewest_cells and may_trim:
                 short.append(place)
-            yield place, cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
+            yield place, cells
 
-    remaining = body()
+    remaining, width = body(), needed if spread.is_open else len(names)
+    kept = [column for column in range(width) if column not in spread.columns[1:]]
     while chunk := list(islice(remaining, max(256, min(CHUNK_ROWS, 2_000_000 // len(names))))):
-        places, cells = zip(*chunk, strict=True)
-        yield Table(source, _frame(cells, list(places), names), unit)
+        spread.refuse_shifted(chunk, f"{source}, {unit}", names[needed - 1])
+        lines = (spread.gathered(cells) for _, cells in chunk)
+        even = [cells if len(cells) == width else (cells + [""] * width)[:width] for cells in lines]
+        frame = _frame(even, [place for place, _ in chunk], names[:width])
+        yield Table(source, frame.iloc[:, kept] if len(kept) < width else frame, unit)
     if short:
         problem = "has too few cells, so its last ones are blank"
         log.info(f"{source}, {unit} {short[0]}: {problem}; such lines: {len(short):,}")
+
+
+def _numbered_repeats(names: list[str]) -> list[str]:
+    uses: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        numbered.append(f"{name} ({uses[name] + 1})" if uses[name] else name)
+        uses[name] += 1
+    return numbered
 
 
 def _frame(rows: Sequence[list[str]], places: list[int], names: list[str]) -> pd.DataFrame:
@@ -151,5 +172,16 @@ def _check_header(place: str, header: list[str], request: Request) -> None:
     by_position = [name for name in given if name and name.isdecimal() and name not in names]
     advice = "if the file has no header row, say data.header=false"
     require(not (by_position and options.header), f"{place}: has no column named {listing(by_position)}; {advice}")
-    repeated = [repr(name) for name, count in names.items() if count > 1]
+    repeated = [name for name, count in names.items() if count > 1]
+    # A repeated heading does no harm if it lists labels, or if no setting reads it.
+    if item_columns(options) or request.schema:
+        read = [
+            *item_columns(options),
+            *options.named(*COLUMN_SETTINGS),
+            *(request.schema.columns if request.schema else []),
+        ]
+        repeated = Columns(place, repeated).matching(*read, "id")
+    unused = [*options.named("ignore"), *([] if isinstance(options.labels, list) else [options.labels or "labels"])]
+    harmless = {name_key(name.removesuffix("*")) for name in unused}
+    repeated = [repr(name) for name in repeated if name_key(name) not in harmless]
     require(not repeated, f"{place}: the header repeats {listing(repeated)}; {advice}")

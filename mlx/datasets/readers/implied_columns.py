@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mlx.base.errors import MlxError, listing, require
+from mlx.base.errors import MlxError, listing, override, require
 from mlx.datasets.checks.copies import can_be_split, codes_of, first_rows
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities import item_columns
@@ -124,7 +124,7 @@ def _groups(table: Table, columns: list[str]) -> np.ndarray:
     require(
         can_be_split(firsts),
         f"{table.source}: the ids in {listing(map(repr, columns))} all repeat, and no split keeps them all together; "
-        f"name the one that new rows will not share, as in data.group={columns[0]}, or say data.group=none",
+        f"name one that new rows will not share, as in {override('data.group', columns[0])}, or say data.group=none",
     )
     names = cells[0].to_numpy(object)
     return objects(names[first] or f"row {first}" for first in firsts.tolist())
@@ -140,7 +140,7 @@ def _dates(table: Table, options: ReadOptions, unused: Collection[str]) -> tuple
         return None
     columns = [name for name, cells in _first_look(table).items() if name in unused and _are_dates(name, cells)]
     if len(columns) > 1:
-        advice = f"for folds that are blocks of time, name one, as in data.date={columns[0]}"
+        advice = f"for folds that are blocks of time, name one, as in {override('data.date', columns[0])}"
         log.info(f"{table.source}: has several columns of dates, {listing(map(repr, columns))}; {advice}")
     try:
         days = _days(table, columns[0], options) if len(columns) == 1 else None

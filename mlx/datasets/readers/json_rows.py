@@ -15,11 +15,23 @@ from mlx.datasets.parsing.table import CHUNK_ROWS, Table, cell_text
 from mlx.datasets.readers.from_table import input_requests
 from mlx.datasets.readers.tool_exports import plain_records
 
+_CHUNK_CHARACTERS = 1 << 24
+
 
 def read_tables(path: Path, request: Request) -> Iterator[Table]:
     lines = enumerate(read_lines(path, request.options.encoding), start=1)
-    records = ((number, parse_json(line.rstrip(), path, number)) for number, line in lines if line.strip())
-    return record_tables(path, records, request, "line")
+    while chunk := list(_first_lines(lines)):
+        records = ((number, parse_json(line.rstrip(), path, number)) for number, line in chunk if line.strip())
+        yield from record_tables(path, records, request, "line")
+
+
+def _first_lines(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Fewer than a usual chunk where lines are long, as those of bags and series are."""
+    characters = 0
+    for number, line in islice(lines, CHUNK_ROWS):
+        yield number, line
+        if (characters := characters + len(line)) > _CHUNK_CHARACTERS:
+            return
 
 
 def record_tables(path: Path, records: Iterable[tuple[int, Any]], request: Request, unit: str) -> Iterator[Table]:

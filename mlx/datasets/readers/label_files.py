@@ -1,4 +1,4 @@
-"""Labels in a file of their own, joined to the rows by id."""
+"""Labels in a file of their own, joined to the rows by id, or by position if it has only one column."""
 
 import logging
 from dataclasses import replace
@@ -27,6 +27,8 @@ def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Datase
     """Return the data set with the table's labels. A row that the table lacks is unknown."""
     table, request = with_implied_settings(table, request)
     options, columns = request.options, table.columns
+    if len(columns.names) == 1:
+        return _joined_by_position(dataset, table, request)
     candidates = [options.id or options.bag or "id", *item_columns(options), "id"]
     id_column = next(filter(None, map(columns.get, candidates)), None) or (None if options.id else columns.names[0])
     id_column = id_column or columns.find(options.id or "id", "data.id, on which the labels are joined")
@@ -54,6 +56,14 @@ def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Datase
     matrix = sparse.vstack([labels.matrix, sparse.csr_array(lacking)], "csr")[places]
     roles = dataset.roles and dataset.roles | {"labels": [f"{listing(used)} in {table.source}"]}
     return replace(dataset, labels=Labels(labels.names, matrix, labels.listed), roles=roles)
+
+
+def _joined_by_position(dataset: Dataset, table: Table, request: Request) -> Dataset:
+    sizes = f"has {len(table.frame):,} rows and no ids, but {dataset.source} has {len(dataset):,}"
+    require(len(table.frame) == len(dataset), f"{table.source}: {sizes}; give both files a column of ids")
+    labels, used = read_labels(table, _with_label_columns(table, "", request), set())
+    roles = dataset.roles and dataset.roles | {"labels": [f"{listing(used)} in {table.source}"]}
+    return replace(dataset, labels=labels, roles=roles)
 
 
 def _keys(ids: np.ndarray) -> pd.Index:

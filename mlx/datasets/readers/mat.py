@@ -14,7 +14,7 @@ from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.files import open_bytes
 from mlx.datasets.parsing.label_columns import indicator_labels
-from mlx.datasets.parsing.label_lists import read_label_names
+from mlx.datasets.parsing.label_names import read_label_names
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from mlx.base.errors import listing, require
+from mlx.base.errors import listing, override, require
 from mlx.base.storage import existing
 from mlx.datasets.modalities import modalities
 from mlx.datasets.parsing.files import uncompressed_name, visible_files
@@ -39,7 +39,7 @@ def _expanded(path: Path) -> list[Path]:
     if not shards or any(file.stem.upper() not in ("README", "LICENSE") for file in items):
         return [path]
     splits = splits_named_by(file.relative_to(path) for file in shards)
-    advice = f"name the files of one split, as in {path}/train*"
+    advice = f"name the files of one split, as in {override('data.train', path / '**' / '*train*.*')}"
     require(len(splits) < 2, f"{path}: has files of the splits {listing(sorted(splits))}; {advice}")
     return shards
 

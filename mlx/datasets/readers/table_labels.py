@@ -1,23 +1,30 @@
 """Finding a table's labels: in one column, in a column each, or on a line for each item and label."""
 
 import logging
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlx.base.errors import MlxError, listing, require
+from mlx.base.errors import MlxError, listing, override, require
 from mlx.datasets.checks.blanks import refuse_ticks, refuse_untagged_block
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.space import loose_key
 from mlx.datasets.modalities.base import request_column
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.annotators import PERSON_KEYS, report_settling
 from mlx.datasets.parsing.label_columns import indicator_labels, read_label_columns, read_label_values
 from mlx.datasets.parsing.label_lists import read_label_lists
+from mlx.datasets.parsing.name_columns import columns_of_names, read_name_columns
 from mlx.datasets.parsing.numbers import NumberReader
-from mlx.datasets.parsing.table import Table, as_text
+from mlx.datasets.parsing.table import Table, as_text, first_lines
 
 log = logging.getLogger(__name__)
+
+_EVENTS = [{"onset", "offset"}, {"start", "end"}, {"begin", "end"}, {"tmin", "tmax"}, {"xmin", "ymin"}, {"x1", "y1"}]
+_MOST_COLUMNS_SEARCHED, _ROWS_SEARCHED = 100, 200
 
 
 def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple[Labels, list[str]]:
@@ -39,6 +46,10 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
             return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
     found = find_label_columns(table, wanted, request, taken)
     checks_blanks = options.screens_data and options.blank is None and request.role != "partial"
+    if isinstance(found, list) and (of_names := columns_of_names(table, found, request)):
+        labels = read_name_columns(table, of_names, [name for name in found if name not in of_names], request)
+        _warn_of_further_columns(table, found, labels, request, taken)
+        return labels, found
     if isinstance(found, list):
         _warn_if_given(table, request, ["label_separator", "label_names"], "each label has a column of its own")
         labels = read_label_columns(table, found, options)
@@ -52,7 +63,31 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
         _warn_if_given(table, request, ["minus_one", "zero"], "its labels are lists of names")
     if checks_blanks:
         refuse_untagged_block(table, found, labels)
+    _warn_of_further_columns(table, [found], labels, request, taken)
     return labels, [found]
+
+
+def _warn_of_further_columns(
+    table: Table, found: list[str], labels: Labels, request: Request, taken: set[str | None]
+) -> None:
+    """Warn of other columns that hold the same names, where the rows' own labels lack them."""
+    if request.role != "train" or len(table.columns.names) > _MOST_COLUMNS_SEARCHED or is_long(table, request):
+        return
+    further, positive = [], labels[:_ROWS_SEARCHED].positive
+    is_word = np.append([not name.isdecimal() for name in labels.names], False)
+    for name in (name for name in table.columns.names if name not in taken and name not in found):
+        cells = as_text(table.frame[name].iloc[:_ROWS_SEARCHED]).str.strip().to_numpy()
+        rows = np.flatnonzero(cells != "")
+        columns = labels.space.positions(cells[rows])
+        if (
+            len(rows)
+            and (known := is_word[columns]).mean() > 0.6
+            and positive[rows[known], columns[known]].mean() < 0.2
+        ):
+            further.append(name)
+    if further:
+        advice = f"if they are labels too, say {override('data.labels', [*found, *further])}"
+        log.warning(f"{table.source}: further names of labels are in {listing(map(repr, further))}; {advice}")
 
 
 def find_label_columns(
@@ -66,7 +101,10 @@ def find_label_columns(
         wanted = "labels"
     if isinstance(wanted, str):
         if "*" not in wanted or columns.get(wanted):
-            return request_column(table, "labels", request)
+            name = request_column(table, "labels", request)
+            # pandas numbers the repeats of a heading.
+            repeats = [other for other in columns.names if re.fullmatch(rf"{re.escape(name)}\.\d+", other)]
+            return [name, *repeats] if repeats else name
         wanted = [wanted]
     if not request.needs("labels"):  # A label without a column here is unknown, which the caller reports.
         wanted = [name for name in wanted if "*" in name or columns.get(name)] or wanted
@@ -84,11 +122,18 @@ def _warn_if_given(table: Table, request: Request, settings: list[str], reason: 
 
 
 def is_long(table: Table, request: Request) -> bool:
-    """Whether the table has a line for each item and label. A model's new files may differ from its training file."""
+    """Whether the table has a line for each item and label. A model's new files may differ from its training file.
+
+    A table of the events in a recording, the boxes in an image or Label Studio's annotations has, without a setting.
+    """
     options = request.options
     if options.label_value and not request.needs("label_value") and not table.columns.get(options.label_value):
         return False
-    return request.labelled and bool(options.long or options.label_value)
+    if not request.labelled or options.long is not None or options.label_value or not options.screens_data:
+        return request.labelled and bool(options.long or options.label_value)
+    headings = {re.sub("(time|seconds|secs?|m?s)$", "", loose_key(name)) for name in table.columns.names}
+    has_events = options.named("series", "image") and not options.bag and any(pair <= headings for pair in _EVENTS)
+    return bool(has_events or {"annotationid", "annotator"} <= headings)
 
 
 def merge_lines(table: Table, lines: Labels, keys: list[str], request: Request) -> tuple[np.ndarray, Labels]:
@@ -100,11 +145,13 @@ def merge_lines(table: Table, lines: Labels, keys: list[str], request: Request) 
     options = request.options
     cells = pd.DataFrame({name: as_text(table.frame[name]).str.strip().to_numpy() for name in keys})
     row_of_line = cells.groupby(keys, sort=False).ngroup().to_numpy()
-    members = sparse.csr_array((np.ones(len(cells), np.float32), (row_of_line, np.arange(len(cells)))))
+    members = _members(row_of_line)
     if not options.label_value:
         matrix = (members @ lines.positive).astype(bool).astype(np.float32)
+        if person := next((name for name in table.columns.names if loose_key(name) in PERSON_KEYS), None):
+            matrix = _agreed(table, lines, row_of_line, person)
         if lines.unknown.nnz:
-            is_unknown = (members @ lines.unknown > 0) > matrix
+            is_unknown = (members @ lines.unknown > 0) > matrix.astype(bool)
             matrix = matrix + is_unknown.astype(np.float32) * np.float32("nan")
         return row_of_line, replace(lines, matrix=matrix)
     name = table.columns.find(options.label_value, "data.label_value")
@@ -122,3 +169,18 @@ def merge_lines(table: Table, lines: Labels, keys: list[str], request: Request) 
         log.warning(f"{place}: {conflicts.sum():,} pairs are both positive and negative, so they count as unknown")
         highest[conflicts] = np.nan
     return row_of_line, Labels(lines.names, sparse.csr_array(highest))
+
+
+def _agreed(table: Table, lines: Labels, row_of_line: np.ndarray, person: str) -> sparse.csr_array:
+    """[rows, labels]: 1 where all who answered for a row chose the label, and NaN where only some did."""
+    answer_of_line = pd.MultiIndex.from_arrays([row_of_line, as_text(table.frame[person])]).factorize()[0]
+    row_of_answer = row_of_line[first_lines(answer_of_line)]
+    chosen = (_members(answer_of_line) @ lines.positive).astype(bool)
+    votes = (_members(row_of_answer) @ chosen).tocoo()
+    is_agreed = votes.data == np.bincount(row_of_answer)[votes.row]
+    report_settling(table.source, int((~is_agreed).sum()), 0)
+    return sparse.csr_array((np.where(is_agreed, 1, np.nan), votes.coords), votes.shape, np.float32)
+
+
+def _members(whole_of_part: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(whole_of_part), np.float32), (whole_of_part, np.arange(len(whole_of_part)))))

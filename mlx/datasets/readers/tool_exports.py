@@ -1,10 +1,13 @@
-"""The JSON exports of Label Studio and Prodigy, as plain rows. doccano's and spaCy's are plain rows already."""
+"""The JSON exports of Label Studio, Prodigy and SageMaker Ground Truth, as plain rows."""
 
 import logging
-from collections import Counter
 from typing import Any
 
+import numpy as np
+
+from mlx.base.errors import listing, require
 from mlx.datasets.options import Request
+from mlx.datasets.parsing.annotators import report_settling, settled
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +23,8 @@ def plain_records(records: list[Record], source: str, request: Request) -> list[
     is_prodigy = {"_input_hash", "_task_hash", "_view_id", "accept"} & first.keys()
     if request.labelled and is_prodigy and first.get("answer") in ("accept", "reject", "ignore"):
         return _prodigy(records, source)
+    if jobs := {key for _, row in records for key in row if isinstance(row.get(f"{key}-metadata"), dict)}:
+        return [(place, _ground_truth(row, jobs, f"{source}, line {place}")) for place, row in records]
     return records
 
 
@@ -31,17 +36,15 @@ def _label_studio(tasks: list[Record], source: str, paths: list[str]) -> list[Re
         annotations = [entry for entry in task.get("annotations") or [] if isinstance(entry, dict)]
         done = [entry for entry in annotations if not entry.get("was_cancelled")]
         done = [entry for entry in done if entry.get("ground_truth")] or done
-        votes = Counter(pair for annotation in done for pair in _chosen(annotation))
-        fields: dict[str, dict[str, float | None]] = {}
-        for (control, name), count in votes.items():
-            fields.setdefault(control, {})[name] = 1.0 if count == len(done) else None
-            disputed += count < len(done)
+        chosen = list(map(_chosen, done))
+        fields = {
+            control: settled([[name for other, name in sorted(pairs) if other == control] for pairs in chosen]) or {}
+            for control in {control for pairs in chosen for control, _ in pairs}
+        }
+        disputed += sum(weight != 1 for field in fields.values() for weight in field.values())
         controls |= fields.keys()
         rows.append((place, task, fields if done else None))
-    if disputed:
-        log.warning(f"{source}: annotations of one task disagree on {disputed:,} labels, which count as unknown")
-    if unlabelled := sum(fields is None for _, _, fields in rows):
-        log.info(f"{source}: {unlabelled:,} tasks have no annotation, so their labels are unknown")
+    report_settling(source, disputed, sum(fields is None for _, _, fields in rows))
 
     def row(task: dict[str, Any], fields: dict[str, Any] | None) -> dict[str, Any]:
         data = task["data"] if isinstance(task.get("data"), dict) else {}
@@ -75,3 +78,21 @@ def _prodigy(tasks: list[Record], source: str) -> list[Record]:
     if len(kept) < len(tasks):
         log.warning(f"{source}: left out {len(tasks) - len(kept):,} rows whose answer is ignore or reject")
     return kept
+
+
+def _ground_truth(row: dict[str, Any], jobs: set[str], place: str) -> dict[str, Any]:
+    """Each job's class ids give way to the names in its metadata. A job that failed leaves the row unknown."""
+    row = dict(row)
+    for job in jobs:
+        metadata, value = row.pop(f"{job}-metadata", None) or {}, row.get(job)
+        if value is None or "failure-reason" in metadata:
+            row[job] = None
+        elif isinstance(names := metadata.get("class-map"), dict):
+            boxes = value.get("annotations", []) if isinstance(value, dict) else None
+            ids = [box.get("class_id") for box in boxes] if boxes is not None else np.ravel(value).tolist()
+            lacking = [class_id for class_id in ids if str(class_id) not in names]
+            require(not lacking, f"{place}: the class-map of {job!r} lacks the ids {listing(lacking)}")
+            row[job] = [names[str(class_id)] for class_id in ids]
+        elif "class-name" in metadata:
+            row[job] = [metadata["class-name"]]
+    return row

@@ -69,8 +69,11 @@ def _chosen_sheets(path: Path, sheets: dict[str, Callable[[], Iterator[grid.Row]
 
 
 def _text(cell: object, mark: str) -> str:
-    """A stored fraction gets the decimal mark that it will be read with, or 1.234 could become 1234."""
-    return cell_text(cell).replace(".", mark) if isinstance(cell, float) else cell_text(cell)
+    """A stored fraction gets the decimal mark that it will be read with, or 1.234 could become 1234.
+
+    Excel stores a carriage return as _x000D_.
+    """
+    return cell_text(cell).replace(".", mark) if isinstance(cell, float) else cell_text(cell).replace("_x000D_", "")
 
 
 def _refuse_uncomputed(path: Path, values: "Worksheet", formulas: "Worksheet") -> None:

@@ -15,6 +15,7 @@ from mlx.base.distributed import from_main
 from mlx.base.errors import require
 from mlx.datasets import Labels, Schema, Series
 from mlx.datasets.modalities.base import Part
+from mlx.datasets.modalities.series import LEAST_AUDIO_RATE
 from mlx.datasets.parsing.table import objects
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, Recipe, fine_tuning_batch, on_device
 from mlx.encoders.image.harmless import Probe
@@ -23,11 +24,10 @@ from mlx.encoders.series.log_mel import LogMel
 
 log = logging.getLogger(__name__)
 
-_LEAST_AUDIO_RATE = 4000
 _ROWS_MEASURED = 500
 _USUAL_CROP, _LEAST_KEPT = 0.2, 0.6  # A short stretch is noisier than the whole, even where it has the same labels.
 _STEPS_OF_A_ROW = 4000  # In sizing a batch, a longer series counts as several rows.
-_FEWEST_TOKENS, _MOST_HALVINGS = 32, 7
+_FEWEST_TOKENS, _FEWEST_BLOCKS, _MOST_HALVINGS = 32, 4, 7
 _FEWEST_CROPPED_STEPS, _FEWEST_DROPPED_CHANNELS = 64, 8
 
 
@@ -111,7 +111,7 @@ class Resnet1d(Encoder):
         self.dropout, self.input_dropout = dropout, input_dropout
 
     def fit(self, inputs: Series) -> Self:
-        usual_bands = 64 if (inputs.rate or 0) >= _LEAST_AUDIO_RATE else 0
+        usual_bands = 64 if (inputs.rate or 0) >= LEAST_AUDIO_RATE else 0
         bands = usual_bands if self.mel_bands is None else self.mel_bands
         require(not bands or inputs.rate, "encoder.mel_bands needs the sampling rate; give it as data.rate=")
         self.shape: dict[str, Any] = {"inputs": len(inputs.channels), "rate": inputs.rate, "bands": bands}
@@ -122,6 +122,9 @@ class Resnet1d(Encoder):
         mean = values.nanmean(dim=1).nan_to_num()
         deviation = (values - mean[:, None]).square().nanmean(dim=1).nan_to_num().sqrt()
         halvings = math.log2(np.median([item.shape[1] for item in sample]) / _FEWEST_TOKENS)
+        # A few very long series would cost many times their share in blocks that do not shorten them.
+        mean_steps = inputs.lengths.mean() / (self.mel.hop if self.mel else 1)
+        halvings = max(halvings, min(math.log2(mean_steps / _FEWEST_TOKENS / 2), _FEWEST_BLOCKS))
         self.shape |= {
             "mean": mean.tolist(),
             "deviation": deviation.where(deviation > 0, 1).tolist(),
@@ -171,7 +174,7 @@ class Resnet1d(Encoder):
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(state[name])[:, None], persistent=False)
         blocks, before = [], len(state["mean"]) * (1 + state["marks_gaps"])
-        for depth in range(max(state["halvings"], 4)):
+        for depth in range(max(state["halvings"], _FEWEST_BLOCKS)):
             after = round(self.channels * min(4, 2 ** (depth / 2)))
             blocks.append(_Block(before, after, 2 if depth < state["halvings"] else 1, depth > 0))
             before = after

@@ -10,7 +10,7 @@ import torch
 from mlx.base.distributed import process_count, process_index
 from mlx.datasets import Labels
 from mlx.encoders import Batch
-from mlx.encoders.base import KEPT_SHARE, on_device
+from mlx.encoders.base import KEPT_SHARE, Bundle, on_device
 from mlx.losses import Targets
 from mlx.members.folds import Folds
 from mlx.members.neural.loading import Loader, worker_count
@@ -20,7 +20,7 @@ _BATCHES_SORTED_TOGETHER = 50
 
 
 class MicroBatch(NamedTuple):
-    """The rows of one forward pass, on the device. `weight` scales their mean loss, so that the step's adds up."""
+    """Rows that are encoded together. `weight` scales their mean loss, so that the step's adds up."""
 
     inputs: Batch
     targets: Targets
@@ -28,9 +28,12 @@ class MicroBatch(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One fold's part in an optimiser step. `rows` counts those of all processes."""
+    """One fold's part in an optimiser step. `rows` counts those of all processes.
 
-    micro_batches: Iterator[MicroBatch]
+    Each forward pass has one micro-batch, or several where its rows differ widely in length.
+    """
+
+    passes: Iterator[list[MicroBatch]]
     rows: int
 
 
@@ -72,26 +75,31 @@ class LoadedBatches:
     def close(self) -> None:
         self.loader.close()
 
-    def _load(self, positions: np.ndarray, epoch: int) -> list[MicroBatch]:
-        """This process's micro-batches of one step, on the CPU."""
+    def _load(self, positions: np.ndarray, epoch: int) -> list[list[MicroBatch]]:
+        """This process's passes of one step, on the CPU."""
         processes, loaded = process_count(), []
-        pieces = processes * self.settings.accumulate
-        for piece in range(process_index(), pieces, processes):
+        passes = processes * self.settings.accumulate
+        for index in range(process_index(), passes, processes):
             # A process without rows must still take part, so it runs on one that counts for nothing.
-            share = positions[piece::pieces] if piece < len(positions) else positions[:1]
-            weight = processes * len(share) / len(positions) if piece < len(positions) else 0.0
-            share = np.resize(share, max(len(share), self.fewest_rows))
-            inputs = self.inputs.batch(self.rows[share], (self.seed, epoch, self.fold))
-            targets = Targets.of(self.labels, share)
-            if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[share]]).any():
-                targets = targets.without(torch.from_numpy(skipped))
-            if KEPT_SHARE in inputs:
-                targets = targets.mixed(inputs[KEPT_SHARE])
-            loaded.append(MicroBatch(inputs, targets, weight))
+            share = positions[index::passes] if index < len(positions) else positions[:1]
+            weight = processes / len(positions) if index < len(positions) else 0.0
+            pieces = self.inputs.even_pieces(self.rows[share])
+            loaded.append([self._micro_batch(share[piece], epoch, weight * len(piece)) for piece in pieces])
         return loaded
 
-    def _on_device(self, loaded: MicroBatch) -> MicroBatch:
-        return MicroBatch(on_device(loaded.inputs, self.device), loaded.targets.to(self.device), loaded.weight)
+    def _micro_batch(self, positions: np.ndarray, epoch: int, weight: float) -> MicroBatch:
+        instances = None if isinstance(self.inputs, Bundle) else self.inputs.instances
+        if instances is None or instances[self.rows[positions]].sum() < self.fewest_rows:
+            positions = np.resize(positions, max(len(positions), self.fewest_rows))
+        inputs = self.inputs.batch(self.rows[positions], (self.seed, epoch, self.fold))
+        targets = Targets.of(self.labels, positions)
+        if self.inputs.skipped is not None and (skipped := self.inputs.skipped[self.rows[positions]]).any():
+            targets = targets.without(torch.from_numpy(skipped))
+        return MicroBatch(inputs, targets.mixed(inputs[KEPT_SHARE]) if KEPT_SHARE in inputs else targets, weight)
+
+    def _on_device(self, loaded: list[MicroBatch]) -> list[MicroBatch]:
+        device = self.device
+        return [MicroBatch(on_device(inputs, device), targets.to(device), weight) for inputs, targets, weight in loaded]
 
 
 def epoch_order(

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _MOST_ROWS_FOR_HEAD_STAGE = 20_000  # On more, the head has learned by the end of the next stage's warm-up.
 _HEAD_EPOCHS, _HEAD_STEPS, _HEAD_RATE = (4, 30), 1000, 4e-3
 _FEWEST_EPOCHS = 2
+_EPOCHS_WORTH_STARTING = 1.2  # Of the last stage, whose schedule is then shortened to fit the time.
 _OPERATIONS_OF_A_SMALL_EPOCH = 4e12  # MiniLM on 3,000 texts of 20 tokens.
 _PATCH_SAVING = 2.5  # How much quicker a step is on a share of the patches.
 
@@ -102,7 +103,7 @@ def _goes_on(network: Network, job: Job, seconds_an_epoch: float) -> bool:
         (_PATCH_SAVING if part.cut.takes_any_patches else 1) / part.trained_share for part in encoders if part.cut
     )
     left = budget.seconds_left() - job.allowance.spared
-    return from_main(lambda: _FEWEST_EPOCHS * growth * seconds_an_epoch < left)
+    return from_main(lambda: _EPOCHS_WORTH_STARTING * growth * seconds_an_epoch < left)
 
 
 def _is_small(network: Network, job: Job) -> bool:

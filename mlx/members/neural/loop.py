@@ -201,11 +201,12 @@ class Loop:
     def backward(self, batches: tuple[Step, ...], epoch: int) -> Tensor:
         """Add up the gradient of each fold's mean loss, over the micro-batches that fall to this process."""
         total = torch.zeros((), device=self.network.device)
-        for done, by_fold in enumerate(zip(*(step.micro_batches for step in batches), strict=True), start=1):
+        for done, by_fold in enumerate(zip(*(step.passes for step in batches), strict=True), start=1):
             with self.accelerator.no_sync(self.parallel) if done < self.settings.accumulate else nullcontext():
-                losses = self.parallel([(batch.inputs, batch.targets) for batch in by_fold])
+                parts = [(fold, batch) for fold, of_fold in enumerate(by_fold) for batch in of_fold]
+                losses = self.parallel([(fold, batch.inputs, batch.targets) for fold, batch in parts])
                 terms: dict[str, Any] = {
-                    name: sum(batch.weight * found[name] for batch, found in zip(by_fold, losses, strict=True))
+                    name: sum(batch.weight * found[name] for (_, batch), found in zip(parts, losses, strict=True))
                     for name in losses[0]
                 }
                 loss: Any = sum(terms.values())

@@ -72,10 +72,10 @@ class Network(Scorer):
         """Heads always run in fp32: a half-precision sigmoid saturates, and ties the scores that ranking needs."""
         return torch.autocast(self.device.type, enabled=False)
 
-    def forward(self, batches: Sequence[tuple[Batch, Targets]]) -> list[dict[str, Tensor]]:
-        """Return each fold's loss terms on its own batch."""
+    def forward(self, batches: Sequence[tuple[int, Batch, Targets]]) -> list[dict[str, Tensor]]:
+        """Return the loss terms of each batch, under the model of the fold that it names."""
         terms = []
-        for fold, (batch, targets) in enumerate(batches):
+        for fold, batch, targets in batches:
             encoding = self.encode(batch, fold)
             with self.full_precision():
                 terms.append(self.heads[fold].loss(encoding, targets))
