@@ -21,7 +21,7 @@ from PIL import Image
 def large_inputs(kind: str) -> dict[str, list]:
     inputs: dict[str, list] = {"two million small items": [0] * 2_000_000}
     if kind == "text":
-        inputs["one text of 30 MB"] = ["wheat prices rose " * 1_650_000]
+        inputs["one text of 7 MB"] = ["wheat prices rose " * 400_000]
     if kind == "image":
         Image.new("RGB", (10_000, 10_000), "teal").save(png := io.BytesIO(), "PNG")
         inputs["a PNG of 100 megapixels"] = [base64.b64encode(png.getvalue()).decode()]

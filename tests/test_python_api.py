@@ -155,7 +155,7 @@ class Endless(IterableDataset):
         (TensorDataset(*torch.ones(3, 4, 2)), {}, "item 0: has 3 parts"),
         (torch.utils.data.StackDataset(input_ids=[[1]], labels=[[1]]), {}, "give the texts"),
         (tickets()[:0], COLUMNS, "the train DataFrame: has no rows"),
-        (tickets().assign(title=[["a"]] * 120), COLUMNS, "index t0-0, column 'title'"),
+        (tickets().assign(title=[["a b"]] * 120), COLUMNS, "index t0-0, column 'title'"),
         (tickets(), {"text": "titel"}, "did you mean 'title'"),
         (tickets(), {"epoch": 1}, "has no argument 'epoch'; did you mean 'epochs'"),
         (tickets(), {"epochs": 1, "trainer": {"epochs": 2}}, "given both"),

@@ -38,7 +38,9 @@ def write_results(
         ids, inputs = [ids[row] for row in shown.rows], inputs and inputs[shown.rows]
     try:
         write_report(folder / REPORT, model, split, shown, ids, inputs)
-    except Exception as error:  # Whatever goes wrong in a page, the run's figures are worth more.
+    except OSError:  # The figures could not be written either, and earlier results must stay whole.
+        raise
+    except Exception as error:  # Whatever else goes wrong in a page, the run's figures are worth more.
         log.warning(f"{REPORT} could not be written ({first_line(error)[:200]}); the other results are saved")
     figures = {
         split: {key: _plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()

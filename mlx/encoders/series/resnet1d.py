@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _ROWS_MEASURED = 500
 _USUAL_CROP, _LEAST_KEPT = 0.2, 0.6  # A short stretch is noisier than the whole, even where it has the same labels.
 _STEPS_OF_A_ROW = 4000  # In sizing a batch, a longer series counts as several rows.
-_FEWEST_TOKENS, _FEWEST_BLOCKS, _MOST_HALVINGS = 32, 4, 7
+_FEWEST_TOKENS, _HALVINGS_FOR_LONG_ROWS, _MOST_HALVINGS = 32, 4, 7
 _FEWEST_CROPPED_STEPS, _FEWEST_DROPPED_CHANNELS = 64, 8
 
 
@@ -124,7 +124,7 @@ class Resnet1d(Encoder):
         halvings = math.log2(np.median([item.shape[1] for item in sample]) / _FEWEST_TOKENS)
         # A few very long series would cost many times their share in blocks that do not shorten them.
         mean_steps = inputs.lengths.mean() / (self.mel.hop if self.mel else 1)
-        halvings = max(halvings, min(math.log2(mean_steps / _FEWEST_TOKENS / 2), _FEWEST_BLOCKS))
+        halvings = max(halvings, min(math.log2(mean_steps / _FEWEST_TOKENS / 2), _HALVINGS_FOR_LONG_ROWS))
         self.shape |= {
             "mean": mean.tolist(),
             "deviation": deviation.where(deviation > 0, 1).tolist(),
@@ -174,7 +174,7 @@ class Resnet1d(Encoder):
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(state[name])[:, None], persistent=False)
         blocks, before = [], len(state["mean"]) * (1 + state["marks_gaps"])
-        for depth in range(max(state["halvings"], _FEWEST_BLOCKS)):
+        for depth in range(max(state["halvings"], 4)):
             after = round(self.channels * min(4, 2 ** (depth / 2)))
             blocks.append(_Block(before, after, 2 if depth < state["halvings"] else 1, depth > 0))
             before = after
