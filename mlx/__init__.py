@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mlx.tasks.complete import complete
     from mlx.tasks.evaluate import evaluate
     from mlx.tasks.explain import explain
+    from mlx.tasks.label import label
     from mlx.tasks.predict import predict
     from mlx.tasks.suggest import suggest
     from mlx.tasks.train import train
@@ -36,6 +37,7 @@ __all__ += [
     "complete",
     "evaluate",
     "explain",
+    "label",
     "predict",
     "suggest",
     "train",

@@ -8,7 +8,8 @@ train_labels: null  # a file with the labels of the training rows, joined on the
 val_labels: null  # the same for the validation rows
 test_labels: null  # the same for the test rows
 answers: null  # [FILE,...] from mlx suggest or mlx audit, with the answers filled in
-pool: null  # [FILE,...] that the answered rows were picked from; those rows join training
+pool: null  # [FILE,...] of unlabelled rows, which are learned from; those that data.answers labels join training
+pool_labels: null  # [FILE,...] from mlx label, whose model-labelled rows of the pool train and are never held out
 root: null  # the folder of the images or series, or of a named benchmark
 
 # Columns. Any of text, image, series and features can be given together; without them, the table is features.

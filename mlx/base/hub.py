@@ -44,3 +44,11 @@ def is_transformers_model(name: str) -> bool:
         return "model_type" in (read_json(name, "config.json") or {})
     except OSError:  # Loading it will say what is wrong.
         return False
+
+
+def is_at_hand(name: str) -> bool:
+    """Whether a model is on this machine, or can be downloaded."""
+    try:
+        return read_json(name, "config.json") is not None
+    except OSError:
+        return False

@@ -4,9 +4,9 @@ from mlx.base.components import builtin
 from mlx.base.errors import nearest, require
 
 # The features beside the main ones, each with the member that its bare name stands for.
-NGRAMS, FROZEN, FINE_TUNED = "ngrams", "frozen", "fine_tuned"
-FEATURES = {NGRAMS: "linear", FROZEN: "instance", FINE_TUNED: "instance"}
-MAIN_NETWORK, LABEL_TREE = "neural", "label_tree"
+NGRAMS, FROZEN, DESCRIBED, FINE_TUNED = "ngrams", "frozen", "described", "fine_tuned"
+MAIN_NETWORK, LABEL_TREE, SELF_TAUGHT = "neural", "label_tree", "self_taught"
+FEATURES = {NGRAMS: "linear", FROZEN: "instance", DESCRIBED: SELF_TAUGHT, FINE_TUNED: "instance"}
 _NEVER_NAMED = ("head", "kept")
 
 

@@ -67,6 +67,13 @@ class Decider:
             calibration = calibration.within(Hierarchy.of(held_out.labels.space), held_out)
         return cls(weights, calibration, rule).with_rule(rule, held_out)
 
+    @classmethod
+    def of_log_odds(cls, member: str, held_out: HeldOut, rule: Rule) -> Self:
+        """For one member whose scores are log-odds already. `held_out` may be empty if the rule fits nothing."""
+        ones, hierarchy = np.ones(len(held_out.labels.names), np.float32), Hierarchy.of(held_out.labels.space)
+        calibration = Calibration(ones, 0 * ones, hierarchy=hierarchy, lift=1.0)
+        return cls(Weights({member: Weight()}), calibration, rule).with_rule(rule, held_out)
+
     def __call__(self, scored: Scored) -> Prediction:
         """Calibrate the blend's raw scores, and apply the rule."""
         starts = range(0, len(scored), _ROWS_AT_ONCE)

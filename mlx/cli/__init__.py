@@ -22,6 +22,7 @@ COMMANDS = {
     "inspect": "describe a data set without training",
     "audit": "list the labels that are likeliest to be wrong",
     "suggest": "pick the rows or cells that are most worth labelling next",
+    "label": "have a language model label rows",
     "export": "write a saved model as ONNX",
     "serve": "answer predictions over HTTP",
     "upgrade": "convert a pickle of an earlier release",

@@ -27,9 +27,10 @@ _FILES = [
     "test_labels",
     "answers",
     "pool",
+    "pool_labels",
     "descriptions",
 ]
-_WITHOUT_A_MODEL = ("train", "compare", "inspect", "audit", "upgrade")
+_WITHOUT_A_MODEL = ("train", "compare", "inspect", "audit", "label", "upgrade")
 
 
 def check(command: str, config: Config) -> None:

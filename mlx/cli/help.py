@@ -21,6 +21,7 @@ EXAMPLES = {
     "inspect": "data.train=tickets.csv data.text=body data.labels=tags",
     "audit": "model=runs/tickets data.train=tickets.csv out=doubts.csv",
     "suggest": "model=runs/tickets data.input=new.csv count=50 out=questions.csv",
+    "label": "data.input=new.csv data.text=body data.descriptions=tags.yaml llm.url=URL llm.model=NAME out=llm.jsonl",
     "export": "model=runs/tickets out=tickets.onnx",
     "serve": "model=runs/tickets port=8000",
     "upgrade": "classifier.pickle out=upgraded.pickle",

@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 _SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
 _OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
-_OF_TRAINING = ["answers", "pool", "hide_labels", "group", "date", "hierarchy", "descriptions"]
+_OF_TRAINING = ["answers", "pool", "pool_labels", "hide_labels", "group", "date", "hierarchy", "descriptions"]
 IDLE_DATA_SETTINGS = {
     "train": ["input"],
     "compare": ["input"],
@@ -18,8 +18,9 @@ IDLE_DATA_SETTINGS = {
     "predict": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
+    "label": ["val", "test", "val_labels", "test_labels", "pool", "pool_labels", "hide_labels", "group", "date"],
     "complete": [*_SPLITS, *_OF_TRAINING],
-    "suggest": [*_SPLITS, "pool", "hide_labels", "group", "date", "hierarchy", "descriptions"],
+    "suggest": [*_SPLITS, "pool", "pool_labels", "hide_labels", "group", "date", "hierarchy", "descriptions"],
 }
 
 

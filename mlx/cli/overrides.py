@@ -15,12 +15,13 @@ COMPONENTS = ("encoder", "head", "loss", "decision")
 _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
 # Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
 _LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
+_LISTS |= {"data.pool_labels"}
 _LISTS |= {"trust", "callbacks", "trackers", "encoders", "heads", "losses", "presets", "baselines", "members", "labels"}
 _TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
 _TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
 _TEXTS = re.compile(
-    r"out|file|model|init|host|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|channels_last$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
+    r"out|file|model|init|host|llm\.(url|model|key_variable)|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|channels_last$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
 )
 
 

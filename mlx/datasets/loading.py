@@ -120,15 +120,20 @@ def _with_model_labels(dataset: Dataset, space: LabelSpace) -> Dataset:
 
 @dataclass(frozen=True)
 class Splits:
-    """A run's rows. `text_columns` are those of the training table, if some were found that no setting names."""
+    """A run's rows. `text_columns` are those of the training table, if some were found that no setting names.
+
+    `pool` has rows without people's labels. A run that has only those has no training row.
+    """
 
     train: Dataset
     val: Dataset | None = None
     test: Dataset | None = None
     text_columns: list[str] | None = None
+    pool: Dataset | None = None
 
     def named(self) -> dict[str, Dataset]:
-        return {name: dataset for name, dataset in vars(self).items() if isinstance(dataset, Dataset)}
+        """Return the rows that have people's labels, by split."""
+        return {name: dataset for name in ("train", "val", "test") if (dataset := getattr(self, name)) is not None}
 
 
 def _files(source: Source) -> list[Path]:

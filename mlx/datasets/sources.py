@@ -7,14 +7,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mlx.base.components import checked_options
+from mlx.base.components import as_list, checked_options
 from mlx.base.errors import MlxError, listing, require
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
+from mlx.datasets.labels import Labels
 from mlx.datasets.labels.hierarchy import with_denials
-from mlx.datasets.labels.structure import structure_files
+from mlx.datasets.labels.space import LabelSpace
+from mlx.datasets.labels.structure import structure_files, structured
 from mlx.datasets.loading import Source
 from mlx.datasets.modalities import item_columns, modalities, modality
 from mlx.datasets.modalities.bag import Bags
@@ -23,6 +26,7 @@ from mlx.datasets.options import COLUMN_SETTINGS, FEATURE_SETTINGS, Request
 from mlx.datasets.parsing.documents import check_nesting
 from mlx.datasets.parsing.label_names import names_by_id
 from mlx.datasets.parsing.table import Table
+from mlx.datasets.pools import joined, with_model_labels, without_rows_of
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
 from mlx.datasets.readers.benchmarks import Benchmark
 from mlx.datasets.readers.frames import as_table
@@ -32,6 +36,7 @@ from mlx.datasets.readers.shards import expand
 log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
+_FILE_LISTS = ("answers", "pool", "pool_labels")
 _COLUMNS = ("text", "image", "series", "bag", "time", *COLUMN_SETTINGS)
 # These describe one file and not the data, or are held by the schema. Kept, they could make a later file be misread:
 # a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
@@ -53,7 +58,8 @@ class Sources:
     options: ReadOptions
     hide_labels: float
     answers: list[str]
-    pools: list[str]
+    pools: list[Source]
+    pool_labels: list[str]
     is_benchmark: bool = False
     also_protected: list[Path] = field(default_factory=list)
 
@@ -67,9 +73,9 @@ class Sources:
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role, None) for role in _ROLES}, data.pop("hide_labels", 0.0)
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
-        for key in {*FEATURE_SETTINGS, "ignore", "answers", "pool"} & data.keys():
-            data[key] = [data[key]] if isinstance(data[key], str) else data[key]
-        answers, pools = data.pop("answers", None) or [], data.pop("pool", None) or []
+        for key in {*FEATURE_SETTINGS, "ignore", *_FILE_LISTS} & data.keys():
+            data[key] = [data[key]] if isinstance(data[key], str | Table) else data[key]
+        answers, pools, pool_labels = (data.pop(key, None) or [] for key in _FILE_LISTS)
         given = {key: value for key, value in data.items() if value is not None}
         if custom_inputs := {
             kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()
@@ -77,7 +83,7 @@ class Sources:
             given["custom_inputs"] = custom_inputs
         given["explicit_keys"] = [*given, *custom_inputs] if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
-        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, bool(benchmark))
+        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, pool_labels, bool(benchmark))
 
     def path(self, role: str) -> Any:
         require(self.paths[role], f"name a file with data.{role}=")
@@ -111,21 +117,47 @@ class Sources:
 
     def splits(self, seed: int = 0, inherited: Schema | None = None, keep_labels: bool | None = False) -> Splits:
         """Read the training, validation and test rows. With `inherited`, their inputs are held to that schema."""
-        require(self.answers or not self.pools, "data.pool is set, but data.answers is not")
         labels = {role: self.paths.get(f"{role}_labels") for role in ("train", "val", "test")}
-        files = (self.path("train"), self.paths["val"], self.paths["test"])
-        splits = read_splits(*files, self.options, inherited, labels, keep_labels)
+        if self.paths["train"] or not self.pools:
+            files = (self.path("train"), self.paths["val"], self.paths["test"])
+            splits, pools = read_splits(*files, self.options, inherited, labels, keep_labels), list[Dataset]()
+        else:
+            splits, pools = self._without_training_file(inherited)
         schema = schema_of(splits.train)
         self._warn_of_unused_settings(schema, has_model=inherited is not None)
-        if self.answers:
-            answers = read_answers(self.answers, schema.labels)
-            role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
-            before = splits.train.truth
-            splits = with_answers(splits, [read(pool, self.options, role, schema) for pool in self.pools], answers)
+        answers = read_answers(self.answers, schema.labels)
+        role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
+        if not pools or role == "partial":
+            pools = [read(pool, self.options, role, schema) for pool in self.pools]
+        if answers:
+            before, splits = splits.train.truth, with_answers(splits, pools, answers)
             splits = replace(splits, train=replace(splits.train, labels=with_denials(before, splits.train.truth)))
+        require(pools or not self.pool_labels, "data.pool_labels needs data.pool=, the rows that it labels")
+        if pools:
+            pool = joined(pools)
+            pool = with_model_labels(pool, self.pool_labels, schema.label_space) if self.pool_labels else pool
+            splits = replace(splits, pool=without_rows_of(pool, splits))
         if not self.hide_labels:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))
+
+    def _without_training_file(self, inherited: Schema | None) -> tuple[Splits, list[Dataset]]:
+        """Splits whose labels are those of the descriptions, with no training row, and the pool's files."""
+        advice = "say what the labels are with data.descriptions=, or give labelled rows as data.train="
+        require(self.options.descriptions or inherited, f"data.pool has no labels; {advice}")
+        advice = "name its column with data.text= or data.image=, or give a folder of texts or images"
+        is_folder = isinstance(first := self.pools[0], str) and Path(first).expanduser().is_dir()
+        require(
+            item_columns(self.options) or is_folder, f"data.pool without data.train needs texts or images; {advice}"
+        )
+        pools = [read(pool, self.options, "input", inherited) for pool in self.pools]
+        none = Labels.from_matrix([], np.empty((0, 0)), listed=True)
+        earlier = inherited.label_space if inherited else LabelSpace()
+        labels = structured(none, pools[0].source, self.options, earlier, bool(inherited), has_text=True)
+        labels.space.unlisted = []  # It marks the labels that a training file lacks.
+        train = replace(pools[0][:0], labels=labels)
+        files = {role: self.read(role, role, schema_of(train)) for role in ("val", "test") if self.paths[role]}
+        return Splits(train, files.get("val"), files.get("test")), pools
 
     def _warn_of_unused_settings(self, schema: Schema, has_model: bool) -> None:
         """Warn of each given setting that these files, these inputs or a saved model have no use for."""
@@ -138,10 +170,10 @@ class Sources:
 
     def _settings_unused_by_files(self) -> dict[str, str]:
         """The settings that the files' formats have no use for, each with the reason."""
-        in_memory = any(isinstance(source, Table) for source in self.paths.values())
+        in_memory = any(isinstance(source, Table) for source in [*self.paths.values(), *self.pools])
         if self.is_benchmark:
             return {"format": "no file is read"} if in_memory else {}
-        files = [path for paths in self.paths.values() if paths for path in _found(paths)]
+        files = [path for paths in [*self.paths.values(), *self.pools] if paths for path in _found(paths)]
         formats = {format_of(path, Request(self.options)) for path in files if path.is_file() or self.options.format}
         reason = f"the files are {listing(sorted(formats or ['folders']))}" if files else "no file is read"
         if in_memory:  # A table in memory follows the same settings as a Parquet file.
@@ -151,7 +183,11 @@ class Sources:
 
     def protected_files(self) -> list[Path]:
         """Return the files that no output may replace."""
-        settings = vars(self.options) | self.paths | {"answers": self.answers, "pool": self.pools}
+        settings = (
+            vars(self.options)
+            | self.paths
+            | {"answers": self.answers, "pool": self.pools, "pool_labels": self.pool_labels}
+        )
         return named_files(settings) + self.also_protected
 
     def for_model(self, splits: Splits) -> ReadOptions:
@@ -208,13 +244,13 @@ def _without_logging() -> Iterator[None]:
 
 def plain_settings(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return `data.*` settings with paths as text, sequences as lists, and each Python object of rows as a `Table`."""
-    for key in data.keys() - _ROLES:
+    for key in data.keys() - {*_ROLES, "pool"}:
         check_nesting(data[key], f"data.{key}")
     return {key: as_table(value, key) if _holds_rows(value, key) else _plain(value, key) for key, value in data.items()}
 
 
 def _holds_rows(value: object, key: str) -> bool:
-    if key not in _ROLES:
+    if key not in (*_ROLES, "pool"):
         return isinstance(value, pd.DataFrame)
     paths = value if isinstance(value, list | tuple) and value else [value]
     return not all(isinstance(path, str | Path | Table | None) for path in paths)
@@ -236,13 +272,13 @@ def described(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def named_files(data: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.*` settings name, as far as they exist."""
-    settings = [*_ROLES, "answers", "pool"]
+    settings = [*_ROLES, *_FILE_LISTS]
     if isinstance(data.get("label_names"), str):
         settings.append("label_names")
     return [path for key in settings if data.get(key) for path in _found(data[key])] + structure_files(data)
 
 
-def _found(paths: Source) -> list[Path]:
+def _found(paths: Any) -> list[Path]:
     with suppress(MlxError):
-        return [] if isinstance(paths, Table) else expand(paths)
+        return [] if any(isinstance(path, Table) for path in as_list(paths)) else expand(paths)
     return []

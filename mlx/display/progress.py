@@ -37,6 +37,9 @@ class Display(TrainingListener):
         if plan.kept_labels:
             console.say(f"Plan: keep the init model as it is, and learn the rest in a linear layer, on {folds}.")
             return
+        if plan.is_self_taught:
+            console.say("Plan: start from the labels' descriptions, learn from the pool, and then from any labels.")
+            return
         limit = f", within {settings.minutes:g} minutes" if settings.minutes else ""
         start = ", going on from the init model" if plan.start else ""
         console.say(f"Plan: fit these members on {folds}{limit}{start}: {listing(plan.members, len(plan.members))}.")

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlx.base.errors import listing
+from mlx.base.errors import listing, override
 from mlx.base.meanings import HEADLINE, described
-from mlx.datasets import Dataset
+from mlx.base.member_names import SELF_TAUGHT
+from mlx.datasets import Dataset, Splits
 from mlx.datasets.labels.statistics import FEW_POSITIVES, Statistics, describe
+from mlx.datasets.modalities.base import shortened
 from mlx.display import console
 
 if TYPE_CHECKING:
@@ -20,9 +22,37 @@ if TYPE_CHECKING:
     from mlx.runs.run import Run
     from mlx.training.compare import Comparison
 
+_LABELS_WITH_SAMPLES = 30
+
 
 def figure(value: Any, digits: int = 3) -> str:
     return "-" if math.isnan(value) else f"{value:.{digits}f}"
+
+
+def show_splits(splits: Splits) -> None:
+    if len(splits.train):
+        show_data(splits.named())
+    else:
+        console.say(f"No row has people's labels. The labels are {listing(splits.train.truth.names)}.")
+    if splits.pool:
+        console.say(f"pool: {len(splits.pool):,} further rows of {splits.pool.source}")
+
+
+def show_samples(run: "Run", samples: "pd.DataFrame") -> None:
+    from mlx.runs.folders import SAMPLES
+
+    for label, share, surest in samples[:_LABELS_WITH_SAMPLES].itertuples():
+        console.say()
+        console.say(f"{label}, on {share:.1%} of the pool", "bold")
+        for text in surest[:2]:
+            console.say(f"  {shortened(' '.join(text.split()), 110)}")
+    console.say()
+    if not run.evaluations:
+        console.say("Nothing has been checked against people's labels, so there are no figures.", "bold")
+    console.say(f"Read {run.folder / SAMPLES}, and rewrite the description of any label whose rows are wrong.")
+    console.say(
+        f"To check and improve it: mlx suggest {override('model', run.folder)} data.input=POOL out=questions.csv"
+    )
 
 
 def show_data(datasets: dict[str, Dataset]) -> None:
@@ -146,12 +176,16 @@ def show_run(run: "Run", in_python: bool = False) -> None:
     """Print a finished run's results, where it is saved, and how to use it next."""
     from mlx.runs.folders import REPORT
 
-    show_results(run.evaluations)
+    if run.evaluations:
+        show_results(run.evaluations)
+    if run.samples is not None:
+        show_samples(run, run.samples)
     show_model(run.model, run.leaderboard)
     console.say()
     saved, trust = run.folder / "model", run.model.trust
     console.say(f"The run had already finished: {run.folder}" if run.was_finished else f"Saved {saved}", "bold")
-    console.say(f"To see where it is wrong, open {run.folder / REPORT}")
+    if run.evaluations:
+        console.say(f"To see where it is wrong, open {run.folder / REPORT}")
     # A class of a script or a notebook cannot be imported by its path, so it is passed itself.
     local = [name for name in trust if name.startswith("__main__.") or "<locals>" in name]
     if in_python:
@@ -160,7 +194,11 @@ def show_run(run: "Run", in_python: bool = False) -> None:
     if not local:
         settings = shlex.join([f"model={saved}", *([f"trust=[{','.join(trust)}]"] if trust else [])])
         console.say(f"To tag new rows: mlx predict {settings} data.input=FILE out=tags.jsonl")
-    if run.leaderboard is None and not (run.model.shortlists or run.model.calibration.distribution):
+    if (
+        run.leaderboard is None
+        and SELF_TAUGHT not in run.model.members
+        and not (run.model.shortlists or run.model.calibration.distribution)
+    ):
         settings = 'preset="best", and minutes=' if in_python else "preset=best, and trainer.minutes="
         console.say(f"For a more accurate model, add {settings} to limit its time.")
     elif run.leaderboard is not None and len(run.model.members) > 1 and not local:

@@ -63,6 +63,10 @@ class Encoding(NamedTuple):
             return Encoding(self.pooled.float())
         return Encoding(self.pooled.float(), self.tokens.float(), self.mask)
 
+    @classmethod
+    def of(cls, batch: Batch) -> "Encoding":
+        return cls(**{name: batch[name] for name in cls._fields if name in batch})
+
     def as_batch(self) -> Batch:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
@@ -190,6 +194,7 @@ def fine_tuning_batch(rows: int) -> dict[str, Any]:
 
 def light_recipe(rows: int, lr: float = 2e-3, weight_decay: float = 0.1, patience: int = 6) -> Recipe:
     """Return defaults for a model that trains in seconds: a constant rate and EMA weights, with early stopping."""
+    rows = max(rows, 1)
     batch_size = int(np.clip(2 ** round(np.log2(rows / 24)), 32, 1024))
     return Recipe(
         epochs=200,
@@ -358,6 +363,10 @@ class Encoder(nn.Module, ABC):
         """Return this encoder without its frozen parts. It shares its weights with this one."""
         return PassThrough() if self.frozen else self
 
+    def encoded(self, batch: Batch) -> Batch:
+        """Return what a frozen encoder makes of a batch, for all the members that share it."""
+        return self(batch).as_batch()
+
     def run_frozen(self, batch: Batch) -> Batch:
         """Return the batch with the work done that all fold copies of this encoder have in common."""
         return batch
@@ -389,7 +398,7 @@ class PassThrough(nn.Module):
     scoring_rows = 256
 
     def forward(self, batch: Batch) -> Encoding:
-        return Encoding(**batch)
+        return Encoding.of(batch)
 
     def trainable(self) -> Self:
         return self

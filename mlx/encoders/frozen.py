@@ -20,6 +20,8 @@ from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
 from mlx.encoders.base import Batch, Encoder, Encoding, Prepared, on_device
 from mlx.encoders.fronts import Fronts, FrontTable
+from mlx.encoders.known_vectors import KnownVectors
+from mlx.encoders.matrices import Matrix
 from mlx.encoders.scratch import RowCache, scratch_array
 
 log = logging.getLogger(__name__)
@@ -92,11 +94,13 @@ class EncodingCache:
     Attributes:
         with_vectors: Beside a front's output, also keep the pretrained backbone's pooled vectors.
         may_use_device: A front's output may stay on the GPU, since no worker process will read it.
+        known: Pooled vectors that earlier runs have computed.
         seconds_left: Returns the run's time, on all processes alike.
         lacks_time: That does not allow a pass over all the training rows, so a front runs as they are drawn.
     """
 
     with_vectors = may_use_device = augments = lacks_time = False
+    known: KnownVectors | None = None
 
     def __init__(
         self,
@@ -148,6 +152,14 @@ class EncodingCache:
         return RowCache(kept, row_bytes) if kept else None
 
     def encodings(self, encoder: Encoder, inputs: Inputs) -> Encodings:
+        if self.known and not self.with_tokens and not getattr(inputs, "skips_unreadable", False):
+            vectors = self.known.of(inputs, lambda rows: np.array(self._encodings(encoder, rows).pooled))
+            return Encodings(
+                Matrix(vectors), [(np.arange(len(vectors)), Encoding(torch.from_numpy(vectors)))], encoder.width
+            )
+        return self._encodings(encoder, inputs)
+
+    def _encodings(self, encoder: Encoder, inputs: Inputs) -> Encodings:
         def computed() -> Encodings:
             prepared = encoder.prepare(inputs)
             encodings = self.encodings_of(encoder, prepared, self.with_tokens)

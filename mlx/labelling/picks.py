@@ -11,6 +11,7 @@ from scipy.special import entr
 from torch.nn import functional as F
 
 from mlx.datasets import Dataset
+from mlx.encoders.known_vectors import KnownVectors
 from mlx.metrics.shortlists import listed_truth
 from mlx.model import Model
 
@@ -42,7 +43,8 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False, pro
     """
     most = max(_LEAST_CANDIDATES, 2 * count)
     candidates = Picks(np.empty(0, int), np.empty(0, int), np.empty(0))
-    for rows_done, found in zip(model.row_chunks(len(dataset)), _candidates(model, dataset, cells), strict=True):
+    known = KnownVectors([model.folder.resolve().parent] if model.folder else [])
+    for rows_done, found in zip(model.row_chunks(len(dataset)), _candidates(model, dataset, cells, known), strict=True):
         if progress:
             progress("scoring rows", min(rows_done.stop, len(dataset)), len(dataset))
         candidates = Picks(*map(np.concatenate, zip(candidates, found, strict=True))).best(most)
@@ -50,7 +52,8 @@ def suggest(model: Model, dataset: Dataset, count: int, cells: bool = False, pro
         return candidates
     rows, place = np.unique(candidates.rows, return_inverse=True)
     inputs = dataset.inputs[rows]
-    features = torch.from_numpy(model.embed(inputs) if model.embeds else model.prediction(inputs).logits)
+    prediction, vectors = (None, model.embed(inputs)) if model.embeds else model.scored_with(known, inputs)
+    features = torch.from_numpy(prediction.logits if prediction and vectors is None else vectors)
     directions = F.normalize(features - features.mean(dim=0))
 
     def reach(pick: int) -> np.ndarray:
@@ -74,9 +77,10 @@ def _covering(reach: Callable[[int], np.ndarray], candidates: int) -> Iterator[i
             yield pick
 
 
-def _candidates(model: Model, dataset: Dataset, cells: bool) -> Iterator[Picks]:
+def _candidates(model: Model, dataset: Dataset, cells: bool, known: KnownVectors) -> Iterator[Picks]:
     rarity = (np.array(model.support.positives) + 1.0) ** -0.5
-    for rows, chunk in zip(model.row_chunks(len(dataset)), model.chunks(dataset.inputs), strict=True):
+    for rows in model.row_chunks(len(dataset)):
+        chunk = model.scored_with(known, dataset.inputs[rows])[0]
         unknown = np.ones_like(chunk.chosen)
         if dataset.labels is not None:
             unknown = np.isnan(listed_truth(dataset.labels.matrix[rows], chunk.labels))

@@ -58,6 +58,7 @@ class Job:
         allowance: The time that the member has.
         given: The `trainer.*` settings as the user gave them, before an encoder's recipe filled in the others.
         whole_epochs: The epochs of fine-tuning a whole backbone that a preset expects to have time for.
+        pool: Further rows, with no labels or with a model's. None of them is a training, validation or test row.
         origins: Which training rows are copies of one another.
         prepared: Where `folds` is kept, for all the jobs that have this encoder.
     """
@@ -80,6 +81,7 @@ class Job:
     allowance: Allowance = field(default_factory=Allowance)
     given: Settings = field(default_factory=Settings)
     whole_epochs: int | None = None
+    pool: Dataset | None = None
     origins: Origins = field(default_factory=Origins)
     prepared: list[Folds] = field(default_factory=list)
 

@@ -138,7 +138,7 @@ class Blend(Scorer):
                 if is_encoded(part):
                     continue
                 if encoder.frozen:
-                    batches[prefix] = encoder(part).as_batch()
+                    batches[prefix] = encoder.encoded(part)
                 elif encoder in self.pretrained:
                     part = encoder.run_frozen(part)
                     batches[prefix] = part | {"pooled": encoder(part).pooled}

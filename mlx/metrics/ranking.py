@@ -61,7 +61,7 @@ def row_metrics(by_row: Ranks) -> dict[str, float]:
 
 def inverse_propensities(positives: np.ndarray, rows: int) -> np.ndarray:
     """From the training counts, by Jain, Prabhu and Varma (KDD 2016) with their usual A = 0.55 and B = 1.5."""
-    return 1 + max(np.log(rows) - 1, 0) * (2.5 / (positives + 1.5)) ** 0.55
+    return 1 + max(np.log(max(rows, 1)) - 1, 0) * (2.5 / (positives + 1.5)) ** 0.55
 
 
 def top_k_metrics(by_row: Ranks, ks: Sequence[int], weights: np.ndarray | None = None) -> dict[str, float]:

@@ -24,6 +24,8 @@ from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import Table, objects
 from mlx.datasets.readers.bag_tables import bag_keys
 from mlx.encoders import Encoder
+from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.known_vectors import KnownVectors
 from mlx.members import Blend
 from mlx.members.architecture import Architecture
 from mlx.members.neural.network import Network
@@ -250,6 +252,19 @@ class Model:
             return self.decider(Scored.joined(chunks))
         shape = (0, len(self.schema.labels))
         return Prediction(np.empty(shape, np.float32), np.empty(shape, bool))
+
+    def scored_with(self, known: KnownVectors, inputs: Inputs) -> tuple[Prediction, np.ndarray | None]:
+        """Return the prediction, and the rows' vectors if all members work on one frozen encoder's pooled vectors.
+
+        Such a model encodes only the rows that are not `known`.
+        """
+        blend = self.blend
+        if blend.networks or blend.added or list(blend.encoders()) != [""] or not blend.encoder.frozen:
+            return self.prediction(inputs), None
+        cache = EncodingCache(blend.device, inference=blend.inference)
+        cache.known = known
+        prepared = blend.encoder.prepare_for_training(inputs, cache)
+        return self.decider(blend.score_rows(prepared, np.arange(len(inputs)))), prepared.vectors()[""]
 
     def chunks(self, inputs: Any) -> Iterator[Prediction]:
         """Yield predictions for successive runs of rows, in bounded memory."""

@@ -35,7 +35,9 @@ def working_folder(folder: Path, is_named: bool, resume: bool, overwrite: bool, 
     require(overwrite or not (folder / FILE_NAME).exists(), f"{folder / FILE_NAME}: is of an earlier run; {advice}")
     folders.refuse_model(folder, overwrite)
     written = ["config.yaml", FILE_NAME, MEMBERS_FOLDER, "model", *folders.RECORDS, *folders.RESULTS]
-    folders.refuse_clashes(folder, written if data.get("train") else [*written, "demo"], overwrite, named_files(data))
+    folders.refuse_clashes(
+        folder, written if data.get("train") or data.get("pool") else [*written, "demo"], overwrite, named_files(data)
+    )
     if resume:
         require(data.get("train") or stored_config(existing(folder)), f"{folder}: holds no run to resume")
         log.warning(f"{folder}: has no checkpoint, so the run starts from the beginning")

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from mlx.base.errors import MlxError, require
 from mlx.base.ownership import REPLACEMENT, discard, is_unchanged, record, refuse_inputs, refuse_replacing
 from mlx.base.storage import draft_mark, naming_failures, remove, remove_abandoned_drafts, swap_in
+from mlx.encoders.known_vectors import FILE_NAME as POOL_VECTORS
 from mlx.members.neural.checkpoints import FILE_NAME as CHECKPOINT
 from mlx.members.neural.checkpoints import MEMBERS_FOLDER
 from mlx.model.saving import carry_over, refuse_replacing_model
@@ -20,9 +21,9 @@ from mlx.model.saving import carry_over, refuse_replacing_model
 log = logging.getLogger(__name__)
 
 _PER_LABEL = [f"per_label_{split}{rows}.csv" for split in ("val", "test") for rows in ("", "_unseen")]
-REPORT = "report.html"
-RESULTS = ("metrics.json", *_PER_LABEL, REPORT, "members.csv")
-RECORDS = ("held_out.safetensors", "splits.json", "plan.json")
+REPORT, SAMPLES = "report.html", "samples.html"
+RESULTS = ("metrics.json", *_PER_LABEL, REPORT, SAMPLES, "members.csv")
+RECORDS = ("held_out.safetensors", "splits.json", "plan.json", POOL_VECTORS)
 EVENTS_SUFFIX = ".mlx"
 _LOCK = ".mlx.lock"
 

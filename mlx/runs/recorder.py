@@ -56,7 +56,7 @@ class Recorder(TrainingListener):
         components = plan.architecture.components.items()
         self.parts = {setting: {"_target_": part.name, **part.plain_options()} for setting, part in components}
         self.main_network = plan.main_network or next(iter(plan.fallback), None)
-        if plan.sizes or not plan.members:
+        if plan.sizes or not plan.main_network:
             self._configure(settings, members=" ".join(plan.members))
 
     def member_started(self, name: str) -> None:
@@ -113,7 +113,8 @@ class Recorder(TrainingListener):
         self._write_under(None)
         self.steps_before = max(self.last_step - self.board.step, 0)
         with naming_failures(self.board.folder):
-            self.board.conclude(model, self.config, evaluations)
-            self.board.show_examples(model, held_out, evaluations["val"])
+            if "val" in evaluations:
+                self.board.conclude(model, self.config, evaluations)
+                self.board.show_examples(model, held_out, evaluations["val"])
         self.measured(self.board.step, final_figures(evaluations))
         self.board.close()

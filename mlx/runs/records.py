@@ -17,6 +17,7 @@ from mlx.calibration.cross_fitting import parts_of
 from mlx.datasets import Dataset, Splits
 from mlx.datasets.dataset import input_of, row_keys
 from mlx.datasets.learned_rows import VALIDATED, LearnedRows, fold_uses
+from mlx.encoders.known_vectors import FILE_NAME as POOL_VECTORS
 from mlx.model import Model
 from mlx.model.saving import saved_format
 from mlx.training.fitted import Fitted
@@ -24,6 +25,7 @@ from mlx.training.fitted import Fitted
 SCORES, SPLITS = "held_out.safetensors", "splits.json"
 _SHORTLIST = "shortlist."
 _MEMBER = "scores_of."
+_MOST_RUNS_SEARCHED = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def are_of(model: Model, folder: Path | None) -> bool:
 
 def with_learned_rows(model: Model) -> Model:
     """Return the model knowing its rows. One before format 3 does not by itself, but its run's folder lists them."""
-    if model.learned_rows or not (folder := run_folder(model)) or not are_of(model, folder):
+    if model.learned_rows or not model.support.rows or not (folder := run_folder(model)) or not are_of(model, folder):
         return model
     record = read(folder, model)
     folds = fold_uses(np.array(list(record.fold_of_key.values())), model.blend.learns_held_out_rows).tolist()
@@ -87,6 +89,14 @@ def with_learned_rows(model: Model) -> Model:
 def run_folder(model: Model) -> Path | None:
     """Return the folder that holds the model's own, and perhaps the records of its run."""
     return model.folder and model.folder.resolve().parent
+
+
+def runs_beside(folder: Path, init: Model | None) -> list[Path]:
+    """Return the folders of the runs whose vectors a new run may reuse: the init model's, and its latest neighbours."""
+    files = folder.absolute().parent.glob(f"*/{POOL_VECTORS}")
+    latest = sorted(files, key=lambda file: -file.stat().st_mtime)[:_MOST_RUNS_SEARCHED]
+    of_init = [own] if init and (own := run_folder(init)) else []
+    return [*of_init, *(file.parent for file in latest)]
 
 
 def read(folder: Path, model: Model) -> Record:
@@ -102,6 +112,7 @@ def read(folder: Path, model: Model) -> Record:
         )
     except (SafetensorError, OSError, ValueError, KeyError) as error:
         raise MlxError(f"{folder}: {SCORES} or {SPLITS} is damaged: {first_line(error)}") from error
+    require(len(held_out.scores), f"{folder}: its run had no labelled rows; give some as data.val= or data.input=")
     by_member = {
         name: HeldOut(Scored(scores, held_out.scored.sets, arrays.get(f"{_SHORTLIST}{name}")), held_out.labels)
         for key, scores in arrays.items()

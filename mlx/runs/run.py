@@ -18,9 +18,10 @@ class Run:
     Attributes:
         folder: Holds the model, the report, metrics.json and TensorBoard's files.
         model: The trained and calibrated `Model`.
-        evaluations: The `Evaluation` of "val", and of "test" if there were test rows.
+        evaluations: The `Evaluation` of "val" if there were labelled rows, and of "test" if there were test rows.
         was_finished: `resume` found the run complete, so nothing was written.
         leaderboard: With `preset=` or `members=`, a frame with each member's share, held-out scores and times.
+        samples: Without people's labels, a frame with each label's `share` of the pool and its `surest` rows.
     """
 
     folder: Path
@@ -28,6 +29,7 @@ class Run:
     evaluations: dict[str, Evaluation]
     was_finished: bool = False
     leaderboard: pd.DataFrame | None = None
+    samples: pd.DataFrame | None = None
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
@@ -52,4 +54,6 @@ class Run:
     def _repr_html_(self) -> str:
         parts = " ".join(f"{setting}={part.title}" for setting, part in self.model.architecture.components.items())
         members = "" if self.leaderboard is None else self.leaderboard.to_html(na_rep="", float_format="{:.3f}".format)
-        return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{summary_html(self.evaluations)}{members}"
+        results = summary_html(self.evaluations) if self.evaluations else ""
+        samples = "" if self.samples is None else self.samples.to_html(float_format="{:.3f}".format)
+        return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{results}{members}{samples}"

@@ -80,14 +80,20 @@ def calibrate_files(
     folder, rule = folders.output_folder(out), changed(model.architecture.decision, decision, "decision")
     folders.refuse_finished(folder, overwrite)
     folders.refuse_model(folder, overwrite)
-    written = {"model", *folders.RESULTS, *folders.RECORDS} - {"members.csv", "plan.json"}
+    written = {"model", *folders.RESULTS, *folders.RECORDS} - {
+        "members.csv",
+        "plan.json",
+        folders.SAMPLES,
+        folders.POOL_VECTORS,
+    }
     folders.refuse_clashes(folder, written, overwrite, sources.protected_files())
     model, kept, run_folder = (
         records.with_learned_rows(model),
         _kept_members(model, members, rule),
         records.run_folder(model),
     )
-    record = records.read(run_folder, model) if run_folder and records.are_of(model, run_folder) else None
+    has_record = model.support.rows > 1 and records.are_of(model, run_folder)
+    record = records.read(run_folder, model) if run_folder and has_record else None
     if rows := _given_rows(model, sources, rule):
         alone = {name: replace(model, blend=model.blend.alone(name)) for name in kept}
         by_member = {name: score(member, rows, member.decodes) for name, member in alone.items()}

@@ -54,7 +54,7 @@ def _plain(value: Any) -> Any:
 
 
 def evaluate_run(fitted: Fitted, test: Dataset | None) -> dict[str, Evaluation]:
-    evaluations = {"val": fitted.validation()}
+    evaluations = {"val": fitted.validation()} if len(fitted.held_out.scores) else {}
     if test:
         evaluations |= by_split("test", measure(fitted.model, test, _score_together(fitted.model, test)))
     return evaluations
@@ -64,8 +64,10 @@ def write_run_results(folder: Path, fitted: Fitted, evaluations: dict[str, Evalu
     if fitted.leaderboard is not None:
         board = fitted.leaderboard.reset_index()
         write_csv(folder / "members.csv", [list(board), *(list(map(_plain, row)) for row in board.to_numpy())])
+    if not evaluations:
+        return write_json(folder / "metrics.json", {})
     last = test or fitted.validation_rows
-    write_results(folder, fitted.model, evaluations, last.ids.tolist(), last.inputs)
+    return write_results(folder, fitted.model, evaluations, last.ids.tolist(), last.inputs)
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:

@@ -21,11 +21,13 @@ from mlx.datasets.sources import Sources, described, plain_settings
 from mlx.display import console, summaries
 from mlx.display.progress import Display
 from mlx.encoders.frozen import Store
+from mlx.encoders.known_vectors import KnownVectors
 from mlx.evaluation import Evaluation
 from mlx.members import torchrun
 from mlx.members.neural.checkpoints import MEMBERS_FOLDER, Interrupted, StoppedRun
 from mlx.model import Model, as_model, load
 from mlx.model.saving import is_model_folder
+from mlx.report.samples import Samples
 from mlx.runs import folders, records
 from mlx.runs.callbacks import Callbacks
 from mlx.runs.destination import check_same_results, working_folder
@@ -42,6 +44,8 @@ from mlx.training.warm_start import WarmStart
 from mlx.training.workspace import TrainingListener, Workspace
 
 log = logging.getLogger(__name__)
+
+_MOST_ROWS_SAMPLED = 5000
 
 
 def train(
@@ -76,7 +80,7 @@ def train(
 
     Args:
         data: The training rows: a path, a DataFrame, a list of dicts, a Hugging Face `Dataset` or a torch `Dataset`.
-            A `DatasetDict` also brings its validation and test rows. Without data, the run is the demo.
+            A `DatasetDict` also brings its validation and test rows. Without data or `pool=`, it is the demo.
         val: Validation rows, in any of those forms. By default, rows are held out of `data`.
         test: Test rows, which are only measured.
         text: The column or columns of text.
@@ -176,7 +180,7 @@ def run_training(
     start = _warm_start(
         init, bool(keep_labels) if stopped and stopped.is_outdated else keep_labels, trust, folder, data
     )
-    if is_demo := not data.get("train"):
+    if is_demo := not (data.get("train") or data.get("pool")):
         data, options = _demo(data, options, folder)
 
     sources = Sources.of(data, start.model.reading if start else None)
@@ -194,6 +198,7 @@ def run_training(
     given = {"data": described(data), "seed": options.seed, "init": init and _name(init)}
     given |= {} if keep_labels is None else {"keep_labels": keep_labels}
     recorder = Recorder(work, given, overrides, tracking, folder / REPLACEMENT if overwrite else None)
+    known = KnownVectors(records.runs_beside(folder, start.model if start else None) if splits.pool else [])
     writes = is_main_process() and not was_finished
     with ExitStack() as stack:
         listeners: list[TrainingListener] = [recorder] if writes else []
@@ -206,25 +211,39 @@ def run_training(
                 console.say(
                     "No data.train given, so this is the demo: which handwritten digits appear in a picture?", "bold"
                 )
-            summaries.show_data(splits.named())
+            summaries.show_splits(splits)
             listeners.append(stack.enter_context(closing(Display(work))))
         try:
-            workspace = Workspace(listeners if was_finished else [*listeners, hooks], work, resume, encodings, started)
+            listening = listeners if was_finished else [*listeners, hooks]
+            workspace = Workspace(listening, work, resume, encodings, started, known)
             fitted = fit(options, splits, start, workspace)
         except Interrupted as stop:
             raise Interrupted(stop.signal_number, folder) from None
         reading = start.reading(sources.for_model(splits), splits.train.truth) if start else sources.for_model(splits)
         fitted = replace(fitted, model=replace(fitted.model, reading=reading, folder=folder / "model"))
-        evaluations = _publish(fitted, test, recorder, folder) if writes else evaluate_run(fitted, test)
-    return Run(folder, fitted.model, evaluations, was_finished, fitted.leaderboard)
+        samples = _samples(fitted, known) if splits.pool and not len(splits.train) else None
+        evaluations = _publish(fitted, test, recorder, folder, known, samples) if writes else evaluate_run(fitted, test)
+    return Run(folder, fitted.model, evaluations, was_finished, fitted.leaderboard, samples and samples.frame())
 
 
-def _publish(fitted: Fitted, test: Dataset | None, recorder: Recorder, folder: Path) -> dict[str, Evaluation]:
+def _samples(fitted: Fitted, known: KnownVectors) -> Samples:
+    assert fitted.rows.pool
+    pool = fitted.rows.pool[:: len(fitted.rows.pool) // _MOST_ROWS_SAMPLED + 1]
+    return Samples.of(pool, fitted.model.scored_with(known, pool.inputs)[0], fitted.model.label_space)
+
+
+def _publish(
+    fitted: Fitted, test: Dataset | None, recorder: Recorder, folder: Path, known: KnownVectors, samples: Samples | None
+) -> dict[str, Evaluation]:
     """Save the model before it is measured, so that a test row which cannot be scored loses nothing."""
     work = recorder.folder
     with folders.publishing(work, work != folder) as draft:
         fitted.model.save(draft / "model")
         records.write(draft, fitted, test)
+        if fitted.rows.pool:
+            known.save(draft)
+        if samples:
+            samples.write(draft / folders.SAMPLES)
     evaluations = evaluate_run(fitted, test)
     recorder.conclude(fitted.model, evaluations, fitted.validation_rows)
     with folders.publishing(work, work != folder) as draft:
@@ -247,7 +266,7 @@ def _warm_start(
     if not init:
         require(not keep_labels, "keep_labels needs init=, the model whose labels are to be kept")
         return None
-    require(data.get("train"), "init= needs the new data, as data.train=")
+    require(data.get("train") or data.get("pool"), "init= needs the new data, as data.train=")
     model = copy.deepcopy(init.on_cpu()) if isinstance(init, Model) else load(init, "cpu", trust)
     is_replaced = records.run_folder(model) == out.resolve()
     require(not is_replaced, f"out={out}: holds the init model, which training would replace")

@@ -8,13 +8,16 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from mlx.base.distributed import from_all, outcome_of
+from mlx.base.distributed import from_all, outcome_of, process_count
 from mlx.base.errors import MlxError, UnreadableInput, listing
 from mlx.base.hardware import Inference, fastest_precision, pick_device
-from mlx.base.member_names import FINE_TUNED
+from mlx.base.member_names import DESCRIBED, FINE_TUNED
 from mlx.base.settings import SCHEDULES, Settings
+from mlx.datasets.checks.copies import first_rows
+from mlx.datasets.pools import joined
 from mlx.encoders import Encoder
 from mlx.encoders.frozen import EncodingCache
+from mlx.encoders.origins import Origins
 from mlx.members import Job, torchrun
 from mlx.members.architecture import Architecture
 from mlx.members.budget import Allowance, Budget
@@ -39,6 +42,7 @@ class FeatureJobs:
 
     Attributes:
         plan: With the head that suits what the main features found.
+        on_pool: The name of the features whose preprocessing also sees the pool, and whose vectors are kept.
         loaded: Which of each name's architectures to use. It is filled in with the first that can be loaded.
     """
 
@@ -48,6 +52,7 @@ class FeatureJobs:
         self.rows, self.fold_of_row, self.start, self.stopped = rows, fold_of_row, start, workspace.stopped
         # Preprocessing never sees a hold-out. Fold models share one, which sees their inputs but no labels.
         self.seen_rows = np.arange(len(fold_of_row)) if plan.folds > 1 else np.flatnonzero(fold_of_row < 0)
+        self.on_pool, self.known = MAIN if plan.is_self_taught else DESCRIBED, workspace.known_vectors
         self.loaded: dict[str, int] = {}
         self.failures: dict[str, MlxError] = {}
         torch.manual_seed(plan.seed)
@@ -79,9 +84,13 @@ class FeatureJobs:
     def _fitted(self, features: str, architecture: Architecture) -> Encoder:
         """A new encoder with its preprocessing, which is the init model's if that has features of this name."""
         encoder, inputs, rows = architecture.build_encoder(), self.rows.train.inputs, self.seen_rows
-        inputs = inputs if features == MAIN else inputs.of_kinds(architecture.input_encoders)
-        inputs = inputs if len(rows) == len(inputs) else inputs[rows]
-        with encoder.with_origins(self.rows.origins[rows]):
+        if self.rows.pool and features == self.on_pool:
+            together = joined([self.rows.train[rows], self.rows.pool])
+            inputs, origins = together.inputs, Origins(first_rows(together.copies))
+        else:
+            inputs = inputs if features == MAIN else inputs.of_kinds(architecture.input_encoders)
+            inputs, origins = inputs if len(rows) == len(inputs) else inputs[rows], self.rows.origins[rows]
+        with encoder.with_origins(origins):
             if not self.start or features not in self.start.features:
                 return encoder.fit(inputs)
             self.start.restore(features, encoder)
@@ -129,6 +138,7 @@ class FeatureJobs:
             allowance=Allowance(budget),
             given=given,
             origins=self.rows.origins,
+            pool=self.rows.pool,
         )
 
     def _suit_to_members(
@@ -137,6 +147,7 @@ class FeatureJobs:
         """Have the cache keep what the members of these features need."""
         recipes = [recipe for recipe in self.plan.members.values() if recipe.features == features]
         cache.with_tokens |= any(getattr(recipe.head.cls, "uses_tokens", False) for recipe in recipes if recipe.head)
+        cache.known = self.known if features == self.on_pool and process_count() == 1 else None
         cache.may_use_device = not architecture.input_encoders and not self.plan.settings.workers
         is_plain = not architecture.input_encoders and not encoder.has_instances
         cache.with_vectors = is_plain and any(not recipe.is_network for recipe in recipes)

@@ -8,8 +8,10 @@ from mlx.base.distributed import together
 from mlx.base.errors import listing, require
 from mlx.calibration import Decider, HeldOut
 from mlx.datasets import Splits, schema_of
-from mlx.datasets.learned_rows import VALIDATED, LearnedRows, fold_uses
+from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows, fold_uses
 from mlx.members import Blend, Job, torchrun
+from mlx.members.folds import labelled_rows
+from mlx.members.self_taught import SelfTaughtMember
 from mlx.members.similarity.names import NameMember
 from mlx.model import Model, Support
 from mlx.model.identity import derived_id
@@ -50,6 +52,9 @@ def fit(options: Options, data: Splits, start: WarmStart | None = None, workspac
 
 def _fit_decider(members: MemberFitting) -> Decider:
     plan, scores, job = members.plan, members.scores, members.job
+    if plan.is_self_taught:
+        ((name, held_out),) = scores.items()
+        return Decider.of_log_odds(name, held_out, plan.architecture.decision.build())
     decider = Decider.fit(
         scores,
         plan.architecture.decision.build(),
@@ -78,7 +83,14 @@ def _described_labels(members: MemberFitting) -> dict[str, list[int]]:
     if not unseen or members.job.shortlist:  # Shortlists have one calibration for all labels, which serves these too.
         return {}
     # A network's held-out scores show what it has learned of the other labels, and not how it goes by descriptions.
-    best = max(able, key=lambda name: (isinstance(able[name], NameMember), scores[name].validation_metrics()[1]))
+    best = max(
+        able,
+        key=lambda name: (
+            isinstance(able[name], SelfTaughtMember),
+            isinstance(able[name], NameMember),
+            scores[name].validation_metrics()[1],
+        ),
+    )
     return {best: unseen}
 
 
@@ -103,7 +115,11 @@ def _finished(members: MemberFitting, decider: Decider) -> Fitted:
         decider,
         Support.of(job.train.truth),
         importance=importance,
-        id=derived_id(held_out.scores, job.fold_of_row, *decider.rule.learned.values()),
+        id=derived_id(
+            held_out.scores if len(held_out.scores) else blend.leader.get_buffer("bias").cpu().numpy(),
+            job.fold_of_row,
+            *decider.rule.learned.values(),
+        ),
         learned_rows=_learned_rows(job, features.start, blend),
     )
     return Fitted(model, plan, features.rows, job.fold_of_row, held_out, members.scores, board)
@@ -112,5 +128,9 @@ def _finished(members: MemberFitting, decider: Decider) -> Fitted:
 def _learned_rows(job: Job, start: WarmStart | None, blend: Blend) -> LearnedRows:
     learned = start.model.learned_rows.passed_on(blend.folds) if start else LearnedRows()
     with together():
-        learned = learned.with_rows(job.train, fold_uses(job.fold_of_row, blend.learns_held_out_rows), blend.folds)
+        if len(job.train):
+            uses = fold_uses(job.fold_of_row, blend.learns_held_out_rows)
+            learned = learned.with_rows(job.train, uses, blend.folds)
+        if job.pool and job.pool.labels and len(rows := labelled_rows(job.pool)):
+            learned = learned.with_rows(job.pool[rows], TRAINED)
         return learned.with_rows(job.val, VALIDATED) if job.val else learned

@@ -41,12 +41,15 @@ class Fitted:
     @property
     def parts(self) -> np.ndarray:
         """The part that each held-out row is judged in."""
+        if not len(self.held_out.scores):
+            return np.empty(0, int)
         return parts_of_run(self.held_out, self.fold_of_row, self.rows.train, self.rows.val)
 
     def validation(self) -> Evaluation:
         """Return the cross-fitted figures of the `validation_rows`."""
         rows, fixed = self.validation_rows, labels_fitted_elsewhere(self.model, self.held_out)
-        prediction = self.model.decider.cross_fitted(self.held_out, self.parts, self.by_member, fixed)
+        is_calibrated = not self.plan.is_self_taught
+        prediction = self.model.decider.cross_fitted(self.held_out, self.parts, self.by_member, fixed, is_calibrated)
         return evaluate(self.model, self.held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
 
 

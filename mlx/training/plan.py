@@ -5,6 +5,7 @@ from typing import Any
 
 from mlx.base.components import Component
 from mlx.base.errors import listing
+from mlx.base.member_names import SELF_TAUGHT
 from mlx.base.settings import Settings
 from mlx.calibration.decider import Blending
 from mlx.members.architecture import Architecture
@@ -25,6 +26,7 @@ class Sizes:
         label_tree: A label tree takes the place of the main network.
         image_size: The side of DINOv2's images.
         climbs: Fine-tuning goes in stages, from the top blocks on. It did not before format 3.
+        described: There is time for a model of images that knows the labels' names.
     """
 
     frozen: str | None = None
@@ -37,6 +39,7 @@ class Sizes:
     label_tree: bool = False
     image_size: int | None = None
     climbs: bool = False
+    described: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ class Plan:
     def blending(self) -> Blending:
         """Two or three members are mixed by a search. More of them, or their shortlists, need a regression."""
         return "calibrated" if self.sizes else "greedy"
+
+    @property
+    def is_self_taught(self) -> bool:
+        """Whether its only member is the self-taught one, whose scores need no calibration."""
+        return list(self.members) == [SELF_TAUGHT] and not self.sizes
 
     @property
     def main_network(self) -> str | None:

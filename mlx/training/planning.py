@@ -19,6 +19,7 @@ from mlx.training.many_labels import without_network
 from mlx.training.member_choices import named_recipes
 from mlx.training.options import Options
 from mlx.training.plan import Plan, Sizes
+from mlx.training.pool_plans import self_taught_alone, with_pool_member
 from mlx.training.presets import Best, default_members, members_on_pretrained_vectors
 from mlx.training.problem import Problem
 from mlx.training.rows import Rows
@@ -30,6 +31,17 @@ _PASSES_WITH_FOLDS = 3  # The work of a run on three folds, in passes of the who
 
 def make_plan(options: Options, rows: Rows, start: WarmStart | None = None, stopped: StoppedRun | None = None) -> Plan:
     """Decide what to train. A `stopped` run keeps what it decided by its hardware."""
+    if stopped and stopped.is_outdated:  # Its run took only the answered rows of a pool.
+        return _of_labelled_rows(options, rows, start, stopped)
+    if not (start and len(start.labels_at_stake(rows.train.truth)) and len(rows.train)) and (
+        plan := self_taught_alone(options, rows, start)
+    ):
+        return plan
+    require(len(rows.train), "init= needs labelled rows, as data.train= or data.answers=")
+    return with_pool_member(_of_labelled_rows(options, rows, start, stopped), rows)
+
+
+def _of_labelled_rows(options: Options, rows: Rows, start: WarmStart | None, stopped: StoppedRun | None) -> Plan:
     choices = start.choices(options.components) if start else options.components
     choices = stored_choices(choices, stopped) if stopped and not start else choices
     architecture = Architecture.choose(rows.train.inputs.kinds, **choices)

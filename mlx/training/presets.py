@@ -11,7 +11,7 @@ import numpy as np
 from mlx.base.components import Choice, Component
 from mlx.base.errors import require
 from mlx.base.hardware import pick_device
-from mlx.base.member_names import FINE_TUNED, FROZEN, LABEL_TREE, MAIN_NETWORK, NGRAMS
+from mlx.base.member_names import DESCRIBED, FINE_TUNED, FROZEN, LABEL_TREE, MAIN_NETWORK, NGRAMS
 from mlx.datasets import Features, Images, Labels, Texts
 from mlx.datasets.modalities import modality
 from mlx.heads.base import has_many_labels
@@ -22,11 +22,13 @@ from mlx.training import backbones
 from mlx.training.backbones import Reading
 from mlx.training.default_backbones import climbs_on_images, image_sizes
 from mlx.training.plan import Sizes
+from mlx.training.pool_plans import IMAGE_OPERATIONS, described_encoder
 from mlx.training.problem import Problem
 
 USUAL_MINUTES = 60  # What the pretrained members are sized for, where trainer.minutes is not given.
 _SHARE_FOR_BASE = 0.1  # Of the time. The largest backbones also make every prediction slower.
 _SHARE_FOR_SHARP_IMAGES = 0.2  # Of the time, for one pass over images that could also be smaller.
+_SHARE_FOR_NAMES = 0.7  # Of the time, at the nominal speed, which is far below that of a pass without gradients.
 _MOST_SPEED_UP = 3  # How much quicker than nominal a machine may be.
 _FEWEST_ROWS_SEEN = 3000  # Fine-tuning for fewer than about a hundred steps does not pay.
 _MOST_NGRAM_WEIGHTS = 6_000_000
@@ -104,6 +106,11 @@ class Best:
                 break
         found = Sizes(windows=reading.windows, tokens=reading.tokens, image_size=reading.image_size, climbs=True)
 
+        cost_of_names = IMAGE_OPERATIONS * all_rows / speed
+        knows_names = train.inputs.kind == Images.kind and any(train.truth.space.texts()) and not self.models
+        if knows_names and named is None and not is_shortlisted and cost_of_names <= _SHARE_FOR_NAMES * seconds:
+            found = replace(found, described=True)
+
         def largest(row_passes: float, seconds: float) -> str | None:
             shares = {size: _SHARE_FOR_BASE if size == "base" else 1 for size in costs}
             fitting = [size for size, cost in costs.items() if cost * row_passes <= shares[size] * seconds]
@@ -170,6 +177,7 @@ class Best:
             members += _table_members(problem) + _further_heads(problem, sizes)
         if sizes.frozen:
             members += _on_one_front(_frozen_members(problem, sizes), problem, sizes)
+        members += [DESCRIBED] * sizes.described
         if sizes.fine_tuned:
             is_one_text = has_text and sizes.windows == 1 and not problem.architecture.of_bags
             members.append({"_target_": f"{FINE_TUNED}_{'linear' if is_one_text else 'instance'}", "name": FINE_TUNED})
@@ -207,6 +215,10 @@ class Best:
             if problem.shortlist:
                 ngrams |= {"max_features": _MOST_TREE_TERMS, "hidden": 1, "linear": 0}
             return [architecture_of(problem.train.inputs.kinds, problem.architecture, {Texts.kind: ngrams})]
+        if name == DESCRIBED:
+            require(inputs.kind in (Texts.kind, Images.kind), f"members: {name} needs one text or one image a row")
+            model = {"name": self.models[inputs.kind]} if inputs.kind in self.models else {}
+            return [Architecture.choose(inputs.kinds, described_encoder(inputs, len(problem.labels.names), model))]
         reading, choices = Reading(sizes.windows, sizes.tokens, sizes.image_size), []
         ladders = backbones.ladders(inputs, reading, to_fine_tune=name == FINE_TUNED and sizes.climbs)
         training = {"frozen": name == FROZEN} | (

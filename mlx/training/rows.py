@@ -28,6 +28,7 @@ class Rows:
         test_rows: How many rows the finished model will have to score within `trainer.minutes`.
         origins: Which training rows are copies of one another.
         uses: [training rows] what the init model has done with each, as `LearnedRows.uses` says.
+        pool: Further rows without people's labels.
     """
 
     train: Dataset
@@ -35,29 +36,34 @@ class Rows:
     test_rows: int
     origins: Origins
     uses: np.ndarray
+    pool: Dataset | None = None
 
     @classmethod
     def of(cls, data: Splits, start: WarmStart | None = None, stopped: StoppedRun | None = None) -> Self:
         train, val, labels = data.train, data.val, data.train.truth
-        require(labels.positive_counts.any(), f"{train.source}: has no positive label to learn from")
+        require(labels.positive_counts.any() or data.pool, f"{train.source}: has no positive label to learn from")
         if val is not None:
             require(val.truth.positive_counts.any(), f"{val.source}: has no positive label to validate on")
         has_negatives = labels.known_counts.sum() > labels.positive_counts.sum() or (labels.matrix.data < 1).any()
         require(
-            has_negatives or not labels.unknown.nnz,
+            has_negatives or not labels.unknown.nnz or data.pool,
             f"{train.source}: has no known negative to learn from; if a blank means no, say data.blank=negative",
         )
         learned, test_rows = start.model.learned_rows if start else LearnedRows(), len(data.test or ())
         with together():
             if stopped and stopped.is_outdated:
                 return cls(train, val, test_rows, Origins(hides_rows=False), learned.uses(train))
+            if not len(train):
+                return cls(train, val, test_rows, Origins(), np.empty(0, int), data.pool)
             origins = Origins(first_rows(train.copies))
-            return cls(train, validation_rows(val, train, learned), test_rows, origins, learned.uses(train))
+            return cls(train, validation_rows(val, train, learned), test_rows, origins, learned.uses(train), data.pool)
 
 
 def split(rows: Rows, plan: Plan, start: WarmStart | None, stopped: StoppedRun | None) -> np.ndarray:
     """Return [training rows] the fold that each is held out in, or -1 for a row that every fold model trains on."""
     has_val = rows.val is not None
+    if plan.is_self_taught and plan.folds == 1 and (not plan.settings.folds or len(rows.train) < 2):  # Too few rows.
+        return np.full(len(rows.train), -1)
     # A resumed run keeps its folds, which an image that was replaced since could otherwise shift.
     if stopped and stopped.identity["trainer.folds"] == plan.folds:
         if stopped.fold_of_row is None:

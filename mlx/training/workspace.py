@@ -1,12 +1,13 @@
 """What surrounds a training run without shaping its model: who listens, where checkpoints go, and the clock."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from mlx.base.settings import Settings
 from mlx.encoders.frozen import Store
+from mlx.encoders.known_vectors import KnownVectors
 from mlx.members.listener import RunListener
 from mlx.members.neural.checkpoints import StoppedRun
 from mlx.training.plan import Plan
@@ -27,6 +28,7 @@ class Workspace:
         resume: Go on from the checkpoint in `checkpoint_folder`, if there is one.
         encodings: A dict in which several runs share the outputs of a frozen encoder or front for the same rows.
         started: When the time of `trainer.minutes` began, by `time.monotonic`, if that was before the fitting.
+        known_vectors: The vectors of a pool that earlier runs have kept, and then those of this run.
     """
 
     listeners: Sequence[TrainingListener] = ()
@@ -34,6 +36,7 @@ class Workspace:
     resume: bool = False
     encodings: Store | None = None
     started: float | None = None
+    known_vectors: KnownVectors = field(default_factory=KnownVectors)
 
     @cached_property
     def stopped(self) -> StoppedRun | None:

@@ -181,7 +181,9 @@ def test_a_batch_source_gives_the_same_batches_from_any_step_on():
     folds = Folds(2, np.arange(50) % 2, Cnn(image_size=8).fit(data.inputs).prepare(data.inputs), data.labels)
     settings = resolved(Settings(folds=2, batch_size=3, accumulate=2), light_recipe(50), torch.device("cpu"))
     source = LoadedBatches(folds, 1, settings, 0, torch.device("cpu"))
-    whole, rest = ([[batch for batches in step.passes for batch in batches] for step in source.epoch(3, first)] for first in (0, 2))
+    whole, rest = (
+        [[batch for batches in step.passes for batch in batches] for step in source.epoch(3, first)] for first in (0, 2)
+    )
     assert len(whole) == source.steps_per_epoch == 5
     assert [sum(own.weight for own in step) for step in whole] == pytest.approx([1] * 5)
     assert sorted(row for step in whole for own in step for row in own.targets.rows.tolist()) == list(range(25))

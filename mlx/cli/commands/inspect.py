@@ -17,7 +17,9 @@ def run(config: Config) -> None:
     sources, top = Sources.of(config["data"]), config["top"]
     path = config["out"] and output_file(config["out"], sources.protected_files(), (".json",), config["overwrite"])
     splits = sources.splits()
-    summaries.show_data(splits.named())
+    summaries.show_splits(splits)
+    if not len(splits.train):
+        return
     labels = splits.train.truth
     counts, known = labels.positive_counts, labels.known_counts
     rows = [

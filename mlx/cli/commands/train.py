@@ -1,5 +1,6 @@
 """`mlx train`."""
 
+import math
 import shlex
 import sys
 
@@ -30,4 +31,4 @@ def run(config: Config) -> float:
         console.say(f"Stopped and saved. To go on: mlx train resume=true {shlex.quote(f'out={stop.folder}')}")
         sys.exit(128 + stop.signal_number)
     summaries.show_run(done)
-    return done.metrics["val"]["macro_f1"]
+    return done.metrics["val"]["macro_f1"] if "val" in done.metrics else math.nan

@@ -68,7 +68,9 @@ class LabelSpace(list[str]):
         texts = []
         for name, words in zip(self, self.in_words(), strict=True):
             is_readable = sum(map(str.isalpha, words)) >= max(sum(map(str.isdigit, words)), 1)
-            texts.append(": ".join(filter(None, [words if is_readable else "", self.descriptions.get(name)])))
+            description = self.descriptions.get(name)
+            is_repeat = is_readable and description == name
+            texts.append(": ".join(filter(None, [words if is_readable else "", None if is_repeat else description])))
         return texts
 
     def state(self) -> dict[str, Any]:

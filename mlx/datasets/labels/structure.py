@@ -78,7 +78,7 @@ def structured(
     unseen = [
         name for name in inherited.unknown_names(given.unknown_names(space.leaves())) if name in space.descriptions
     ]
-    if unseen:
+    if unseen and len(labels):
         log.info(f"{source}: has no row of these labels, which go by their descriptions alone: {listing(unseen)}")
     if len(space) <= _MOST_LABELS:
         carried = given.unknown_names(inherited) if keeps else list(space.descriptions.keys() & inherited.unlisted)

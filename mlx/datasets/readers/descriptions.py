@@ -42,11 +42,13 @@ def read_descriptions(options: ReadOptions, labels: LabelSpace) -> dict[str, str
         keys = list(dict.fromkeys(key for item in content for key in item))
         rows = [(number, [cell_text(item.get(key)).strip() for key in keys]) for number, item in enumerate(content, 1)]
         return _of_rows(title, [(0, list(map(str, keys))), *rows], labels, "item")
+    if isinstance(content, list) and all(isinstance(name, str) for name in content):
+        content = dict.fromkeys(content)
     if not (isinstance(content, Mapping) and content):
         raise MlxError(f"{title}: must map each label's name to its description")
     for name, text in content.items():
         require(isinstance(text, str | None), f"{title}: the description of {name!r} is not a text")
-    return {str(name).strip(): text.strip() for name, text in content.items() if text and text.strip()}
+    return _filled({str(name).strip(): (text or "").strip() for name, text in content.items()}, labels)
 
 
 def _of_rows(title: str, rows: Rows, labels: LabelSpace, unit: str) -> dict[str, str]:
@@ -74,7 +76,7 @@ def _of_rows(title: str, rows: Rows, labels: LabelSpace, unit: str) -> dict[str,
     named = max([*usual, *range(len(headings))], key=matches.__getitem__)
     others = [place for place in range(len(headings)) if place != named]
     stated = [headings.index(key) for key in DESCRIPTION_KEYS if key in headings and headings.index(key) != named]
-    if not others or not (matches[named] or (named in usual and stated and not is_bare)):
+    if not others or not (matches[named] or (named in usual and stated and not (is_bare and labels))):
         found = f"has {listing(rows[start][1])}; the labels are {listing(map(repr, labels), 3)}"
         raise MlxError(f"{title}: needs a header with the columns 'label' and 'description', but {found}")
     texts = columns[next(iter(stated), max(others, key=lambda place: sum(map(str.isalpha, "".join(columns[place])))))]
@@ -85,7 +87,12 @@ def _of_rows(title: str, rows: Rows, labels: LabelSpace, unit: str) -> dict[str,
         require(name, f"{title}, {unit} {number}: the label is blank")
         require(name_key(name) not in described, f"{title}, {unit} {number}: {name!r} is described twice")
         described[name_key(name)] = name, text
-    return {name: text for name, text in described.values() if text}
+    return _filled(dict(described.values()), labels)
+
+
+def _filled(texts: dict[str, str], labels: LabelSpace) -> dict[str, str]:
+    """Where the file is all that says which labels there are, one without a text is described by its name."""
+    return {name: text or name for name, text in texts.items() if text or not labels}
 
 
 def refuse_misspelled(described: list[str], labels: LabelSpace, title: str, may_all_be_new: bool) -> None:

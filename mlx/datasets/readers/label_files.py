@@ -19,12 +19,15 @@ from mlx.datasets.parsing.numbers import NumberReader, trimmed
 from mlx.datasets.parsing.table import Table, first_lines, read_ids, whole_number
 from mlx.datasets.readers.from_table import with_implied_settings
 from mlx.datasets.readers.table_labels import is_long, merge_lines, read_labels
+from mlx.datasets.readers.tool_exports import MODEL_MARK
 
 log = logging.getLogger(__name__)
 
 
 def with_labels_from(dataset: Dataset, table: Table, request: Request) -> Dataset:
     """Return the data set with the table's labels. A row that the table lacks is unknown."""
+    advice = "they cannot stand in for people's; give them as data.pool_labels="
+    require(MODEL_MARK not in table.columns.names, f"{table.source}: holds a model's labels, and {advice}")
     table, request = with_implied_settings(table, request)
     options, columns = request.options, table.columns
     if len(columns.names) == 1:

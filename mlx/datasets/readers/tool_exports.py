@@ -12,11 +12,14 @@ from mlx.datasets.parsing.annotators import report_settling, settled
 log = logging.getLogger(__name__)
 
 Record = tuple[int, dict[str, Any]]  # Its place in the file, and its fields.
+MODEL_MARK = "labelled_by_model"  # The key in each line that `mlx label` writes.
 _NOT_LABELS = {"text", "rating", "number", "datetime"}
 
 
 def plain_records(records: list[Record], source: str, request: Request) -> list[Record]:
     first, paths = records[0][1], request.options.named("labels", "text")
+    advice = "they cannot stand in for people's; train on them with data.pool= and data.pool_labels="
+    require(MODEL_MARK not in first or not request.labelled, f"{source}: holds a model's labels, and {advice}")
     if isinstance(first.get("data"), dict) and isinstance(first.get("annotations"), list):
         names_raw_fields = any(path.startswith("annotations") for path in paths)
         return records if names_raw_fields else _label_studio(records, source, paths)

@@ -61,7 +61,7 @@ class Network(Scorer):
         encoder = self.encoders[fold % len(self.encoders)]
         is_done = is_encoded(batch) and getattr(encoder, "frozen", False)  # By a blend, for all its members.
         with self.inference.autocast(self.device):
-            encoding = Encoding(**batch) if is_done else encoder(self._with_frozen_run(batch))
+            encoding = Encoding.of(batch) if is_done else encoder(self._with_frozen_run(batch))
         return encoding.float(self.heads[0].uses_tokens)
 
     def _with_frozen_run(self, batch: Batch) -> Batch:
