@@ -122,7 +122,8 @@ class HfVision(ImageEncoder):
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             require(len(tokenizer) > len(tokenizer.all_special_ids), "it has no tokenizer files for the descriptions")
         length = whole.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to it.
-        batch = tokenizer([*texts.items], padding="max_length", truncation=True, max_length=length, return_tensors="pt")
+        captions = [f"a photo of {text}." for text in texts.items]  # As the texts that it was trained on read.
+        batch = tokenizer(captions, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
         vectors = F.normalize(whole.float().eval().get_text_features(**batch).pooler_output, dim=1)
         return (vectors @ whole.visual_projection.weight if hasattr(whole, "visual_projection") else vectors).numpy()
 

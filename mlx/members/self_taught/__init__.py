@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from mlx.base.distributed import together
 from mlx.calibration import HeldOut, Scored
@@ -22,14 +22,16 @@ log = logging.getLogger(__name__)
 # These were chosen on held-out training rows of four sets; see docs/measurements.md.
 _WEIGHT_OF_TERMS, _WEIGHT_OF_NAME = 2.0, 0.5  # In the similarity, beside 1 for the meaning and for the description.
 _CONFIDENT, _SOFTNESS = 2.0, 0.3  # A score so many standard deviations high teaches with a probability of one half.
-_PENALTY, _SHARE_OF_SIMILARITY = 5.0, 0.3
+_MOST_INDEPENDENT_LABELS, _TEMPERATURE = 100, 0.7
+_PENALTY, _PENALTY_WITH_TERMS, _SHARE_OF_SIMILARITY = 0.5, 5.0, 0.3
+_USUAL_CUT, _MOST_LABELS_A_ROW = 1.6, 4  # The standard score from which a label is given, at the usual threshold.
 _GAIN, _OFFSET = 1.5, -4.0  # From a standard score to log-odds.
 _VARIANCE, _SCALE_OF_MEANING = 20.0, 0.5**0.5
 _WEIGHT_OF_A_MODELS_LABEL = 0.3
 
 
 class Prior(NamedTuple):
-    """Log-odds are `design @ weights + offset`."""
+    """Its scores are `design @ weights + offset`."""
 
     weights: np.ndarray
     offset: np.ndarray
@@ -64,10 +66,13 @@ class SelfTaughtMember(LinearMember):
             with together():
                 parts.append(job.encoder.prepare_for_training(job.pool.inputs, job.cache).vectors())
         rows = _Rows({prefix: [part[prefix] for part in parts] for prefix in parts[0]})
-        similarity = _standardised(rows.design, _similarity(job, rows))
+        toward_texts = _similarity(job, rows)
+        similarity = _standardised(rows.design, toward_texts, rows.mean @ (toward_texts * rows.scale))
         job.listener.working("learning from the pool", 0, 1)
-        priors = [_self_taught(rows.design, similarity), similarity][: 2 if job.pool else 1]
-        by_fold = _corrected(job, rows.design, [self._continued(job, rows, prior) for prior in priors])
+        priors = [_self_taught(rows.design, similarity), similarity] if job.pool else [similarity]
+        by_fold = _corrected(
+            job, rows.design, [self._continued(job, rows, _log_odds(rows.design, prior)) for prior in priors]
+        )
         job.listener.working("learning from the pool", 1, 1)
         self.hold(rows.widths, torch.from_numpy(rows.of_raw_columns(by_fold[-1])))
         self.register_buffer(
@@ -136,20 +141,30 @@ def _similarity(job: Job, rows: _Rows) -> np.ndarray:
     return (np.hstack(blocks) * np.array(list(map(bool, texts)))[:, None]).T.astype(np.float32)
 
 
-def _standardised(design: Design, weights: np.ndarray, offset: np.ndarray | float = 0.0) -> Prior:
-    """The same scores as log-odds, with one mean and one spread for all the labels."""
+def _standardised(design: Design, weights: np.ndarray, offset: np.ndarray) -> Prior:
+    """The same scores with a mean of 0 and a standard deviation of 1 over all the cells."""
     scores = design @ weights + offset
-    gain = _GAIN / (scores.std() or 1.0)
-    return Prior(gain * weights, np.broadcast_to(gain * (offset - scores.mean()) + _OFFSET, weights.shape[1]))
+    spread = scores.std() or 1.0
+    return Prior(weights / spread, (offset - scores.mean()) / spread)
 
 
 def _self_taught(design: Design, similarity: Prior) -> Prior:
-    standard_weights, standard_offset = similarity.weights / _GAIN, (similarity.offset - _OFFSET) / _GAIN
-    targets = expit((design @ standard_weights + standard_offset - _CONFIDENT) / _SOFTNESS).astype(np.float32)
-    weights = ridge(design, targets - targets.mean(0), _PENALTY)
+    """Both are standard scores. Among many labels a row has only a few, so there the labels compete for it."""
+    scores = design @ similarity.weights + similarity.offset
+    is_crowded = scores.shape[1] > _MOST_INDEPENDENT_LABELS
+    targets = softmax(scores / _TEMPERATURE, axis=1) if is_crowded else expit((scores - _CONFIDENT) / _SOFTNESS)
+    penalty = _PENALTY_WITH_TERMS if any(map(sparse.issparse, design.blocks)) else _PENALTY
+    weights = ridge(design, (targets - targets.mean(0)).astype(np.float32), penalty)
     spread = (design @ weights).std() or 1.0
-    mixed = weights / spread + _SHARE_OF_SIMILARITY * standard_weights
-    return _standardised(design, mixed, targets.mean(0) / spread + _SHARE_OF_SIMILARITY * standard_offset)
+    offset = targets.mean(0) / spread + _SHARE_OF_SIMILARITY * similarity.offset
+    return _standardised(design, weights / spread + _SHARE_OF_SIMILARITY * similarity.weights, offset)
+
+
+def _log_odds(design: Design, standard: Prior) -> Prior:
+    """Among many labels the odds are lower, so that a row still gets only a few."""
+    scores = design @ standard.weights + standard.offset
+    excess = np.quantile(scores, max(1 - _MOST_LABELS_A_ROW / scores.shape[1], 0)) - _USUAL_CUT
+    return Prior(_GAIN * standard.weights, _GAIN * (standard.offset - max(excess, 0)) + _OFFSET)
 
 
 def _corrected(job: Job, design: Design, priors: list[Prior]) -> list[Prior]:
