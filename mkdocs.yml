@@ -11,8 +11,8 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/notebook.md]
-  - Data: [data.md, checks.md, structure.md, inputs.md, labelling.md]
+  - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/no_labels.md, tutorials/notebook.md]
+  - Data: [data.md, checks.md, structure.md, inputs.md, few_labels.md, labelling.md]
   - Training: [training.md, best.md, fine_tuning.md, heads.md, scale.md]
   - Using a model: [decisions.md, metrics.md, explain.md, deployment.md]
   - Your own code: [python.md, extending.md, architecture.md]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mlx.tasks.calibrate import calibrate
     from mlx.tasks.compare import compare
     from mlx.tasks.complete import complete
+    from mlx.tasks.distill import distill
     from mlx.tasks.evaluate import evaluate
     from mlx.tasks.explain import explain
     from mlx.tasks.label import label
@@ -35,6 +36,7 @@ __all__ += [
     "calibrate",
     "compare",
     "complete",
+    "distill",
     "evaluate",
     "explain",
     "label",

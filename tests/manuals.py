@@ -12,7 +12,7 @@ from tests.samples import write_table
 # What downloads data or weights or needs files of other kinds, and the server, which runs until it is stopped.
 _LEFT_OUT = re.compile(
     r"\bdata=|experiment=|encoders?=.*transformer|encoder\.(name|windows)=|frozen_|tickets\.csv|data\.(image|series)="
-    r"|out=runs/big|trackers=|^serve|^upgrade"
+    r"|out=runs/big|trackers=|unread\.jsonl|^serve|^upgrade"
 )
 
 

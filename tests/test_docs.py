@@ -30,6 +30,7 @@ def test_the_manuals_commands_run(cli, tmp_path):
         file for file in sorted((ROOT / "docs").glob("*.md")) if file.stem not in ("training", "extending", "index")
     ]
     assert manuals.run_commands(map(manuals.page, [PAGES[0], first, *others]), cli) == set(COMMANDS) - {
+        "label",
         "serve",
         "upgrade",
     }
@@ -55,6 +56,13 @@ def test_the_tickets_tutorial(follow, tmp_path):
     assert metrics(tmp_path / "runs/precise")["test"]["micro_precision"] > 0.95
     assert mlx.load("runs/tickets").importance["features"] > 0.01
     assert len(pd.read_csv("doubts.csv")) > 5 and len(pd.read_csv("tags.csv")) == 20
+
+
+def test_the_tutorial_without_labels(follow, tmp_path):
+    needs_hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    follow("tutorials/no_labels.md")
+    first, second = (metrics(tmp_path / "checks" / run)["test"]["micro_f1"] for run in ("first", "second"))
+    assert 0.7 < first < second  # Its tags are common ones, which a cut made for rare ones would miss.
 
 
 def test_the_images_tutorial(follow, tmp_path):

@@ -85,7 +85,7 @@ ROW = {str(column): 1 for column in range(5)}
         ("features", {"inputs": [ROW, ROW | {"3": "many"}]}, 422, "inputs[1], column '3': 'many'"),
         ("features", {"inputs": [ROW | {"extra": [0] * 9000}]}, 413, "values, past the limit"),
         ("text", {"inputs": [0] * 20_000}, 413, "20,000 rows"),
-        ("text", {"inputs": ["a"]} | dict.fromkeys(map(str, range(99))), 422, "100 keys"),
+        ("text", {"inputs": ["a"]} | dict.fromkeys(map(str, range(499))), 422, "500 keys"),
         ("features", {"inputs": [[1e300] * 5]}, 422, "too large"),
         ("features", {"inputs": [[10**400] * 5]}, 422, "too large"),
         ("features", {"inputs": [[{}] * 5]}, 422, "must be a number"),
@@ -112,7 +112,7 @@ def test_broken_json_is_refused(clients, content):
 
 def test_the_openapi_page_needs_no_network(clients):
     client = clients["text"]
-    assert {"/predict", "/labels", "/health"} == set(client.get("/openapi.json").json()["paths"])
+    assert {"/predict", "/labels", "/health", "/metrics"} == set(client.get("/openapi.json").json()["paths"])
     addresses = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
     assert addresses
     assert all(address.startswith("/") and client.get(address).is_success for address in addresses)

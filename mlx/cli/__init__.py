@@ -23,7 +23,8 @@ COMMANDS = {
     "audit": "list the labels that are likeliest to be wrong",
     "suggest": "pick the rows or cells that are most worth labelling next",
     "label": "have a language model label rows",
-    "export": "write a saved model as ONNX",
+    "distill": "train a small model on a saved model's scores",
+    "export": "write a saved model as a bundle that needs no torch, or as one ONNX file",
     "serve": "answer predictions over HTTP",
     "upgrade": "convert a pickle of an earlier release",
 }

@@ -13,6 +13,7 @@ from mlx.base.errors import MlxError, nearest, require
 from mlx.base.member_names import parsed_member
 from mlx.base.settings import Settings
 from mlx.base.storage import existing, model_folder
+from mlx.bundle import is_bundle
 from mlx.cli.given import Config, builtin_name, given_components
 from mlx.cli.idle_settings import IDLE_DATA_SETTINGS
 from mlx.cli.overrides import components_in
@@ -42,7 +43,9 @@ def check(command: str, config: Config) -> None:
     _check_names(command, config)
     require(command in _WITHOUT_A_MODEL or config["model"], "name a saved model with model=")
     for folder in filter(None, [config.get("model"), config.get("init")]):
-        model_folder(folder)
+        if not (command == "serve" and is_bundle(folder)):
+            require(not is_bundle(folder), f"{folder}: is a bundle, which only mlx serve and its own tagger.py run")
+            model_folder(folder)
     if (data := config.get("data")) and not data["benchmark"]:
         for setting in set(_FILES).difference(IDLE_DATA_SETTINGS.get(command, [])):
             _check_files(data[setting])

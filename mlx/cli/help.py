@@ -22,7 +22,8 @@ EXAMPLES = {
     "audit": "model=runs/tickets data.train=tickets.csv out=doubts.csv",
     "suggest": "model=runs/tickets data.input=new.csv count=50 out=questions.csv",
     "label": "data.input=new.csv data.text=body data.descriptions=tags.yaml llm.url=URL llm.model=NAME out=llm.jsonl",
-    "export": "model=runs/tickets out=tickets.onnx",
+    "distill": "model=runs/tickets data.pool=new.csv data.test=december.csv out=runs/small",
+    "export": "model=runs/tickets out=bundle",
     "serve": "model=runs/tickets port=8000",
     "upgrade": "classifier.pickle out=upgraded.pickle",
 }

@@ -17,8 +17,9 @@ IDLE_DATA_SETTINGS = {
     "calibrate": _OF_TRAINING,
     "predict": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
-    "export": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
+    "export": ["train", "test", "train_labels", "test_labels", *_OF_TRAINING, "ignore"],
     "label": ["val", "test", "val_labels", "test_labels", "pool", "pool_labels", "hide_labels", "group", "date"],
+    "distill": ["input", *(name for name in _OF_TRAINING if name != "pool")],
     "complete": [*_SPLITS, *_OF_TRAINING],
     "suggest": [*_SPLITS, "pool", "pool_labels", "hide_labels", "group", "date", "hierarchy", "descriptions"],
 }

@@ -13,6 +13,15 @@ _TOPICS = {
     "shipping": (0.18, "my parcel|the order|the delivery", "never arrived|is late|went elsewhere|is too slow"),
     "privacy": (0.05, "my personal data|my address", "must be deleted|was shared|went elsewhere"),
 }
+_MEANINGS = {
+    "billing": "invoices, receipts and card payments",
+    "login": "passwords and signing in",
+    "bug": "the app or one of its pages crashes or freezes",
+    "shipping": "parcels, orders and their delivery",
+    "privacy": "what happens to personal data or an address",
+    "refund": "the customer wants money back",
+}
+_INBOX_ROWS = 300
 _REFUNDS = ["I want my money back.", "Please refund me.", "Can you reimburse us?", "Cancel it and return the amount."]
 _PRESSURE = ["Our whole team is blocked.", "We need this today.", "We are losing customers."]
 _SMALL_TALK = ["Hello.", "Thanks in advance.", "I wrote last week too.", "I like the new design.", "Any news?"]
@@ -34,6 +43,28 @@ def write_tickets(folder: str | Path) -> None:
         frame = tickets(rows, seed)
         frame = frame.drop(columns="tags") if name == "new" else frame.assign(tags=frame["tags"].str.join("|"))
         frame.to_csv(Path(folder, f"{name}.csv"), mode="x")
+
+
+def write_inbox(folder: str | Path) -> None:
+    """Write inbox/ with a text file for each ticket, topics.yaml, and checked.csv with further, tagged tickets."""
+    (inbox := Path(folder, "inbox")).mkdir(parents=True)
+    for name, text in _as_texts(_INBOX_ROWS, 0)["text"].items():
+        (inbox / f"{name}.txt").write_text(text)
+    with Path(folder, "topics.yaml").open("x") as file:
+        file.writelines(f"{tag}: {meaning}\n" for tag, meaning in _MEANINGS.items())
+    _as_texts(100, 1).to_csv(Path(folder, "checked.csv"), mode="x")
+
+
+def answer(sheet: str | Path) -> None:
+    """Fill in a sheet about the inbox's tickets, as a person would."""
+    asked, tags = pd.read_csv(sheet, dtype=str), _as_texts(_INBOX_ROWS, 0)["labels"].replace("", "[]")
+    asked.assign(labels=tags[asked["id"].str.removesuffix(".txt")].to_numpy()).to_csv(sheet, index=False)
+
+
+def _as_texts(rows: int, seed: int) -> pd.DataFrame:
+    frame = tickets(rows, seed)
+    labels = ["|".join(tag for tag in tags if tag in _MEANINGS) for tags in frame["tags"]]
+    return pd.DataFrame({"text": frame["subject"] + ". " + frame["body"], "labels": labels})
 
 
 def _ticket(random: np.random.Generator) -> dict[str, object]:

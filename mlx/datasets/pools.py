@@ -32,7 +32,7 @@ def without_rows_of(pool: Dataset, splits: Splits) -> Dataset | None:
     """Return the pool without the splits' rows and their copies, whose own labels overrule or must stay unseen."""
     others = [dataset for dataset in splits.named().values() if len(dataset)]
     count, together = sum(map(len, others)), joined([*others, pool])
-    rows = np.flatnonzero((first_rows(together.inputs.copies())[count:] >= count) & pool.inputs.present)
+    rows = np.flatnonzero((first_rows(together.copies)[count:] >= count) & pool.inputs.present)
     return pool[rows] if len(rows) else None
 
 

@@ -101,3 +101,14 @@ class Display(TrainingListener):
 
     def close(self) -> None:
         self.bar.close()
+
+
+class StudentDisplay(Display):
+    """A student's held-out rows have its teacher's scores for labels, so no figure but the loss means anything."""
+
+    def planned(self, plan: Plan, settings: Settings) -> None:
+        console.say(" ".join(f"{name}={part.title}" for name, part in plan.architecture.components.items()), "bold")
+
+    def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
+        super().started(settings, steps_per_epoch, first_step)
+        self.shown = ["loss"]

@@ -210,6 +210,16 @@ def show_run(run: "Run", in_python: bool = False) -> None:
         )
 
 
+def show_student(run: "Run") -> None:
+    assert run.comparison is not None
+    rows = ([name, *map(figure, values)] for name, *values in run.comparison.itertuples())
+    console.table(["", *run.comparison], rows)
+    if not run.evaluations:
+        console.say("Agreement is not accuracy. To measure both models on people's labels, give data.test=.")
+    console.say(f"Saved {run.folder / 'model'}", "bold")
+    console.say(f"To ship it: mlx export {override('model', run.folder)} out=bundle")
+
+
 def show_comparison(done: "Comparison") -> None:
     metric = done.metric
     shown = list(dict.fromkeys([("val", metric), *((done.splits[-1], name) for name in (metric, "micro_f1", "map"))]))

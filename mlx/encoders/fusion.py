@@ -19,7 +19,7 @@ from mlx.datasets.modalities import modality
 from mlx.encoders import Batch, Encoder, Encoding, Prepared, Recipe
 from mlx.encoders.base import KEPT_SHARE, Bundle, PassThrough, is_encoded, merge_prefixed, under_prefix, with_prefix
 from mlx.encoders.frozen import EncodingCache
-from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter
+from mlx.encoders.onnx_adapters import PROBES, OnnxAdapter, prefixed_feeds
 from mlx.encoders.tfidf import Tfidf, share_length
 
 _PRESENT, _COMPUTED = "present", "computed_rows"
@@ -347,6 +347,10 @@ class FusionAdapter(OnnxAdapter):
     def metadata(self) -> dict[str, Any]:
         triples = zip(self.names, self.encoder.parts, self.parts, strict=True)
         return {"inputs": {name: {"kind": encoder.kind, **part.metadata()} for name, encoder, part in triples}}
+
+    def feeds(self) -> list[dict[str, Any]]:
+        pairs = zip(self.names, self.parts, strict=True)
+        return [feed for name, part in pairs for feed in prefixed_feeds(part, f"{name}.", column=name)]
 
     def probes(self) -> Combined:
         probes = {name: part.probes() for name, part in zip(self.names, self.parts, strict=True)}

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from mlx.base.components import class_path
-from mlx.base.errors import MlxError
+from mlx.base.errors import MlxError, listing, require
 from mlx.datasets import Features, Inputs, Schema, Texts
 from mlx.datasets.parsing.feature_columns import NameLists
 from mlx.datasets.parsing.table import objects
@@ -49,6 +49,10 @@ class OnnxAdapter(nn.Module):
         """Return what a caller needs to build the inputs, as JSON data."""
         return {}
 
+    def feeds(self) -> list[dict[str, Any]]:
+        """Return how a bundle's tagger.py builds the inputs. A "tokenizer" is the content of its file."""
+        raise MlxError("its inputs are not whole texts, 8-bit images or rows of a table")
+
     def probes(self) -> Inputs:
         """Return generated inputs to check the graph on."""
         raise MlxError(f"encoder={class_path(type(self.encoder))} needs rows to check the export on: data.input=")
@@ -58,6 +62,11 @@ class OnnxAdapter(nn.Module):
         lengths = self.random.integers(1, 40, PROBES)
         texts = [" ".join(words[i] for i in self.random.integers(len(words), size=length)) for length in lengths]
         return Texts(objects([*texts, ""]))
+
+
+def prefixed_feeds(adapter: OnnxAdapter, prefix: str, **more: str) -> list[dict[str, Any]]:
+    """Return the feeds of an adapter whose arrays have this prefix in the graph."""
+    return [feed | more | {"prefix": prefix + feed.get("prefix", "")} for feed in adapter.feeds()]
 
 
 class TableAdapter(OnnxAdapter):
@@ -120,6 +129,13 @@ class TableAdapter(OnnxAdapter):
             "categories": self.scaler.categories,
             "lists": self.scaler.lists,
         }
+
+    def feeds(self) -> list[dict[str, Any]]:
+        spellings = (self.schema.spellings or {}).items()
+        parsed = [repr(name) for name, spelling in spellings if spelling.date_parts or spelling.units != ("",)]
+        require(not parsed, f"its columns {listing(parsed)} hold dates or units, which only mlx itself reads")
+        columns = {"columns": list(self.schema.columns), "separators": self.schema.lists}
+        return [{"kind": "table", **self.metadata(), **columns}]
 
     def probes(self) -> Features:
         scaler, shape = self.scaler, (PROBES, len(self.scaler.scale))

@@ -29,6 +29,9 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 # `\w` leaves out the combining marks within Arabic, Hebrew and Indic words.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 TOKEN = re.compile(rf"([{_UNSPACED}])|((?:[^\W{_UNSPACED}]|[{_MARKS}])+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff])")
+# The same for Java, Go and JavaScript, whose `\w` is ASCII, and which cannot all look ahead or subtract classes.
+_OF_WORDS = rf"[^\P{{L}}{_UNSPACED}]|[^\P{{N}}{_UNSPACED}]|[_{_MARKS}]"
+PORTABLE_TOKEN = f"[{_UNSPACED}]|(?:{_OF_WORDS})+|[!?$%\u2600-\u27bf\U0001f300-\U0001faff]"
 _ASCII_TOKEN = re.compile(r"\w+|[!?$%]")  # The same on ASCII text, and several times faster.
 _MOST_SAMPLED_TEXTS = 100_000
 _LEAST_LENGTH = 0.15  # Of one text column among several, which may have few values and yet decide a label.
@@ -237,6 +240,16 @@ class TermAdapter(OnnxAdapter):
         # Each language has its own escapes for a code point, but all take the character itself.
         pattern = _ESCAPE.sub(lambda found: chr(int(found[0][2:], 16)), constants["token_pattern"])
         return {"terms": self.terms} | constants | {"token_pattern": pattern}
+
+    def feeds(self) -> list[dict[str, Any]]:
+        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+        vocabulary = self.encoder.columns | {"[UNK]": len(self.terms)}
+        tokenizer = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
+        tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(PORTABLE_TOKEN), "removed", invert=True)
+        settings = {name: value for name, value in self.metadata().items() if name != "terms"}
+        return [{"kind": "terms", "tokenizer": tokenizer.to_str(), **settings, "token_pattern": PORTABLE_TOKEN}]
 
     def probes(self) -> Texts:
         return self.random_texts(self.terms[:2000])

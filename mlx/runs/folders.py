@@ -21,7 +21,7 @@ from mlx.model.saving import carry_over, refuse_replacing_model
 log = logging.getLogger(__name__)
 
 _PER_LABEL = [f"per_label_{split}{rows}.csv" for split in ("val", "test") for rows in ("", "_unseen")]
-REPORT, SAMPLES = "report.html", "samples.html"
+REPORT, SAMPLES, COMPARISON = "report.html", "samples.html", "student.json"
 RESULTS = ("metrics.json", *_PER_LABEL, REPORT, SAMPLES, "members.csv")
 RECORDS = ("held_out.safetensors", "splits.json", "plan.json", POOL_VECTORS)
 EVENTS_SUFFIX = ".mlx"

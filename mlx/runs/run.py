@@ -22,6 +22,7 @@ class Run:
         was_finished: `resume` found the run complete, so nothing was written.
         leaderboard: With `preset=` or `members=`, a frame with each member's share, held-out scores and times.
         samples: Without people's labels, a frame with each label's `share` of the pool and its `surest` rows.
+        comparison: From `mlx.distill`, the teacher's and the student's quality, size and speed.
     """
 
     folder: Path
@@ -30,6 +31,7 @@ class Run:
     was_finished: bool = False
     leaderboard: pd.DataFrame | None = None
     samples: pd.DataFrame | None = None
+    comparison: pd.DataFrame | None = None
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
@@ -55,5 +57,6 @@ class Run:
         parts = " ".join(f"{setting}={part.title}" for setting, part in self.model.architecture.components.items())
         members = "" if self.leaderboard is None else self.leaderboard.to_html(na_rep="", float_format="{:.3f}".format)
         results = summary_html(self.evaluations) if self.evaluations else ""
-        samples = "" if self.samples is None else self.samples.to_html(float_format="{:.3f}".format)
+        frames = (frame for frame in (self.samples, self.comparison) if frame is not None)
+        samples = "".join(frame.to_html(na_rep="", float_format="{:.3f}".format) for frame in frames)
         return f"<p><code>{html.escape(f'{self.folder}: {parts}')}</code></p>{results}{members}{samples}"

@@ -61,7 +61,9 @@ class TensorBoard(RunListener):
 
             self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)
         final = final_figures(evaluations)
-        settings = config | {"data": config["data"].get("train") or config["data"]["pool"]}  # How files were read would crowd out the rest.
+        settings = config | {
+            "data": config["data"].get("train") or config["data"]["pool"]
+        }  # How files were read would crowd out the rest.
         # `add_hparams` would open a second file, without the suffix that marks the files of mlx.
         for summary in hparams(flattened(settings), final):
             self.writer._get_file_writer().add_summary(summary, self.step)

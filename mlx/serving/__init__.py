@@ -1,24 +1,26 @@
-"""A saved model behind HTTP routes. Needs the `serve` extra."""
+"""A saved model or a bundle behind HTTP routes. Needs the `serve` extra."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import FastAPI, Query, Request
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, Query, Request, Response
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from mlx.base.errors import listing
+from mlx.base.limits import Limits
 from mlx.base.version import __version__
-from mlx.datasets import Inputs
-from mlx.datasets.limits import Limits
-from mlx.datasets.modalities import modality
-from mlx.model import Model
-from mlx.serving.bodies import body_class, inputs_of, parse_body, read_body, read_rows
+from mlx.serving.batching import Batcher
+from mlx.serving.bodies import SMALL_BODY, body_class, parse_body, placed_rows, read_body
+from mlx.serving.monitoring import Monitor, Timing
+from mlx.serving.of_bundle import ServedBundle
 from mlx.serving.problems import Problem, answer_problems
+from mlx.serving.served import Served
+
+if TYPE_CHECKING:
+    from mlx.model import Model
 
 __all__ = ["Limits", "create_app"]
 
@@ -32,60 +34,70 @@ class Line(BaseModel):
 
 class Predictions(BaseModel):
     predictions: list[Line]
+    model: str = Field(description="The id of the model that answered.")
 
 
-def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
-    """Return the ASGI application that `mlx serve` runs."""
-    limits = limits or Limits()
-    sizes = listing(f"{value:,} {name}" for name, value in vars(limits).items())
-    app = FastAPIOffline(
-        title="mlx", version=__version__, description=f"One request holds at most {sizes}.", redoc_url=None
-    )
+def create_app(model: "Model | str | Path", limits: Limits | None = None) -> FastAPI:
+    """Return the ASGI application that `mlx serve` runs, for a model or for the folder of a bundle."""
+    served, limits = _served(model), limits or Limits()
+    sizes = listing(f"{value:,} {name.replace('_', ' ')}" for name, value in vars(limits).items())
+    app = FastAPIOffline(title="mlx", version=__version__, description=f"The limits are {sizes}.", redoc_url=None)
     answer_problems(app)
-    # One thread, since tokenizers cannot be shared, and so that /health answers while the model works.
-    worker, body_type = ThreadPoolExecutor(1), body_class(model.schema)
+    app.add_middleware(Timing, monitor=(monitor := Monitor(served)))
+    batcher, body_type = Batcher(served, limits, monitor), body_class(served)
 
     def documented(content_type: str, schema: dict[str, Any]) -> dict[str, Any]:
         return {
             "response_model": Predictions,
-            "responses": {status: {"model": Problem} for status in (413, 422)},
+            "responses": {status: {"model": Problem} for status in (413, 422, 503)},
             "openapi_extra": {"requestBody": {"required": True, "content": {content_type: {"schema": schema}}}},
         }
 
-    async def answer(read: Callable[[], Inputs], top: int | None) -> JSONResponse:
-        def work() -> JSONResponse:
-            lines = list(model.lines(inputs := read(), top))
-            for row, warning in model.encoder.unseen_values(inputs):
-                lines[row].setdefault("warnings", []).append(warning)
-            return JSONResponse({"predictions": lines})
-
-        return await asyncio.get_running_loop().run_in_executor(worker, work)
-
     @app.post("/predict", **documented("application/json", body_type.model_json_schema()))
-    async def predict(request: Request) -> JSONResponse:
+    async def predict(request: Request) -> Response:
         """Each row's labels and probabilities, in the order of `inputs`."""
-        content, content_type = await read_body(request, limits), request.headers.get("content-type", "")
-        # Not on the model's thread, so that a refusal does not wait for other requests.
-        body = await run_in_threadpool(parse_body, content, content_type, body_type, model.schema, limits)
-        return await answer(lambda: inputs_of(body.inputs, model, limits), body.top)
+        batcher.refuse_if_full()
+        content = await read_body(request, limits)
+        parsing = (content, request.headers.get("content-type", ""), body_type, served, limits)
+        # A large body is parsed on a thread, but not the model's, so that a refusal does not wait for other requests.
+        body = parse_body(*parsing) if len(content) <= SMALL_BODY else await run_in_threadpool(parse_body, *parsing)
+        reply = await batcher.answer(placed_rows(body.inputs, limits), body.top, len(content))
+        return Response(reply, media_type="application/json")
 
-    if modality(model.schema.kind).is_file_in_request:
-        as_file = documented("application/octet-stream", {"type": "string", "format": "binary"})
+    if served.takes_files:
 
-        @app.post(f"/predict/{model.schema.kind}", **as_file)
-        async def predict_file(request: Request, top: Annotated[int | None, Query(ge=0)] = None) -> JSONResponse:
+        @app.post(
+            f"/predict/{served.kind}", **documented("application/octet-stream", {"type": "string", "format": "binary"})
+        )
+        async def predict_file(request: Request, top: Annotated[int | None, Query(ge=0)] = None) -> Response:
             """The same for one input, whose file is the whole body."""
+            batcher.refuse_if_full()
             content = await read_body(request, limits)
-            return await answer(lambda: read_rows({"the body": content}, model, limits), top)
+            return Response(
+                await batcher.answer({"the body": content}, top, len(content)), media_type="application/json"
+            )
 
     @app.get("/labels")
     async def labels() -> dict[str, list[str]]:
         """The label names, in the model's order."""
-        return {"labels": model.labels}
+        return {"labels": served.labels}
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        """That the server is up, what kind of input it takes, and its limits."""
-        return {"status": "ok", "kind": model.schema.kind, "limits": vars(limits)}
+        """That the server is up, which model it has, what kind of input that takes, and its limits."""
+        return {"status": "ok", "model": served.id, "kind": served.kind, "limits": vars(limits)}
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """Latency, batch sizes and how often each label is given, for Prometheus."""
+        return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _served(model: "Model | str | Path") -> Served:
+    if isinstance(model, str | Path):
+        return ServedBundle(Path(model).expanduser())
+    from mlx.serving.of_model import ServedModel
+
+    return ServedModel(model)

@@ -1,4 +1,4 @@
-"""From a request's body to a model's inputs. No path or address in it is ever opened."""
+"""From a request's body to its rows."""
 
 import asyncio
 import json
@@ -10,13 +10,11 @@ from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from mlx.base.errors import MlxError, require
-from mlx.datasets import Inputs, Schema
-from mlx.datasets.limits import Limits, TooLarge
-from mlx.datasets.modalities import modality
-from mlx.datasets.options import Request
-from mlx.model import Model
+from mlx.base.limits import Limits, TooLarge
 from mlx.serving.problems import BODY_ADVICE
+from mlx.serving.served import Served
 
+SMALL_BODY = 2000  # In bytes. It cannot hold enough values to matter.
 _STALL_SECONDS = 30
 _SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of names, and for keys that it does not use.
 _SHARE_AS_JSON = 0.25  # Of the limit on samples. Parsing more would stall the server for seconds.
@@ -24,9 +22,9 @@ _LONGEST_KEY = 1_000
 _BYTES_AT_ONCE = 1 << 20
 
 
-def body_class(schema: Schema) -> type[BaseModel]:
+def body_class(served: Served) -> type[BaseModel]:
     """Return the type of /predict's body for a model's inputs, with an example for the OpenAPI page."""
-    item, description, example = modality(schema.kind).request_row(schema)
+    item, description, example = served.row
     return create_model(
         "Rows",
         __config__=ConfigDict(extra="forbid", strict=True),
@@ -43,27 +41,30 @@ async def read_body(request: starlette.requests.Request, limits: Limits) -> byte
         raise too_large
     content, chunks = bytearray(), request.stream()
     try:
-        while (chunk := await asyncio.wait_for(anext(chunks, None), _STALL_SECONDS)) is not None:
-            if len(content) + len(chunk) > most:
-                raise too_large
-            content += chunk
+        async with asyncio.timeout(_STALL_SECONDS) as deadline:
+            async for chunk in chunks:
+                if len(content) + len(chunk) > most:
+                    raise too_large
+                content += chunk
+                if len(content) > SMALL_BODY:
+                    deadline.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
     except TimeoutError:
         problem = f"nothing of the body came for {_STALL_SECONDS:g} seconds"
         raise HTTPException(408, problem, {"Connection": "close"}) from None
     return bytes(content)
 
 
-def parse_body(content: bytes, content_type: str, body_type: type[BaseModel], schema: Schema, limits: Limits) -> Any:
-    """Return the validated body. Its values are counted first, since parsing millions would stall the server."""
+def parse_body(content: bytes, content_type: str, body_type: type[BaseModel], served: Served, limits: Limits) -> Any:
+    """Return the validated body. A large one's values are counted first, since parsing millions would stall."""
     require("json" in content_type.lower(), f"the body is not declared as JSON; {BODY_ADVICE}")
-    keys, rows, values, unclosed = _count_values(content)
-    require(not unclosed, f"the body is not valid JSON (its brackets do not match); {BODY_ADVICE}")
-    require(keys <= len(body_type.model_fields) + 8, f"the body has {keys:,} keys or items; {BODY_ADVICE}")
-    _check_rows(rows, limits)
-    has_series = any(part.channels for part in [schema, *schema.parts.values()])
-    of_series = int(limits.megasamples * 1e6 * _SHARE_AS_JSON) * has_series
-    if values > (most := limits.rows * (2 * len(schema.columns) + _SPARE_VALUES) + of_series):
-        raise TooLarge(f"the body has {values:,} values, past the limit of {most:,} for this model")
+    if len(content) > SMALL_BODY:
+        keys, rows, values, unclosed = _count_values(content)
+        require(not unclosed, f"the body is not valid JSON (its brackets do not match); {BODY_ADVICE}")
+        require(keys <= len(body_type.model_fields) + 8, f"the body has {keys:,} keys or items; {BODY_ADVICE}")
+        _check_rows(rows, limits)
+        of_series = int(limits.megasamples * 1e6 * _SHARE_AS_JSON) * served.has_series
+        if values > (most := limits.rows * (2 * served.columns + _SPARE_VALUES) + of_series):
+            raise TooLarge(f"the body has {values:,} values, past the limit of {most:,} for this model")
     try:
         parsed = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -92,15 +93,11 @@ def _check_rows(rows: int, limits: Limits) -> None:
         raise TooLarge(f"inputs has {rows:,} rows, past the limit of {limits.rows:,}")
 
 
-def inputs_of(rows: list[Any], model: Model, limits: Limits) -> Inputs:
+def placed_rows(rows: list[Any], limits: Limits) -> dict[str, Any]:
+    """Return each row under its place in the request."""
     _check_rows(len(rows), limits)
     placed = {f"inputs[{index}]": row for index, row in enumerate(rows)}
     for place, row in placed.items():
         if isinstance(row, dict) and any(len(key) > _LONGEST_KEY for key in row):
             raise TooLarge(f"{place}: has a key of more than {_LONGEST_KEY:,} characters")
-    return read_rows(placed, model, limits)
-
-
-def read_rows(rows: dict[str, Any], model: Model, limits: Limits) -> Inputs:
-    """Read rows, each under its place in the request."""
-    return modality(model.schema.kind).from_request(rows, Request(model.reading, "input", model.schema), limits)
+    return placed

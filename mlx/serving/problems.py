@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mlx.base.errors import MlxError
-from mlx.datasets.limits import TooLarge
+from mlx.base.limits import TooLarge
 
 BODY_ADVICE = 'send {"inputs": [...]} with Content-Type: application/json'
 

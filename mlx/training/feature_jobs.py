@@ -52,6 +52,7 @@ class FeatureJobs:
         self.rows, self.fold_of_row, self.start, self.stopped = rows, fold_of_row, start, workspace.stopped
         # Preprocessing never sees a hold-out. Fold models share one, which sees their inputs but no labels.
         self.seen_rows = np.arange(len(fold_of_row)) if plan.folds > 1 else np.flatnonzero(fold_of_row < 0)
+        self.seen_rows = self.seen_rows[self.seen_rows < len(fold_of_row) - rows.made_up]
         self.on_pool, self.known = MAIN if plan.is_self_taught else DESCRIBED, workspace.known_vectors
         self.loaded: dict[str, int] = {}
         self.failures: dict[str, MlxError] = {}

@@ -29,6 +29,7 @@ class Rows:
         origins: Which training rows are copies of one another.
         uses: [training rows] what the init model has done with each, as `LearnedRows.uses` says.
         pool: Further rows without people's labels.
+        made_up: The last so many training rows are mixed from the others, and so shape no preprocessing.
     """
 
     train: Dataset
@@ -37,6 +38,7 @@ class Rows:
     origins: Origins
     uses: np.ndarray
     pool: Dataset | None = None
+    made_up: int = 0
 
     @classmethod
     def of(cls, data: Splits, start: WarmStart | None = None, stopped: StoppedRun | None = None) -> Self:

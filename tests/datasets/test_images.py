@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from mlx import MlxError
-from mlx.datasets import limits
+from mlx.base import limits
 from mlx.datasets.modalities.image_decoding import decode
 from tests.datasets.helpers import read, sets
 

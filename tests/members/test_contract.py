@@ -45,7 +45,13 @@ class Centroids(Member):
         return self
 
 
-BUILT_IN = ["neural", *sorted(set(builtin("member")) - {"neural", "head", "kept"}), "per_label", "ngrams"]
+# self_taught needs a frozen encoder, and has its own tests in test_pools.py.
+BUILT_IN = [
+    "neural",
+    *sorted(set(builtin("member")) - {"neural", "head", "kept", "self_taught"}),
+    "per_label",
+    "ngrams",
+]
 FEW_TREES = {"trees": {"_target_": "trees", "trees": 12, "depth": 8}}
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import MlxError, require
+from mlx.base.limits import Limits, TooLarge
 from mlx.datasets.checks.copies import codes_of, concatenated
-from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.modalities.features import Features

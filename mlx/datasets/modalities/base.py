@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.errors import require
+from mlx.base.limits import Limits
 from mlx.datasets.checks.copies import codes_of, digest
 from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.labels import Labels
-from mlx.datasets.limits import Limits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import Columns, Rows, Table, cell_text, objects

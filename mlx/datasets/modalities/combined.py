@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from mlx.base.errors import MlxError, listing, require
+from mlx.base.limits import Limits
 from mlx.datasets.checks.copies import are_common, codes_of, concatenated, digest, first_rows
 from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.labels import Labels
-from mlx.datasets.limits import Limits
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema

@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import sparse
 
 from mlx.base.errors import MlxError, listing, require
+from mlx.base.limits import Limits, TooLarge
 from mlx.datasets.checks.giveaways import Giveaway, Words, find_giveaways
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.space import name_key
-from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns

@@ -18,8 +18,8 @@ from PIL import Image
 from mlx.base.distributed import distributed_map, usable_cores
 from mlx.base.errors import MlxError, UnreadableInput, listing, require
 from mlx.base.hub import is_transformers_model
+from mlx.base.limits import Limits, TooLarge
 from mlx.base.storage import existing
-from mlx.datasets.limits import Limits, TooLarge
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.image_copies import content, equal_images
 from mlx.datasets.modalities.image_decoding import (

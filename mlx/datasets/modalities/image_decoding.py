@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from mlx.base import limits
 from mlx.base.errors import UnreadableInput, first_line, require
-from mlx.datasets import limits
 from mlx.datasets.modalities.image_files import SUFFIXES, Embedded
 
 if TYPE_CHECKING:

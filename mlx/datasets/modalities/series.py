@@ -14,8 +14,8 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from mlx.base.errors import MlxError, listing, require
+from mlx.base.limits import Limits
 from mlx.base.storage import existing
-from mlx.datasets.limits import Limits
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.series_files import (
     ARRAY_SUFFIXES,

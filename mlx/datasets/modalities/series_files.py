@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mlx.base import limits
 from mlx.base.errors import MlxError, first_line, listing, require
 from mlx.base.storage import existing
-from mlx.datasets import limits
 from mlx.datasets.options import ReadOptions
 from mlx.datasets.parsing.files import open_bytes, read_text, uncompressed_name
 from mlx.datasets.parsing.table import numbered_names

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlx.base.errors import require
-from mlx.datasets.limits import Limits, TooLarge
+from mlx.base.limits import Limits, TooLarge
 from mlx.datasets.modalities import text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_hashes

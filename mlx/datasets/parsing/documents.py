@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from mlx.base import limits
 from mlx.base.errors import MlxError, require
-from mlx.datasets import limits
 from mlx.datasets.parsing.files import parse_json, read_lines, read_text, uncompressed_name
 
 NESTED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")

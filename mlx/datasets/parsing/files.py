@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
+from mlx.base import limits
 from mlx.base.errors import MlxError
-from mlx.datasets import limits
 
 _OPENERS: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open}
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from mlx.base import limits
 from mlx.base.errors import MlxError, require
-from mlx.datasets import limits
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.modalities import item_columns, modality
 from mlx.datasets.options import Request

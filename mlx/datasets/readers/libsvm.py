@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from mlx.base import limits
 from mlx.base.errors import MlxError, require
-from mlx.datasets import limits
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import Request

@@ -292,6 +292,13 @@ class PixelAdapter(OnnxAdapter):
         bands = {"bands": [band + 1 for band in settings.bands.used]} if settings.bands else {}
         return {"image_size": settings.size, "interpolation": settings.interpolation, **bands}
 
+    def feeds(self) -> list[dict[str, Any]]:
+        settings = self.encoder.image_settings
+        is_known = settings.interpolation.upper() in Image.Resampling.__members__
+        interpolation = {"interpolation": settings.interpolation if is_known else "bicubic"}
+        feed = {"kind": "pixels", **self.metadata(), **interpolation, "draft": settings.decodes_quickly}
+        return super().feeds() if settings.bands else [feed]
+
     def probes(self) -> Images:
         if bands := self.encoder.image_settings.bands:
             values = np.zeros((5, 8, 8, bands.count))

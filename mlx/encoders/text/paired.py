@@ -8,7 +8,7 @@ import numpy as np
 from mlx.datasets import Schema, Texts
 from mlx.encoders.base import Batch, Bundle, Encoder, Encoding, Prepared, Recipe, under_prefix, with_prefix
 from mlx.encoders.frozen import EncodingCache
-from mlx.encoders.onnx_adapters import OnnxAdapter
+from mlx.encoders.onnx_adapters import OnnxAdapter, prefixed_feeds
 from mlx.encoders.text.transformer import Transformer
 from mlx.encoders.tfidf import Tfidf
 
@@ -114,6 +114,9 @@ class PairedAdapter(OnnxAdapter):
 
     def metadata(self) -> dict[str, Any]:
         return self.meaning.metadata() | with_prefix(self.terms.metadata(), TERMS)
+
+    def feeds(self) -> list[dict[str, Any]]:
+        return self.meaning.feeds() + prefixed_feeds(self.terms, TERMS)
 
     def probes(self) -> Texts:
         return self.terms.probes()

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import torch
+from tokenizers import Tokenizer
 from torch import nn
 
 from mlx.base.distributed import distributed_map
@@ -394,6 +395,16 @@ class TokenAdapter(OnnxAdapter):
         stated = {"max_length": self.encoder.length, "prompt": self.encoder.embedding.prompt}
         stated |= {"lower_case": True} if self.encoder.embedding.lowers_case else {}
         return stated | (windows if self.encoder.windows > 1 else {})
+
+    def feeds(self) -> list[dict[str, Any]]:
+        encoder = self.encoder
+        require(encoder.windows == 1, "it reads long texts in windows")
+        require(encoder.tokenizer.is_fast and encoder.tokenizer.truncation_side == "right", "its tokenizer is unusual")
+        tokenizer = Tokenizer.from_str(encoder.tokenizer.backend_tokenizer.to_str())
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(encoder.length)
+        characters = encoder.length * encoder.constants["characters_per_token"]
+        return [{"kind": "tokens", "tokenizer": tokenizer.to_str(), "characters": characters, **self.metadata()}]
 
     def probes(self) -> Texts:
         return self.random_texts(sorted(self.encoder.tokenizer.get_vocab()))

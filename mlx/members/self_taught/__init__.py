@@ -14,6 +14,7 @@ from mlx.datasets import LabelSpace, Texts
 from mlx.datasets.parsing.table import objects
 from mlx.members.base import Job
 from mlx.members.linear import MOST_CELLS, LinearMember, widened
+from mlx.members.self_taught.common_labels import gaps, shortfall_of_skew
 from mlx.members.self_taught.solvers import Design, LogisticCorrection, ridge
 from mlx.members.vectors import label_directions, row_weights
 
@@ -152,12 +153,20 @@ def _self_taught(design: Design, similarity: Prior) -> Prior:
     """Both are standard scores. Among many labels a row has only a few, so there the labels compete for it."""
     scores = design @ similarity.weights + similarity.offset
     is_crowded = scores.shape[1] > _MOST_INDEPENDENT_LABELS
-    targets = softmax(scores / _TEMPERATURE, axis=1) if is_crowded else expit((scores - _CONFIDENT) / _SOFTNESS)
+    if is_crowded:
+        targets = softmax(scores / _TEMPERATURE, axis=1)
+    else:
+        lowered = shortfall_of_skew(scores)
+        targets = expit((scores - np.minimum(_CONFIDENT - lowered, gaps(scores) + _SOFTNESS)) / _SOFTNESS)
     penalty = _PENALTY_WITH_TERMS if any(map(sparse.issparse, design.blocks)) else _PENALTY
     weights = ridge(design, (targets - targets.mean(0)).astype(np.float32), penalty)
     spread = (design @ weights).std() or 1.0
     offset = targets.mean(0) / spread + _SHARE_OF_SIMILARITY * similarity.offset
-    return _standardised(design, weights / spread + _SHARE_OF_SIMILARITY * similarity.weights, offset)
+    taught = _standardised(design, weights / spread + _SHARE_OF_SIMILARITY * similarity.weights, offset)
+    if is_crowded:
+        return taught
+    lift = np.maximum(lowered, _USUAL_CUT - gaps(design @ taught.weights + taught.offset))
+    return Prior(taught.weights, (taught.offset + lift).astype(np.float32))
 
 
 def _log_odds(design: Design, standard: Prior) -> Prior:

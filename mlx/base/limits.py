@@ -23,13 +23,14 @@ class TooLarge(MlxError):
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that one request to the server may hold."""
+    """The most that one request to the server may hold, and the most rows that may wait for the model."""
 
     rows: int = 256
     megabytes: float = 32.0
     megapixels: float = 250.0
     megasamples: float = 16.0
     characters: int = 8_000_000
+    waiting_rows: int = 2048
 
     def check_series(self, place: str, steps: float, values_so_far: float, is_audio: bool) -> None:
         """Audio goes through a spectrogram. Any other series takes far more memory for each step."""
