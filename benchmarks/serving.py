@@ -1,85 +1,94 @@
-"""The latency of `mlx serve` for a saved model, alone and under load: see docs/deployment.md.
+"""The rate of `mlx serve`, beside an empty route on the same server and the model's own rate: see docs/measurements.md.
 
-Every answer is checked against the model's own, and the clients share the machine with the server.
+Each request has one text, and every answer is checked. The clients take one core, so give the server one thread.
 """
 
 import argparse
-import base64
+import asyncio
 import json
 import re
 import subprocess
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection, HTTPException
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 from common import MLX, table
 
 import mlx
-from mlx.datasets import Dataset, Images, Texts, read
+from mlx.bundle import is_bundle
+from mlx.bundle.tagger import Tagger
 
-ROWS = 200
-Case = tuple[bytes, np.ndarray]  # A request's body, and the probabilities that should come back.
-
-
-def bodies(dataset: Dataset) -> list[bytes]:
-    inputs = dataset.inputs
-    if isinstance(inputs, Texts):
-        rows = list(inputs.items)
-    elif isinstance(inputs, Images):
-        rows = [base64.b64encode(Path(path).read_bytes()).decode() for path in inputs.items]
-    else:
-        rows = inputs.numbers.tolist() if isinstance(inputs.numbers, np.ndarray) else inputs.numbers.toarray().tolist()
-    return [json.dumps({"inputs": [row]}).encode() for row in rows]
+WITH_AN_EMPTY_ROUTE = """
+import fastapi, mlx.cli, mlx.serving
+async def empty():
+    return fastapi.Response(b"{}")
+def create_app(*arguments, create=mlx.serving.create_app):
+    (app := create(*arguments)).post("/empty")(empty)
+    return app
+mlx.serving.create_app = create_app
+mlx.cli.main()"""
+SECONDS = 6
 
 
-def client(port: int, cases: list[Case], requests: int) -> list[float]:
-    """The seconds that each request took, or NaN for one that failed or gave a wrong answer."""
-    connection, times = HTTPConnection("127.0.0.1", port, timeout=60), []
-    for index in range(requests):
-        (body, expected), started = cases[index % len(cases)], time.perf_counter()
+@contextmanager
+def server(program: list[str], model: str) -> Iterator[tuple[int, int]]:
+    """Its port and its process id."""
+    with subprocess.Popen([*program, "serve", f"model={model}", "port=0"], stdout=subprocess.PIPE, text=True) as own:
         try:
-            connection.request("POST", "/predict", body, {"Content-Type": "application/json"})
-            scores = json.loads(connection.getresponse().read())["predictions"][0]["scores"]
-        except (OSError, HTTPException, KeyError, ValueError):
-            connection.close()
-            times.append(np.nan)
-            continue
-        taken = time.perf_counter() - started
-        times.append(taken if np.abs(list(scores.values()) - expected).max() < 1e-4 else np.nan)
-    return times
+            ports = (int(found[1]) for line in own.stdout if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
+            yield next(ports), own.pid
+        finally:
+            own.terminate()
 
 
-def load_test(port: int, cases: list[Case], clients: int, requests: int) -> list[object]:
-    started = time.perf_counter()
-    with ThreadPoolExecutor(clients) as pool:
-        times = np.concatenate(
-            list(pool.map(lambda own: client(port, cases[own::clients], requests // clients), range(clients)))
-        )
-    rate, quantiles = len(times) / (time.perf_counter() - started), 1000 * np.nanquantile(times, [0.5, 0.99])
-    return [clients, len(times), np.isnan(times).sum(), *(f"{value:.1f} ms" for value in quantiles), f"{rate:.0f}"]
+async def client(port: int, route: str, texts: list[str], until: float) -> list[tuple[str, bytes, float]]:
+    """Each request's text, answer and seconds. A client library would cost more time than the server."""
+    (reader, writer), found = await asyncio.open_connection("127.0.0.1", port), []
+    while not found or time.perf_counter() < until:
+        body, started = json.dumps({"inputs": [text := texts[len(found) % len(texts)]]}), time.perf_counter()
+        head = f"POST {route} HTTP/1.1\r\nHost: here\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        writer.write(f"{head}\r\n\r\n{body}".encode())
+        length = int(re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1])
+        found.append((text, await reader.readexactly(length), time.perf_counter() - started))
+    writer.close()
+    return found
+
+
+async def load_test(port: int, route: str, expected: dict[str, list[float]], clients: int) -> list[str]:
+    started, texts = time.perf_counter(), list(expected)
+    tasks = (client(port, route, texts[own::clients], started + SECONDS) for own in range(clients))
+    answers = [answer for own in await asyncio.gather(*tasks) for answer in own]
+    rate = len(answers) / (time.perf_counter() - started)
+    for text, reply, _ in answers if route == "/predict" else ():
+        np.testing.assert_allclose([*json.loads(reply)["predictions"][0]["scores"].values()], expected[text], atol=1e-4)
+    latencies = 1000 * np.quantile([seconds for *_, seconds in answers], [0.5, 0.99])
+    return [f"{route}, {clients} clients", f"{rate:,.0f}", "{:.1f} ms, {:.1f} ms".format(*latencies)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("file", help="rows to send, one a request: texts, images or numbers")
-    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("model", help="a saved model of texts, or its bundle")
+    parser.add_argument("file", type=Path, help="texts, one a line")
     options = parser.parse_args()
-    model = mlx.load(options.model)
-    dataset = read(options.file, model.reading, "input", model.schema)[:ROWS]
-    cases = list(zip(bodies(dataset), model.predict_proba(dataset.inputs), strict=True))
-    with subprocess.Popen(
-        [*MLX, "serve", f"model={options.model}", "port=0"], stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            port = next(int(found[1]) for line in server.stdout if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
-            client(port, cases, 20)
-            rows = [load_test(port, cases, 1, 500), load_test(port, cases, 16, options.requests)]
-        finally:
-            server.terminate()
-    table(options.model, ["clients", "requests", "failed", "median", "99th percentile", "requests/s"], rows)
+    texts = list(dict.fromkeys(options.file.read_text().splitlines()))[:1024]
+    predict = Tagger(options.model, 1).predict if is_bundle(options.model) else mlx.load(options.model).lines
+    expected = {text: list(line["scores"].values()) for text, line in zip(texts, predict(texts), strict=True)}
+    started = time.perf_counter()
+    list(predict(texts))
+    rows = [["offline, in batches", f"{len(texts) / (time.perf_counter() - started):,.0f}", ""]]
+    started = time.perf_counter()
+    with server(MLX, options.model) as (port, process):
+        asyncio.run(client(port, "/predict", texts, 0))
+        ready = f"first answer after {time.perf_counter() - started:.2f} s"
+        rows += [asyncio.run(load_test(port, "/predict", expected, clients)) for clients in (1, 32)]
+        memory = f"{psutil.Process(process).memory_info().rss / 1e6:.0f} MB"
+    with server([sys.executable, "-c", WITH_AN_EMPTY_ROUTE], options.model) as (port, _):
+        rows.append(asyncio.run(load_test(port, "/empty", expected, 32)))
+    table(f"{options.model}: {ready}, {memory}", ["", "rows a second", "latency: median, p99"], rows)
 
 
 if __name__ == "__main__":

@@ -129,8 +129,8 @@ def test_help_opens_with_an_example_and_lists_what_applies(command, cli):
     shown = cli(command, "--help").out
     assert shown.splitlines()[3].startswith(f"  mlx {command} ")
     assert all(translate(command, f"{key}=1", False, []) for key in re.findall(r"(?m)^  ([\w.]+)=\S", shown))
-    assert ("data.labels=" in shown) == (command not in ("predict", "explain", "export", "serve", "upgrade"))
-    assert ("trainer.epochs=" in shown) == (command in ("train", "compare"))
+    assert ("data.labels=" in shown) == (command not in ("predict", "explain", "serve", "upgrade"))
+    assert ("trainer.epochs=" in shown) == (command in ("train", "compare", "distill"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import io
 import json
@@ -6,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx2
 import numpy as np
@@ -17,11 +20,13 @@ from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 from mlx.datasets import Dataset, as_inputs
 from mlx.datasets.modalities import image_decoding
 from mlx.encoders.image.batches import ImageSettings
 from mlx.serving import Limits, bodies, create_app
+from mlx.serving.of_model import ServedModel
 from tests import samples
 from tests.cli.test_commands import lines
 from tests.training.test_loop import trained
@@ -201,3 +206,54 @@ def test_long_series_and_texts_get_a_413(tmp_path):
     assert status("series", base64.b64encode(silence.getvalue()).decode()) == 413
     assert [status("series", [[0.5] * steps] * 3, megasamples=0.064) for steps in (1000, 1001)] == [200, 413]
     assert [status("text", "a" * length, characters=9) for length in (9, 10)] == [200, 413]
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """A server whose model waits at its first batch until `go` is set, and that fails on the text "boom"."""
+    model, state = trained(samples.dataset("text"), epochs=1).model, SimpleNamespace(sizes=[], go=threading.Event())
+    answer = ServedModel.answer
+
+    def waiting(self, parts):
+        state.sizes.append(sum(len(part.rows) for part in parts))
+        assert state.go.wait(30) and not any("boom" in part.rows.items for part in parts)
+        return answer(self, parts)
+
+    async def replies(texts, **limits):
+        transport = httpx2.ASGITransport(create_app(model, Limits(**limits)), raise_app_exceptions=False)
+        async with httpx2.AsyncClient(transport=transport, base_url="http://test") as client:
+            tasks = []
+            for text in texts:
+                tasks.append(asyncio.create_task(client.post("/predict", json={"inputs": [text]})))
+                while not state.sizes:
+                    await asyncio.sleep(0.01)
+            await asyncio.sleep(0.3)
+            state.go.set()
+            return await asyncio.gather(*tasks), (await client.get("/metrics")).text
+
+    monkeypatch.setattr(ServedModel, "answer", waiting)
+    state.model, state.replies = model, lambda texts, **limits: asyncio.run(replies(texts, **limits))
+    return state
+
+
+def test_waiting_requests_run_as_one_batch_and_a_bad_one_fails_alone(held):
+    texts = ["red", "a big green boat " * 30, "boom", "blue", "red house"]
+    replies, text = held.replies(texts)
+    assert held.sizes[:2] == [1, 4] and [reply.status_code for reply in replies] == [200, 200, 500, 200, 200]
+    del texts[2], replies[2]
+    assert {reply.json()["model"] for reply in replies} == {held.model.id}
+    found = [list(reply.json()["predictions"][0]["scores"].values()) for reply in replies]
+    np.testing.assert_allclose(found, held.model.predict_proba(texts), atol=1e-6)
+    counts = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert counts["mlx_request_seconds_count", "200"] == counts[("mlx_batch_rows_sum",)] == 4
+    assert counts["mlx_label_rows_total", "red"] == sum("red" in names for names in held.model.predict(texts))
+
+
+def test_a_full_queue_answers_503(held):
+    replies, _ = held.replies(["red"] * 5, waiting_rows=2)
+    assert [reply.status_code for reply in replies] == [200, 200, 200, 503, 503]
+    assert replies[-1].headers["retry-after"] == "1"

@@ -14,7 +14,7 @@ from scipy import sparse
 from mlx.base.errors import MlxError, require
 from mlx.base.outputs import write_jsonl
 from mlx.base.ownership import record, refuse_replacing
-from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in
+from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in, write_json
 from mlx.bundle import EXAMPLES, GRAPH, tagger
 from mlx.datasets import Combined, Dataset, Features, Images, Inputs
 from mlx.encoders.onnx_adapters import prefixed_feeds
@@ -31,7 +31,7 @@ def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | No
     """Write a bundle, if its tagger.py gives what the model gives. With `labelled` rows, try int8."""
     require(not folder.is_file() and not (folder / "model.json").exists(), f"out={folder}: must be a folder of its own")
     feeds, tokenizers = _feeds(model)
-    for name in (GRAPH, EXAMPLES, "tagger.py", *tokenizers):
+    for name in (GRAPH, EXAMPLES, "tagger.py", "labels.json", *tokenizers):
         refuse_replacing(folder / name, overwrite)
     folder.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned_drafts(folder.parent)
@@ -40,6 +40,7 @@ def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | No
         for name, content in tokenizers.items():
             (draft / name).write_text(content, encoding="utf-8")
         shutil.copyfile(tagger.__file__, draft / "tagger.py")
+        write_json(draft / "labels.json", model.labels)  # Not every runtime can read a graph's metadata.
         is_light = sum(weight.numel() for weight in model.blend.parameters() if weight.ndim > 1) < 5e6
         metadata = {"feeds": feeds, "batch_rows": 64, "free_padding": 128 if is_light else 4}
         checked, rows = write_graph(model, draft / GRAPH, sample, metadata), _generated_rows(model)
