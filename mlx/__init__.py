@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mlx.tasks.compare import compare
     from mlx.tasks.complete import complete
     from mlx.tasks.distill import distill
+    from mlx.tasks.drift import drift
     from mlx.tasks.evaluate import evaluate
     from mlx.tasks.explain import explain
     from mlx.tasks.label import label
@@ -37,6 +38,7 @@ __all__ += [
     "compare",
     "complete",
     "distill",
+    "drift",
     "evaluate",
     "explain",
     "label",

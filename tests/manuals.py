@@ -33,7 +33,10 @@ def run_commands(pages, cli):
     for command in (command for blocks in pages for command in commands(blocks)):
         if _LEFT_OUT.search(" ".join(command)):
             continue
-        cli(*command, *(["trainer.epochs=2", "trainer.folds=2"] if command[0] in ("train", "compare", "distill") else []))
+        cli(
+            *command,
+            *(["trainer.epochs=2", "trainer.folds=2"] if command[0] in ("train", "compare", "distill") else []),
+        )
         ran.add(command[0])
         if command[0] in ("audit", "suggest"):
             path = command[-1].removeprefix("out=")

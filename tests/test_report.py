@@ -45,14 +45,14 @@ def problem(rows=80, labels=4):
 
 
 def test_a_replicate_is_scikit_learns_weighted_metric():
-    (truth, scores), weights = problem(), next(bootstrap.random_weights(80))
+    (truth, scores), weights = problem(), next(bootstrap.random_weights(np.arange(80)))
     found = bootstrap.f1_scores(weights, sparse.csr_array(truth), sparse.csr_array(1.0 * (scores > 0)))
     for average in ("macro", "micro"):
         expected = sk.f1_score(truth, scores > 0, average=average, sample_weight=weights[:, 7])
         assert found[f"{average}_f1"][7] == pytest.approx(expected, abs=1e-5)
     expected = sk.average_precision_score(truth[9:], scores[9:], sample_weight=weights[9:, 7])
     truth[:9] = np.nan
-    assert bootstrap.mean_average_precision(weights, truth, scores)[7] == pytest.approx(expected, abs=1e-5)
+    assert bootstrap.ranking_means(weights, truth, scores)["map"][7] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_interval_the_gain_and_the_curves():

@@ -32,6 +32,8 @@ ignore: null  # [COL,...] to leave out
 # Labels.
 hierarchy: null  # a table, JSON, YAML, OBO or SKOS file of parents and children, or the separator in names like grain/wheat
 descriptions: null  # a text for each label, as JSON, YAML or a table of label and description
+label_map: null  # {old: new, ...} or a file of them, for labels that were renamed or merged; null as the new name retires one
+new_labels: null  # [NAME,...] that are unknown in the files without a row of them; []: no file's labels need explaining
 label_names: null  # a file of names, or of ids and names: for label ids, for vectors, or to keep names whole
 label_separator: null  # what stands between two names, such as '\n'; null: whichever of , ; | and a line break is used
 long: null  # true: the table has a line for each item and label; false: each line is a row, even if its id repeats

@@ -16,6 +16,10 @@ class UnreadableInput(MlxError):
     """The file of one row cannot be decoded. In a large set, that may show only in the middle of training."""
 
 
+class RequirementFailed(MlxError):
+    """A model falls short of `require=`. The command line exits with 3."""
+
+
 class NoFeatures(MlxError):
     """None of the columns that could be features describes a row."""
 

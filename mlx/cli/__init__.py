@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from mlx.base.errors import MlxError, first_line, nearest, require
+from mlx.base.errors import MlxError, RequirementFailed, first_line, nearest, require
 from mlx.base.version import __version__
 
 COMMANDS = {
     "train": "train, calibrate and save a model",
     "evaluate": "measure a saved model on labelled data",
+    "drift": "see whether new rows differ from the training rows, and whether the model has decayed",
     "predict": "tag new rows with a saved model",
     "explain": "show what in each row gave it its labels",
     "calibrate": "refit a saved model's decision rule, without retraining",
@@ -50,7 +51,7 @@ def main(command: str | None = None, arguments: Sequence[str] | None = None) -> 
         if (message := _explained(error)) is None:
             raise
         console.error(message)
-        sys.exit(1)
+        sys.exit(3 if isinstance(error, RequirementFailed) else 1)
 
 
 @contextmanager

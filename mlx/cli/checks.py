@@ -42,7 +42,7 @@ def check(command: str, config: Config) -> None:
         _check_options(setting, {} if is_of_init_model else config.get(setting) or {})
     _check_names(command, config)
     require(command in _WITHOUT_A_MODEL or config["model"], "name a saved model with model=")
-    for folder in filter(None, [config.get("model"), config.get("init")]):
+    for folder in filter(None, [config.get("model"), config.get("init"), config.get("baseline")]):
         if not (command == "serve" and is_bundle(folder)):
             require(not is_bundle(folder), f"{folder}: is a bundle, which only mlx serve and its own tagger.py run")
             model_folder(folder)

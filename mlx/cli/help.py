@@ -13,6 +13,7 @@ from mlx.cli.overrides import COMPONENTS, choices_of, groups_of, read_config
 EXAMPLES = {
     "train": "data.train=tickets.csv data.text=body data.labels=tags out=runs/tickets",
     "evaluate": "model=runs/tickets data.test=december.csv out=runs/december",
+    "drift": "model=runs/tickets data.input=traffic.csv by=date out=runs/drift",
     "predict": "model=runs/tickets data.input=new.csv out=tags.csv",
     "explain": "model=runs/tickets data.input=new.csv out=why.html",
     "calibrate": "model=runs/tickets decision=precision decision.target=0.9 out=runs/precise",

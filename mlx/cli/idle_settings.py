@@ -8,13 +8,15 @@ log = logging.getLogger(__name__)
 
 _SPLITS = ["train", "val", "test", "train_labels", "val_labels", "test_labels", "split"]
 _OF_LABELS = ["labels", "label_names", "label_separator", "minus_one", "zero", "blank", "long", "label_value"]
+_OF_LABELS += ["label_map", "new_labels"]
 _OF_TRAINING = ["answers", "pool", "pool_labels", "hide_labels", "group", "date", "hierarchy", "descriptions"]
 IDLE_DATA_SETTINGS = {
     "train": ["input"],
     "compare": ["input"],
     "inspect": ["input"],
-    "evaluate": ["train", "train_labels", "input", *_OF_TRAINING],
-    "calibrate": _OF_TRAINING,
+    "evaluate": ["train", "train_labels", "input", *(name for name in _OF_TRAINING if name != "group")],
+    "calibrate": [name for name in _OF_TRAINING if name != "answers"],
+    "drift": ["train", "test", "train_labels", "test_labels", *(name for name in _OF_TRAINING if name != "answers")],
     "predict": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "explain": [*_SPLITS, *_OF_LABELS, *_OF_TRAINING, "ignore"],
     "export": ["train", "test", "train_labels", "test_labels", *_OF_TRAINING, "ignore"],

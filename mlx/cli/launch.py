@@ -25,6 +25,7 @@ from mlx.cli.overrides import (
     components_in,
     key_of,
     parsed_mappings,
+    parsed_pairs,
     read_config,
     translate,
 )
@@ -67,7 +68,7 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
                 sweep.start_job(config["overrides"], config.get("out"))
             check(command, config)
             warn_of_idle_settings(command, config)
-            return run(config | {"encodings": sweep.shared_encodings()} if flags.multirun else config)
+            return run(config | {"sweep": sweep} if flags.multirun else config)
         except Exception as error:
             raise _JobFailed(error) from None
 
@@ -79,6 +80,9 @@ def launch(command: str, arguments: list[str], run: Callable[[Config], Any]) -> 
             if f"{group}._target_" in keys and group not in keys:  # The default's options are not this class's.
                 config[group] = {name: value for name, value in config[group].items() if f"{group}.{name}" in keys}
         config |= {group: parsed_mappings(config[group], group) for group in components_in(config) if config[group]}
+        for owner, key in [(config, "require"), (config.get("data") or {}, "label_map")]:
+            if isinstance(owner.get(key), str) and owner[key].startswith("{"):
+                owner[key] = parsed_pairs(owner[key], key)
         _check_types(config, read_config(command))
         if flags.multirun and "out" in config:
             config["out"] = config["out"] or HydraConfig.get().runtime.output_dir

@@ -15,13 +15,13 @@ COMPONENTS = ("encoder", "head", "loss", "decision")
 _INPUT_ENCODER = re.compile(r"[a-z]+_encoder")
 # Values that Hydra must take as they are typed. Every `data.*` setting that is not listed otherwise is a text.
 _LISTS = {"data.features", "data.categorical", "data.lists", "data.ignore", "data.answers", "data.pool"}
-_LISTS |= {"data.pool_labels"}
+_LISTS |= {"data.pool_labels", "data.new_labels"}
 _LISTS |= {"trust", "callbacks", "trackers", "encoders", "heads", "losses", "presets", "baselines", "members", "labels"}
 _TEXTS_OR_LISTS = {"data.labels", "data.text", "data.input"}
 _TEXTS_OR_LISTS |= {f"data.{split}{end}" for split in ("train", "val", "test") for end in ("", "_labels")}
 _MARKS = {"data.separator", "data.label_separator", "data.decimal"}
 _TEXTS = re.compile(
-    r"out|file|model|init|host|llm\.(url|model|key_variable)|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|channels_last$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
+    r"out|file|model|init|baseline|by|host|llm\.(url|model|key_variable)|(\w+_)?encoder\.name|preset\.\w+|data\.(?!header$|channels_last$|quoting$|long$|day_first$|hide_labels$|rate$|benchmark)\w+"
 )
 
 
@@ -66,10 +66,11 @@ def translate(command: str, override: str, sweeping: bool, config_folders: list[
         _check_key(command, key, groups)
     if key == "members" and "{" in value:  # Members with options are written in Hydra's own grammar.
         return override
-    if (key in _LISTS or _TEXTS.fullmatch(key)) and value != "null":
+    is_text = key in _LISTS or _TEXTS.fullmatch(key)
+    if value.startswith("{") and value.endswith("}") and (key == "data.label_map" or not is_text):
+        value = _quoted(value)  # Hydra's keys cannot hold every label's name, so `parsed_pairs` reads these.
+    elif is_text and value != "null":
         value = _quoted_value(key, value, sweeping)
-    elif value.startswith("{") and value.endswith("}"):
-        value = _quoted(value)  # Hydra's keys cannot hold every label's name, so `parsed_mappings` reads these.
     return f"++{key}={value}" if is_option else f"{key}={value}"
 
 
@@ -78,12 +79,24 @@ def parsed_mappings(options: dict[str, Any], group: str) -> dict[str, Any]:
     parsed = dict(options)
     for key, value in options.items():
         if isinstance(value, str) and value.startswith("{"):
-            pairs = [item.rpartition(":") for item in _items(value[1:-1])]
             try:
-                parsed[key] = {_unquoted(name.strip()): float(number) for name, _, number in pairs}
+                parsed[key] = {name: float(number) for name, number in parsed_pairs(value, f"{group}.{key}").items()}
             except ValueError:
                 raise MlxError(f"{group}.{key}={value} is not of the form {{name: number, ...}}") from None
     return parsed
+
+
+def parsed_pairs(text: str, key: str) -> dict[str, str]:
+    """Read `{name: value, ...}`, where a name or a value that has a comma or a colon may be in quotes."""
+    quoted, pairs = r"""\s*(?:'[^']*'|"[^"]*")""", dict[str, str]()
+    for item in re.findall(rf"(?:(?<![^,:]){quoted}|[^,])+", text[1:-1]):
+        found = re.fullmatch(rf"({quoted})\s*:(.*)", item) or re.fullmatch(rf"(.*):({quoted}\s*|[^:]*)", item)
+        if item.strip() and not found:
+            raise MlxError(f"{key}={text} is not of the form {{name: value, ...}}")
+        if found:
+            name, value = (_unquoted(part.strip()) for part in found.groups())
+            require(pairs.setdefault(name, value) == value, f"{key} has {name!r} twice")
+    return pairs
 
 
 def _keys(config: dict[str, Any], prefix: str = "") -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.base.storage import as_spreadsheet_text, existing
 from mlx.datasets.dataset import Dataset, input_of, row_keys
 from mlx.datasets.labels import Labels
-from mlx.datasets.labels.space import name_key
-from mlx.datasets.loading import Splits
+from mlx.datasets.labels.changes import LabelChanges
+from mlx.datasets.labels.space import LabelSpace, name_key
+from mlx.datasets.loading import Splits, with_changed_labels, with_model_labels
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.label_columns import WORDS
 from mlx.datasets.parsing.label_lists import read_label_lists
@@ -41,18 +43,48 @@ def read_answers(paths: list[str], names: list[str]) -> list[Answer]:
     """The lines that were answered, in order, so that a later one overrules an earlier one."""
     answers = []
     for path in paths:
-        try:
-            table = read_table(existing(path), Request(ReadOptions(id="key"), "input"))
-        except MlxError as error:
-            if isinstance(
-                error.__cause__, UnicodeError
-            ):  # `data.encoding` is for the data, and not for the files that mlx writes.
-                raise MlxError(f"{path}: is not UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
-            raise
-        answered = list(_answers(table, names))
+        answered = list(_answers(read_sheet(path), names))
         require(answered, f"{path}: no line is answered; fill in its column 'answer' or 'labels'")
         answers += answered
     return answers
+
+
+def read_sheet(path: str | Path) -> Table:
+    try:
+        return read_table(existing(path), Request(ReadOptions(id="key"), "input"))
+    except MlxError as error:
+        if isinstance(error.__cause__, UnicodeError):  # `data.encoding` is for the data, and not for what mlx writes.
+            raise MlxError(f"{path}: is not UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
+        raise
+
+
+def answered_lines(sheet: Table) -> np.ndarray:
+    """Return the positions of the lines that have labels, in a sheet about whole rows."""
+    cells = as_text(sheet.frame[sheet.columns.find("labels", "data.answers")])
+    return np.flatnonzero(~cells.str.strip().isin(["", "?"]))
+
+
+def answered_rows(rows: Dataset, sheets: Sequence[Table], schema: Schema, options: ReadOptions, advice: str) -> Dataset:
+    """Return those of the unlabelled `rows` that these sheets answer, as rows to measure a model on.
+
+    Args:
+        advice: Ends the error for an answer about another row.
+    """
+    row_of_key, found = {key: row for row, key in enumerate(row_keys(rows))}, dict[int, Labels]()
+    for sheet in sheets:
+        require(
+            len(lines := answered_lines(sheet)), f"{sheet.source}: no line is answered; fill in its column 'labels'"
+        )
+        answered = sheet.take(lines)
+        given = read_label_lists(answered, sheet.columns.find("labels", "data.answers"), Request(schema=schema))
+        keys = as_text(answered.frame[sheet.columns.find("key", "data.answers")]).str.strip()
+        answered.refuse(keys, ~keys.isin(row_of_key), advice)
+        found |= {row_of_key[key]: given[line : line + 1] for line, key in enumerate(keys)}
+    names = list({name_key(name): name for own in found.values() for name in [*own.names, *schema.labels]}.values())
+    labels = Labels.joined([own.aligned(names) for own in found.values()])
+    dataset = replace(rows[np.array(list(found))], source=sheets[-1].source, labels=labels)
+    dataset = with_changed_labels(dataset, Request(options, "test", schema))
+    return with_model_labels(dataset, schema.label_space, options)
 
 
 def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
@@ -60,6 +92,8 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
         return table.columns.find(name, "data.answers")
 
     place_of = {name_key(form): place for place, name in enumerate(names) for form in (as_spreadsheet_text(name), name)}
+
+    changes = LabelChanges(LabelSpace.of(names).former)
 
     def label(name: str, line: int, where: str) -> int:
         if name_key(name) not in place_of:
@@ -73,15 +107,15 @@ def _answers(table: Table, names: list[str]) -> Iterator[Answer]:
         words = cells.str.lower()
         table.refuse(cells, ~words.isin(list(_ANSWERS)), "is not an answer; write yes or no, or leave it blank")
         for line, value in enumerate(words.map(_ANSWERS)):
-            if not np.isnan(value):
-                columns = np.array([label(asked.iloc[line], line, "label")])
+            # A no to a label that has since been merged says nothing of the whole.
+            if (name := changes(asked.iloc[line])) and (value > 0 or (value == 0 and name == asked.iloc[line])):
+                columns = np.array([label(name, line, "label")])
                 yield Answer(keys[line], columns, np.array([value]), table.place(line, "key"))
         return
-    lines = np.flatnonzero(~as_text(table.frame[column("labels")]).str.strip().isin(["", "?"])).tolist()
-    if not lines:
+    if not (lines := answered_lines(table).tolist()):
         return
     answered = replace(table, frame=table.frame.iloc[lines])
-    given = read_label_lists(answered, column("labels"), Request(schema=Schema("text", names)))
+    given = changes.labels(read_label_lists(answered, column("labels"), Request(schema=Schema("text", names))))
     for row, line in enumerate(lines):
         cells, values = given.matrix[[row]], np.zeros(len(names))
         values[[label(given.names[j], line, "labels") for j in cells.indices]] = cells.data

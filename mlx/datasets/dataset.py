@@ -1,6 +1,7 @@
 """Rows of inputs, with their ids and labels."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -31,6 +32,10 @@ class Dataset:
         weights: [rows], all positive; training draws a row in proportion to its weight. None draws each once.
         dates: [rows] when each arose, in days, or NaN. Folds are then blocks of time.
         other_labels: The file's labels that the model or the training data lacks. Their positives count as misses.
+        segments: [rows] the cells of the column that `by=` names. Dates are in ISO form.
+        files: [rows] the file of each, while several are being read.
+        replaced_labels: The file's own names that `data.label_map` has changed, or that `data.new_labels` left out.
+        doubtful_labels: Labels that only the file or only the model has, of which the settings say nothing.
     """
 
     source: str
@@ -42,12 +47,16 @@ class Dataset:
     weights: np.ndarray | None = None
     dates: np.ndarray | None = None
     other_labels: Labels | None = None
+    segments: np.ndarray | None = None
+    files: np.ndarray | None = None
+    replaced_labels: Sequence[str] = ()
+    doubtful_labels: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Dataset":
-        by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels")
+        by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels", "segments", "files")
         return replace(self, **{name: values[rows] for name in by_row if (values := getattr(self, name)) is not None})
 
     @cached_property

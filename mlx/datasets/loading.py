@@ -5,13 +5,16 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from mlx.base.errors import MlxError, NoFeatures, listing, require
+from mlx.datasets.checks.label_sets import refuse_differing_files
 from mlx.datasets.checks.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
 from mlx.datasets.dataset import Dataset
+from mlx.datasets.labels.changes import LabelChanges, unknown_before
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.labels.structure import lacks_labels, structured
@@ -77,11 +80,23 @@ def _dataset(content: Content, request: Request, labels: Source | None) -> Datas
         table = label_file.table("is not a table, which a file of labels must be")
         schema = request.schema and replace(request.schema, columns=[])
         dataset = with_labels_from(dataset, table, Request(request.options, request.role, schema))
-    dataset = _conformed(dataset, request)
+    dataset = _conformed(with_changed_labels(dataset, request), request)
     require(len(dataset), f"{dataset.source}: none of its images can be read")
     has_labels = request.role == "partial" or dataset.labels is None or dataset.labels.names
     require(has_labels, f"{dataset.source}: no row has a label")
     return dataset
+
+
+def with_changed_labels(dataset: Dataset, request: Request) -> Dataset:
+    """Give the labels their present names, and make the new ones unknown in the files from before them."""
+    if dataset.labels is None:
+        return replace(dataset, files=None)
+    options, former = request.options, request.schema.label_space.former if request.schema else {}
+    changes = LabelChanges(former).then(options.label_map)
+    labels = unknown_before(changes.labels(dataset.labels, dataset.files), options.new_labels or (), dataset.files)
+    if options.settled_labels is not None:
+        refuse_differing_files(labels, dataset.files, options.settled_labels)
+    return replace(dataset, labels=labels, files=None, replaced_labels=changes.affected(dataset.labels.names))
 
 
 def _conformed(dataset: Dataset, request: Request) -> Dataset:
@@ -96,7 +111,7 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
     elif len(asked := [reader.kind for reader, _ in input_requests(request).values()]) > 1:
         require(asked == inputs.kinds, f"{source}: this format has no columns to take several inputs from; use a table")
     if schema and schema.labels and dataset.labels is not None and request.role != "partial":
-        dataset = _with_model_labels(dataset, schema.label_space)
+        dataset = with_model_labels(dataset, schema.label_space, request.options)
     checked = inputs.checked(ReadOptions(unreadable=request.options.unreadable), in_training=request.in_training)
     if checked is inputs:
         return replace(dataset, inputs=inputs)
@@ -104,18 +119,24 @@ def _conformed(dataset: Dataset, request: Request) -> Dataset:
     return replace(dataset, inputs=checked, roles=roles)[np.flatnonzero(checked.present)]
 
 
-def _with_model_labels(dataset: Dataset, space: LabelSpace) -> Dataset:
-    source, labels = dataset.source, told_apart(dataset.truth, space, dataset.source)
+def with_model_labels(dataset: Dataset, space: LabelSpace, options: ReadOptions) -> Dataset:
+    source, labels, new = dataset.source, told_apart(dataset.truth, space, dataset.source), options.new_labels or []
+    missed, replaced = [], list(dataset.replaced_labels)
     if extra := space.unknown_names(labels.names):
         if len(extra) == len(labels.names):
-            raise MlxError(f"{source}: has none of the labels {listing(space)}, but {listing(extra)}")
-        others = labels.aligned(extra)
-        if missed := [extra[label] for label in np.flatnonzero(others.positive_counts)]:
+            advice = "if they were renamed, say data.label_map="
+            raise MlxError(f"{source}: has none of the labels {listing(space)}, but {listing(extra)}; {advice}")
+        others = labels.aligned(counted := LabelSpace(new).unknown_names(extra))
+        replaced += LabelSpace(counted).unknown_names(extra)
+        if missed := [counted[label] for label in np.flatnonzero(others.positive_counts)]:
             log.warning(f"{source}: has labels that the training data lacks, which count as missed: {listing(missed)}")
             dataset = replace(dataset, other_labels=others.aligned(missed))
     if not labels.listed and (absent := labels.space.unknown_names(space.leaves())):
         log.warning(f"{source}: has no column for these labels, which count as unknown: {listing(absent)}")
-    return replace(dataset, labels=conformed_labels(labels, space, source))
+    labels, settled = unknown_before(conformed_labels(labels, space, source), new, None), options.settled_labels
+    differing = [*missed, *compress(space, labels.positive_counts == 0)]
+    doubtful = [] if settled is None else LabelSpace(settled).unknown_names(differing)
+    return replace(dataset, labels=labels, doubtful_labels=doubtful, replaced_labels=replaced)
 
 
 @dataclass(frozen=True)
@@ -197,6 +218,8 @@ def read_splits(
         raise MlxError(f"data.series={options.series} can go with one table only; {advice}")
     may_skip_later = options.infers_types  # A checkpoint of format 1 left unreadable rows out before training.
     inputs_schema, train_labels = inherited and replace(inherited, labels=[]), label_files.get("train")
+    changes = LabelChanges(inherited.label_space.former if inherited else {}).then(options.label_map)
+    options = replace(options, label_map=dict(changes.successors) or None)
     request = Request(options, "train", inputs_schema, labels_elsewhere=bool(train_labels), in_training=may_skip_later)
     content = _content(train, request)
     training, options = _training_rows(content, request, train_labels)
@@ -207,9 +230,13 @@ def read_splits(
     if keep_labels is None:
         keep_labels = lacks_labels(training.truth, earlier) or None
     has_text = Texts.kind in training.inputs.kinds
-    training = replace(
-        training, labels=structured(training.truth, training.source, options, earlier, keep_labels, has_text)
-    )
+    labels = structured(training.truth, training.source, options, earlier, keep_labels, has_text)
+    space = labels.space
+    if keep_labels is None and options.screens_data and earlier and set(earlier) <= set(space):
+        space = LabelSpace([*earlier, *earlier.unknown_names(space)], space.parents, space.descriptions, space.unlisted)
+        labels = labels.aligned(space)
+    space.former = {old: changes(old) for old in space.unknown_names(list(changes.successors))}
+    training = replace(training, labels=replace(labels, names=space))
     schema, others = schema_of(training), {}
     own = dict.fromkeys(further_roles(paths[0], request), paths[0]) if paths else {}
     val, test = val or own.get("val"), test or own.get("test")
@@ -221,9 +248,9 @@ def read_splits(
             continue
         if path and has_rows and (not paths or _files(path) != paths):
             log.warning(f"{content.source}: its {role} rows are left out, since data.{role} names other files")
-        labels = label_files.get(role) or (None if path else train_labels)
+        own_labels = label_files.get(role) or (None if path else train_labels)
         in_training = may_skip_later and role == "val"
-        role_request = Request(options, role, schema, labels_elsewhere=bool(labels), in_training=in_training)
-        others[role] = _dataset(_content(path, role_request) if path else content, role_request, labels)
+        role_request = Request(options, role, schema, labels_elsewhere=bool(own_labels), in_training=in_training)
+        others[role] = _dataset(_content(path, role_request) if path else content, role_request, own_labels)
     warn_of_leaks(training, list(others.values()))
     return Splits(training, others.get("val"), others.get("test"), text_columns)

@@ -1,5 +1,6 @@
 """How to read a user's files: the `data.*` overrides, and what a trained model expects of new data."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -61,6 +62,24 @@ class ReadOptions:
     channels_last: bool | None = None
     # False only to resume a checkpoint before format 3, whose run took every column and row as it came.
     screens_data: bool = True
+    label_map: dict | None = None
+    new_labels: list[str] | None = None
+    # The column that grouped a model's training rows. Intervals resample its groups, where a file has it.
+    known_group: str | None = None
+    by: str | None = None  # The column of the segments that a command reports on.
+
+    @property
+    def settled_labels(self) -> list[str] | None:
+        """The labels whose absence from a file has been explained, or None if all have."""
+        unchanged = [old for old, new in (self.label_map or {}).items() if old == new]
+        return None if self.new_labels == [] or not self.screens_data else [*(self.new_labels or ()), *unchanged]
+
+    def with_label_columns(self, label_map: Mapping[str, str | None]) -> Self:
+        """Where each label has a column, return options that also find the columns under their new names."""
+        if not isinstance(self.labels, list):
+            return self
+        names = [new for old, new in label_map.items() if new and old in self.labels]
+        return replace(self, labels=list(dict.fromkeys([*self.labels, *names])))
 
     @property
     def roots(self) -> list[Path]:

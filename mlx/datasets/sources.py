@@ -1,7 +1,7 @@
 """From the `data.*` settings to data sets."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from mlx.base.errors import MlxError, listing, require
 from mlx.datasets import Dataset, ReadOptions, Schema, Splits, read, read_splits, schema_of, stream
 from mlx.datasets.answers import read_answers, with_answers
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.changes import LabelChanges, check_names
 from mlx.datasets.labels.hierarchy import with_denials
 from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.labels.structure import structure_files, structured
@@ -31,6 +32,7 @@ from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
 from mlx.datasets.readers.benchmarks import Benchmark
 from mlx.datasets.readers.frames import as_table
 from mlx.datasets.readers.from_table import check_named_columns
+from mlx.datasets.readers.label_maps import read_label_map
 from mlx.datasets.readers.shards import expand
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ _COLUMNS = ("text", "image", "series", "bag", "time", *COLUMN_SETTINGS)
 # a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "explicit_keys", "group"]
 _NOT_KEPT_WITH_MODEL += [*FEATURE_SETTINGS, "day_first", "label_names", "infers_types", "rate"]
-_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data"]
+_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data", "label_map", "new_labels", "by"]
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,21 @@ class Sources:
             data["root"] = str(folder)
         paths, hide_labels = {role: data.pop(role, None) for role in _ROLES}, data.pop("hide_labels", 0.0)
         require(isinstance(hide_labels, int | float) and 0 <= hide_labels < 1, "data.hide_labels must lie in [0, 1)")
-        for key in {*FEATURE_SETTINGS, "ignore", *_FILE_LISTS} & data.keys():
+        for key in {*FEATURE_SETTINGS, "ignore", "new_labels", *_FILE_LISTS} & data.keys():
             data[key] = [data[key]] if isinstance(data[key], str | Table) else data[key]
         answers, pools, pool_labels = (data.pop(key, None) or [] for key in _FILE_LISTS)
         given = {key: value for key, value in data.items() if value is not None}
+        protected = [Path(given["label_map"])] if isinstance(given.get("label_map"), str) else []
+        if "label_map" in given:
+            given["label_map"] = read_label_map(given["label_map"], given.get("encoding", "utf-8"))
+            saved = saved and saved.with_label_columns(given["label_map"])
         if custom_inputs := {
             kind: given.pop(kind) for kind in modalities().keys() - vars(ReadOptions()) & given.keys()
         }:
             given["custom_inputs"] = custom_inputs
         given["explicit_keys"] = [*given, *custom_inputs] if saved else []
         options = checked_options(ReadOptions, (asdict(saved) if saved else {}) | given, "data")
-        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, pool_labels, bool(benchmark))
+        return cls(paths, ReadOptions(**options), hide_labels, answers, pools, pool_labels, bool(benchmark), protected)
 
     def path(self, role: str) -> Any:
         require(self.paths[role], f"name a file with data.{role}=")
@@ -108,6 +114,9 @@ class Sources:
     def read(self, setting: str, role: str, schema: Schema) -> Dataset:
         """Read the files of `data.<setting>` for a model. `role` is as for `mlx.datasets.read`."""
         self._warn_of_unused_settings(schema, has_model=True)
+        stale = LabelChanges(self.options.label_map or {}).affected(schema.labels)
+        advice = "first give the model the new names, by mlx calibrate data.label_map="
+        require(not stale, f"data.label_map changes the model's own labels {listing(map(repr, stale))}; {advice}")
         return read(self.path(setting), self.options, role, schema, self.paths.get(f"{setting}_labels"))
 
     def stream(self, schema: Schema) -> Iterator[Dataset]:
@@ -125,6 +134,7 @@ class Sources:
             splits, pools = self._without_training_file(inherited)
         schema = schema_of(splits.train)
         self._warn_of_unused_settings(schema, has_model=inherited is not None)
+        self.check_label_names(splits.named().values(), inherited.label_space if inherited else LabelSpace())
         answers = read_answers(self.answers, schema.labels)
         role = "partial" if any(len(answer.labels) < len(schema.labels) for answer in answers) else "input"
         if not pools or role == "partial":
@@ -141,6 +151,13 @@ class Sources:
             return splits
         return replace(splits, train=replace(splits.train, labels=splits.train.truth.hide(self.hide_labels, seed)))
 
+    def check_label_names(self, datasets: Iterable[Dataset], space: LabelSpace) -> None:
+        """Check `data.label_map` and `data.new_labels` against all that was read, and a model's labels."""
+        names = (name for rows in datasets for name in [*rows.truth.names, *rows.replaced_labels])
+        if self.options.label_map or self.options.new_labels:
+            known = [*space, *space.former, *names]
+            check_names(self.options.label_map or {}, self.options.new_labels or [], known)
+
     def _without_training_file(self, inherited: Schema | None) -> tuple[Splits, list[Dataset]]:
         """Splits whose labels are those of the descriptions, with no training row, and the pool's files."""
         advice = "say what the labels are with data.descriptions=, or give labelled rows as data.train="
@@ -155,6 +172,7 @@ class Sources:
         earlier = inherited.label_space if inherited else LabelSpace()
         labels = structured(none, pools[0].source, self.options, earlier, bool(inherited), has_text=True)
         labels.space.unlisted = []  # It marks the labels that a training file lacks.
+        labels.space.former = earlier.former
         train = replace(pools[0][:0], labels=labels)
         files = {role: self.read(role, role, schema_of(train)) for role in ("val", "test") if self.paths[role]}
         return Splits(train, files.get("val"), files.get("test")), pools
@@ -193,6 +211,7 @@ class Sources:
     def for_model(self, splits: Splits) -> ReadOptions:
         """Return the options that a model should remember, if it is trained on the `splits` of these files."""
         kept = {name: value for name, value in vars(self.options).items() if name not in _NOT_KEPT_WITH_MODEL}
+        kept["known_group"] = next(iter(splits.train.roles.get("group", [])), self.options.known_group)
         kept["text"] = splits.text_columns or kept["text"]
         if isinstance(kept["labels"], str) and Path(kept["labels"]).suffix.lower() == ".xml":
             kept["labels"] = None
@@ -200,7 +219,8 @@ class Sources:
             kept["series"] = None
         names = names_by_id(self.options)
         is_counted = names and list(names) == list(map(str, range(len(names))))
-        return ReadOptions(**kept, label_names=list(names.values()) if names and is_counted else names)
+        options = ReadOptions(**kept, label_names=list(names.values()) if names and is_counted else names)
+        return options.with_label_columns(self.options.label_map or {})
 
     def as_in_format(self, version: int) -> "Sources":
         """Return sources that read the files as a run did whose checkpoint has this format."""
@@ -273,8 +293,7 @@ def described(data: Mapping[str, Any]) -> dict[str, Any]:
 def named_files(data: Mapping[str, Any]) -> list[Path]:
     """Return the files that `data.*` settings name, as far as they exist."""
     settings = [*_ROLES, *_FILE_LISTS]
-    if isinstance(data.get("label_names"), str):
-        settings.append("label_names")
+    settings += [key for key in ("label_names", "label_map") if isinstance(data.get(key), str)]
     return [path for key in settings if data.get(key) for path in _found(data[key])] + structure_files(data)
 
 

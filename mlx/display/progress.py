@@ -34,6 +34,9 @@ class Display(TrainingListener):
         )
         console.say(" ".join(f"{setting}={part.title}" for setting, part in shown.items()), "bold")
         folds = f"{plan.folds} folds" if plan.folds > 1 else "one set of held-out rows"
+        if plan.updates:
+            console.say("Plan: correct the init model in a linear layer, as if these rows had been among its own.")
+            return
         if plan.kept_labels:
             console.say(f"Plan: keep the init model as it is, and learn the rest in a linear layer, on {folds}.")
             return

@@ -229,6 +229,8 @@ def show_comparison(done: "Comparison") -> None:
         return [name, *cells, f"{done.seconds(name):.1f}"]
 
     console.table(["model", *(f"{split}\n{name}" for split, name in shown), "seconds"], map(row, done.results))
+    if done.tied:
+        console.say(f"These are tied with the best, within the noise of rows and seeds: {listing(done.tied, 50)}.")
     console.say(f"Ranked on validation {metric} alone. The best mlx model: {done.best}", "bold")
 
 

@@ -1,6 +1,6 @@
 """The members of a model, the features that they work on, and the weights with which their scores add up."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 import numpy as np
@@ -17,10 +17,11 @@ from mlx.losses import Targets
 from mlx.members.base import Evidence, Member
 from mlx.members.features import MAIN, NEW_TERMS, FeatureSet, MemberRecipe
 from mlx.members.linear.added_labels import AddedLabels
+from mlx.members.merged_labels import MergedLabels
 from mlx.members.neural import NeuralMember
 from mlx.members.scorer import Outputs, Scorer
 
-_SHARED, _ADDED = "shared/", "added/"  # Where the frozen encoders and the added labels lie among the saved weights.
+_SHARED, _ADDED, _MERGED = "shared/", "added/", "merged/"  # Where what no member holds lies among the saved weights.
 
 
 class Blend(Scorer):
@@ -29,7 +30,8 @@ class Blend(Scorer):
     Args:
         features: By name. Beside the main ones, only those that a kept member works on are kept.
         members, recipes, weights: By name, the leading member first. Only those with a weight are kept.
-        added: Scores the labels that were learned after the members were finished.
+        added: Scores the labels that were learned after the members were finished, and after the last of `merges`.
+        merges: One for each time that labels were merged or retired.
 
     Attributes:
         pretrained: The encoders with a front whose pooled vectors, as they were pretrained, some member learns from.
@@ -43,11 +45,14 @@ class Blend(Scorer):
         weights: Weights,
         folds: int,
         added: AddedLabels | None = None,
+        merges: Iterable[MergedLabels] = (),
     ) -> None:
         super().__init__()
+        self.merges = cast(list[MergedLabels], nn.ModuleList(merges))
+        has_added = added or any(merge.added for merge in self.merges)
         self.members = cast(Mapping[str, Member], nn.ModuleDict({name: members[name] for name in weights}))
         self.recipes, self.weights, self.folds = {name: recipes[name] for name in weights}, weights, folds
-        used = {MAIN, *(recipe.features for recipe in self.recipes.values()), *([NEW_TERMS] if added else [])}
+        used = {MAIN, *(recipe.features for recipe in self.recipes.values()), *([NEW_TERMS] if has_added else [])}
         # They are no submodules: what trains is held by a member, and the rest by `frozen`.
         self.features = {name: feature_set for name, feature_set in features.items() if name in used}
         held = {module for member in self.members.values() for module in member.modules()}
@@ -66,8 +71,27 @@ class Blend(Scorer):
 
     def with_added(self, added: AddedLabels, features: Mapping[str, FeatureSet]) -> "Blend":
         """Return a blend of the same members, with these added labels and the further features that they need."""
-        blend = Blend(self.features | dict(features), self.members, self.recipes, self.weights, self.folds, added)
-        return blend.infer_with(self.inference).eval()
+        parts = (self.features | dict(features), self.members, self.recipes, self.weights, self.folds)
+        return Blend(*parts, added, self.merges).infer_with(self.inference).eval()
+
+    def with_merge(self, merge: MergedLabels) -> "Blend":
+        """Return a blend of the same members that ends in `merge`, which has taken over any added labels."""
+        parts = (self.features, self.members, self.recipes, self.weights, self.folds)
+        return Blend(*parts, None, [*self.merges, merge]).infer_with(self.inference).eval()
+
+    @property
+    def is_amended(self) -> bool:
+        """Whether labels were added, corrected, merged or retired after the members were finished."""
+        return bool(self.added or self.merges)
+
+    def member_columns(self, labels: int) -> np.ndarray:
+        """Return [labels] the members' column for each, or -1. A merged label has that of its commonest part."""
+        columns, added = np.arange(labels), self.added
+        for merge in [*reversed(self.merges), None]:
+            columns = np.where(columns < (added.member_labels if added else np.inf), columns, -1)
+            if merge:
+                columns, added = np.where(columns < 0, -1, merge.sources[:, 0].cpu().numpy()[columns]), merge.added
+        return columns
 
     def alone(self, name: str) -> "Blend":
         """Return a blend that gives one member's raw scores."""
@@ -156,7 +180,7 @@ class Blend(Scorer):
         return self.added(vectors, blended) if self.added else blended
 
     def outputs_of_members(self, batch: Batch, fold: int | None = None, decode: bool = False) -> tuple[Outputs, Batch]:
-        """Return the members' blend, and each input's batch and each network's vectors as one batch."""
+        """Return the members' blend after `merges`, and each input's batch and each network's vectors as one batch."""
         batches = self._batches(batch)
         found = {
             name: member.outputs(batches[self._prefix(name)], fold, decode and member.decodes)
@@ -164,7 +188,10 @@ class Blend(Scorer):
         }
         vectors = {prefix + key: tensor for prefix, part in batches.items() for key, tensor in part.items()}
         vectors |= {f"{name}:features": outputs.pooled for name, outputs in found.items() if outputs.pooled is not None}
-        return self._combined(list(found.values())), vectors
+        blended = self._combined(list(found.values()))
+        for merge in self.merges:
+            blended = merge(vectors, blended)
+        return blended, vectors
 
     def _combined(self, found: list[Outputs]) -> Outputs:
         if self.shortlist and (len(found) > 1 or self.added):
@@ -179,7 +206,7 @@ class Blend(Scorer):
 
     def complete(self, batch: Batch, targets: Targets) -> Tensor:
         """Return scores that also draw on each row's known labels, where a member can."""
-        if self.added:  # The members know nothing of the added labels.
+        if self.is_amended:  # The members know nothing of that.
             return self.outputs(batch).scores
         batches = self._batches(batch)
         members = self.members.items()
@@ -200,7 +227,7 @@ class Blend(Scorer):
     def evidence(self, inputs: Inputs) -> Evidence | None:
         """Return why one row gets its scores, if a member that has at least half of the weight can tell."""
         name = max(self.weights, key=lambda member: self.weights[member].share)
-        if self.weights[name].share < 0.5 or self.weights.sole_labels() or self.added:
+        if self.weights[name].share < 0.5 or self.weights.sole_labels() or self.is_amended:
             return None
         alone = self.alone(name)
         batches = alone._batches(on_device(alone.prepare(inputs).batch(np.zeros(1, int)), self.device))
@@ -209,7 +236,11 @@ class Blend(Scorer):
 
     def _holders(self) -> dict[str, nn.Module]:
         holders: dict[str, nn.Module] = {f"{name}.": member for name, member in self.members.items()}
-        return holders | {_SHARED: self.frozen} | ({_ADDED: self.added} if self.added else {})
+        return (
+            holders
+            | {_SHARED: self.frozen, _MERGED: cast(nn.Module, self.merges)}
+            | ({_ADDED: self.added} if self.added else {})
+        )
 
     def saved_weights(self) -> dict[str, Tensor]:
         """Return each member's tensors under its name, and those of the parts that no member holds."""

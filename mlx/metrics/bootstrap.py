@@ -15,17 +15,29 @@ REPLICATES = 200
 _WEIGHTS_AT_ONCE = 20_000_000
 
 
-def random_weights(rows: int) -> Iterator[np.ndarray]:
-    """Blocks of [rows, replicates], the same on every call."""
-    random, size = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // rows)
-    for start in range(0, REPLICATES, size):
-        yield random.standard_exponential((rows, min(size, REPLICATES - start)), np.float32)
+def random_weights(units: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield blocks of [rows, replicates]. A weight depends only on the row's unit, so that two models' are paired.
+
+    Args:
+        units: [rows] a number from 0, which the rows of one group share.
+    """
+    count = int(units.max()) + 1
+    for replicates in np.array_split(
+        np.arange(REPLICATES), min(REPLICATES * len(units) // _WEIGHTS_AT_ONCE + 1, REPLICATES)
+    ):
+        randoms = map(np.random.default_rng, replicates)
+        yield np.column_stack([random.standard_exponential(count, np.float32)[units] for random in randoms])
 
 
 def f1_scores(weights: np.ndarray, positive: sparse.csr_array, chosen: sparse.csr_array) -> dict[str, np.ndarray]:
     """Macro-F1 and micro-F1 in each replicate, from 0/1 matrices [rows, labels] of the known cells."""
-    hits, sizes = (cells.T.astype(np.float32) @ weights for cells in (positive * chosen, positive + chosen))
-    return averaged_f1(hits, sizes)
+    active = np.flatnonzero((positive + chosen).sum(axis=0))
+    return averaged_f1(*(label_sums(weights, cells[:, active]) for cells in (positive * chosen, positive + chosen)))
+
+
+def label_sums(weights: np.ndarray, cells: sparse.csr_array) -> np.ndarray:
+    """[labels, replicates] the weight of each label's marked rows."""
+    return cells.T.astype(np.float32) @ weights
 
 
 def averaged_f1(hits: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
@@ -39,10 +51,10 @@ def row_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return share(np.nan_to_num(values) @ weights, ~np.isnan(values) @ weights)
 
 
-def mean_average_precision(weights: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """In each replicate. `truth` and `scores` are [rows, labels]."""
-    total, defined = np.zeros(weights.shape[1]), np.flatnonzero((truth > 0).any(axis=0))
-    for label in defined:
+def ranking_means(weights: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """mAP and macro-AUC in each replicate. `truth` and `scores` are [rows, labels]."""
+    precisions, areas, totals = [], [], weights.sum(axis=0)
+    for label in np.flatnonzero((truth > 0).any(axis=0)):
         label_truth, label_scores = truth[:, label].copy(), scores[:, label].copy()
         cuts = np.unique(-label_scores[label_truth > 0])
         # Each row joins the highest positive that it reaches, so the weights above a cut are a short running sum.
@@ -50,6 +62,12 @@ def mean_average_precision(weights: np.ndarray, truth: np.ndarray, scores: np.nd
         place = np.searchsorted(cuts, -label_scores[rows]) + len(cuts) * (label_truth[rows] > 0)
         members = sparse.csr_array((np.ones(len(rows), np.float32), (place, rows)), (2 * len(cuts), len(truth)))
         negatives, positives = np.split(members @ weights, 2)
-        precision = share(positives.cumsum(axis=0), (positives + negatives).cumsum(axis=0))
-        total += share((precision * positives).sum(axis=0), positives.sum(axis=0))
-    return total / max(len(defined), 1)
+        precision, of_positives = (
+            share(positives.cumsum(axis=0), (positives + negatives).cumsum(axis=0)),
+            positives.sum(0),
+        )
+        precisions.append(share((precision * positives).sum(axis=0), of_positives))
+        if (label_truth == 0).any():
+            of_negatives = totals - of_positives - weights[np.isnan(label_truth)].sum(axis=0)
+            areas.append(1 - share((negatives.cumsum(axis=0) * positives).sum(axis=0), of_positives * of_negatives))
+    return {name: np.mean(found, axis=0) for name, found in {"map": precisions, "macro_auc": areas}.items() if found}

@@ -46,16 +46,24 @@ def break_even_f1(by_label: Ranks) -> dict[str, float]:
 
 def row_metrics(by_row: Ranks) -> dict[str, float]:
     """Means over the rows that have a positive. A tie takes its worst rank."""
+    return {name: defined_mean(values) for name, values in row_figures(by_row).items()}
+
+
+def row_figures(by_row: Ranks) -> dict[str, np.ndarray]:
+    """What `row_metrics` averages, with NaN for a row without a positive."""
     labelled = by_row.positives > 0
     misordered = by_row.row_sums(by_row.at_least - by_row.positives_at_least)
     pairs = np.maximum(by_row.positives * (by_row.known - by_row.positives), 1)
     last = np.cumsum(by_row.positives)[labelled] - 1
     best, worst = last, last - by_row.positives[labelled] + 1
+    coverage, one_error = np.full((2, len(labelled)), np.nan)
+    coverage[labelled] = by_row.at_least[worst] - 1.0
+    one_error[labelled] = by_row.at_least[best] > by_row.positives_at_least[best]
     return {
-        "lrap": defined_mean(average_precision(by_row)),
-        "ranking_loss": defined_mean((misordered / pairs)[labelled]),
-        "coverage": defined_mean(by_row.at_least[worst] - 1.0),
-        "one_error": defined_mean(1.0 * (by_row.at_least[best] > by_row.positives_at_least[best])),
+        "lrap": average_precision(by_row),
+        "ranking_loss": np.where(labelled, misordered / pairs, np.nan),
+        "coverage": coverage,
+        "one_error": one_error,
     }
 
 

@@ -31,6 +31,7 @@ from mlx.members.architecture import Architecture
 from mlx.members.neural.network import Network
 from mlx.model import archives, explaining
 from mlx.model.identity import derived_id
+from mlx.model.profile import Profile
 from mlx.model.saving import read_model, write_model
 from mlx.model.support import Support
 
@@ -53,6 +54,7 @@ class Model:
         folder: Where it was loaded from, or where its run saved it.
         id: Tells it from every other model. Its run's held-out scores carry it.
         learned_rows: Knows the rows that it was fitted on, without holding them.
+        profile: What those rows were like, for `mlx.drift`. A model of an earlier release has none.
     """
 
     architecture: Architecture
@@ -65,6 +67,7 @@ class Model:
     folder: Path | None = field(default=None, repr=False)
     id: str = field(default="", repr=False)
     learned_rows: LearnedRows = field(default_factory=LearnedRows, repr=False)
+    profile: Profile | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the bytes of the saved model, so it opens wherever and whenever a saved model does."""
@@ -112,18 +115,20 @@ class Model:
     @property
     def members(self) -> dict[str, float]:
         """Each member's share of the scores, by name. One that scores some labels alone has their share as well."""
-        weights, labels = self.blend.weights, len(self.schema.labels)
-        added = set(self.blend.added.labels if self.blend.added else ())
-        shared = 1 - len(added.union(weights.sole_labels())) / labels
+        weights, columns = self.blend.weights, self.blend.member_columns(len(self.schema.labels))
+        is_added = (columns < 0) | np.isin(np.arange(len(columns)), self.calibration.added)
+        shared = np.mean(~is_added & ~np.isin(columns, weights.sole_labels()))
         shares = {
-            name: shared * weight.share + len({*weight.sole} - added) / labels for name, weight in weights.items()
+            name: float(shared * weight.share + np.mean(~is_added & np.isin(columns, weight.sole)))
+            for name, weight in weights.items()
         }
-        return shares | ({"added_labels": len(added) / labels} if added else {})
+        return shares | ({"added_labels": float(is_added.mean())} if is_added.any() else {})
 
     @property
     def inherited_labels(self) -> np.ndarray:
         """The labels that its own run did not calibrate: those kept from `init=`, and those known by description."""
-        return np.union1d(self.blend.weights.sole_labels(), self.support.kept).astype(int)
+        is_sole = np.isin(self.blend.member_columns(len(self.schema.labels)), self.blend.weights.sole_labels())
+        return np.union1d(np.flatnonzero(is_sole), self.support.kept).astype(int)
 
     @property
     def folds(self) -> int:
@@ -139,7 +144,7 @@ class Model:
     @property
     def decodes(self) -> bool:
         """Whether it has label sets of its own, for `decision=native`."""
-        return not self.blend.added and any(member.decodes for member in self.blend.members.values())
+        return not self.blend.is_amended and any(member.decodes for member in self.blend.members.values())
 
     @property
     def embeds(self) -> bool:
@@ -259,7 +264,7 @@ class Model:
         Such a model encodes only the rows that are not `known`.
         """
         blend = self.blend
-        if blend.networks or blend.added or list(blend.encoders()) != [""] or not blend.encoder.frozen:
+        if blend.networks or blend.is_amended or list(blend.encoders()) != [""] or not blend.encoder.frozen:
             return self.prediction(inputs), None
         cache = EncodingCache(blend.device, inference=blend.inference)
         cache.known = known

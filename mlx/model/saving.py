@@ -24,8 +24,10 @@ from mlx.members import Blend
 from mlx.members.architecture import Architecture
 from mlx.members.features import MAIN, FeatureSet, MemberRecipe
 from mlx.members.linear.added_labels import AddedLabels
+from mlx.members.merged_labels import MergedLabels
 from mlx.model.migrations.kept import KeptMember
 from mlx.model.migrations.models import upgraded
+from mlx.model.profile import Profile
 from mlx.model.support import Support
 
 if TYPE_CHECKING:
@@ -70,6 +72,8 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
         save_file(
             {name: torch.tensor(array) for name, array in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS
         )
+        if model.profile:
+            model.profile.save(draft)
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         description = {
             "format_version": FORMAT_VERSION,
@@ -87,8 +91,8 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
             "sha256": {file.relative_to(draft).as_posix(): sha256(file) for file in files},
         }
         write_json(draft / "model.json", description | {"checksum": _checksum(description)})
-        for name in ("weights.safetensors", _LEARNED_ROWS):  # They are not for their owner alone.
-            (draft / name).chmod((draft / "model.json").stat().st_mode)
+        for file in draft.glob("*.safetensors"):  # They are not for their owner alone.
+            file.chmod((draft / "model.json").stat().st_mode)
         carry_over(folder, draft)
 
 
@@ -128,6 +132,7 @@ def _write_blend(blend: Blend, architecture: Architecture, folder: Path) -> dict
         "rivalry": blend.weights.competition_penalty,
         "folds": blend.folds,
         "added": blend.added and blend.added.state(),
+        "merges": [merge.state() for merge in blend.merges],
     }
 
 
@@ -203,6 +208,7 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
         "support": Support(**saved["support"]),
         "reading": ReadOptions(**saved["reading"]),
         "importance": saved["importance"],
+        "profile": Profile.load(folder) if Profile.FILE in saved["sha256"] else None,
     }
 
 
@@ -224,7 +230,8 @@ def _read_blend(folder: Path, saved: dict[str, Any], architecture: Architecture,
         members[name] = member.restore(entry["state"], folder / name, parts, encoder)
         recipes[name], weights[name] = recipe, Weight.from_state(entry)
     added = saved.get("added") and AddedLabels(**saved["added"])
-    return Blend(features, members, recipes, Weights(weights, saved.get("rivalry", 0.0)), saved["folds"], added)
+    merges = map(MergedLabels.from_state, saved.get("merges", []))
+    return Blend(features, members, recipes, Weights(weights, saved.get("rivalry", 0.0)), saved["folds"], added, merges)
 
 
 def _check_sizes(labels: int, calibration: Calibration, rule: Rule, support: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What a model's training data had of each label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,3 +36,9 @@ class Support:
         lists = [(self.without_negatives, earlier.without_negatives), (self.unseen, earlier.unseen)]
         lacking_negatives, unseen = (sorted({*new}.difference(kept) | {*old}.intersection(kept)) for new, old in lists)
         return Support(max(self.rows, earlier.rows), positives.tolist(), lacking_negatives, unseen, kept)
+
+    def with_rows(self, labels: Labels, updated: np.ndarray) -> "Support":
+        """Return it with further rows, which have taught the `updated` labels."""
+        positives = np.array(self.positives)
+        positives[updated] += labels.positive_counts[updated]
+        return replace(self, rows=self.rows + len(labels), positives=positives.tolist())

@@ -11,6 +11,7 @@ from mlx.datasets import Inputs
 from mlx.evaluation import FITTED_MARK, Evaluation, review_curve
 from mlx.metrics.sets import share
 from mlx.model import Model
+from mlx.report.changes import changed_rows
 from mlx.report.explanations import for_report
 from mlx.report.findings import THRESHOLDS, Findings
 from mlx.report.structure import label_structure
@@ -24,7 +25,10 @@ _NAMES_IN_A_ROW = 8
 def write_report(
     path: Path, model: Model, split: str, evaluation: Evaluation, ids: Sequence[object], inputs: Inputs | None = None
 ) -> None:
-    """`ids` and `inputs` are those of the rows that were evaluated."""
+    """`ids` and `inputs` are those of all the rows, of which the evaluation's own may be only some."""
+    changes = changed_rows(evaluation.change, ids, inputs) if evaluation.change else {}
+    if evaluation.rows is not None:
+        ids, inputs = [ids[row] for row in evaluation.rows], inputs and inputs[evaluation.rows]
     findings, table, labels = Findings(evaluation), evaluation.per_label, evaluation.per_label["label"]
     order = np.argsort(-table["support"], kind="stable")[:MOST_LABELS]
     curves = findings.f1_curves()
@@ -51,6 +55,9 @@ def write_report(
         path,
         "page.html",
         split=split,
+        change=evaluation.change,
+        changed_rows=changes,
+        segments=evaluation.segments,
         parts={setting: part.title for setting, part in model.architecture.components.items() if setting not in unused},
         members=model.members,
         importance=sorted(model.importance.items(), key=lambda pair: -pair[1]),

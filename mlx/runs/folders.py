@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 _PER_LABEL = [f"per_label_{split}{rows}.csv" for split in ("val", "test") for rows in ("", "_unseen")]
 REPORT, SAMPLES, COMPARISON = "report.html", "samples.html", "student.json"
-RESULTS = ("metrics.json", *_PER_LABEL, REPORT, SAMPLES, "members.csv")
+DIFFERENCES = "per_label_difference.csv"
+RESULTS = ("metrics.json", *_PER_LABEL, DIFFERENCES, REPORT, SAMPLES, "members.csv")
 RECORDS = ("held_out.safetensors", "splits.json", "plan.json", POOL_VECTORS)
 EVENTS_SUFFIX = ".mlx"
 _LOCK = ".mlx.lock"

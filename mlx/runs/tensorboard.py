@@ -56,7 +56,7 @@ class TensorBoard(RunListener):
             logits, truth = val.calibrated.column(label)
             self.writer.add_pr_curve(f"val_pr/{model.labels[label]}", truth > 0, expit(logits), self.step)
         pictures = (picture for member in model.blend.members.values() for picture in member.pictures().items())
-        for name, matrix in pictures:
+        for name, matrix in () if model.blend.merges else pictures:
             from mlx.runs.plots import heatmap
 
             self.writer.add_figure(name, heatmap(matrix.detach().cpu().numpy(), model.labels), self.step)

@@ -78,4 +78,5 @@ def sources_for(model: Model, data: Mapping[str, Any]) -> Sources:
     """Return the files to give a model, to be read as its training data was. No output may replace that data."""
     folder = records.run_folder(model)
     trained_on = named_files(stored_config(folder).get("data", {})) if folder else []
-    return replace(Sources.of(data, model.reading), also_protected=trained_on)
+    sources = Sources.of(data, model.reading)
+    return replace(sources, also_protected=[*sources.also_protected, *trained_on])

@@ -21,6 +21,8 @@ from mlx.datasets.dataset import fingerprint
 from mlx.datasets.sources import Sources
 from mlx.display import summaries
 from mlx.encoders.frozen import Store
+from mlx.encoders.known_vectors import KnownVectors
+from mlx.evaluation.intervals import Replicates
 from mlx.model import load
 from mlx.runs import folders, records
 from mlx.tasks.arguments import sorted_settings, split_settings
@@ -34,6 +36,7 @@ from mlx.training.fit import fit
 from mlx.training.options import Options
 from mlx.training.plan import Plan
 from mlx.training.planning import make_plan
+from mlx.training.profiles import with_profile
 from mlx.training.rows import Rows
 from mlx.training.workspace import Workspace
 
@@ -186,35 +189,37 @@ class _Runs:
         if path.exists() and not self.overwrite:
             log.info(f"{self.folder}: holds results for {name} already, which are not trained again")
         else:
-            found = self._trained(name, seed) if name in self.entries else self._of_baseline(name, seed)
+            found, replicates = self._trained(name, seed) if name in self.entries else self._of_baseline(name, seed)
+            found["replicates"] = {metric: values.round(5).tolist() for metric, values in replicates.items()}
             with writing(path, self.overwrite) as draft:
                 write_json(draft, found | {"seconds": (seconds := time.perf_counter() - started)})
             if self.progress:
                 summaries.show_seconds(name, seed, seconds)
         return json.loads(path.read_bytes())
 
-    def _trained(self, name: str, seed: int) -> Result:
+    def _trained(self, name: str, seed: int) -> tuple[Result, Replicates]:
         place, test = self.folder_of(name, seed), self.splits.test
         fitted = fit(replace(self.entries[name], seed=seed), self.splits, None, Workspace(encodings=self.encodings))
         fitted = replace(fitted, model=replace(fitted.model, reading=self.sources.for_model(self.splits)))
+        fitted = with_profile(fitted, KnownVectors([]))
         with folders.publishing(place, self.overwrite, folders.RESULTS) as draft:
             fitted.model.save(draft / "model")
             records.write(draft, fitted, test)
-            write_run_results(draft, fitted, evaluate_run(fitted, test), test)
-        return json.loads((place / "metrics.json").read_bytes())
+            write_run_results(draft, fitted, evaluations := evaluate_run(fitted, test), test)
+        return json.loads((place / "metrics.json").read_bytes()), evaluations["val"].outcomes.replicates
 
-    def _of_baseline(self, name: str, seed: int) -> Result:
+    def _of_baseline(self, name: str, seed: int) -> tuple[Result, Replicates]:
         """A baseline gets the folds, the features and the rule of the first entry."""
         first, plan = next(iter(self.plans.items()))
         run = self.folder_of(first, seed)
         record, rule = records.read(run, load(run, "cpu", plan.architecture.own_code)), plan.architecture.decision
-        found = run_baseline(
+        found, replicates = run_baseline(
             name.removeprefix(_BASELINE), self.splits, self._features, record.fold_of_row, record.held_out, rule, seed
         )
         return {
             split: {key: None if math.isnan(value) else value for key, value in figures.items()}
             for split, figures in found.items()
-        }
+        }, replicates
 
     @cached_property
     def _features(self) -> dict[str, Any]:

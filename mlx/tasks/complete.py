@@ -112,7 +112,7 @@ class _Completion:
             )
         if not self.dataset.truth.unknown.nnz:
             log.warning(f"{given.source}: has no unknown label; mark one with a blank or ? in a label's own column")
-        if model.blend.added or not any(member.uses_known_labels for member in model.blend.members.values()):
+        if model.blend.is_amended or not any(member.uses_known_labels for member in model.blend.members.values()):
             log.info("this model goes by each row's input alone; head=glocal also uses a row's known labels")
 
     def rows(self) -> Iterator[tuple[str | int, Completed]]:

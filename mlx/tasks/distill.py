@@ -124,11 +124,8 @@ def distill_files(
         comparison = pd.DataFrame({name: side.figures for name, side in sides.items()})
         comparison.loc["agreement with the teacher (F1)", "student"] = done.agreement
         write_json(draft / folders.COMPARISON, {name: column.dropna().to_dict() for name, column in comparison.items()})
-        if evaluations := sides["student"].evaluations:
-            last = list(labelled.values())[-1]
-            write_results(draft, student, evaluations, last.ids.tolist(), last.inputs)
-        else:
-            write_json(draft / "metrics.json", {})
+        evaluations, last = sides["student"].evaluations, [pool, *labelled.values()][-1]
+        write_results(draft, student, evaluations, last.ids.tolist(), last.inputs)
     return Run(folder, replace(student, folder=folder / "model"), evaluations, comparison=comparison)
 
 

@@ -17,7 +17,7 @@ from mlx.evaluation import Evaluation, by_split, leading, measure
 from mlx.members import torchrun
 from mlx.model import Model
 from mlx.report import write_report
-from mlx.runs.folders import REPORT
+from mlx.runs.folders import DIFFERENCES, REPORT
 from mlx.training.fitted import Fitted
 
 log = logging.getLogger(__name__)
@@ -33,19 +33,36 @@ def write_results(
     for split, evaluation in evaluations.items():
         rows = (list(map(_plain, row)) for row in zip(*evaluation.per_label.values(), strict=True))
         write_csv(folder / f"per_label_{split}.csv", [list(evaluation.per_label), *rows])
+    if not evaluations:
+        return write_json(folder / "metrics.json", {})
     split, shown = leading(evaluations)
-    if shown.rows is not None:
-        ids, inputs = [ids[row] for row in shown.rows], inputs and inputs[shown.rows]
+    if shown.change:
+        table = shown.change.by_label.reset_index()
+        write_csv(folder / DIFFERENCES, [list(table), *(list(map(_plain, row)) for row in table.to_numpy(object))])
     try:
         write_report(folder / REPORT, model, split, shown, ids, inputs)
     except OSError:  # The figures could not be written either, and earlier results must stay whole.
         raise
     except Exception as error:  # Whatever else goes wrong in a page, the run's figures are worth more.
         log.warning(f"{REPORT} could not be written ({first_line(error)[:200]}); the other results are saved")
-    figures = {
-        split: {key: _plain(value) for key, value in found.metrics.items()} for split, found in evaluations.items()
-    }
-    write_json(folder / "metrics.json", figures)
+    figures = {name: _figures(found) for name, found in evaluations.items()} | _estimates(shown)
+    if shown.segments:
+        figures["segments"] = {
+            name: {"rows": own.metrics["rows"], "too_small": own.is_too_small, "test": _figures(own), **_estimates(own)}
+            for name, own in shown.segments.items()
+        }
+    return write_json(folder / "metrics.json", figures)
+
+
+def _figures(evaluation: Evaluation) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in evaluation.metrics.items()}
+
+
+def _estimates(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
+    found: dict[str, Any] = {"intervals": {name: [low, high] for name, (_, low, high) in evaluation.intervals.items()}}
+    if evaluation.change:
+        found["difference"] = {name: estimate._asdict() for name, estimate in evaluation.change.difference.items()}
+    return found
 
 
 def _plain(value: Any) -> Any:
@@ -64,10 +81,8 @@ def write_run_results(folder: Path, fitted: Fitted, evaluations: dict[str, Evalu
     if fitted.leaderboard is not None:
         board = fitted.leaderboard.reset_index()
         write_csv(folder / "members.csv", [list(board), *(list(map(_plain, row)) for row in board.to_numpy())])
-    if not evaluations:
-        return write_json(folder / "metrics.json", {})
     last = test or fitted.validation_rows
-    return write_results(folder, fitted.model, evaluations, last.ids.tolist(), last.inputs)
+    write_results(folder, fitted.model, evaluations, last.ids.tolist(), last.inputs)
 
 
 def _score_together(model: Model, dataset: Dataset) -> HeldOut:

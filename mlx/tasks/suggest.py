@@ -93,14 +93,21 @@ def suggestions(
 
 
 def _questions(model: Model, picked: Dataset, picks: Picks) -> list[list[Any]]:
-    rows = [
-        [name, shortened(picked.inputs.excerpt(row), 2000), key]
-        for row, (name, key) in enumerate(zip(picked.ids.tolist(), row_keys(picked), strict=True))
+    if picks.labels[0] < 0:
+        return questions_about_rows(model, picked)
+    pairs, names = zip(_shown(picked), picks.labels, strict=True), model.labels
+    return [
+        ["id", "label", "answer", "input", "key"],
+        *([name, names[label], "", *rest] for (name, *rest), label in pairs),
     ]
-    if picks.labels[0] >= 0:
-        names = model.labels
-        lines = ([name, names[label], "", *rest] for (name, *rest), label in zip(rows, picks.labels, strict=True))
-        return [["id", "label", "answer", "input", "key"], *lines]
+
+
+def questions_about_rows(model: Model, picked: Dataset) -> list[list[Any]]:
     guesses = (cell or "[]" for cell in map(label_joiner(model.labels), model.predict(picked.inputs)))
-    lines = ([name, "", guess, *rest] for (name, *rest), guess in zip(rows, guesses, strict=True))
+    lines = ([name, "", guess, *rest] for (name, *rest), guess in zip(_shown(picked), guesses, strict=True))
     return [["id", "labels", "predicted", "input", "key"], *lines]
+
+
+def _shown(picked: Dataset) -> list[list[Any]]:
+    pairs = enumerate(zip(picked.ids.tolist(), row_keys(picked), strict=True))
+    return [[name, shortened(picked.inputs.excerpt(row), 2000), key] for row, (name, key) in pairs]

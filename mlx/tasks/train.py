@@ -26,6 +26,7 @@ from mlx.evaluation import Evaluation
 from mlx.members import torchrun
 from mlx.members.neural.checkpoints import MEMBERS_FOLDER, Interrupted, StoppedRun
 from mlx.model import Model, as_model, load
+from mlx.model.relabelling import relabelled
 from mlx.model.saving import is_model_folder
 from mlx.report.samples import Samples
 from mlx.runs import folders, records
@@ -40,6 +41,7 @@ from mlx.tasks.running import running
 from mlx.training.fit import fit
 from mlx.training.fitted import Fitted
 from mlx.training.options import Options
+from mlx.training.profiles import with_profile
 from mlx.training.warm_start import WarmStart
 from mlx.training.workspace import TrainingListener, Workspace
 
@@ -185,6 +187,7 @@ def run_training(
 
     sources = Sources.of(data, start.model.reading if start else None)
     sources = sources.as_in_format(stopped.version) if stopped else sources
+    start = start and replace(start, model=relabelled(start.model, sources.options.label_map))
     with together():
         splits = sources.splits(options.seed, *((start.model.schema, start.keep_labels) if start else ()))
     test = splits.test
@@ -221,6 +224,7 @@ def run_training(
             raise Interrupted(stop.signal_number, folder) from None
         reading = start.reading(sources.for_model(splits), splits.train.truth) if start else sources.for_model(splits)
         fitted = replace(fitted, model=replace(fitted.model, reading=reading, folder=folder / "model"))
+        fitted = with_profile(fitted, known) if writes else fitted
         samples = _samples(fitted, known) if splits.pool and not len(splits.train) else None
         evaluations = _publish(fitted, test, recorder, folder, known, samples) if writes else evaluate_run(fitted, test)
     return Run(folder, fitted.model, evaluations, was_finished, fitted.leaderboard, samples and samples.frame())

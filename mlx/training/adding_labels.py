@@ -1,7 +1,8 @@
 """Adding labels to a finished model, or correcting some, while the labels that it must keep stay exactly as they were.
 
 The members stay as they are. An SVM for each label learns from the vectors that they compute anyway, and from the words
-of the new texts. If the model has the label already, the SVM learns a correction to the model's log-odds.
+of the new texts. If the model has the label already, the SVM learns a correction to the model's log-odds,
+unless the rows are an update; see updates.py.
 """
 
 import logging
@@ -34,6 +35,7 @@ from mlx.training.plan import Plan
 from mlx.training.presets import architecture_of
 from mlx.training.row_vectors import RowVectors
 from mlx.training.rows import Rows
+from mlx.training.updates import Update
 from mlx.training.warm_start import WITHOUT_KEEPING, WarmStart
 from mlx.training.workspace import Workspace
 
@@ -58,7 +60,12 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
     candidates = _candidates(earlier, labels, vectors)
     layer = _starting_layer(earlier, labels, candidates, vectors.widths)
     _start_from_descriptions(layer, earlier, rows, blend, vectors)
-    scores, learned = vectors.scores_of(layer), candidates
+    scores, updated = vectors.scores_of(layer), candidates[:0]
+    if plan.updates:
+        is_earlier = np.isin(candidates, np.flatnonzero(earlier.support.positives))
+        updated, candidates = candidates[is_earlier], candidates[~is_earlier]
+        _update_earlier(layer, scores, updated, Update(earlier, blend, vectors.blocks), rows.train, fold_of_row)
+    learned = candidates
     if len(candidates):
         columns = np.searchsorted(layer.labels, candidates)
         gain, shift = (part[candidates] / _LOG_ODDS_OF_A_MARGIN for part in (calibration.slope, calibration.offset))
@@ -69,31 +76,33 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
         slope, offset = _platt(judged)
         is_learned = _is_better(judged, before[held_rows], candidates, plan, earlier)
         learned, columns = candidates[is_learned], columns[is_learned]
-        _update(layer, columns, (slope * gain)[is_learned], (slope * change)[:, is_learned], offset[is_learned])
+        _amend(layer, columns, (slope * gain)[is_learned], (slope * change)[:, is_learned], offset[is_learned])
         scores[:, columns] = (slope * after + offset)[:, is_learned]
 
-    added = sorted({*learned.tolist(), *_added_before(earlier), *range(len(earlier.labels), len(labels.names))})
+    own = sorted({*learned.tolist(), *earlier.calibration.added, *range(len(earlier.labels), len(labels.names))})
+    added = sorted({*own, *updated.tolist(), *_added_before(earlier)})
     outputs = vectors.of_members
     if added:
         scores, layer = scores[:, np.searchsorted(layer.labels, added)], layer.only(added)
         outputs, blend = layer.merged(outputs, torch.from_numpy(scores)), blend.with_added(layer, {})
     scored = Scored(outputs.scores.numpy(), None, None if outputs.columns is None else outputs.columns.numpy())
     held_out, kept = HeldOut(scored[held_rows], truth), np.setdiff1d(np.arange(len(earlier.labels)), learned)
-    _say_what_is_kept(earlier, kept)
+    _say_what_is_kept(earlier, np.setdiff1d(kept, updated))
 
-    calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, added)
+    calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, own)
     decider = Decider(blend.weights, calibration, earlier.rule).with_rule(
         plan.architecture.decision.build(), held_out, kept
     )
     # If no held-out cell is known, a described label has nothing to set its threshold by, and gets one of 0.5.
     decider.rule.restore({name: np.nan_to_num(cuts) for name, cuts in decider.rule.learned.items()})
+    support = Support.of(labels).with_earlier(earlier.support, kept.tolist())
     model = replace(
         earlier,
         architecture=plan.architecture,
         schema=schema_of(rows.train),
         blend=blend if added else earlier.blend,
         decider=decider,
-        support=Support.of(labels).with_earlier(earlier.support, kept.tolist()),
+        support=support.with_rows(labels, updated) if plan.updates else support,
         id=derived_id(earlier.id, held_out.scores),
         learned_rows=_learned_rows(earlier, rows, fold_of_row),
         folder=None,
@@ -113,6 +122,9 @@ def _with_new_terms(earlier: Model, rows: Rows, plan: Plan) -> Blend:
         architecture, encoder = blend.features[NEW_TERMS]
         with encoder.with_origins(rows.origins):
             encoder.grow(inputs.of_kinds(architecture.input_encoders))
+        matrices = encoder.prepare(inputs[:1]).matrices()
+        for layer in (merge.added for merge in blend.merges if merge.added):
+            layer.widen({f"{NEW_TERMS}/{key}": matrix.shape[1] for key, matrix in matrices.items()})
     elif any(isinstance(part, Tfidf) for part in parts):
         architecture = architecture_of(inputs.kinds, earlier.architecture, {Texts.kind: _NEW_TERMS}, tables=False)
         with (
@@ -212,6 +224,25 @@ def _corrections(
     return scales * mean, corrected
 
 
+def _update_earlier(
+    layer: AddedLabels, scores: np.ndarray, labels: np.ndarray, update: Update, train: Dataset, fold_of_row: np.ndarray
+) -> None:
+    """Correct these labels in the `layer` and in its `scores`. A held-out row's come from a fit without its fold."""
+    columns, calibration = np.searchsorted(layer.labels, labels), update.model.calibration
+    slope, truth = calibration.slope[labels], train.truth.matrix[:, labels].toarray()
+    logits = slope * scores[: len(train), columns] + calibration.offset[labels]
+    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
+    fold_of_row = np.pad(fold_of_row, (0, len(scores) - len(train)), constant_values=-1)
+    for fold in np.union1d(fold_of_row, [-1])[::-1]:
+        fitted_on = np.flatnonzero((fold_of_row[: len(train)] != fold) | (fold < 0))
+        correction, scored = (
+            update.fit(fitted_on, labels, logits, truth, weights) / slope,
+            np.flatnonzero(fold_of_row == fold),
+        )
+        scores[np.ix_(scored, columns)] += update.rows[scored] @ correction
+    _amend(layer, columns, np.ones(len(labels), "f4"), update.on_all_columns(correction), np.zeros(len(labels), "f4"))
+
+
 def _platt(judged: HeldOut) -> tuple[np.ndarray, np.ndarray]:
     """Each label's slope and offset from margins to log-odds."""
     if not judged.labels.positive_counts.any():
@@ -231,7 +262,7 @@ def _is_better(judged: HeldOut, before: np.ndarray, candidates: np.ndarray, plan
     return ~is_known | ((judged.labels.positive_counts >= fewest) & (gain >= least_gain))
 
 
-def _update(layer: AddedLabels, columns: np.ndarray, scale: np.ndarray, change: np.ndarray, offset: np.ndarray) -> None:
+def _amend(layer: AddedLabels, columns: np.ndarray, scale: np.ndarray, change: np.ndarray, offset: np.ndarray) -> None:
     """Make each of these columns `scale` times what it was, plus the weights and biases of `change`, plus `offset`."""
     factor = torch.from_numpy(scale)
     layer.gain[columns] *= factor

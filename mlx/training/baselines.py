@@ -18,6 +18,8 @@ from mlx.base.components import Component
 from mlx.calibration import Decider, HeldOut, Prediction, Scored
 from mlx.calibration.cross_fitting import parts_of_run
 from mlx.datasets import Labels, Splits
+from mlx.evaluation.intervals import Outcomes, Replicates
+from mlx.training.fitted import validation_units
 
 
 class _Logistic(ClassifierMixin, BaseEstimator):
@@ -62,8 +64,12 @@ def run_baseline(
     held_out: HeldOut,
     decision: Component,
     seed: int,
-) -> dict[str, dict[str, float]]:
-    """Metrics by split. `held_out` gives the held-out rows' labels. In training, unknown labels count as negative."""
+) -> tuple[dict[str, dict[str, float]], Replicates]:
+    """Metrics by split, and the replicates of those of "val". In training, unknown labels count as negative.
+
+    Args:
+        held_out: Gives the held-out rows' labels.
+    """
     features = {split: _with_short_indices(matrix) for split, matrix in features.items()}
     truth = (splits.train.truth.dense() > 0).astype(int)
     with warnings.catch_warnings(action="ignore"):
@@ -93,7 +99,8 @@ def run_baseline(
 
     judged = parts_of_run(held_out, fold_of_row, splits.train, splits.val)
     val = decider.cross_fitted(held_out, judged, {}, np.empty(0, int))
-    found = {"val": figures(held_out.labels[np.flatnonzero(judged >= 0)], val)}
+    calibrated = held_out[np.flatnonzero(judged >= 0)].with_scores(val.logits)
+    found = {"val": figures(calibrated.labels, val)}
     if splits.test:
         found["test"] = figures(splits.test.truth, decider(Scored(logits(models, features["test"]))))
-    return found
+    return found, Outcomes(calibrated, val, validation_units(splits.train, splits.val, fold_of_row)).replicates

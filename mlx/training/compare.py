@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-Result = dict[str, Any]  # Metrics by split, and "seconds".
+from mlx.evaluation.ties import tied_with
+
+Result = dict[str, Any]  # Metrics by split, "seconds", and the bootstrap's "replicates" of the validation ones.
 METRICS = ["macro_f1", "micro_f1", "map", "lrap", "subset_accuracy"]
 
 
@@ -32,7 +34,17 @@ class Comparison:
         titles = [f"{split}_{name}{end}" for split, name in columns for end in ("", "_std")]
         rows = [[figure for column in columns for figure in self.spread(name, *column)] for name in self.results]
         frame = pd.DataFrame(rows, pd.Index(self.results, name="model"), titles).round(5)
-        return frame.assign(seconds=[round(self.seconds(name), 2) for name in self.results])
+        seconds = [round(self.seconds(name), 2) for name in self.results]
+        return frame.assign(seconds=seconds, tied_with_best=frame.index.isin([frame.index[0], *self.tied]))
+
+    @property
+    def tied(self) -> list[str]:
+        """The entries whose gap to the first is within the noise of the seeds and of the validation rows."""
+        entries = {
+            name: [(result["val"][self.metric], result.get("replicates", {}).get(self.metric)) for result in results]
+            for name, results in self.results.items()
+        }
+        return tied_with(next(iter(entries)), entries)
 
     def __repr__(self) -> str:
         return repr(self.leaderboard)

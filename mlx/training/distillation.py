@@ -10,11 +10,12 @@ from scipy import sparse
 from scipy.special import expit
 
 from mlx.base.errors import require
+from mlx.base.hardware import fastest_precision
 from mlx.base.member_names import MAIN_NETWORK
-from mlx.calibration import Calibration, Decider, HeldOut
+from mlx.calibration import Calibration, Decider, HeldOut, Prediction
 from mlx.calibration.logistic import logistic_regressions
 from mlx.calibration.weights import Weight, Weights
-from mlx.datasets import Dataset, Labels, schema_of
+from mlx.datasets import Dataset, Inputs, Labels, schema_of
 from mlx.datasets.checks.copies import first_rows
 from mlx.datasets.learned_rows import UNSEEN
 from mlx.datasets.parsing.table import objects
@@ -29,6 +30,7 @@ from mlx.training.member_choices import named_recipes
 from mlx.training.members import MemberFitting
 from mlx.training.options import Options
 from mlx.training.plan import Plan
+from mlx.training.profiles import profile_of
 from mlx.training.rows import Rows
 from mlx.training.students import student_architecture
 from mlx.training.workspace import Workspace
@@ -60,12 +62,8 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     inputs = pool.inputs.joined(made_up) if made_up else pool.inputs
     if made_up:
         log.info(f"the teacher also scores {len(made_up):,} rows that are mixed from the real ones")
-    logits, chosen, listener = [], [], RunListeners(workspace.listeners)
-    for rows, chunk in zip(teacher.row_chunks(len(inputs)), teacher.chunks(inputs), strict=True):
-        logits.append(chunk.logits.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
-        chosen.append(chunk.chosen)
-        listener.working("the teacher scores", min(rows.stop, len(inputs)), len(inputs))
-    targets = Labels(teacher.label_space, sparse.csr_array(expit(np.vstack(logits))))
+    taught = _taught(teacher, inputs, RunListeners(workspace.listeners))
+    targets = Labels(teacher.label_space, sparse.csr_array(expit(taught.logits.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))))
     train = Dataset(pool.source, objects(range(len(inputs))), inputs, targets)
 
     settings = replace(options.settings, monitor="loss")
@@ -94,8 +92,24 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
         id=derived_id(teacher.id, scores.scores),
         learned_rows=teacher.learned_rows.passed_on(0),
     )
-    ours, theirs = decider(scores.scored).chosen, np.vstack(chosen)[np.flatnonzero(fold_of_row == 0)]
+    decided, profile = decider(scores.scored), profile_of(model, pool, pool[np.flatnonzero(fold_of_row == 0)])
+    model = replace(model, profile=profile and profile.with_decisions(model.labels, decided))
+    ours, theirs = decided.chosen, taught.chosen[np.flatnonzero(fold_of_row == 0)]
     return Distilled(model, features.plan, float(share(2 * (ours & theirs).sum(), ours.sum() + theirs.sum())))
+
+
+def _taught(teacher: Model, inputs: Inputs, listener: RunListeners) -> Prediction:
+    """This takes most of the time, and a student cannot see the noise of half precision."""
+    blend, usual, chunks = teacher.blend, teacher.blend.inference, []
+    is_large = any(encoder.frozen or not encoder.trains_quickly for encoder in blend.encoders().values())
+    try:
+        blend.infer_with(replace(usual, precision=fastest_precision(blend.device)) if is_large else usual)
+        for rows, chunk in zip(teacher.row_chunks(len(inputs)), teacher.chunks(inputs), strict=True):
+            chunks.append(chunk)
+            listener.working("the teacher scores", min(rows.stop, len(inputs)), len(inputs))
+    finally:
+        blend.infer_with(usual)
+    return Prediction.joined(chunks)
 
 
 def _check(teacher: Model, pool: Dataset) -> None:

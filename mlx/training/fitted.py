@@ -1,6 +1,6 @@
 """What fitting gives: the model, with all that is needed to judge it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -50,7 +50,13 @@ class Fitted:
         rows, fixed = self.validation_rows, labels_fitted_elsewhere(self.model, self.held_out)
         is_calibrated = not self.plan.is_self_taught
         prediction = self.model.decider.cross_fitted(self.held_out, self.parts, self.by_member, fixed, is_calibrated)
-        return evaluate(self.model, self.held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
+        found = evaluate(self.model, self.held_out[-len(rows) :], prediction=prediction, other_labels=rows.other_labels)
+        return replace(found, units=validation_units(self.rows.train, self.rows.val, self.fold_of_row))
+
+
+def validation_units(train: Dataset, val: Dataset | None, fold_of_row: np.ndarray) -> np.ndarray:
+    """They are numbered within the whole file, so that runs which hold out other rows can still be paired."""
+    return val.units if val else train.units[fold_of_row >= 0]
 
 
 def labels_fitted_elsewhere(model: Model, held_out: HeldOut) -> np.ndarray:

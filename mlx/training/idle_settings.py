@@ -42,9 +42,12 @@ def warn_of_idle_settings(explicit_keys: Collection[str], plan: Plan, job: Job) 
 
 def warn_of_settings_for_fine_tuning(explicit_keys: Collection[str]) -> None:
     """For a run that only adds labels to the init model."""
-    for key in sorted(explicit_keys):
-        if not _OF_ADDED_LABELS & {key, key.partition(".")[0]}:
-            log.warning(f"{key} has no effect, since the init model stays as it is; keep_labels=false fine-tunes it")
+    for key in sorted(key for key in explicit_keys if asks_for_fine_tuning([key])):
+        log.warning(f"{key} has no effect, since the init model stays as it is; keep_labels=false fine-tunes it")
+
+
+def asks_for_fine_tuning(explicit_keys: Collection[str]) -> bool:
+    return any(not _OF_ADDED_LABELS & {key, key.partition(".")[0]} for key in explicit_keys)
 
 
 def _input_encoders(job: Job) -> list[Encoder]:

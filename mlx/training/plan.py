@@ -57,6 +57,7 @@ class Plan:
         sizes: Of a run that has a preset or named members. It also times each member, and ranks them in a leaderboard.
         start: The id of the init model.
         kept_labels: The init model's labels that must stay as they are. The run then only adds labels to that model.
+        updates: The rows are few beside the init model's, and correct it as if they had been among those.
     """
 
     architecture: Architecture
@@ -71,6 +72,7 @@ class Plan:
     sizes: Sizes | None = None
     start: str | None = None
     kept_labels: tuple[str, ...] = ()
+    updates: bool = False
 
     @property
     def blending(self) -> Blending:
@@ -95,7 +97,8 @@ class Plan:
             "members": {name: self._described_member(recipe) for name, recipe in self.members.items()},
             "folds": self.folds,
             "rule": _described(self.architecture.decision),
-            "start": self.start and {"model": self.start, "kept_labels": list(self.kept_labels)},
+            "start": self.start
+            and {"model": self.start, "kept_labels": list(self.kept_labels), "updates": self.updates},
             "minutes": self.settings.minutes,
             "trainer": given,
             "seed": self.seed,

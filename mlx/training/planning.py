@@ -15,6 +15,7 @@ from mlx.members.neural.checkpoints import StoppedRun
 from mlx.model.migrations.checkpoints import stored_architecture, stored_choices
 from mlx.training import backbones
 from mlx.training.default_backbones import climbs_on_images, with_suited_backbones, with_suited_head
+from mlx.training.idle_settings import asks_for_fine_tuning
 from mlx.training.many_labels import without_network
 from mlx.training.member_choices import named_recipes
 from mlx.training.options import Options
@@ -50,9 +51,17 @@ def _of_labelled_rows(options: Options, rows: Rows, start: WarmStart | None, sto
     _check_rule(problem)
     if start:
         start.announce_labels(problem.labels)
-    if start and (kept := start.labels_to_keep(problem)):
+    updates = bool(start and not stopped and start.is_updated_by(problem, rows.uses))
+    kept = start.labels_to_keep(problem) if start else ()
+    if (
+        start
+        and updates
+        and not (kept or options.named_members or options.extra_members or asks_for_fine_tuning(options.explicit_keys))
+    ):
+        kept = tuple(start.model.labels)
+    if start and kept:
         plan = Plan(start.with_rule_of(architecture), options.settings, options.seed, _folds(problem, _USUAL_FOLDS))
-        return replace(plan, start=start.model.id, kept_labels=kept)
+        return replace(plan, start=start.model.id, kept_labels=kept, updates=updates)
 
     _check_loss(problem)
     members, needs_network = options.named_members, _setting_for_main_network(architecture)

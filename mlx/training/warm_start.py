@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from mlx.base.components import Choice, Component, is_plain_torch
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.label_map import LabelMap
-from mlx.base.member_names import LABEL_TREE, MAIN_NETWORK
+from mlx.base.member_names import LABEL_TREE, MAIN_NETWORK, SELF_TAUGHT
 from mlx.calibration import CutRule
-from mlx.datasets import Dataset, Labels, LabelSpace, ReadOptions
+from mlx.datasets import Dataset, Labels, ReadOptions
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
 from mlx.datasets.modalities import modality
 from mlx.encoders import Encoder
@@ -105,6 +105,14 @@ class WarmStart:
     def labels_to_keep(self, problem: Problem) -> tuple[str, ...]:
         """Return the names of the `labels_at_stake`, or refuse a run that cannot keep them."""
         names = tuple(problem.labels.names[label] for label in self.labels_at_stake(problem.labels))
+        what = (
+            "keep_labels" if self.keep_labels else f"the new data lacks the labels {listing(names)}, and keeping them"
+        )
+        for reason in self._obstacles_to_keeping(problem) if names else ():
+            raise MlxError(f"{what} {reason}; {WITHOUT_KEEPING}")
+        return names
+
+    def _obstacles_to_keeping(self, problem: Problem) -> list[str]:
         loss, rule, earlier = problem.architecture.loss, problem.architecture.decision, self.model.architecture.decision
         is_shares = self.model.calibration.distribution or (loss and loss.build().is_distribution)
         is_by_label = issubclass(earlier.cls, CutRule) or not (self.model.rule.learned or self.model.rule.needs_sets)
@@ -113,12 +121,19 @@ class WarmStart:
             f"keeps the thresholds, so decision={earlier.name} must stay": rule.cls is not earlier.cls,
             f"needs a rule that has a threshold for each label, which decision={rule.name} is not": not is_by_label,
         }
-        what = (
-            "keep_labels" if self.keep_labels else f"the new data lacks the labels {listing(names)}, and keeping them"
-        )
-        for reason, applies in obstacles.items() if names else ():
-            require(not applies, f"{what} {reason}; {WITHOUT_KEEPING}")
-        return names
+        return [reason for reason, applies in obstacles.items() if applies]
+
+    def is_updated_by(self, problem: Problem, uses: np.ndarray) -> bool:
+        """Whether the rows are no more than the model's own, and lack most of those. Fine-tuning would then forget.
+
+        Args:
+            uses: [training rows] what the model has done with each.
+        """
+        model, rows = self.model, self.model.support.rows
+        is_addition = len(uses) <= rows and 2 * (uses > UNSEEN).sum() < rows
+        has_its_labels = problem.labels.names[: len(model.labels)] == model.labels
+        can_stay = not (model.shortlists or SELF_TAUGHT in self.recipes or self._obstacles_to_keeping(problem))
+        return self.keep_labels is None and bool(is_addition) and has_its_labels and can_stay
 
     def with_rule_of(self, architecture: Architecture) -> Architecture:
         return replace(self.model.architecture, decision=architecture.decision)
@@ -183,11 +198,9 @@ class WarmStart:
         """Return what the new run's member of this name can start from."""
         if name not in self.recipes:
             return None
-        added = self.model.blend.added
-        scored = LabelSpace(self.model.labels[: added.member_labels if added else None])
-        return Previous(
-            self.model.blend.members[name], LabelMap.of(scored.positions(labels.names)), knows_held_out_rows
-        )
+        columns = np.append(self.model.blend.member_columns(len(self.model.labels)), -1)
+        label_map = LabelMap.of(columns[self.model.label_space.positions(labels.names)])
+        return Previous(self.model.blend.members[name], label_map, knows_held_out_rows)
 
     def announce_labels(self, labels: Labels) -> None:
         """Say which labels are new, and which are dropped."""

@@ -12,7 +12,8 @@ def run(config: Config) -> None:
     decision = Component.of("decision", given) if given.get("_target_") else given
     options = {key: config[key] for key in ("out", "probabilities", "overwrite", "members")}
     done = calibrate_files(*open_model(config), decision, **options)
-    summaries.show_results(done.evaluations)
+    if done.evaluations:
+        summaries.show_results(done.evaluations)
     if config["members"]:
         summaries.show_model(done.model)
     console.say(f"Saved {done.folder / 'model'}", "bold")

@@ -24,11 +24,16 @@ def run(config: Config) -> float:
         seed=config["seed"],
         has_callbacks=bool(config["callbacks"]),
     )
+    sweep = config.get("sweep")
     try:
         passed = {key: config[key] for key in _PASSED_ON}
-        done = run_training(config["data"], options, config["out"], encodings=config.get("encodings"), **passed)
+        done = run_training(
+            config["data"], options, config["out"], encodings=sweep and sweep.shared_encodings(), **passed
+        )
     except Interrupted as stop:
         console.say(f"Stopped and saved. To go on: mlx train resume=true {shlex.quote(f'out={stop.folder}')}")
         sys.exit(128 + stop.signal_number)
     summaries.show_run(done)
+    if sweep and "val" in done.evaluations:
+        sweep.validated(done.evaluations["val"])
     return done.metrics["val"]["macro_f1"] if "val" in done.metrics else math.nan

@@ -28,6 +28,7 @@ class LabelSpace(list[str]):
         parents: The parents of each label that has any.
         descriptions: The text that describes a label, for those that have one.
         unlisted: The labels that count as unknown when a file omits them, as they did in the training file.
+        former: Each name that a label had before, with its present one, or with None if it was retired.
     """
 
     def __init__(
@@ -36,10 +37,12 @@ class LabelSpace(list[str]):
         parents: Mapping[str, Sequence[str]] | None = None,
         descriptions: Mapping[str, str] | None = None,
         unlisted: Iterable[str] = (),
+        former: Mapping[str, str | None] | None = None,
     ) -> None:
         super().__init__(names)
         self.parents = {name: list(above) for name, above in (parents or {}).items()}
         self.descriptions, self.unlisted = dict(descriptions or {}), list(unlisted)
+        self.former = dict(former or {})
 
     @classmethod
     def of(cls, names: Iterable[str]) -> Self:
@@ -79,6 +82,7 @@ class LabelSpace(list[str]):
             "parents": self.parents,
             "descriptions": self.descriptions,
             "unlisted": self.unlisted,
+            "former": self.former,
         }
 
     @classmethod

@@ -122,7 +122,7 @@ class Table:
         label_names: For a column of label ids, their names, where the file has them.
         defaults: The `data.*` settings that the format itself implies.
         row_numbers: [rows] each row's number from 0 in its source, where rows were left out; or a frame's index.
-        folders: [rows] the folder of each row's file, where there are several files.
+        folders, files: [rows] the folder and the name of each row's file, where there are several files.
         positions, source_rows: Where rows were left out: each row's position in the whole table, and its length.
         is_sheet: It is from a spreadsheet, which keeps a date as a number of days.
     """
@@ -138,6 +138,7 @@ class Table:
     positions: np.ndarray | None = None
     source_rows: int | None = None
     is_sheet: bool = False
+    files: np.ndarray | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str, has_header: bool = True) -> "Table":
@@ -164,10 +165,12 @@ class Table:
         return first + np.arange(len(self.frame)) if self.row_numbers is None else self.row_numbers
 
     def take(self, rows: np.ndarray) -> "Table":
-        folders = None if self.folders is None else self.folders[rows]
+        folders, files = (None if each is None else each[rows] for each in (self.folders, self.files))
         positions = np.arange(len(self.frame)) if self.positions is None else self.positions
         taken = replace(self, positions=positions[rows], source_rows=self.source_rows or len(self.frame))
-        return replace(taken, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders)
+        return replace(
+            taken, frame=self.frame.iloc[rows], row_numbers=self.numbered()[rows], folders=folders, files=files
+        )
 
     def refuse(self, column: pd.Series, bad: ArrayLike, reason: str) -> None:
         """Raise on the first cell of `column` that the mask `bad` marks, if there is one."""

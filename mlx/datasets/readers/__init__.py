@@ -32,7 +32,7 @@ from mlx.datasets.readers import (
     xlsx,
     yolo,
 )
-from mlx.datasets.readers.content import Content, FixedContent, TableContent
+from mlx.datasets.readers.content import Content, FixedContent, TableContent, with_same_label_columns
 
 _TABLES = {
     "csv": delimited,
@@ -113,7 +113,7 @@ def read_content(paths: list[Path], request: Request) -> Content:
     parts = [content for path in paths for content in _read_file(path, request, spill) if len(content)]
     require(parts, f"{listing(paths, 3)}: has no rows")
     require(len(set(map(type, parts))) == 1, f"{listing(paths)}: tables cannot be joined with files of other formats")
-    return parts[0].joined(parts) if len(parts) > 1 else parts[0]
+    return parts[0].joined(with_same_label_columns(parts, request.options)) if len(parts) > 1 else parts[0]
 
 
 def read_table(path: Path, request: Request) -> Table:

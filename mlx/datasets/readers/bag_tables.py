@@ -94,7 +94,7 @@ def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
     require(len(kinds) == 1, f"{table.source}: a bag's instances must be one kind of input, not {listing(kinds)}")
     inputs = _series(dataset.inputs, lines, request) if "time" in lines.roles else Bags.of(dataset.inputs, row_of_line)
     groups, roles = dataset.groups, dataset.roles
-    if groups is not None:
+    if groups is not None and request.role == "train":
         cells = table.frame[table.columns.get(request.options.group or "")]
         differs = groups != groups[firsts][row_of_line]
         table.refuse(cells, differs, "is another group than an earlier line of the same bag has")
@@ -103,7 +103,10 @@ def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
         roles = roles | lines.roles | {"ignored": [name for name in roles["ignored"] if name not in taken]}
         roles |= {role: names for role, names in inputs.column_roles("").items() if role not in roles}
     labels = None if dataset.labels is None else _bag_labels(dataset.labels, row_of_line, table.source)
-    return Dataset(dataset.source, lines.ids, inputs, labels, None if groups is None else groups[firsts], roles)
+    groups, segments, files = (
+        None if each is None else each[firsts] for each in (groups, dataset.segments, dataset.files)
+    )
+    return Dataset(dataset.source, lines.ids, inputs, labels, groups, roles, segments=segments, files=files)
 
 
 def shared_cells(table: Table, lines: Lines, columns: list[str]) -> Table:

@@ -70,7 +70,10 @@ class TableContent(Content):
             frame = table.frame.rename(columns=lambda name: first.columns.get(name) or name)
             if first.has_header or table.has_header:
                 differing = listing(sorted(set(frame.columns) ^ set(first.frame.columns)))
-                require(not differing, f"{table.source}: differs from {first.source} in the columns {differing}")
+                advice = "if those are labels, name them in data.label_map= or data.new_labels="
+                require(
+                    not differing, f"{table.source}: differs from {first.source} in the columns {differing}; {advice}"
+                )
             if table.label_names != first.label_names:
                 raise MlxError(f"{table.source}: has other label names than {first.source}")
             frames.append(
@@ -78,7 +81,7 @@ class TableContent(Content):
             )
         folders = np.concatenate([part.folder_of_each_row() for part in parts])
         cells = replace(first, source=_joined_source(parts), frame=pd.concat(frames), unit="", folders=folders)
-        return cls(cells, parts[0].folder)
+        return cls(replace(cells, files=_file_of_each_row(parts)), parts[0].folder)
 
     def folder_of_each_row(self) -> np.ndarray:
         return np.repeat(objects([self.folder]), len(self)) if self.cells.folders is None else self.cells.folders
@@ -138,13 +141,14 @@ class FixedContent(Content):
         groups_by_file = [file.groups for file in files if file.groups is not None]
         groups = np.concatenate(groups_by_file) if len(groups_by_file) == len(files) else None
         weights = np.concatenate([np.ones(len(file)) if file.weights is None else file.weights for file in files])
-        source = _joined_source(parts)
-        return cls(Dataset(source, ids, inputs, labels, groups, weights=weights if np.ptp(weights) else None))
+        rows = Dataset(_joined_source(parts), ids, inputs, labels, groups, weights=weights if np.ptp(weights) else None)
+        return cls(replace(rows, files=_file_of_each_row(parts)))
 
     def dataset(self, request: Request, first_row: int = 0) -> Dataset:
         for setting in ["split"] if request.labels_elsewhere else ["split", "long", "label_value"]:
             if request.role == "train" and getattr(request.options, setting) and request.needs(setting):
                 raise MlxError(f"{self.source}: data.{setting} needs a table, which this format is not")
+        require(not request.options.by, f"{self.source}: by= needs a table, which this format is not")
         return self._numbered_from(first_row)
 
     def _numbered_from(self, first_row: int) -> Dataset:
@@ -154,6 +158,22 @@ class FixedContent(Content):
 
 def _joined_source(parts: Sequence[Content]) -> str:
     return f"{parts[0].source} and {len(parts) - 1:,} more {'files' if len(parts) > 2 else 'file'}"
+
+
+def _file_of_each_row(parts: Sequence[Content]) -> np.ndarray:
+    return np.repeat(objects(part.source for part in parts), list(map(len, parts)))
+
+
+def with_same_label_columns(parts: list[Content], options: ReadOptions) -> list[Content]:
+    """Give each table the columns of changed and new labels that another has, as unknown."""
+    changes = options.label_map or {}
+    names = [*changes, *filter(None, changes.values()), *(options.new_labels or ())]
+    tables = [part for part in parts if isinstance(part, TableContent)]
+    columns = dict.fromkeys(filter(None, (part.cells.columns.get(name) for part in tables for name in names)))
+    for part in tables if columns else ():
+        lacking = {name: "?" for name in columns if not part.cells.columns.get(name)}
+        part.cells = replace(part.cells, frame=part.cells.frame.assign(**lacking))
+    return parts
 
 
 def _joined_labels(parts: list[Labels]) -> Labels:

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from mlx.base.errors import listing, require
 from mlx.datasets.dataset import Dataset
@@ -18,7 +19,7 @@ from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request, Schema
 from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, first_lines, objects, read_ids
 from mlx.datasets.readers.bag_tables import gathered_rows, lines_of, shared_cells
-from mlx.datasets.readers.implied_columns import candidate_columns, with_group_and_date
+from mlx.datasets.readers.implied_columns import candidate_columns, days_in, with_group_and_date
 from mlx.datasets.readers.table_labels import find_label_columns, is_long, merge_lines, read_labels
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
 
 
 def _named_columns(options: ReadOptions) -> list[str]:
-    return [*item_columns(options), *options.named(*COLUMN_SETTINGS)]
+    return [*item_columns(options), *options.named(*COLUMN_SETTINGS, "by", "known_group")]
 
 
 def with_implied_settings(table: Table, request: Request) -> tuple[Table, Request]:
@@ -153,7 +154,8 @@ def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: 
         with_role = {*chain(*special.values()), *known, *(name.rpartition("[")[0] for name in known)}
         used |= with_role.difference(special["ignored"])
         roles["ignored"] = [name for name in table.columns.names if name not in used and name.strip() not in used]
-    return Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles), table
+    dataset = Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles)
+    return replace(dataset, segments=_segments(table, request), files=table.files), table
 
 
 def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
@@ -164,9 +166,10 @@ def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
         found = columns.find(name, f"data.{setting}") if name and is_needed else columns.get(name or "")
         return [found] if found else []
 
+    asks_for_group = request.role == "test" and "group" in options.explicit_keys
     found = {
         "id": column("id", options.id or "id", bool(options.id) and request.needs("id")),
-        "group": column("group", options.column("group"), request.role == "train"),
+        "group": column("group", options.column("group"), request.role == "train" or asks_for_group),
         "split": column("split", options.split, False),
         "label_value": column("label_value", options.label_value, request.labelled and request.needs("label_value")),
     }
@@ -194,9 +197,20 @@ def _one_row_an_item(
 
 
 def _groups(table: Table, column: list[str], request: Request) -> np.ndarray | None:
+    if not request.options.group and request.role in ("val", "test"):
+        column = table.columns.matching(*request.options.named("known_group"))
     if not column or request.role == "input":
         return None
     cells = as_text(table.frame[column[0]]).str.strip()
     if request.role == "train":
         table.refuse(cells, cells == "", "is blank, but data.group needs a group for every row")
-    return objects(cells)
+    return objects(cell or f"row {row}" for row, cell in enumerate(cells))
+
+
+def _segments(table: Table, request: Request) -> np.ndarray | None:
+    if not request.options.by:
+        return None
+    name = table.columns.find(request.options.by, "by")
+    if (days := days_in(table, name, request.options)) is None:
+        return objects(as_text(table.frame[name]).str.strip())
+    return objects(pd.to_datetime(np.floor(days), unit="D").strftime("%Y-%m-%d").fillna(""))

@@ -133,7 +133,7 @@ def _groups(table: Table, columns: list[str]) -> np.ndarray:
 def _dates(table: Table, options: ReadOptions, unused: Collection[str]) -> tuple[str, np.ndarray] | None:
     """The column of `data.date`, or else the table's only column of dates, with its values in days."""
     if name := options.column("date"):
-        days = _days(table, name := table.columns.find(name, "data.date"), options)
+        days = days_in(table, name := table.columns.find(name, "data.date"), options)
         advice = "data.date needs dates, or numbers that rise with time"
         return name, NumberReader(table, [name], options.decimal).read(name, advice) if days is None else days
     if options.date == "none":
@@ -143,12 +143,12 @@ def _dates(table: Table, options: ReadOptions, unused: Collection[str]) -> tuple
         advice = f"for folds that are blocks of time, name one, as in {override('data.date', columns[0])}"
         log.info(f"{table.source}: has several columns of dates, {listing(map(repr, columns))}; {advice}")
     try:
-        days = _days(table, columns[0], options) if len(columns) == 1 else None
+        days = days_in(table, columns[0], options) if len(columns) == 1 else None
     except MlxError as error:
         raise MlxError(f"{error}; or make the folds without these dates, by data.date=none") from error
     return None if days is None or np.isnan(days).mean() > 0.5 else (columns[0], days)
 
 
-def _days(table: Table, name: str, options: ReadOptions) -> np.ndarray | None:
+def days_in(table: Table, name: str, options: ReadOptions) -> np.ndarray | None:
     spelling = date_spelling(table, name, options)
     return date_features(table, name, spelling)[:, 0] if spelling else None

@@ -10,6 +10,7 @@ from mlx.calibration.shortlists import highest
 from mlx.encoders import Batch
 from mlx.encoders.base import under_prefix
 from mlx.encoders.matrices import product
+from mlx.members.linear import widened
 from mlx.members.scorer import Outputs
 from mlx.members.vectors import as_matrix
 
@@ -54,6 +55,11 @@ class AddedLabels(nn.Module):
         place = {label: self.member_labels + column for column, label in enumerate(self.labels)}
         order = [place.get(label, label) for label in range(max(self.member_labels, self.labels[-1] + 1))]
         return Outputs(torch.cat([of_members.scores, scores], 1).index_select(1, labels.new_tensor(order)), [])
+
+    def widen(self, widths: dict[str, int]) -> None:
+        """Make room for the columns that these blocks have gained."""
+        grown = {key: widths.get(key, width) for key, width in self.widths.items()}
+        self.weight, self.widths = widened(self.weight, self.widths, grown), grown
 
     def only(self, labels: list[int]) -> "AddedLabels":
         """Return a copy that scores just these of its labels."""

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from mlx.calibration.review import Review
 from mlx.datasets import Dataset, Labels
 from mlx.datasets.checks.leaks import without_negatives
 from mlx.datasets.learned_rows import TRAINED, UNSEEN, VALIDATED
+from mlx.evaluation.intervals import Estimate, Outcomes
+from mlx.evaluation.label_sets import refuse_changed_labels
 from mlx.members.folds import labelled_rows
 from mlx.metrics.distributions import distribution_metrics
 from mlx.metrics.goals import Goal
@@ -27,10 +30,14 @@ from mlx.metrics.ranking import inverse_propensities
 from mlx.metrics.reliability import Reliability
 from mlx.model import Model
 
+if TYPE_CHECKING:
+    from mlx.evaluation.changes import Change
+
 log = logging.getLogger(__name__)
 
 FITTED_MARK = "rule_fitted_on_these_rows"
 LABELS_SHOWN = 12
+_FEWEST_UNITS, _FEWEST_POSITIVES = 30, 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,9 @@ class Evaluation:
         other_labels: The true labels that the model lacks. They come last in `per_label`, and count as missed.
         unseen: If the model has learned some of the rows, the results on the others, which are the ones to go by.
         rows: For such an evaluation of the unseen rows, their positions.
+        units: For each row a number, which the rows of one group share. Intervals resample whole groups.
+        change: With a baseline, how the model differs from it.
+        segments: With `by=`, the evaluation of each segment's rows.
     """
 
     metrics: dict[str, Any]
@@ -60,6 +70,23 @@ class Evaluation:
     other_labels: Sequence[str] = ()
     unseen: "Evaluation | None" = None
     rows: np.ndarray | None = None
+    units: np.ndarray | None = None
+    change: "Change | None" = None
+    segments: "dict[str, Evaluation] | None" = None
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.calibrated, self.prediction, self.units)
+
+    @cached_property
+    def intervals(self) -> dict[str, Estimate]:
+        """The main metrics, each with the `low` and the `high` end of its 95% interval."""
+        return self.outcomes.estimates(self.metrics)
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether it has too few rows, groups or positives for its intervals to hold."""
+        return self.outcomes.unit_count < _FEWEST_UNITS or self.outcomes.positive.nnz < _FEWEST_POSITIVES
 
     @property
     def by_label(self) -> pd.DataFrame:
@@ -104,6 +131,8 @@ def measure(model: Model, dataset: Dataset, scored: HeldOut | None = None) -> Ev
     """
     scored, uses = scored or score(model, dataset), model.learned_rows.uses(dataset)
     whole = evaluate(model, scored, bool((uses > UNSEEN).any()), other_labels=dataset.other_labels)
+    refuse_changed_labels(model, dataset, whole.outcomes)
+    whole = replace(whole, units=dataset.units)
     whole.metrics["learned_rows"] = int((uses >= TRAINED).sum())
     if (uses == UNSEEN).all():
         return whole
@@ -128,7 +157,7 @@ def measure(model: Model, dataset: Dataset, scored: HeldOut | None = None) -> Ev
     unseen = evaluate(
         model, scored[rows], level == VALIDATED, other_labels=dataset.other_labels and dataset.other_labels[rows]
     )
-    return replace(whole, unseen=replace(unseen, rows=rows))
+    return replace(whole, unseen=replace(unseen, rows=rows, units=dataset.units[rows]))
 
 
 def by_split(split: str, evaluation: Evaluation) -> dict[str, Evaluation]:
