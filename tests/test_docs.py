@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 from dataclasses import fields
@@ -63,6 +64,14 @@ def test_the_tutorial_without_labels(follow, tmp_path):
     follow("tutorials/no_labels.md")
     first, second = (metrics(tmp_path / "checks" / run)["test"]["micro_f1"] for run in ("first", "second"))
     assert 0.7 < first < second  # Its tags are common ones, which a cut made for rare ones would miss.
+
+
+def test_the_tutorial_of_a_taggers_life(follow, tmp_path):
+    follow("tutorials/life.md")
+    drift = json.loads((tmp_path / "drift/drift.json").read_text())
+    assert drift["quality"]["advice"] == "retrain" and "passkey" in [word["trait"] for word in drift["words"]]
+    assert [own["drifted"] for own in drift["segments"].values()][:3] == [False] * 3
+    assert metrics(tmp_path / "gate")["difference"]["micro_f1"]["low"] > 0.05
 
 
 def test_the_images_tutorial(follow, tmp_path):

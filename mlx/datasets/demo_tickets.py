@@ -21,6 +21,10 @@ _MEANINGS = {
     "privacy": "what happens to personal data or an address",
     "refund": "the customer wants money back",
 }
+_NEW_WORDS = {
+    "(my password|the sign-in code|the reset link) [^.]*": "Passkey enrolment hangs",
+    "(my parcel|the order) [^.]*": "Pickup locker stays shut",
+}
 _INBOX_ROWS = 300
 _REFUNDS = ["I want my money back.", "Please refund me.", "Can you reimburse us?", "Cancel it and return the amount."]
 _PRESSURE = ["Our whole team is blocked.", "We need this today.", "We are losing customers."]
@@ -56,9 +60,34 @@ def write_inbox(folder: str | Path) -> None:
 
 
 def answer(sheet: str | Path) -> None:
-    """Fill in a sheet about the inbox's tickets, as a person would."""
-    asked, tags = pd.read_csv(sheet, dtype=str), _as_texts(_INBOX_ROWS, 0)["labels"].replace("", "[]")
+    """Fill in a sheet about the inbox's tickets or the traffic's, as a person would."""
+    asked = pd.read_csv(sheet, dtype=str)
+    tags = pd.concat([_as_texts(_INBOX_ROWS, 0), _traffic()])["labels"].replace("", "[]")
     asked.assign(labels=tags[asked["id"].str.removesuffix(".txt")].to_numpy()).to_csv(sheet, index=False)
+
+
+def write_years(folder: str | Path) -> None:
+    """Write 2024.csv, and of the next year, in which people also write of new things, traffic.csv and test.csv."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    files = {"2024": _dated(900, 2, 2024), "traffic": _traffic().drop(columns="labels"), "test": _dated(500, 4, 2025)}
+    for name, frame in files.items():
+        frame.to_csv(Path(folder, f"{name}.csv"), mode="x")
+
+
+def _traffic() -> pd.DataFrame:
+    return _dated(600, 3, 2025)
+
+
+def _dated(rows: int, seed: int, year: int) -> pd.DataFrame:
+    frame, random = _as_texts(rows, seed), np.random.default_rng(seed)
+    days = np.sort(random.integers(365, size=rows))
+    is_new = (year > 2024) & (days > 90)
+    for old, new in _NEW_WORDS.items():
+        frame.loc[is_new, "text"] = frame.loc[is_new, "text"].str.replace(old, new, case=False, regex=True)
+    dates = pd.Timestamp(year, 1, 1) + pd.to_timedelta(days, "D")
+    return frame.assign(
+        date=dates, channel=random.choice(["email", "chat"], rows), labels=frame["labels"].replace("", "[]")
+    )
 
 
 def _as_texts(rows: int, seed: int) -> pd.DataFrame:

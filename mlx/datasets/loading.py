@@ -57,9 +57,10 @@ def read(
     return _dataset(_content(path, request), request, labels)
 
 
-def stream(path: Paths, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
+def stream(path: Source, options: ReadOptions, schema: Schema) -> Iterator[Dataset]:
     """Read inputs to predict on, a few thousand rows at a time where the format allows."""
-    return _streamed(expand(path), Request(options, "input", schema))
+    request = Request(options, "input", schema)
+    return iter([read(path, options, "input", schema)]) if isinstance(path, Table) else _streamed(expand(path), request)
 
 
 def _streamed(paths: list[Path], request: Request) -> Iterator[Dataset]:

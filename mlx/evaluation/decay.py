@@ -4,8 +4,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mlx.base.errors import require
 from mlx.calibration.cross_fitting import parts_of
 from mlx.datasets import Dataset
+from mlx.datasets.learned_rows import UNSEEN
 from mlx.evaluation import evaluate, score
 from mlx.evaluation.intervals import Estimate
 from mlx.model import Model
@@ -34,6 +36,8 @@ class Quality(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, rows: Dataset, earlier: float | None) -> "Quality":
+        is_learned = 2 * (model.learned_rows.uses(rows) > UNSEEN).sum() > len(rows)
+        require(not is_learned, f"{rows.source}: the model has learned most of its rows, so they cannot measure it")
         scored = score(model, rows, model.decodes)
         now = evaluate(model, scored, other_labels=rows.other_labels)
         parts, fixed = parts_of(scored, np.empty(0, int), rows.units), model.unproven_labels(rows.truth)

@@ -61,7 +61,9 @@ def shifts(profile: Profile, tally: Tally, word_columns: set[str]) -> list[Shift
         )
         for count, p_value, is_drifted in zip(counts, p_values, drifted, strict=True)
     ]
-    return sorted(found, key=lambda shift: (not shift.drifted, shift.p_value, -abs(shift.now - shift.before)))
+    return sorted(
+        found, key=lambda shift: (not shift.drifted, shift.p_value, -abs(shift.now - shift.before), shift.trait)
+    )
 
 
 def _counts(profile: Profile, tally: Tally, word_columns: set[str]) -> Iterator[_Count]:

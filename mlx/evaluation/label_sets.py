@@ -27,7 +27,7 @@ def refuse_changed_labels(model: Model, rows: Dataset, outcomes: Outcomes) -> No
     # The rows of a label that the model lacks get one label that they do not have: that is its other name.
     for label in extra[true.sum(axis=0)[extra] >= _EXPECTED_HITS_BESIDE_ANOTHER]:
         own = true[:, [label]].nonzero()[0]
-        shares = (given[own] > true[own]).mean(axis=0)
+        shares = _instead(given[own], true[own])
         is_absent = (other := int(shares.argmax())) in absent
         if shares[other] >= (_MOST_OF_THE_ROWS if is_absent else _NEARLY_ALL_ROWS) and (
             is_absent or len(own) >= _FEWEST_ROWS
@@ -36,7 +36,7 @@ def refuse_changed_labels(model: Model, rows: Dataset, outcomes: Outcomes) -> No
     vanished = []
     for label in absent[expected[absent] >= _EXPECTED_HITS_BESIDE_ANOTHER]:
         own = given[:, [label]].nonzero()[0]
-        shares = (true[own] > given[own]).mean(axis=0)
+        shares = _instead(true[own], given[own])
         is_plain = expected[label] >= _EXPECTED_HITS and model.support.positives[label] >= _LEARNED_FROM
         taken_for_it = [name for name, other in successors.items() if other == names[label]]
         if len(taken_for_it) > 1:  # The model has them merged.
@@ -48,6 +48,11 @@ def refuse_changed_labels(model: Model, rows: Dataset, outcomes: Outcomes) -> No
             vanished.append(names[label])
     if successors or vanished:
         raise MlxError(f"{rows.source}: its labels differ from the model's. {_advice(successors, vanished)}")
+
+
+def _instead(marked: sparse.csr_array, others: sparse.csr_array) -> np.ndarray:
+    """For each label, the share that is `marked` of the rows where it is not among the `others`."""
+    return (marked > others).sum(axis=0) / (marked.shape[0] - others.sum(axis=0) + 1)
 
 
 def _advice(successors: dict[str, str | None], vanished: list[str]) -> str:

@@ -64,6 +64,7 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
     if plan.updates:
         is_earlier = np.isin(candidates, np.flatnonzero(earlier.support.positives))
         updated, candidates = candidates[is_earlier], candidates[~is_earlier]
+    if len(updated):
         _update_earlier(layer, scores, updated, Update(earlier, blend, vectors.blocks), rows.train, fold_of_row)
     learned = candidates
     if len(candidates):

@@ -86,7 +86,7 @@ def with_pool_member(plan: Plan, rows: Rows) -> Plan:
     if not _can_learn_from_pool(rows) or DESCRIBED in plan.features:
         return plan
     if plan.kept_labels:
-        log.warning("data.pool is not learned from, since the init model stays as it is")
+        log.info("only the answered rows of data.pool are learned from, since the init model stays as it is")
         return plan
     features = Architecture.choose(
         rows.train.inputs.kinds, described_encoder(rows.train.inputs, len(rows.train.truth.names))

@@ -17,7 +17,7 @@ from mlx.model.profile import Blocks
 from mlx.model.profile.spread import Spread
 
 # Chosen on held-out training rows of Reuters, GoEmotions, yeast and digital.gov.
-_VARIANCE, _WEIGHT_OF_EARLIER_ROWS, _BIAS_COLUMN = 10.0, 3.0, 0.5
+_MOST_VARIANCE, _WEIGHT_OF_EARLIER_ROWS, _BIAS_COLUMN = 15.0, 3.0, 0.5
 _DOUBT_OF_A_POSITIVE = 0.3  # For a label that the profile lacks.
 _ROWS_AT_ONCE, _STEPS = 1500, 60
 
@@ -66,12 +66,16 @@ class Update:
             logits, truth, weights: Of all the rows, the first two for the `labels`.
         """
         correction, firmness = np.zeros((self.rows.shape[1], len(labels))), self._firmness(labels)
+        # Inputs that have told the model little will not tell a correction much more.
+        variance = float(np.clip(np.average(logits.var(axis=0), weights=(truth > 0).sum(axis=0)), 0.1, _MOST_VARIANCE))
         shuffled = np.random.default_rng(0).permutation(rows)
         for part in np.array_split(shuffled, len(rows) // _ROWS_AT_ONCE + 1):
             for level in np.unique(firmness):
                 own = np.flatnonzero(firmness == level)
                 before = logits[part][:, own] + self.rows[part] @ correction[:, own]
-                correction[:, own] += self._solved(self.rows[part], level, before, truth[part][:, own], weights[part])
+                correction[:, own] += self._solved(
+                    self.rows[part], variance, level, before, truth[part][:, own], weights[part]
+                )
         return correction
 
     def on_all_columns(self, correction: np.ndarray) -> np.ndarray:
@@ -91,10 +95,16 @@ class Update:
         return _WEIGHT_OF_EARLIER_ROWS * 2 ** np.round(np.log2(np.maximum(sums, 0.25)))
 
     def _solved(
-        self, rows: sparse.csr_array, firmness: float, logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
+        self,
+        rows: sparse.csr_array,
+        variance: float,
+        firmness: float,
+        logits: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray,
     ) -> np.ndarray:
         """In the dual, with the prior's covariance by Woodbury's identity, and steps that bound the curvature."""
-        variances, directions = 1 / (1 / _VARIANCE + firmness * self.remainder), self.directions
+        variances, directions = 1 / (1 / variance + firmness * self.remainder), self.directions
         scaled = sparse.csr_array(rows * variances)
         along, inner = (
             scaled @ directions.T,
