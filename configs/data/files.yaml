@@ -27,6 +27,7 @@ group: null  # rows that share this column's value stay in one fold, or none; nu
 date: null  # the column that makes the folds blocks of time, or none; null: the table's only column of dates
 categorical: null  # [COL,...] to read as categories, even if they look like numbers
 lists: null  # [COL,...] to read as lists of names, even if they do not look it
+given: null  # for predict and complete, the column of labels that are already known: a list of them, or {name: 0 or 1}
 ignore: null  # [COL,...] to leave out
 
 # Labels.

@@ -5,3 +5,4 @@ order: frequency  # frequency emits labels from frequent to rare; free trains on
 global_embedding: false  # use SGM's global embedding of the last label
 beams: 5  # the width of the beam search; 1: greedy
 scores: decoder  # where a label's score comes from; sigmoid is faster, since it needs no search
+learns_given: true  # also train the decoder to start from a row's given labels

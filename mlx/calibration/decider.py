@@ -8,20 +8,26 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from mlx.base.distributed import from_main
 from mlx.base.errors import MlxError
+from mlx.calibration.ancestry import Ancestry
 from mlx.calibration.held_out import HeldOut
+from mlx.calibration.links import LabelLinks
 from mlx.calibration.platt import NEXT_TO_NEVER, Calibration
 from mlx.calibration.prediction import Prediction
 from mlx.calibration.rule import Rule
 from mlx.calibration.scored import Scored
 from mlx.calibration.weights import Weight, Weights, calibrated_weights, greedy_weights
 from mlx.datasets import Labels
+from mlx.datasets.labels.given import Given
 from mlx.datasets.labels.hierarchy import Hierarchy
 
 Blending = Literal["greedy", "calibrated"]
 _ROWS_AT_ONCE = 1024  # Some rules take many times the scores' memory.
+_CERTAIN = 1000.0  # The log-odds of a given label, whose probability is then exactly 1 or 0.
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Decider:
     weights: Weights
     calibration: Calibration
     rule: Rule
+    links: LabelLinks | None = None
 
     def __post_init__(self) -> None:
         self.rule.within(self.calibration.hierarchy)
@@ -85,6 +92,45 @@ class Decider:
         chosen = self.rule(logits, sets, columns)
         review = self.rule.undecided(logits, chosen, columns)
         return Prediction(logits.numpy(), chosen.numpy(), scored.columns, None if review is None else review.numpy())
+
+    def given(self, scored: Scored, given: Given, of_heads: np.ndarray | None = None) -> Prediction:
+        """Decide rows of which some labels are given. `of_heads` has raw scores that draw on those already."""
+        scored = scored.with_labels(given > 0)
+        scores, sets, columns = scored.tensors()
+        logits, cells = self.calibration(scores, columns), torch.from_numpy(scored.truth(given)).float()
+        own = None if of_heads is None else self.calibration(torch.from_numpy(of_heads)) - logits
+        logits, chosen, review = self.decided_with(logits, sets, columns, cells, own)
+        return Prediction(logits.numpy(), chosen.numpy(), scored.columns, None if review is None else review.numpy())
+
+    def decided_with(
+        self, logits: Tensor, sets: Tensor | None, columns: Tensor | None, given: Tensor, own: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the log-odds, the chosen entries and those for review. Written in torch, so that it can be exported.
+
+        Args:
+            given: Shaped like `logits`, with the values of `Given`.
+            own: How far the heads themselves move the log-odds.
+        """
+        is_open, has_given = given == 0, given.abs().amax(dim=1, keepdim=True) > 0
+        shift = own
+        if self.links:
+            shift = self.links.shift(logits, given)
+            shift = shift if own is None else self.links.mixed(shift, own, given)
+        moved = torch.where(is_open, logits if shift is None else logits + shift, _CERTAIN * given)
+        if hierarchy := self.calibration.hierarchy:
+            moved = Ancestry(hierarchy, moved, columns).capped(moved)
+        logits = torch.where(has_given, moved, logits)
+        if sets is not None:  # The decoded set took no account of what is given.
+            sets = (has_given & (logits >= 0)) | (~has_given & sets)
+        chosen = (is_open & self.rule(logits, sets, columns)) | (given > 0)
+        review = self.rule.undecided(logits, chosen, columns)
+        return logits, chosen, None if review is None else review & is_open
+
+    def with_links(self, held_out: HeldOut, others: Labels | None = None) -> Self:
+        """Return it with `LabelLinks` that are fitted on these raw scores, and on the labels of `others`."""
+        if self.calibration.distribution:
+            return self
+        return replace(self, links=LabelLinks.fit(self.calibration.applied(held_out), others))
 
     def with_rule(self, rule: Rule, held_out: HeldOut, fixed: np.ndarray | None = None) -> Self:
         """Return it with a copy of `rule` that is fitted on these raw scores. The `fixed` labels keep their cuts."""

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from mlx.base.errors import MlxError
+from mlx.base.errors import MlxError, require
 from mlx.metrics.ranks import Cells
 from mlx.metrics.shortlists import Shortlists, listed_truth
 
@@ -71,6 +71,18 @@ class Scored:
         rows, labels = positive.nonzero() if self.is_shortlist else np.empty((2, 0), int)
         is_unlisted = (self.labels[rows] != labels[:, None]).all(axis=1)
         return rows[is_unlisted], labels[is_unlisted]
+
+    def with_labels(self, wanted: sparse.csr_array) -> Self:
+        """Return it with an entry for each marked cell. In a shortlist they take the places of the lowest others."""
+        rows, labels = self.unlisted(wanted)
+        if self.columns is None or not len(rows):
+            return self
+        width, most = self.columns.shape[1], wanted.sum(axis=1).max()
+        require(most <= width, f"a row is given {most} labels, but the model lists only {width}; see trainer.shortlist")
+        lowest_first = np.where(self.truth(wanted) > 0, np.inf, self.values).argsort(axis=1)
+        columns = self.columns.copy()
+        columns[rows, lowest_first[rows, np.arange(len(rows)) - np.searchsorted(rows, rows)]] = labels
+        return replace(self, columns=columns)
 
     def matrix(self, labels: int) -> Any:
         """Return the values as [rows, labels]: an array, or for a shortlist a sparse one."""

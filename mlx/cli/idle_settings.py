@@ -29,6 +29,8 @@ IDLE_DATA_SETTINGS = {
 
 def warn_of_idle_settings(command: str, config: dict) -> None:
     idle = {f"data.{name}": f"mlx {command} does not use it" for name in IDLE_DATA_SETTINGS.get(command, [])}
+    if command not in ("predict", "complete"):
+        idle["data.given"] = f"mlx {command} does not use it"
     if command == "train" and not config["init"]:
         idle["trust"] = "there is no init= model to load"
     if "out" in config and not config["out"]:

@@ -33,6 +33,7 @@ class Dataset:
         dates: [rows] when each arose, in days, or NaN. Folds are then blocks of time.
         other_labels: The file's labels that the model or the training data lacks. Their positives count as misses.
         segments: [rows] the cells of the column that `by=` names. Dates are in ISO form.
+        given: [rows] the cells of the column that `data.given` names, each as `{label: weight}` or None.
         files: [rows] the file of each, while several are being read.
         replaced_labels: The file's own names that `data.label_map` has changed, or that `data.new_labels` left out.
         doubtful_labels: Labels that only the file or only the model has, of which the settings say nothing.
@@ -51,12 +52,13 @@ class Dataset:
     files: np.ndarray | None = None
     replaced_labels: Sequence[str] = ()
     doubtful_labels: Sequence[str] = ()
+    given: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Dataset":
-        by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels", "segments", "files")
+        by_row = ("ids", "inputs", "labels", "groups", "weights", "dates", "other_labels", "segments", "files", "given")
         return replace(self, **{name: values[rows] for name in by_row if (values := getattr(self, name)) is not None})
 
     @cached_property

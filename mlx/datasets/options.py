@@ -67,6 +67,7 @@ class ReadOptions:
     # The column that grouped a model's training rows. Intervals resample its groups, where a file has it.
     known_group: str | None = None
     by: str | None = None  # The column of the segments that a command reports on.
+    given: str | None = None
 
     @property
     def settled_labels(self) -> list[str] | None:

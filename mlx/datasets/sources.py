@@ -39,12 +39,12 @@ log = logging.getLogger(__name__)
 
 _ROLES = ("train", "val", "test", "input", "train_labels", "val_labels", "test_labels")
 _FILE_LISTS = ("answers", "pool", "pool_labels")
-_COLUMNS = ("text", "image", "series", "bag", "time", *COLUMN_SETTINGS)
+_COLUMNS = ("text", "image", "series", "bag", "time", "given", *COLUMN_SETTINGS)
 # These describe one file and not the data, or are held by the schema. Kept, they could make a later file be misread:
 # a stale `root` would find a training image of the same name, and a stale `encoding` would garble UTF-8.
 _NOT_KEPT_WITH_MODEL = ["format", "encoding", "separator", "sheet", "root", "unreadable", "explicit_keys", "group"]
 _NOT_KEPT_WITH_MODEL += [*FEATURE_SETTINGS, "day_first", "label_names", "infers_types", "rate"]
-_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data", "label_map", "new_labels", "by"]
+_NOT_KEPT_WITH_MODEL += ["hierarchy", "descriptions", "date", "screens_data", "label_map", "new_labels", "by", "given"]
 
 
 @dataclass(frozen=True)

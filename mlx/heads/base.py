@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
@@ -23,6 +24,8 @@ MANY_LABELS = 10_000
 # Multiplies the weights from one label to another. Each must grow as large as a sum of many feature weights, and
 # without the gain it would get there long after the rest had overfitted.
 LABEL_TO_LABEL_GAIN = 8.0
+LABELS_DRAWN = 40
+_PRIME = 1_000_003
 
 
 def has_many_labels(labels: int) -> bool:
@@ -43,6 +46,7 @@ class Head(nn.Module, ABC):
         label_axes: For each weight that has an entry a label, the axes that run over them; `init=` needs this.
         constants: Numbers that shape its scores, which are saved with the model; see `Component`.
         floats_per_row: About how many numbers scoring one row takes, which bounds the batch size.
+        epoch: Set by the training loop, from 0.
     """
 
     takes_loss: ClassVar[type[Loss] | None] = None
@@ -51,6 +55,7 @@ class Head(nn.Module, ABC):
     unexportable: ClassVar[str | None] = None
     constants: Mapping[str, Any] = {}
     label_axes: ClassVar[dict[str, tuple[int, ...]] | None] = None
+    epoch: int = 0
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
@@ -105,7 +110,7 @@ class Head(nn.Module, ABC):
         raise NotImplementedError
 
     def complete(self, encoding: Encoding, targets: Targets) -> Tensor:
-        """Scores that also draw on the row's known labels, for `mlx complete`."""
+        """Scores that also draw on the row's given labels. Held-out rows decide how far they count."""
         return self(encoding)
 
     def idle_options(self) -> dict[str, str]:
@@ -155,3 +160,19 @@ class LogitHead(Head):
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
     """Return weights drawn as `nn.Linear` draws them."""
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+
+
+def hidden_loss(scores_given: Callable[[Tensor], Tensor], targets: Targets, epoch: int) -> Tensor:
+    """Reveal a random share of each row's known cells, and return the cross-entropy of the rest.
+
+    Args:
+        scores_given: Takes a mask of the revealed cells, and returns log-odds; both are [batch, labels].
+    """
+    # The draws are a hash of row, label and epoch, so that a row's loss does not depend on its batch or its process.
+    rows, labels = targets.rows[:, None] + 1, torch.arange(1, targets.shape[1] + 2, device=targets.rows.device)
+    draws = (rows * 7919 + labels * 104_729 + (rows + 997 * epoch) * labels * 31 + epoch * 15_485_863) % _PRIME
+    draws = (draws * draws % _PRIME * draws) % _PRIME
+    is_given = targets.known & (draws[:, 1:] < draws[:, :1])
+    return F.binary_cross_entropy_with_logits(
+        scores_given(is_given), targets.values, (targets.known & ~is_given).float()
+    )

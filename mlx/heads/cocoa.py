@@ -12,7 +12,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import Encode, Head, uniform
+from mlx.heads.base import Encode, Head
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -59,7 +59,7 @@ class Cocoa(Head):
         shape = (self.partners + (binary_learner or labels == 1), labels)
         self.floats_per_row = 8 * shape[0] * labels
         # Class 0 has logit 0, so a pair needs two: class 2's, then class 1's.
-        self.weight, self.bias = uniform(2, *shape, width, fan_in=width), nn.Parameter(torch.zeros(2, *shape))
+        self.weight, self.bias = nn.Parameter(torch.zeros(2, *shape, width)), nn.Parameter(torch.zeros(2, *shape))
         self.register_buffer("partner", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("coupled", torch.zeros(shape))
         self.register_buffer("log_share", torch.zeros(shape))

@@ -1,6 +1,7 @@
 """GLOCAL: low-rank labels with global and local label manifolds."""
 
 import warnings
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -12,10 +13,11 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import Encode, Head, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, LABELS_DRAWN, Encode, Head, hidden_loss, uniform
 from mlx.losses import Targets
 
-_LABELS_DRAWN = 40
+_MOST_COLUMNS_OF_Z = 64
+_ROUNDS, _DAMPING = 2, 0.7
 
 
 class Glocal(Head):
@@ -30,12 +32,16 @@ class Glocal(Head):
     where g is the row's group. A batch's loss is an unbiased estimate of it. V is never stored: each row's v is solved
     for, given U and W.
 
+    With `learns_given`, which the squared objective does without, v is not solved for. It is W'x plus a learned map
+    of the given cells' surprises, and that map is trained to predict the other cells. Where the rank allows a latent
+    label for each label, U stays the identity: it could add nothing, and rare labels learn faster by themselves.
+
     Departures: the rows of each Z_m are normalised as they are used, not projected after a step; the manifold
     weights are the authors' lambda2 labels / n and lambda1 labels groups^2 / n; and `objective`, `laplacian` and
     `bias` have defaults other than the paper's, which are "squared", "paper" and false.
 
     Args:
-        rank: The number of latent labels, and of the columns of each Z_m; at most the number of labels.
+        rank: The number of latent labels; at most the number of labels. Each Z_m has as many columns, up to 64.
         groups: Found by k-means on the encoder's features before training.
         laplacian: With "paper", L_m = Z_m Z_m' and Z_m minimises the penalty, which it does by turning away from
             the predictions until nothing is left of it. With "graph", Z_m Z_m' is fitted to the cosine similarities
@@ -44,6 +50,7 @@ class Glocal(Head):
     """
 
     constants = {"logistic_steps": 6}
+    learns_given = False  # For the pickles of releases that lacked the option.
     group_of_row: Tensor  # [training rows]
     label_scale: Tensor  # [groups, labels]: makes the mean product of two labels' cells their cosine.
     group_share: Tensor  # [groups]
@@ -52,7 +59,7 @@ class Glocal(Head):
         self,
         width: int,
         labels: int,
-        rank: int = 64,
+        rank: int = 512,
         groups: int = 3,
         objective: Literal["logistic", "squared"] = "logistic",
         laplacian: Literal["graph", "paper"] = "graph",
@@ -61,6 +68,7 @@ class Glocal(Head):
         local_weight: float = 3e-3,
         ridge: float = 0.0,
         bias: bool = True,
+        learns_given: bool = True,
     ) -> None:
         super().__init__(width, labels)
         require(min(rank, groups, coupling) > 0, "head.rank, head.groups and head.coupling must be positive")
@@ -68,15 +76,29 @@ class Glocal(Head):
         self.rank = rank = min(rank, labels)
         self.objective, self.laplacian, self.coupling, self.ridge = objective, laplacian, coupling, ridge
         self.global_weight, self.local_weight = global_weight, local_weight
-        self.floats_per_row = (groups + rank) * labels
+        self.learns_given = learns_given and objective == "logistic"
+        self.floats_per_row = (groups + (8 if self.learns_given else rank)) * labels
         self.w = uniform(width, rank, fan_in=width)
         self.u = nn.Parameter(nn.init.orthogonal_(torch.empty(labels, rank), gain=(labels / rank) ** 0.5))
-        self.z = nn.Parameter(0.1 * torch.rand(groups, labels, rank))
+        self.z = nn.Parameter(0.1 * torch.rand(groups, labels, min(rank, _MOST_COLUMNS_OF_Z)))
+        if self.learns_given:
+            nn.init.zeros_(self.w)
+            self.u = nn.Parameter(torch.eye(rank), requires_grad=False) if rank == labels else self.u
+            self.inference = nn.Parameter(torch.zeros(labels, rank))
         self.bias = nn.Parameter(torch.zeros(labels), requires_grad=bias)
         self.known_per_row = float(labels)
         self.register_buffer("group_share", torch.full((groups,), 1 / groups))
         self.register_buffer("label_scale", torch.ones(groups, labels))
         self.register_buffer("group_of_row", torch.zeros(0, dtype=torch.long), persistent=False)
+
+    def idle_options(self) -> dict[str, str]:
+        if self.learns_given:
+            return {"coupling": "the latent labels are solved for only with head.learns_given=false"}
+        return (
+            {"learns_given": "head.objective=squared solves for the latent labels"}
+            if self.objective == "squared"
+            else {}
+        )
 
     @torch.no_grad()
     def setup(self, labels: Labels, encode: Encode) -> None:
@@ -95,11 +117,16 @@ class Glocal(Head):
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """Take over U, W and the biases. Z is learned anew, since the groups are new."""
         u, w = saved.u[label_map.old], saved.w
+        label_map.copy(self.bias, saved.bias, 0)
+        if not self.u.requires_grad:
+            self.w[:, label_map.new] = w @ u.T
+            if saved.learns_given:
+                label_map.copy(self.inference, saved.inference @ saved.u.T, 0, 1)
+            return
         if saved.rank > self.rank:  # Fewer labels allow less rank, and need no more.
             basis = torch.linalg.svd(u, full_matrices=False).Vh[: self.rank].T
             u, w = u @ basis, w @ basis
         self.u[label_map.new], self.w[:, : w.shape[1]] = F.pad(u, (0, self.rank - u.shape[1])), w
-        label_map.copy(self.bias, saved.bias, 0)
 
     def factors(self) -> Tensor:
         """Every Z_m, [groups, labels, rank], with rows of unit length; not negative for a graph."""
@@ -110,7 +137,18 @@ class Glocal(Head):
 
     def complete(self, encoding: Encoding, targets: Targets) -> Tensor:
         mapped = encoding.pooled @ self.w
+        if self.learns_given:
+            return self._inferred(self(encoding), targets.values, targets.known)
         return F.linear(mapped + self.correction(mapped, targets), self.u, self.bias)
+
+    def _inferred(self, scores: Tensor, values: Tensor, is_given: Tensor) -> Tensor:
+        """The scores of v. What the hidden cells gain or lose by one round counts as a surprise in the next."""
+        before, moved = scores.sigmoid(), scores
+        surprises = (values - before) * is_given
+        for _ in range(_ROUNDS + 1):
+            surprises = torch.where(is_given, surprises, surprises.lerp(moved.sigmoid() - before, _DAMPING))
+            moved = scores + LABEL_TO_LABEL_GAIN * surprises @ self.inference @ self.u.detach().T
+        return moved
 
     @torch.no_grad()
     def correction(self, mapped: Tensor, targets: Targets) -> Tensor:
@@ -135,17 +173,18 @@ class Glocal(Head):
 
     def loss(self, encoding: Encoding, targets: Targets) -> dict[str, Tensor]:
         mapped = encoding.pooled @ self.w
-        change = self.correction(mapped, targets)
+        change = 0 * mapped if self.learns_given else self.correction(mapped, targets)
         latent = mapped + change
         scores = F.linear(latent, self.u, self.bias)
         if self.objective == "squared":
             misfit = (scores - (2 * targets.values - 1)).square()
         else:
             misfit = F.binary_cross_entropy_with_logits(scores, targets.values, reduction="none")
-        terms = {
-            "reconstruction": (misfit * targets.known).sum(dim=1).mean() / self.known_per_row,
-            "coupling": self.coupling * change.square().mean(),
-        }
+        terms = {"reconstruction": (misfit * targets.known).sum(dim=1).mean() / self.known_per_row}
+        if self.learns_given:
+            terms["hidden"] = hidden_loss(partial(self._inferred, scores.detach(), targets.values), targets, self.epoch)
+        else:
+            terms["coupling"] = self.coupling * change.square().mean()
         if self.ridge:
             terms["ridge"] = self.ridge * (latent.square().mean() + self.u.square().mean() + self.w.square().mean())
         return terms | self._manifold_terms(mapped @ self.u.T, targets)
@@ -175,10 +214,13 @@ class Glocal(Head):
         return terms
 
     def pictures(self) -> dict[str, Tensor]:
-        factors = self.factors()[:, :_LABELS_DRAWN]
-        local, directions = factors @ factors.mT, F.normalize(self.u[:_LABELS_DRAWN], dim=1)
+        factors, u = self.factors()[:, :LABELS_DRAWN], self.u[:LABELS_DRAWN]
+        local, directions = factors @ factors.mT, F.normalize(u, dim=1)
+        latent = directions @ directions.T
+        if self.learns_given:
+            latent = (LABEL_TO_LABEL_GAIN * self.inference[:LABELS_DRAWN] @ u.T).fill_diagonal_(0)
         return {
-            "correlations/latent": directions @ directions.T,
+            "correlations/latent": latent,
             "correlations/global": (self.group_share[:, None, None] * local).sum(dim=0),
             **{f"correlations/group_{group}": matrix for group, matrix in enumerate(local)},
         }

@@ -12,7 +12,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import Encode, Head
+from mlx.heads.base import Encode, Head, hidden_loss
 from mlx.heads.beam import Found, State, beam_search
 from mlx.losses import Targets
 
@@ -33,10 +33,12 @@ class Seq2Seq(Head):
             probabilities.
         beams: 1 is greedy.
         scores: Each label's probability under the "decoder", by beam search; or the "sigmoid" layer's, which is faster.
+        learns_given: Also train the decoder to start from a row's given labels, and to score the others at once.
     """
 
     uses_tokens = True
     constants = {"negligible_mass": 1e-3}
+    learns_given = False  # For the pickles of releases that lacked the option.
     by_frequency: Tensor  # [labels]: the label at each of the decoder's own positions.
     longest: Tensor
 
@@ -49,6 +51,7 @@ class Seq2Seq(Head):
         global_embedding: bool = False,
         beams: int = 5,
         scores: Literal["decoder", "sigmoid"] = "decoder",
+        learns_given: bool = True,
     ) -> None:
         super().__init__(width, labels)
         require(hidden > 0 and beams > 0, "head.hidden and head.beams must be positive")
@@ -60,6 +63,12 @@ class Seq2Seq(Head):
         self.initial, self.recurrent = nn.Linear(width, hidden), nn.GRU(hidden, hidden, batch_first=True)
         self.query, self.context = nn.Linear(hidden, width, bias=False), nn.Linear(width, hidden)
         self.mix, self.output = nn.Linear(hidden, hidden), nn.Linear(hidden, labels + 1)  # The last one ends it.
+        for layer in (self.sigmoid, self.context, self.output):  # Early stopping would leave their noise in.
+            nn.init.zeros_(layer.weight)
+        self.learns_given = learns_given
+        if learns_given:
+            self.given_embedding, self.given_output = nn.Embedding(labels, hidden), nn.Embedding(labels, hidden)
+            nn.init.zeros_(self.given_output.weight)
         self.register_buffer("by_frequency", torch.arange(labels))
         self.register_buffer("longest", torch.tensor(labels))
 
@@ -80,6 +89,7 @@ class Seq2Seq(Head):
         old_places = F.pad(old_places, (0, 1), value=saved.labels)  # The last place starts or ends a sequence.
         in_decoder = LabelMap(old_places, F.pad(new_places, (0, 1), value=self.labels))
         rows, theirs = {"sigmoid": label_map, "embedding": in_decoder, "output": in_decoder}, saved.state_dict()
+        rows |= dict.fromkeys(["given_embedding", "given_output"] if saved.learns_given else [], label_map)
         for name, weight in self.named_parameters():
             if (layer := name.partition(".")[0]) in rows:
                 rows[layer].copy(weight, theirs[name], 0)
@@ -92,6 +102,20 @@ class Seq2Seq(Head):
         marginals = self.search(encoding).marginals
         # The sum can pass 1 by a little, where this stays finite and keeps rising.
         return marginals.clamp(min=1e-30).log() - F.softplus(1 - marginals, beta=100).log()
+
+    def complete(self, encoding: Encoding, targets: Targets) -> Tensor:
+        if not self.learns_given:
+            return self(encoding)
+        scores = self._conditioned(encoding, targets.values, targets.known)
+        return torch.where(targets.known.any(dim=1, keepdim=True), scores, self(encoding))
+
+    def _conditioned(self, encoding: Encoding, values: Tensor, is_given: Tensor) -> Tensor:
+        """One step of the decoder, which reads the given labels' surprises in place of a last label."""
+        base = self.sigmoid(encoding.pooled).detach()
+        surprises = (values - base.sigmoid()) * is_given
+        read, state = (surprises @ self.given_embedding.weight)[:, None], self.start(encoding)[0]
+        hidden = self.recurrent(read, state.transpose(0, 1).contiguous())[0]
+        return base + (self._attended(encoding, hidden) + read)[:, 0] @ self.given_output.weight.T
 
     def decode(self, encoding: Encoding) -> Tensor:
         return self.search(encoding).sets
@@ -139,7 +163,12 @@ class Seq2Seq(Head):
             wanted = F.normalize(wanted, p=1, dim=2)
             divergence = torch.xlogy(wanted, wanted) - wanted * log_next.masked_fill(wanted == 0, 0)
             decoder = divergence.sum(dim=(1, 2)).mean() / self.labels
-        return {"decoder": decoder, "sigmoid": F.binary_cross_entropy_with_logits(base, values, known.to(values))}
+        terms = {"decoder": decoder, "sigmoid": F.binary_cross_entropy_with_logits(base, values, known.to(values))}
+        if self.learns_given:
+            pooled, tokens, mask = encoding
+            fixed = Encoding(pooled.detach(), None if tokens is None else tokens.detach(), mask)
+            terms["hidden"] = hidden_loss(partial(self._conditioned, fixed, targets.values), targets, self.epoch)
+        return terms
 
     def _base(self, encoding: Encoding) -> Tensor:
         return self.sigmoid(encoding.pooled)[:, self.by_frequency]
@@ -170,13 +199,16 @@ class Seq2Seq(Head):
 
     def _logits(self, encoding: Encoding, base: Tensor, hidden: Tensor) -> Tensor:
         """[batch, n, hidden] -> [batch, n, labels + 1]."""
+        return self.output(self._attended(encoding, hidden)) + F.pad(base, (0, 1))[:, None]
+
+    def _attended(self, encoding: Encoding, hidden: Tensor) -> Tensor:
         pooled, tokens, mask = encoding
         attended = pooled[:, None]
         if tokens is not None and mask is not None:
             keys = tokens[:, None]  # One attention head, whose axis ONNX requires.
             queries = self.query(hidden)[:, None]
             attended = F.scaled_dot_product_attention(queries, keys, keys, mask[:, None, None])[:, 0]
-        return self.output(F.gelu(self.mix(hidden) + self.context(attended))) + F.pad(base, (0, 1))[:, None]
+        return F.gelu(self.mix(hidden) + self.context(attended))
 
     def _log_next(self, logits: Tensor, last: Tensor, barred: Tensor) -> Tensor:
         """Log-probabilities of the next label, with the end of the sequence last."""

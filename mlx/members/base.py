@@ -196,9 +196,9 @@ class Member(Scorer):
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         return Outputs(self(batch, fold), [])
 
-    def complete(self, batch: Batch, targets: Targets) -> Tensor:
+    def complete(self, batch: Batch, targets: Targets, fold: int | None = None) -> Tensor:
         """Return scores that may also draw on each row's known labels."""
-        return self(batch)
+        return self(batch, fold)
 
     def evidence(self, batch: Batch, encoder: Encoder, inputs: Inputs) -> Evidence | None:
         """Return what it can tell by itself of why one row gets its scores, if anything. `batch` is of `inputs`."""

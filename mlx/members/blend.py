@@ -204,13 +204,24 @@ class Blend(Scorer):
         sets = [chosen for outputs in found for chosen in outputs.sets]
         return Outputs(self.weights.combine([outputs.scores for outputs in found]), sets, found[0].columns)
 
-    def complete(self, batch: Batch, targets: Targets) -> Tensor:
-        """Return scores that also draw on each row's known labels, where a member can."""
-        if self.is_amended:  # The members know nothing of that.
-            return self.outputs(batch).scores
-        batches = self._batches(batch)
-        members = self.members.items()
-        return self.weights.combine([member.complete(batches[self._prefix(name)], targets) for name, member in members])
+    @property
+    def uses_known_labels(self) -> bool:
+        """Whether `completed` can differ from its usual scores. The members know nothing of amended labels."""
+        return not (self.is_amended or self.shortlist) and any(each.uses_known_labels for each in self.members.values())
+
+    @torch.no_grad()
+    def completed(self, inputs: Inputs, given: Tensor, fold: int | None = None) -> np.ndarray:
+        """Return raw scores that also draw on each row's given labels, where a member can. See `Given`."""
+        prepared, scores = self.eval().prepare(inputs), np.empty(given.shape, np.float32)
+        truth = torch.where(given == 0, torch.nan, given.clamp(min=0))
+        for rows in self.scoring_batches(prepared, np.arange(len(prepared))):
+            batches = self._batches(on_device(prepared.batch(rows), self.device))
+            targets = Targets.from_dense(truth[rows]).to(self.device)
+            found = [
+                member.complete(batches[self._prefix(name)], targets, fold) for name, member in self.members.items()
+            ]
+            scores[rows] = self.weights.combine(found).cpu().numpy()
+        return scores
 
     @torch.no_grad()
     def embeddings(self, inputs: Inputs) -> np.ndarray:

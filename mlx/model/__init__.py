@@ -19,6 +19,7 @@ from mlx.base.storage import model_folder
 from mlx.calibration import Calibration, Decider, HeldOut, Prediction, Rule, Scored
 from mlx.calibration.scored import require_finite
 from mlx.datasets import Inputs, Labels, LabelSpace, ReadOptions, Schema, as_inputs
+from mlx.datasets.labels.given import as_given
 from mlx.datasets.learned_rows import LearnedRows
 from mlx.datasets.options import Request
 from mlx.datasets.parsing.table import Table, objects
@@ -161,22 +162,27 @@ class Model:
         require(self.embeds, f"this model has no network to embed rows with; its members are {listing(self.members)}")
         return self.blend.embeddings(as_inputs(inputs, self.schema, self.reading))
 
-    def predict(self, inputs: Any) -> list[list[str]]:
+    def predict(self, inputs: Any, given: Any = None) -> list[list[str]]:
         """Return each row's label names.
 
         Args:
             inputs: The path of a file; a list of texts, image paths or PIL images; or features as an array, a sparse
                 matrix, a data frame or a list of dicts. A model with several inputs takes a path, a frame or dicts.
                 A Hugging Face or torch `Dataset` is taken as in training.
-        """
-        return [line["labels"] for line in self.lines(self.checked_inputs(inputs), top=0)]
+            given: The labels that are already known. For each row, it has a list of those that hold, or a dict
+                `{name: 0 or 1}`. They stay as they are, and the other labels' probabilities take them into account.
 
-    def predict_proba(self, inputs: Any) -> Any:
+        Example:
+            model.predict(["I was charged twice"], given=[["billing"]])  # [["billing", "refund"]]
+        """
+        return [line["labels"] for line in self.lines(self.checked_inputs(inputs), 0, given)]
+
+    def predict_proba(self, inputs: Any, given: Any = None) -> Any:
         """Return calibrated probabilities, [rows, labels]; if the model `shortlists`, as a sparse array."""
-        prediction = self.prediction(self.checked_inputs(inputs))
+        prediction = self.prediction(self.checked_inputs(inputs), given)
         return prediction.matrix(prediction.probabilities, len(self.schema.labels))
 
-    def predict_frame(self, inputs: Any) -> pd.DataFrame:
+    def predict_frame(self, inputs: Any, given: Any = None) -> pd.DataFrame:
         """Return a frame with a column of probabilities for each label, and `labels` with each row's chosen names.
 
         It has the index of `inputs`, if that is a frame or a series; where several lines make a bag, the bags are the
@@ -186,7 +192,7 @@ class Model:
         Example:
             tagged = frame.join(model.predict_frame(frame)["labels"].rename("predicted"))
         """
-        prediction, names = self.prediction(self.checked_inputs(inputs)), np.array(self.labels, object)
+        prediction, names = self.prediction(self.checked_inputs(inputs), given), np.array(self.labels, object)
         scores = prediction.matrix(prediction.probabilities, len(names))
         columns = [f"{name} (score)" if name in prediction.marks else name for name in names]
         build = pd.DataFrame.sparse.from_spmatrix if sparse.issparse(scores) else pd.DataFrame
@@ -224,7 +230,7 @@ class Model:
         lines = (explaining.explain_row(self, given[row : row + 1], columns) for row in range(len(given)))
         return [explaining.shortened_line(line, top) for line in lines]
 
-    def lines(self, inputs: Any, top: int | None = None) -> Iterator[dict[str, Any]]:
+    def lines(self, inputs: Any, top: int | None = None, given: Any = None) -> Iterator[dict[str, Any]]:
         """Yield `{"labels": names, "scores": {name: probability}}` for each row, with all scores or the `top` ones.
 
         With `decision=review`, a line also has `"review": names`.
@@ -233,7 +239,7 @@ class Model:
         def names(labels: np.ndarray) -> list[str]:  # Without a copy of all the names, which may be a million.
             return [self.schema.labels[label] for label in labels.tolist()]
 
-        for chunk in self.chunks(inputs):
+        for chunk in self.chunks(inputs, given):
             highest = torch.from_numpy(chunk.logits).topk(min(top or 0, chunk.logits.shape[1])).indices.numpy()
             for row, (labels, probabilities) in enumerate(zip(chunk.labels, chunk.probabilities, strict=True)):
                 shown = slice(None) if top is None else highest[row]
@@ -251,10 +257,10 @@ class Model:
         """Return the names that a [labels] mask marks."""
         return [self.schema.labels[label] for label in np.flatnonzero(chosen)]
 
-    def prediction(self, inputs: Any) -> Prediction:
+    def prediction(self, inputs: Any, given: Any = None) -> Prediction:
         """Return the log-odds and the chosen labels of all the rows."""
-        if chunks := list(self.raw_chunks(inputs)):
-            return self.decider(Scored.joined(chunks))
+        if chunks := list(self.chunks(inputs, given)):
+            return Prediction.joined(chunks)
         shape = (0, len(self.schema.labels))
         return Prediction(np.empty(shape, np.float32), np.empty(shape, bool))
 
@@ -271,9 +277,19 @@ class Model:
         prepared = blend.encoder.prepare_for_training(inputs, cache)
         return self.decider(blend.score_rows(prepared, np.arange(len(inputs)))), prepared.vectors()[""]
 
-    def chunks(self, inputs: Any) -> Iterator[Prediction]:
+    def chunks(self, inputs: Any, given: Any = None) -> Iterator[Prediction]:
         """Yield predictions for successive runs of rows, in bounded memory."""
-        return map(self.decider, self.raw_chunks(inputs))
+        rows: Inputs = as_inputs(inputs, self.schema, self.reading)
+        cells = as_given(given, self.label_space, len(rows))
+        for part, scored in zip(self.row_chunks(len(rows)), self.raw_chunks(rows), strict=True):
+            if cells is None or not (own := cells[part]).nnz:
+                yield self.decider(scored)
+            elif self.blend.uses_known_labels:
+                yield self.decider.given(
+                    scored, own, self.blend.completed(rows[part], torch.tensor(own.toarray()).float())
+                )
+            else:
+                yield self.decider.given(scored, own)
 
     def row_chunks(self, rows: int) -> Iterator[slice]:
         return (slice(start, start + _CHUNK_ROWS) for start in range(0, rows, _CHUNK_ROWS))

@@ -9,6 +9,7 @@ import torch
 
 from mlx.base.components import Component
 from mlx.base.errors import require
+from mlx.base.label_map import LabelMap
 from mlx.calibration import Calibration, CutRule, Decider, HeldOut, Scored
 from mlx.datasets import LabelSpace
 from mlx.datasets.labels.changes import LabelChanges
@@ -92,11 +93,12 @@ def _merged(model: Model, space: LabelSpace, columns: np.ndarray) -> Model:
     lift = 1.0 if old.first_hierarchy else old.lift
     calibration = Calibration(slope, offset, hierarchy=hierarchy, lift=lift, added=tuple(of_all_parts(old.added)))
     rule = copy.copy(rule).restore({name: values[..., leaders] for name, values in rule.learned.items()})
+    links = model.decider.links  # A merged label has those of its commonest part.
     counts = [int(min(positives[own].sum(), support.rows)) for own in parts]
     return replace(
         model,
         blend=model.blend.with_merge(merge),
-        decider=Decider(model.decider.weights, calibration, rule),
+        decider=Decider(model.decider.weights, calibration, rule, links and links.remap(LabelMap.of(sources[:, 0]))),
         support=Support(
             support.rows, counts, *map(of_all_parts, (support.without_negatives, support.unseen, support.kept))
         ),

@@ -17,6 +17,7 @@ from mlx.base.errors import MlxError, first_line, require
 from mlx.base.storage import replacing, sha256, write_json
 from mlx.base.version import __version__
 from mlx.calibration import Calibration, Decider, Rule
+from mlx.calibration.links import LabelLinks
 from mlx.calibration.weights import Weight, Weights
 from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.datasets.learned_rows import LearnedRows
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from mlx.model import Model
 
 FORMAT_VERSION = 3
-_LEARNED_ROWS = "learned_rows.safetensors"
+_LEARNED_ROWS, _LINKS = "learned_rows.safetensors", "links.safetensors"
 
 
 def is_model_folder(path: Any) -> bool:
@@ -72,6 +73,8 @@ def write_model(model: "Model", folder: Path, overwrite: bool) -> None:
         save_file(
             {name: torch.tensor(array) for name, array in model.learned_rows.arrays().items()}, draft / _LEARNED_ROWS
         )
+        if model.decider.links:
+            save_file(model.decider.links.tensors(), draft / _LINKS)
         if model.profile:
             model.profile.save(draft)
         files = sorted(file for file in draft.rglob("*") if file.is_file())
@@ -198,13 +201,18 @@ def _rebuilt(folder: Path, saved: dict[str, Any], weights: dict[str, Any], trust
     )
     _check_sizes(len(labels), calibration, rule, saved["support"])
     filters = load_file(folder / _LEARNED_ROWS) if _LEARNED_ROWS in saved["sha256"] else {}
+    links = (
+        LabelLinks(**{name: tensor.clone() for name, tensor in load_file(folder / _LINKS).items()})
+        if _LINKS in saved["sha256"]
+        else None
+    )
     return {
         "id": saved["id"],
         "learned_rows": LearnedRows.from_arrays({name: tensor.numpy().copy() for name, tensor in filters.items()}),
         "architecture": architecture,
         "schema": Schema.from_state(saved["schema"], labels),
         "blend": blend,
-        "decider": Decider(blend.weights, calibration, rule),
+        "decider": Decider(blend.weights, calibration, rule, links),
         "support": Support(**saved["support"]),
         "reading": ReadOptions(**saved["reading"]),
         "importance": saved["importance"],

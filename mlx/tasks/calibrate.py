@@ -197,6 +197,8 @@ def _refitted(
         model = replace(model, decider=model.decider.recalibrated(scored, fitting.fixed))
     else:
         model = _with_maps_of(model, fitting, merged)[0]
+    if not model.decider.links:  # As in a model of an earlier release, or one that learned from no labels.
+        model = replace(model, decider=model.decider.with_links(scored))
     was_calibrated_here = bool(probabilities or kept or not fitting.rows)
     return _judged(model.with_rule(rule, scored), fitting._replace(scored=scored), was_calibrated_here)
 

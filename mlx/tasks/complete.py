@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from mlx.base.components import Trust
 from mlx.base.errors import listing, require
 from mlx.base.outputs import ROW_FORMATS, is_csv, output_file, write_jsonl, writing
 from mlx.base.storage import write_csv
-from mlx.calibration import Scored
-from mlx.calibration.scored import require_finite
-from mlx.datasets import Dataset
+from mlx.datasets import Dataset, Labels
+from mlx.datasets.labels.given import as_given, given_of
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.sources import Sources
-from mlx.encoders.base import on_device
-from mlx.losses import Targets
 from mlx.model import Model
 from mlx.tasks.arguments import AnyModel, opened
+from mlx.tasks.predict import given_column, warn_of_missing_links
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +43,8 @@ def complete(
 
     Args:
         model: A `Model`, a `Run`, or the folder of either.
-        data: The rows, in any form that `mlx.train` takes, with a blank, "?" or NaN for each unknown label.
+        data: The rows, in any form that `mlx.train` takes, with a blank, "?" or NaN for each unknown label. Or
+            `given=` names a column of the labels that are known.
         out: A .jsonl or .csv file to write the rows to.
         overwrite: Replace `out`, even if mlx did not write it or someone has changed it.
         trust: Your own classes that a saved model uses; see `mlx.load`.
@@ -65,22 +63,11 @@ def complete(
 
 
 def completed_rows(model: Model, dataset: Dataset) -> Iterator[Completed]:
-    """Yield each row with its unknown cells decided by the model's rule. Some heads also use the known cells."""
-    blend = model.blend.eval()
-    require(
-        not model.shortlists, "the model scores only a shortlist, and cannot complete labels; see trainer.shortlist"
-    )
+    """Yield each row with its unknown cells decided by the model's rule, in view of its known ones."""
     for rows in model.row_chunks(len(dataset)):
-        prepared, labels = blend.prepare(model.checked_inputs(dataset.inputs[rows])), dataset.truth[rows]
-        truth, everything = labels.dense(), np.arange(len(labels))
-        sets = blend.score_rows(prepared, everything, decode=True).sets if model.rule.needs_sets else None
-        scores = np.empty_like(truth)
-        for chosen in blend.scoring_batches(prepared, everything):
-            batch, targets = on_device(prepared.batch(chosen), blend.device), Targets.of(labels, chosen, blend.device)
-            with torch.no_grad():
-                scores[chosen] = blend.complete(batch, targets).cpu().numpy()
-        require_finite(scores, rows.start)
-        prediction, unknown = model.decider(Scored(scores, sets)), np.isnan(truth)
+        truth = dataset.truth[rows].dense()
+        prediction = model.prediction(model.checked_inputs(dataset.inputs[rows]), given_of(truth, model.label_space))
+        unknown = np.isnan(truth)
         filled = np.where(unknown, prediction.chosen, truth), np.where(unknown, prediction.probabilities, np.nan)
         yield from map(Completed, *filled)
 
@@ -97,11 +84,22 @@ def complete_file(model: Model, sources: Sources, out: str | Path, overwrite: bo
     return completion.dataset.truth.unknown.nnz, len(completion.dataset)
 
 
+def _partly_labelled(model: Model, sources: Sources) -> Dataset:
+    if not sources.options.given:
+        return sources.read("input", "partial", model.schema)
+    rows = sources.read("input", "input", model.schema)
+    given = as_given(given_column(rows, sources), model.label_space, len(rows))
+    cells = np.zeros((len(rows), len(model.labels))) if given is None else given.toarray()
+    return replace(rows, labels=Labels.from_matrix(model.labels, np.where(cells == 0, np.nan, cells > 0)))
+
+
 class _Completion:
     """The rows of the "input" file. `names` are the model's labels, and then any others that the file has."""
 
     def __init__(self, model: Model, sources: Sources) -> None:
-        given = sources.read("input", "partial", model.schema)
+        problem = "the model scores only a shortlist, and cannot complete labels; mlx predict takes data.given="
+        require(not model.shortlists, problem)
+        given = _partly_labelled(model, sources)
         others = model.label_space.unknown_names(given.truth.names)
         self.model, self.names = model, np.array([*model.labels, *others], object)
         self.dataset = replace(given, labels=conformed_labels(given.truth, model.label_space, given.source))
@@ -112,8 +110,7 @@ class _Completion:
             )
         if not self.dataset.truth.unknown.nnz:
             log.warning(f"{given.source}: has no unknown label; mark one with a blank or ? in a label's own column")
-        if model.blend.is_amended or not any(member.uses_known_labels for member in model.blend.members.values()):
-            log.info("this model goes by each row's input alone; head=glocal also uses a row's known labels")
+        warn_of_missing_links(model)
 
     def rows(self) -> Iterator[tuple[str | int, Completed]]:
         completed = completed_rows(self.model, self.dataset)

@@ -1,18 +1,24 @@
 """`mlx predict`: from a file of new rows to a file of their labels."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mlx.base.components import Trust
 from mlx.base.errors import require
 from mlx.base.outputs import ROW_FORMATS, is_csv, label_joiner, output_file, write_jsonl, writing
 from mlx.base.storage import write_csv
 from mlx.calibration.review import Review
+from mlx.datasets import Dataset
 from mlx.datasets.sources import Sources
 from mlx.model import Model
 from mlx.tasks.arguments import AnyModel, opened
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -34,7 +40,8 @@ def predict(
         out: A .jsonl or .csv file to write the predictions to, so that they need not fit in memory.
         overwrite: Replace `out`, even if mlx did not write it or someone has changed it.
         trust: Your own classes that a saved model uses; see `mlx.load`.
-        settings: Any `data.*` setting by its last name, for data that differs from the training data.
+        settings: Any `data.*` setting by its last name, for data that differs from the training data. `given=`
+            names a column of labels that are already known.
 
     Returns:
         `{"id", "labels", "scores"}` for each row. With `out`, the number of rows instead.
@@ -50,13 +57,29 @@ def predictions(model: Model, sources: Sources, top: int | None = None) -> Itera
     """Yield `{"id", "labels", "scores"}` for each row of the "input" file, which is read a part at a time."""
     require(top is None or (type(top) is int and top >= 0), f"top must be a whole number, not {top!r}")
     path, rows = sources.path("input"), 0
+    if sources.options.given:
+        warn_of_missing_links(model)
     for part in sources.stream(model.schema):
         rows += len(part)
-        for identifier, line in zip(
-            part.ids.tolist(), model.lines(model.checked_inputs(part.inputs), top), strict=True
-        ):
+        lines = model.lines(model.checked_inputs(part.inputs), top, given_column(part, sources))
+        for identifier, line in zip(part.ids.tolist(), lines, strict=True):
             yield {"id": identifier, **line}
     require(rows, f"{path}: has no rows")
+
+
+def given_column(rows: Dataset, sources: Sources) -> np.ndarray | None:
+    """Return the cells of the column that `data.given` names."""
+    require(rows.given is not None or not sources.options.given, f"{rows.source}: has no columns for data.given")
+    return rows.given
+
+
+def warn_of_missing_links(model: Model) -> None:
+    if model.decider.links or model.blend.uses_known_labels or len(model.labels) < 2:
+        return
+    reason = "it has learned no links between its labels; mlx calibrate fits them on labelled rows"
+    if model.shortlists or model.calibration.distribution:
+        reason = "it scores only a shortlist" if model.shortlists else "its scores are shares that add up to 1"
+    log.warning(f"known labels stay as they are, but this model scores the others by the input alone, since {reason}")
 
 
 def predict_file(

@@ -55,7 +55,8 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
     vectors = RowVectors.of(blend, rows.train.inputs.joined(rows.val.inputs) if rows.val else rows.train.inputs)
     held_rows = np.append(np.flatnonzero(fold_of_row >= 0), len(labels) + np.arange(len(rows.val or ())))
     truth = _held_out_labels(rows, fold_of_row, len(earlier.labels))
-    calibration = earlier.calibration.remap(LabelMap.of(earlier.label_space.positions(labels.names)), len(labels.names))
+    label_map, links = LabelMap.of(earlier.label_space.positions(labels.names)), earlier.decider.links
+    calibration = earlier.calibration.remap(label_map, len(labels.names))
 
     candidates = _candidates(earlier, labels, vectors)
     layer = _starting_layer(earlier, labels, candidates, vectors.widths)
@@ -91,7 +92,7 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
     _say_what_is_kept(earlier, np.setdiff1d(kept, updated))
 
     calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, own)
-    decider = Decider(blend.weights, calibration, earlier.rule).with_rule(
+    decider = Decider(blend.weights, calibration, earlier.rule, links and links.remap(label_map)).with_rule(
         plan.architecture.decision.build(), held_out, kept
     )
     # If no held-out cell is known, a described label has nothing to set its threshold by, and gets one of 0.5.

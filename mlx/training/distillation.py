@@ -79,7 +79,9 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     members = MemberFitting(features, workspace).run()
 
     scores, weights = members.scores[MAIN_NETWORK], Weights({MAIN_NETWORK: Weight()})
-    decider = Decider(weights, _calibration(scores, teacher.calibration), copy.deepcopy(teacher.rule))
+    decider = Decider(
+        weights, _calibration(scores, teacher.calibration), copy.deepcopy(teacher.rule), teacher.decider.links
+    )
     model = replace(
         teacher,
         architecture=replace(features.plan.architecture, decision=teacher.architecture.decision),

@@ -1,10 +1,11 @@
 """From options and data to a calibrated model."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
-from mlx.base.distributed import together
+from mlx.base.distributed import from_main, together
 from mlx.base.errors import listing, require
 from mlx.calibration import Decider, HeldOut
 from mlx.datasets import Splits, schema_of
@@ -21,6 +22,7 @@ from mlx.training.fitted import Fitted
 from mlx.training.idle_settings import warn_of_idle_settings, warn_of_settings_for_fine_tuning
 from mlx.training.importance import input_importance
 from mlx.training.leaderboard import leaderboard
+from mlx.training.linking import with_links
 from mlx.training.members import MemberFitting
 from mlx.training.options import Options
 from mlx.training.planning import make_plan
@@ -103,6 +105,7 @@ def _scores_of_training_rows(blend: Blend, job: Job) -> HeldOut:
 def _finished(members: MemberFitting, decider: Decider) -> Fitted:
     features, plan, job = members.features, members.plan, members.job
     blend, held_out = members.blend(decider.weights), decider.weights.blended(members.scores)
+    decider = replace(decider, links=from_main(lambda: with_links(decider, blend, members.scores, job).links))
     importance = input_importance(features.jobs, blend)
     board = leaderboard(members, blend, decider.calibration.applied(held_out)) if plan.sizes else None
     for fitted in members.fitted.values():

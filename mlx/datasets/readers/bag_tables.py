@@ -106,7 +106,18 @@ def gathered_rows(dataset: Dataset, lines: Lines, request: Request) -> Dataset:
     groups, segments, files = (
         None if each is None else each[firsts] for each in (groups, dataset.segments, dataset.files)
     )
-    return Dataset(dataset.source, lines.ids, inputs, labels, groups, roles, segments=segments, files=files)
+    given = None if dataset.given is None else _given_of_bags(dataset.given, row_of_line)
+    return Dataset(
+        dataset.source, lines.ids, inputs, labels, groups, roles, segments=segments, files=files, given=given
+    )
+
+
+def _given_of_bags(by_line: np.ndarray, row_of_line: np.ndarray) -> np.ndarray:
+    """As with labels, a bag has what any of its lines has."""
+    bags: list[dict[str, float]] = [{} for _ in range(row_of_line.max() + 1)]
+    for row, cells in zip(row_of_line, by_line, strict=True):
+        bags[row] |= {name: np.fmax(value, bags[row].get(name, value)) for name, value in (cells or {}).items()}
+    return objects(bags)
 
 
 def shared_cells(table: Table, lines: Lines, columns: list[str]) -> Table:

@@ -12,10 +12,12 @@ import pandas as pd
 from mlx.base.errors import listing, require
 from mlx.datasets.dataset import Dataset
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.given import as_given
 from mlx.datasets.modalities import Inputs, item_columns, modalities, modality
 from mlx.datasets.modalities.combined import Combined
 from mlx.datasets.modalities.features import Features
 from mlx.datasets.options import COLUMN_SETTINGS, ReadOptions, Request, Schema
+from mlx.datasets.parsing.label_lists import label_sets
 from mlx.datasets.parsing.nested import with_nested_columns
 from mlx.datasets.parsing.table import Table, as_text, first_lines, objects, read_ids
 from mlx.datasets.readers.bag_tables import gathered_rows, lines_of, shared_cells
@@ -61,7 +63,7 @@ def _options_for(name: str, schema: Schema, options: ReadOptions) -> ReadOptions
 
 
 def _named_columns(options: ReadOptions) -> list[str]:
-    return [*item_columns(options), *options.named(*COLUMN_SETTINGS, "by", "known_group")]
+    return [*item_columns(options), *options.named(*COLUMN_SETTINGS, "by", "known_group", "given")]
 
 
 def with_implied_settings(table: Table, request: Request) -> tuple[Table, Request]:
@@ -155,7 +157,7 @@ def _row_for_each_line(table: Table, folder: Path, request: Request, first_row: 
         used |= with_role.difference(special["ignored"])
         roles["ignored"] = [name for name in table.columns.names if name not in used and name.strip() not in used]
     dataset = Dataset(table.source, ids, inputs, labels, _groups(table, special["group"], request), roles)
-    return replace(dataset, segments=_segments(table, request), files=table.files), table
+    return replace(dataset, segments=_segments(table, request), files=table.files, given=_given(table, request)), table
 
 
 def _special_columns(table: Table, request: Request) -> dict[str, list[str]]:
@@ -214,3 +216,12 @@ def _segments(table: Table, request: Request) -> np.ndarray | None:
     if (days := days_in(table, name, request.options)) is None:
         return objects(as_text(table.frame[name]).str.strip())
     return objects(pd.to_datetime(np.floor(days), unit="D").strftime("%Y-%m-%d").fillna(""))
+
+
+def _given(table: Table, request: Request) -> np.ndarray | None:
+    if not (request.options.given and request.schema and request.role == "input"):
+        return None
+    column = table.columns.find(request.options.given, "data.given")
+    sets, _ = label_sets(table, column, request)
+    as_given(sets, request.schema.label_space, len(sets), lambda row: table.place(row, column))  # To name the place.
+    return objects(sets)

@@ -85,8 +85,8 @@ class NeuralMember(Member):
     def outputs(self, batch: Batch, fold: int | None = None, decode: bool = False) -> Outputs:
         return self.network.outputs(batch, fold, decode)
 
-    def complete(self, batch: Batch, targets: Targets) -> Tensor:
-        return fold_mean([head.complete(encoding, targets) for head, encoding in self.network.encodings(batch)])
+    def complete(self, batch: Batch, targets: Targets, fold: int | None = None) -> Tensor:
+        return fold_mean([head.complete(encoding, targets) for head, encoding in self.network.encodings(batch, fold)])
 
     def evidence(self, batch: Batch, encoder: Encoder, inputs: Inputs) -> Evidence | None:
         if not isinstance(self.network.heads[0], Instance):

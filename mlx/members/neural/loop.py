@@ -17,6 +17,7 @@ from mlx.base.components import Choice, Component
 from mlx.base.distributed import from_main, results_of_all
 from mlx.base.errors import MlxError, require
 from mlx.encoders import Encoder
+from mlx.heads import Head
 from mlx.losses import Loss
 from mlx.members import torchrun
 from mlx.members.budget import Pace
@@ -135,7 +136,7 @@ class Loop:
         """Return the epoch's steps from `first_step` on, each with a part for every fold."""
         self.network.train()
         for module in self.network.heads.modules():
-            if isinstance(module, Loss):
+            if isinstance(module, Head | Loss):
                 module.epoch = epoch
         self.reset_report()
         steps = zip(*(source.epoch(epoch, first_step) for source in self.sources), strict=True)

@@ -47,8 +47,24 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     for encoder in [architecture["encoder"], *architecture.get("input_encoders", {}).values()]:
         options = encoder["options"]
         options |= {name: None for name, usual in _FORMAT_2_AUGMENTATIONS if options.get(name) == usual}
+    _mark_earlier_heads(saved)
     own_id = derived_id(*saved["sha256"].values(), repr(saved["rule"]), repr(saved["calibration"]))
     return saved | {"id": own_id, "reading": format_2_reading(saved["reading"])}
+
+
+def _mark_earlier_heads(blend: dict[str, Any]) -> None:
+    """A kept member holds a whole blend of its own."""
+    heads = [blend["architecture"]["head"], *(member.get("head") for member in blend["members"].values())]
+    for head in filter(None, heads):
+        head["options"] |= implied_head_options(head["name"])
+    for member in blend["members"].values():
+        if "members" in member:
+            _mark_earlier_heads(member)
+
+
+def implied_head_options(head: str) -> dict[str, Any]:
+    """Return what a head of format 1 or 2 did, in terms of the options that it lacked."""
+    return {"learns_given": False} if head in ("glocal", "seq2seq") else {}
 
 
 def format_2_reading(reading: dict[str, Any]) -> dict[str, Any]:

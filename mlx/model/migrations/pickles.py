@@ -5,6 +5,7 @@ import inspect
 import io
 import pickle
 import pkgutil
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -49,7 +50,7 @@ def _find_class(unpickler: pickle.Unpickler, module: str, name: str) -> Any:
         return lambda content: torch.load(io.BytesIO(content), "cpu", weights_only=False)
     if not module.startswith("mlx.") or module == "mlx.estimator":
         return pickle._Unpickler.find_class(unpickler, module, name)  # type: ignore[arg-type]
-    if stand_in := {"Model": _Model, "Blend": _Blend, "MemberRecipe": _Recipe}.get(name):
+    if stand_in := {"Model": _Model, "Blend": _Blend, "MemberRecipe": _Recipe, "Component": _Component}.get(name):
         return stand_in
     homes = _homes().get(name := _RENAMED.get(name, name))
     if not homes:
@@ -74,6 +75,13 @@ def _become(stand_in: object, rebuilt: object) -> None:
     """Other objects of the pickle refer to the stand-in already, so it has to turn into the real thing."""
     vars(stand_in).update(vars(rebuilt))
     stand_in.__class__ = type(rebuilt)
+
+
+class _Component:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        part = Component(**state)
+        implied = models.implied_head_options(part.name) if part.group == "head" else {}
+        _become(self, replace(part, options=implied | part.options))
 
 
 class _Recipe:
