@@ -14,7 +14,7 @@ nav:
   - Tutorials: [tutorials/tickets.md, tutorials/images.md, tutorials/no_labels.md, tutorials/life.md, tutorials/notebook.md]
   - Data: [data.md, checks.md, structure.md, inputs.md, few_labels.md, labelling.md]
   - Training: [training.md, best.md, fine_tuning.md, heads.md, scale.md]
-  - Using a model: [decisions.md, metrics.md, explain.md, deployment.md, after_launch.md]
+  - Using a model: [decisions.md, given_labels.md, metrics.md, explain.md, deployment.md, after_launch.md]
   - Your own code: [python.md, extending.md, architecture.md]
   - measurements.md
   - Reference: [reference/api.md, reference/settings.md, reference/components.md]

@@ -91,7 +91,7 @@ class Problem:
             options = Options(choices(head, self.tuned(head, gaps), encoder), trainer, None, ["neural"])
             fitted = fit(options, replace(splits, test=None), None, Workspace() if is_frozen else self.workspace)
             scored, arrays = score(fitted.model, splits.test, fitted.model.decodes).scored, {}
-            for rule in ["balanced_f1", "fixed", "expected_f1", *(["native"] if fitted.model.decodes else [])]:
+            for rule in ["balanced_f1", "fixed", "example_f1", *(["native"] if fitted.model.decodes else [])]:
                 decided = fitted.model.with_rule(rule, fitted.held_out).decider(scored)
                 arrays |= {"logits": decided.logits, rule: decided.chosen}
             np.savez(path, **arrays)
@@ -140,7 +140,7 @@ def whole_labels(problem: Problem) -> None:
     found = {head: problem.predictions(head) for head in SETTINGS}
     rare = {head: problem.of_rare_labels(by_rule["balanced_f1"]) for head, by_rule in found.items()}
     columns = [("map", "balanced_f1"), ("macro_f1", "balanced_f1"), ("subset_accuracy", "fixed")]
-    columns.append(("example_f1", "expected_f1"))
+    columns.append(("example_f1", "example_f1"))
     rows = [
         [
             f"{head} {problem.tuned(head, '') or ''}",

@@ -156,17 +156,17 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         self.model_ = replace(model, reading=replace(reading, features=None))
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return a 0/1 matrix [rows, labels], or each row's class."""
-        prediction = self._prediction(X)
+    def predict(self, X: Any, given: Any = None) -> np.ndarray:
+        """Return a 0/1 matrix [rows, labels], or each row's class. `given` is as for `Model.predict`."""
+        prediction = self._prediction(X, given)
         if self.multilabel_:
             return prediction.matrix(prediction.chosen.astype(int), len(self.classes_))
         likeliest = np.take_along_axis(prediction.labels, prediction.logits.argmax(axis=1)[:, None], axis=1)
         return self.classes_[likeliest].reshape(self._row_shape)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, given: Any = None) -> np.ndarray:
         """Return calibrated probabilities, [rows, labels]."""
-        prediction = self._prediction(X)
+        prediction = self._prediction(X, given)
         shares = special.softmax(special.log_expit(prediction.logits.astype(float)), axis=1)
         return prediction.matrix(prediction.probabilities if self.multilabel_ else shares, len(self.classes_))
 
@@ -186,10 +186,11 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
             getattr(self, f"{group}_options") or {}
         )
 
-    def _prediction(self, X: Any) -> Prediction:
+    def _prediction(self, X: Any, given: Any) -> Prediction:
         check_is_fitted(self)
+        require(given is None or self.multilabel_, "given= needs a model of several labels a row, not of classes")
         model = self.model_
-        return model.prediction(model.checked_inputs(self._inputs(X, model.schema, model.reading)))
+        return model.prediction(model.checked_inputs(self._inputs(X, model.schema, model.reading)), given)
 
     def _training_inputs(self, X: Any) -> tuple[Inputs, ReadOptions]:
         named = {

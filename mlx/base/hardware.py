@@ -63,6 +63,14 @@ def memory_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().total
 
 
+def used_memory(device: torch.device) -> dict[str, int]:
+    """Return the bytes that this process holds, and the most that its tensors have taken of a GPU."""
+    import psutil
+
+    on_gpu = {"gpu_peak": torch.cuda.max_memory_allocated(device)} if device.type == "cuda" else {}
+    return {"process": psutil.Process().memory_info().rss} | on_gpu
+
+
 def batch_multiple(device: torch.device) -> int:
     """Return by how much to multiply a CPU's batch size on this device."""
     gigabytes = memory_bytes(device) / 1e9 if device.type == "cuda" else 0

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-GRAPH, EXAMPLES = "model.onnx", "examples.jsonl"
+GRAPH, GIVEN_GRAPH, EXAMPLES = "model.onnx", "given.onnx", "examples.jsonl"
 
 
 def is_bundle(path: object) -> bool:

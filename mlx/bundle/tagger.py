@@ -12,6 +12,7 @@ import io
 import json
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -30,20 +31,59 @@ class Tagger:
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options, ["CPUExecutionProvider"])
+        self.folder, self.options = Path(folder), options
         self.metadata = {
             key: json.loads(text) for key, text in self.session.get_modelmeta().custom_metadata_map.items()
         }
         self.labels, self.id = self.metadata["labels"], self.metadata["id"]
         self.feeds = [FEEDS[settings["kind"]](Path(folder), settings) for settings in self.metadata["feeds"]]
 
-    def predict(self, inputs: Sequence[Any], top: int | None = None) -> list[dict[str, Any]]:
+    def predict(
+        self, inputs: Sequence[Any], top: int | None = None, given: Sequence[Any] | None = None
+    ) -> list[dict[str, Any]]:
         """Return each row's `labels`, and its `scores` for all labels or for the `top` ones.
 
         A row is a text; an image as a path, a file's bytes, a data URL or a Pillow image; or a dict of columns.
+        `given` has each row's known labels: a list of those that hold, or `{name: 0 or 1}`.
         """
         if isinstance(inputs, str | bytes | Path | dict):
             raise ValueError("inputs must be a list of rows; put a single one in [ ]")
-        return self.run([self.read(row) for row in inputs], [top] * len(inputs))
+        given = [None] * len(inputs) if given is None else given
+        if isinstance(given, str | dict) or len(given) != len(inputs):
+            raise ValueError(f"given must have an entry for each of the {len(inputs)} rows")
+        cells = [self.cells(entry, f"given[{row}]") for row, entry in enumerate(given)]
+        return self.run([self.read(row) for row in inputs], [top] * len(inputs), cells)
+
+    def cells(self, given: Any, place: str) -> np.ndarray | None:
+        """Return one row's given labels as 1 for yes, -1 for no and 0 for unknown, or None if it has none."""
+        given = (
+            given if isinstance(given, dict) else dict.fromkeys([given] if isinstance(given, str) else given or (), 1)
+        )
+        if not (stated := {name: value for name, value in given.items() if value is not None}):
+            return None
+        cells = np.zeros(len(self.labels), np.float32)
+        for name, value in stated.items():
+            if _key(name) not in self.columns or value not in (0, 1):
+                raise ValueError(f"{place}: {name!r} must be one of the model's labels, with a value of 0 or 1")
+            cells[self.columns[_key(name)]] = 2 * value - 1
+        if (self.revised(0 * cells, cells)["decisions"] & (cells < 0)).any():
+            raise ValueError(f"{place}: a label is given as 0, but a label below it is given as 1")
+        return cells
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return {_key(name): column for column, name in enumerate(self.labels)}
+
+    @cached_property
+    def given_session(self) -> onnxruntime.InferenceSession:
+        if not self.metadata.get("takes_given"):
+            raise ValueError("this bundle takes no given labels, since its model scores only a shortlist")
+        return onnxruntime.InferenceSession(self.folder / "given.onnx", self.options, ["CPUExecutionProvider"])
+
+    def revised(self, probabilities: np.ndarray, cells: np.ndarray) -> Arrays:
+        """Return one row's outputs in view of its given labels."""
+        outputs = self.given_session.run(None, {"before": probabilities[None], "given": cells[None]})
+        return {each.name: output[0] for each, output in zip(self.given_session.get_outputs(), outputs, strict=True)}
 
     def read(self, row: Any) -> Arrays:
         """Return one row's arrays, without the axis of the batch."""
@@ -59,7 +99,7 @@ class Tagger:
             arrays |= {feed.settings["prefix"] + name: array for name, array in own.items()}
         return arrays
 
-    def run(self, rows: list[Arrays], tops: Sequence[int | None]) -> list[dict[str, Any]]:
+    def run(self, rows: list[Arrays], tops: Sequence[int | None], given: Sequence[Any]) -> list[dict[str, Any]]:
         """Rows of like length go through together, so that little is padded."""
         sizes = [sum(array.size for array in row.values()) for row in rows]
         order, size = sorted(range(len(rows)), key=sizes.__getitem__), self.metadata["batch_rows"]
@@ -70,7 +110,9 @@ class Tagger:
                 each.name: _stacked([rows[row][each.name] for row in batch]) for each in self.session.get_inputs()
             }
             for row, *outputs in zip(batch, *self.session.run(None, arrays), strict=True):
-                lines[row] = self._line(dict(zip(names, outputs, strict=True)), tops[row])
+                found = dict(zip(names, outputs, strict=True))
+                found = found if given[row] is None else self.revised(found["probabilities"], given[row])
+                lines[row] = self._line(found, tops[row])
             order = order[len(batch) :]
         return [lines[row] for row in range(len(rows))]
 

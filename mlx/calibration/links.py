@@ -75,7 +75,8 @@ class LabelLinks:
     def shift_of_linked(self, logits: Tensor, given: Tensor, ticks: Tensor) -> Tensor:
         before, known, ticks = logits.sigmoid(), given.abs(), ticks.float()
         surprises, count = given.clamp(min=0) - before * known, known.sum(dim=1, keepdim=True)
-        total, share, height = surprises.sum(dim=1, keepdim=True), count / len(self.labels), logits.clamp(-12, 12) / 5
+        total = surprises.sum(dim=1, keepdim=True) - surprises  # Of the others.
+        share, height = count / len(self.labels), logits.clamp(-12, 12) / 5
         of_ticks = self.trends[0] + self.trends[1] * height + self.trends[2] * count.clamp(min=1).log()
         of_share = self.trends[3] * height + self.trends[4] * total
         direct = (

@@ -15,9 +15,10 @@ from mlx.base.errors import MlxError, require
 from mlx.base.outputs import write_jsonl
 from mlx.base.ownership import record, refuse_replacing
 from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in, write_json
-from mlx.bundle import EXAMPLES, GRAPH, tagger
+from mlx.bundle import EXAMPLES, GIVEN_GRAPH, GRAPH, tagger
 from mlx.datasets import Combined, Dataset, Features, Images, Inputs
 from mlx.encoders.onnx_adapters import prefixed_feeds
+from mlx.export.given import write_given_graph
 from mlx.export.graph import Checked, adapters_of, write_graph
 from mlx.model import Model
 
@@ -31,7 +32,7 @@ def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | No
     """Write a bundle, if its tagger.py gives what the model gives. With `labelled` rows, try int8."""
     require(not folder.is_file() and not (folder / "model.json").exists(), f"out={folder}: must be a folder of its own")
     feeds, tokenizers = _feeds(model)
-    for name in (GRAPH, EXAMPLES, "tagger.py", "labels.json", *tokenizers):
+    for name in (GRAPH, GIVEN_GRAPH, EXAMPLES, "tagger.py", "labels.json", *tokenizers):
         refuse_replacing(folder / name, overwrite)
     folder.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned_drafts(folder.parent)
@@ -43,7 +44,10 @@ def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | No
         write_json(draft / "labels.json", model.labels)  # Not every runtime can read a graph's metadata.
         is_light = sum(weight.numel() for weight in model.blend.parameters() if weight.ndim > 1) < 5e6
         metadata = {"feeds": feeds, "batch_rows": 64, "free_padding": 128 if is_light else 4}
+        metadata["takes_given"] = not model.shortlists
         checked, rows = write_graph(model, draft / GRAPH, sample, metadata), _generated_rows(model)
+        if not model.shortlists:
+            write_given_graph(model, draft / GIVEN_GRAPH)
         _check_tagger(model, draft, rows)
         if labelled:
             from mlx.export.quantising import quantise
@@ -108,8 +112,15 @@ def _for_the_model(value: Any) -> Any:
     return Image.open(io.BytesIO(base64.b64decode(value.partition(",")[2]))) if is_image else value
 
 
+def _one_given_label(model: Model, rows: int) -> list[dict[str, int]]:
+    """For the first two rows: one label that holds, and one that does not."""
+    return [{model.labels[-1]: 1}, {model.labels[0]: 0}, *[{}] * rows][:rows]
+
+
 def _check_tagger(model: Model, folder: Path, rows: list[Any]) -> None:
-    ours, theirs = model.lines(list(map(_for_the_model, rows))), tagger.Tagger(folder).predict(rows)
+    given = None if model.shortlists or model.blend.uses_known_labels else _one_given_label(model, len(rows))
+    ours = model.lines(list(map(_for_the_model, rows)), given=given)
+    theirs = tagger.Tagger(folder).predict(rows, given=given)
     pairs = [(one["scores"], other["scores"]) for one, other in zip(ours, theirs, strict=True)]
     difference = max(abs(score - other.get(name, score)) for one, other in pairs for name, score in one.items())
     has_images = Images.kind in [part.kind for part in (model.schema, *model.schema.parts.values())]

@@ -101,28 +101,36 @@ def write_graph(model: Model, path: Path, sample: Any, more: dict[str, Any] | No
     for prefix, adapter in () if more else adapters_of(model).items():
         metadata |= with_prefix(adapter.metadata(), prefix)
     try:
-        with quietly(), _without_stack_traces():
-            program: Any = torch.onnx.export(
-                graph,
-                (list(map(torch.from_numpy, example.values())),),
-                input_names=list(example),
-                output_names=outputs,
-                dynamic_shapes=(graph.free_axes(),),
-                verbose=False,
-                optimize=False,
-            )
-            _simplify(program.model)
+        program = traced(
+            graph, {name: torch.from_numpy(array) for name, array in example.items()}, outputs, graph.free_axes()
+        )
     except torch.onnx.OnnxExporterError as error:
         raise MlxError(f"{parts} cannot be exported to ONNX: {first_line(error.__cause__ or error)}") from error
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported.
     path.write_bytes(program.model_proto.SerializeToString())
     try:
         difference = _largest_difference(model, path, sample)
     except MlxError as error:
         raise MlxError(f"{parts} cannot be exported to ONNX: {error}; nothing was written") from error
     return Checked(len(sample), difference, list(example), outputs)
+
+
+def traced(graph: nn.Module, example: dict[str, Tensor], outputs: list[str], free_axes: list[dict[int, str]]) -> Any:
+    """Return the ONNX program of a module that takes its inputs as one list."""
+    with quietly(), _without_stack_traces():
+        program: Any = torch.onnx.export(
+            graph,
+            (list(example.values()),),
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_shapes=(free_axes,),
+            verbose=False,
+            optimize=False,
+        )
+        _simplify(program.model)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of the machine that exported.
+    return program
 
 
 def _simplify(graph: Any) -> None:

@@ -162,6 +162,13 @@ def uniform(*shape: int, fan_in: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
 
 
+@torch.no_grad()
+def quieten(*weights: Tensor) -> None:
+    """Shrink starting weights. At their usual size they are noise in the scores, which early stopping leaves there."""
+    for weight in weights:
+        weight.mul_(0.01)
+
+
 def hidden_loss(scores_given: Callable[[Tensor], Tensor], targets: Targets, epoch: int) -> Tensor:
     """Reveal a random share of each row's known cells, and return the cross-entropy of the rest.
 

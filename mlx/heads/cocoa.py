@@ -12,7 +12,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import Encode, Head
+from mlx.heads.base import LABELS_DRAWN, Encode, Head, quieten, uniform
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -59,7 +59,8 @@ class Cocoa(Head):
         shape = (self.partners + (binary_learner or labels == 1), labels)
         self.floats_per_row = 8 * shape[0] * labels
         # Class 0 has logit 0, so a pair needs two: class 2's, then class 1's.
-        self.weight, self.bias = nn.Parameter(torch.zeros(2, *shape, width)), nn.Parameter(torch.zeros(2, *shape))
+        self.weight, self.bias = uniform(2, *shape, width, fan_in=width), nn.Parameter(torch.zeros(2, *shape))
+        quieten(self.weight)
         self.register_buffer("partner", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("coupled", torch.zeros(shape))
         self.register_buffer("log_share", torch.zeros(shape))
@@ -137,6 +138,15 @@ class Cocoa(Head):
             "label": _cross_entropy(label_logits, as_positive / weight.clamp(min=1e-12), weight),
             "partner": _cross_entropy(partner_logits, partner, as_negative * partner_known),
         }
+
+    def pictures(self) -> dict[str, Tensor]:
+        """In a label's row, each partner has the cosine between the directions of the pair's two classes."""
+        of_label, of_partner = self.weight[:, :, :LABELS_DRAWN]
+        cosines = F.cosine_similarity(of_label, of_partner, dim=2) * self.coupled[:, :LABELS_DRAWN]
+        by_partner = cosines.new_zeros(cosines.shape[1], self.labels).scatter(
+            1, self.partner.T[:LABELS_DRAWN], cosines.T
+        )
+        return {"couplings": by_partner[:, :LABELS_DRAWN]}
 
     def _of_partners(self, cells: Tensor) -> Tensor:
         return cells.gather(1, self.partner.view(1, -1).expand(len(cells), -1)).unflatten(1, self.partner.shape)

@@ -13,7 +13,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, LABELS_DRAWN, Encode, Head, hidden_loss, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, LABELS_DRAWN, Encode, Head, hidden_loss, quieten, uniform
 from mlx.losses import Targets
 
 _MOST_COLUMNS_OF_Z = 64
@@ -82,7 +82,7 @@ class Glocal(Head):
         self.u = nn.Parameter(nn.init.orthogonal_(torch.empty(labels, rank), gain=(labels / rank) ** 0.5))
         self.z = nn.Parameter(0.1 * torch.rand(groups, labels, min(rank, _MOST_COLUMNS_OF_Z)))
         if self.learns_given:
-            nn.init.zeros_(self.w)
+            quieten(self.w)
             self.u = nn.Parameter(torch.eye(rank), requires_grad=False) if rank == labels else self.u
             self.inference = nn.Parameter(torch.zeros(labels, rank))
         self.bias = nn.Parameter(torch.zeros(labels), requires_grad=bias)

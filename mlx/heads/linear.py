@@ -1,13 +1,13 @@
 """One linear layer."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from mlx.base.errors import require
 from mlx.base.hardware import to_device
 from mlx.encoders import Encoding
-from mlx.heads.base import LogitHead, has_many_labels
+from mlx.heads.base import LogitHead, has_many_labels, quieten, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
 _NEGATIVES = 2048
@@ -30,7 +30,8 @@ class Linear(LogitHead):
         require(self.negatives >= 0, "head.negatives must not be negative")
         samples_well = isinstance(self.criterion, CellLoss) and self.criterion.treats_labels_alike
         require(samples_well or not self.negatives, "this loss cannot sample negatives; try bce, or head.negatives=0")
-        self.weight = nn.Parameter(torch.zeros(labels, width))  # Random ones are noise that early stopping leaves in.
+        self.weight = uniform(labels, width, fan_in=width)
+        quieten(self.weight)
 
     def weights_to_describe(self, of_instances: bool) -> Tensor:
         return self.weight

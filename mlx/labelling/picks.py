@@ -11,6 +11,7 @@ from scipy.special import entr
 from torch.nn import functional as F
 
 from mlx.datasets import Dataset
+from mlx.datasets.labels.given import given_of
 from mlx.encoders.known_vectors import KnownVectors
 from mlx.metrics.shortlists import listed_truth
 from mlx.model import Model
@@ -80,7 +81,10 @@ def _covering(reach: Callable[[int], np.ndarray], candidates: int) -> Iterator[i
 def _candidates(model: Model, dataset: Dataset, cells: bool, known: KnownVectors) -> Iterator[Picks]:
     rarity = (np.array(model.support.positives) + 1.0) ** -0.5
     for rows in model.row_chunks(len(dataset)):
-        chunk = model.scored_with(known, dataset.inputs[rows])[0]
+        if dataset.labels is None or model.shortlists:
+            chunk = model.scored_with(known, dataset.inputs[rows])[0]
+        else:  # A cell that the row's known ones give away is not worth a question.
+            chunk = model.prediction(dataset.inputs[rows], given_of(dataset.labels[rows].dense(), model.label_space))
         unknown = np.ones_like(chunk.chosen)
         if dataset.labels is not None:
             unknown = np.isnan(listed_truth(dataset.labels.matrix[rows], chunk.labels))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlx.members.settings import ResolvedSettings
 
 if TYPE_CHECKING:
+    from mlx.calibration import HeldOut
     from mlx.members.neural.loop import Loop
 
 
@@ -37,7 +38,10 @@ class RunListener:
         """The optimiser has taken a step."""
 
     def measured(self, step: int, figures: dict[str, float]) -> None:
-        """`figures` has the loss terms, learning rates and throughput since the last call."""
+        """`figures` has the loss terms, learning rates, gradient norms, memory and throughput since the last call."""
+
+    def scored(self, step: int, held_out: "HeldOut") -> None:
+        """The held-out rows have these scores, and the network still has the weights that gave them."""
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         """An epoch has ended, with these metrics on the held-out rows."""

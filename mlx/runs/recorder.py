@@ -1,15 +1,17 @@
 """What a run records as it goes: config.yaml, TensorBoard's files, and the trackers' records."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from mlx.base.errors import MlxError
 from mlx.base.ownership import record, stored_config
 from mlx.base.settings import Settings
 from mlx.base.storage import naming_failures, remove, replacing
+from mlx.calibration import HeldOut
 from mlx.datasets import Dataset
 from mlx.encoders.base import with_prefix
 from mlx.evaluation import Evaluation
@@ -17,8 +19,12 @@ from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
 from mlx.runs.tensorboard import TensorBoard, final_figures, validation_figures
 from mlx.runs.trackers import Tracker
+from mlx.runs.watching import Glimpse, Watcher
 from mlx.training.plan import Plan
 from mlx.training.workspace import TrainingListener
+
+if TYPE_CHECKING:
+    from mlx.members.neural.loop import Loop
 
 
 class Recorder(TrainingListener):
@@ -41,6 +47,8 @@ class Recorder(TrainingListener):
         self.folder, self.given, self.overrides, self.trackers, self.stale = folder, given, overrides, trackers, stale
         self.board = TensorBoard(folder / "tensorboard")
         self.prefix, self.member_board, self.is_configured = "", self.board, False
+        self.glimpses: dict[str, Glimpse] = {}  # By member.
+        self.member = ""
         self.steps_before = self.last_step = 0  # A tracker has one count of steps for all the networks.
 
     @contextmanager
@@ -61,6 +69,7 @@ class Recorder(TrainingListener):
 
     def member_started(self, name: str) -> None:
         """Each further network is a run of its own in TensorBoard, so that their curves lie side by side."""
+        self.member = name
         self._write_under(None if name == self.main_network else name)
 
     def stage_started(self, name: str) -> None:
@@ -71,6 +80,9 @@ class Recorder(TrainingListener):
             self.member_board.close()
         self.prefix, self.steps_before = f"{member}/" if member else "", self.last_step
         self.member_board = TensorBoard(self.board.folder / member) if member else self.board
+
+    def attached(self, loop: "Loop") -> None:
+        self.watcher = Watcher(loop)
 
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         if not self.is_configured:
@@ -105,6 +117,15 @@ class Recorder(TrainingListener):
         for tracker in self.trackers:
             tracker.measured(self.last_step, with_prefix(figures, self.prefix))
 
+    def scored(self, step: int, held_out: HeldOut) -> None:
+        self.measured(step, self.watcher.training_figures())
+        self.member_board.measured(step, self.watcher.label_precisions(held_out))
+
+    def finished(self, best_epoch: int, epochs: int) -> None:
+        with suppress(MlxError):  # No picture is worth the run.
+            self.glimpses[self.member] = self.watcher.glimpse()
+        del self.watcher  # It holds the optimiser's state.
+
     def validated(self, step: int, epoch: int, metrics: dict[str, float], is_best: bool) -> None:
         self.measured(step, validation_figures(epoch, metrics))
 
@@ -116,5 +137,6 @@ class Recorder(TrainingListener):
             if "val" in evaluations:
                 self.board.conclude(model, self.config, evaluations)
                 self.board.show_examples(model, held_out, evaluations["val"])
+                self.board.show_networks(self.glimpses, held_out)
         self.measured(self.board.step, final_figures(evaluations))
         self.board.close()

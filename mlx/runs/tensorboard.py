@@ -22,9 +22,12 @@ from mlx.members.listener import RunListener
 from mlx.members.settings import ResolvedSettings
 from mlx.model import Model
 from mlx.runs.folders import EVENTS_SUFFIX
+from mlx.runs.projector import write_projections
+from mlx.runs.watching import Glimpse
 
 _MOST_CURVES = 24
 _EXAMPLES = 8
+_OF_BOTH = ("loss", "map", "lrap", "micro_f1")
 _HEADLINE = ("macro_f1", "micro_f1", "example_f1", "subset_accuracy", "map", "lrap", "brier")
 
 
@@ -36,6 +39,8 @@ class TensorBoard(RunListener):
     def started(self, settings: ResolvedSettings, steps_per_epoch: int, first_step: int) -> None:
         # What a killed run logged after its last checkpoint is about to be logged again.
         self.step, self.purged = first_step, first_step + 1 if first_step else None
+        pairs = {name: ["Multiline", [f"^train/{name}$", f"^val/{name}$"]] for name in _OF_BOTH}
+        self.writer.add_custom_scalars({"training and held-out rows": pairs})
         self.writer.flush()
 
     @cached_property
@@ -80,12 +85,29 @@ class TensorBoard(RunListener):
                 f"true: {listing((model.labels[label] for label in rows.truth[row : row + 1].positive.indices), 20)}",
                 f"predicted: {listing((f'{model.labels[label]} ({chance:.2f})' for label, chance in given), 20)}",
             ]
-            # TensorBoard renders Markdown, in which an indented block stays text.
-            block = textwrap.indent("\n".join("\n".join(lines).splitlines()), "    ")
-            self.writer.add_text(f"examples/{number}", block.encode(errors="replace").decode(), self.step)
+            self.write_text(f"examples/{number}", lines)
             if "image" in shown:
                 image = Image.open(io.BytesIO(base64.b64decode(shown["image"].partition(",")[2])))
                 self.writer.add_image(f"examples/{number}", np.asarray(image), self.step, dataformats="HWC")
+
+    def show_networks(self, glimpses: dict[str, Glimpse], rows: Dataset) -> None:
+        """Add each network's vectors to the projector, and any label sets that its head decodes."""
+        names = np.array(rows.truth.names, object)
+        for member, (positions, _, sets) in glimpses.items():
+            lines = []
+            for row, decoded in zip(positions, () if sets is None else sets, strict=False):
+                true = rows.truth[row : row + 1].positive.indices
+                verdict = "right" if set(true) == set(np.flatnonzero(decoded)) else "differs"
+                lines += [f"id {rows.ids[row]}: {verdict}", f"  true:    {listing(names[np.sort(true)], 20)}"]
+                lines.append(f"  decoded: {listing(names[decoded], 20)}")
+            if lines:
+                self.write_text(f"decoded_sets/{member}", lines)
+        write_projections(self.folder, glimpses, rows)
+
+    def write_text(self, tag: str, lines: list[str]) -> None:
+        """TensorBoard renders Markdown, in which an indented block stays text."""
+        block = textwrap.indent("\n".join("\n".join(lines).splitlines()), "    ")
+        self.writer.add_text(tag, block.encode(errors="replace").decode(), self.step)
 
     def close(self) -> None:
         if writer := vars(self).pop("writer", None):
@@ -110,7 +132,7 @@ def read_history(folder: Path) -> pd.DataFrame:
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
-    tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith("result_")]
+    tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith(("result_", "val_ap/"))]
     by_step = pd.DataFrame(
         {tag: {event.step: event.value for event in events.Scalars(tag)} for tag in tags}
     ).sort_index()

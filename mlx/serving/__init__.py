@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from mlx.base.errors import listing
+from mlx.base.errors import listing, require
 from mlx.base.limits import Limits
 from mlx.base.version import __version__
 from mlx.serving.batching import Batcher
@@ -61,7 +61,11 @@ def create_app(model: "Model | str | Path", limits: Limits | None = None) -> Fas
         parsing = (content, request.headers.get("content-type", ""), body_type, served, limits)
         # A large body is parsed on a thread, but not the model's, so that a refusal does not wait for other requests.
         body = parse_body(*parsing) if len(content) <= SMALL_BODY else await run_in_threadpool(parse_body, *parsing)
-        reply = await batcher.answer(placed_rows(body.inputs, limits), body.top, len(content))
+        rows, given = placed_rows(body.inputs, limits), body.given
+        require(
+            given is None or len(given) == len(rows), f"given must have an entry for each of the {len(rows):,} inputs"
+        )
+        reply = await batcher.answer(rows, body.top, len(content), given)
         return Response(reply, media_type="application/json")
 
     if served.takes_files:

@@ -23,6 +23,7 @@ _BODIES_WAITING = 8  # The queue's memory, in requests of the largest size.
 class _Job:
     rows: dict[str, Any]
     top: int | None
+    given: list[Any] | None
     size: int
     future: "asyncio.Future[bytes]"
 
@@ -40,10 +41,10 @@ class Batcher:
         if self.rows >= self.limits.waiting_rows or self.size >= _BODIES_WAITING * self.limits.megabytes * 1e6:
             raise HTTPException(503, "too many requests are waiting; try again shortly", {"Retry-After": "1"})
 
-    async def answer(self, rows: dict[str, Any], top: int | None, size: int) -> bytes:
+    async def answer(self, rows: dict[str, Any], top: int | None, size: int, given: list[Any] | None = None) -> bytes:
         """Return the body of the reply to a request of `size` bytes."""
         self.refuse_if_full()
-        job = _Job(rows, top, size, asyncio.get_running_loop().create_future())
+        job = _Job(rows, top, given, size, asyncio.get_running_loop().create_future())
         with self.lock:
             self.waiting.append(job)
             self.rows, self.size = self.rows + len(rows), self.size + size
@@ -83,7 +84,8 @@ class Batcher:
         parts = {}
         for index, job in enumerate(jobs):
             try:
-                parts[index] = Part(self.served.read(job.rows, self.limits), job.top)
+                given = self.served.read_given(job.given) if job.given else [None] * len(job.rows)
+                parts[index] = Part(self.served.read(job.rows, self.limits), job.top, given)
             except Exception as error:
                 outcomes[index] = error
         batches = [list(parts)] if parts else []

@@ -20,6 +20,7 @@ _SPARE_VALUES = 2_000  # In each row, beside the model's columns: for lists of n
 _SHARE_AS_JSON = 0.25  # Of the limit on samples. Parsing more would stall the server for seconds.
 _LONGEST_KEY = 1_000
 _BYTES_AT_ONCE = 1 << 20
+_GIVEN = "For each input, the labels that are already known: a list of those that hold, or {name: 0 or 1}."
 
 
 def body_class(served: Served) -> type[BaseModel]:
@@ -30,6 +31,10 @@ def body_class(served: Served) -> type[BaseModel]:
         __config__=ConfigDict(extra="forbid", strict=True),
         inputs=(list[item], Field(min_length=1, description=description, examples=[[example]])),  # type: ignore[valid-type]
         top=(int | None, Field(None, ge=0, description="Return only this many of the highest scores.", examples=[5])),
+        given=(
+            list[list[str] | dict[str, float | bool | None] | None] | None,
+            Field(None, description=_GIVEN, examples=[[[]]]),
+        ),
     )
 
 
@@ -61,7 +66,8 @@ def parse_body(content: bytes, content_type: str, body_type: type[BaseModel], se
         keys, rows, values, unclosed = _count_values(content)
         require(not unclosed, f"the body is not valid JSON (its brackets do not match); {BODY_ADVICE}")
         require(keys <= len(body_type.model_fields) + 8, f"the body has {keys:,} keys or items; {BODY_ADVICE}")
-        _check_rows(rows, limits)
+        if rows > 2 * limits.rows:  # Half of them may be the entries of `given`.
+            _check_rows(rows, limits)
         of_series = int(limits.megasamples * 1e6 * _SHARE_AS_JSON) * served.has_series
         if values > (most := limits.rows * (2 * served.columns + _SPARE_VALUES) + of_series):
             raise TooLarge(f"the body has {values:,} values, past the limit of {most:,} for this model")

@@ -55,9 +55,15 @@ class ServedBundle(Served):
                 raise MlxError(f"{place}: {first_line(error)[:200]}") from error
         return found
 
+    def read_given(self, given: list[Any]) -> list[Any]:
+        try:
+            return [self.tagger.cells(entry, f"given[{row}]") for row, entry in enumerate(given)]
+        except ValueError as error:
+            raise MlxError(first_line(error)[:200]) from error
+
     def answer(self, parts: list[Part]) -> list[list[Line]]:
         rows, tops = [row for part in parts for row in part.rows], [part.top for part in parts for _ in part.rows]
-        lines = iter(self.tagger.run(rows, tops))
+        lines = iter(self.tagger.run(rows, tops, [cells for part in parts for cells in part.given]))
         return [list(islice(lines, len(part.rows))) for part in parts]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlx.base.limits import Limits
 from mlx.datasets import Inputs
+from mlx.datasets.labels.given import as_given
 from mlx.datasets.modalities import modality
 from mlx.datasets.options import Request
 from mlx.model import Model
@@ -22,10 +23,15 @@ class ServedModel(Served):
     def read(self, rows: dict[str, Any], limits: Limits) -> Inputs:
         return self.reader.from_request(rows, Request(self.model.reading, "input", self.model.schema), limits)
 
+    def read_given(self, given: list[Any]) -> list[Any]:
+        as_given(given, self.model.label_space, len(given))
+        return given
+
     def answer(self, parts: list[Part]) -> list[list[Line]]:
         inputs = reduce(lambda first, second: first.joined(second), (part.rows for part in parts))
         tops = {part.top for part in parts}
-        lines = list(self.model.lines(inputs, parts[0].top if len(tops) == 1 else None))
+        given = [entry for part in parts for entry in part.given]
+        lines = list(self.model.lines(inputs, parts[0].top if len(tops) == 1 else None, given))
         for row, warning in self.model.encoder.unseen_values(inputs):
             lines[row].setdefault("warnings", []).append(warning)
         remaining = iter(lines)

@@ -9,10 +9,11 @@ Line = dict[str, Any]
 
 
 class Part(NamedTuple):
-    """One request's rows, as `Served.read` returned them, and how many of each row's scores it wants."""
+    """One request's rows as `Served.read` returned them, how many scores it wants, and each row's given labels."""
 
     rows: Any
     top: int | None
+    given: list[Any]
 
 
 class Served(ABC):
@@ -35,6 +36,10 @@ class Served(ABC):
     @abstractmethod
     def read(self, rows: dict[str, Any], limits: Limits) -> Any:
         """Check and prepare JSON values, each under its place in the request. No path or address is ever opened."""
+
+    @abstractmethod
+    def read_given(self, given: list[Any]) -> list[Any]:
+        """Check and prepare a request's given labels, which have an entry for each of its rows."""
 
     @abstractmethod
     def answer(self, parts: list[Part]) -> list[list[Line]]:

@@ -82,7 +82,7 @@ def test_gradcheck():
 
 def test_the_logistic_latent_labels_are_at_a_minimum():
     encoding, truth = problem(6, unknown=0.3)
-    head, targets = ready("glocal", encoding, truth, coupling=2.0), Targets.from_dense(truth)
+    head, targets = ready("glocal", encoding, truth, coupling=2.0, learns_given=False), Targets.from_dense(truth)
     mapped = encoding.pooled @ head.w
     change = head.correction(mapped, targets).requires_grad_()
     fit = torch.nn.functional.binary_cross_entropy_with_logits(
@@ -124,9 +124,10 @@ def test_only_the_papers_laplacian_switches_itself_off(laplacian, left):
     assert left[0] <= head.roughness(predictions, head.factors()).mean() / predictions.square().mean() <= left[1]
 
 
-def test_completion_uses_the_known_labels():
+@pytest.mark.parametrize(("name", "options"), [("glocal", {}), ("glocal", {"learns_given": False}), ("seq2seq", {})])
+def test_completion_uses_the_known_labels(name, options):
     encoding, truth = twins()
-    head = train(ready("glocal", encoding, truth), encoding, truth)
+    head = train(ready(name, encoding, truth, **options), encoding, truth)
     partial = truth.clone()
     partial[:, 1] = torch.nan
     completed = head.complete(encoding, Targets.from_dense(partial))[:, 1]

@@ -16,6 +16,7 @@ from torch import Tensor
 from mlx.base.components import Choice, Component
 from mlx.base.distributed import from_main, results_of_all
 from mlx.base.errors import MlxError, require
+from mlx.base.hardware import used_memory
 from mlx.encoders import Encoder
 from mlx.heads import Head
 from mlx.losses import Loss
@@ -26,7 +27,7 @@ from mlx.members.listener import RunListener
 from mlx.members.neural.batches import LoadedBatches, Step
 from mlx.members.neural.checkpoints import Checkpoints
 from mlx.members.neural.network import Network
-from mlx.members.neural.optimisation import Schedule, averaged, build_optimiser, snapshot
+from mlx.members.neural.optimisation import Schedule, averaged, build_optimiser, gradient_norms, snapshot
 from mlx.members.neural.saving import Progress, Saver
 from mlx.members.neural.sparse_updates import use_sparse_updates
 from mlx.members.neural.validation import Validation
@@ -86,6 +87,7 @@ class Loop:
         self.validation = Validation(settings.monitor, rule, folds.labels, network.heads[0].is_distribution)
         self.progress = Progress()
         self.bad_steps = torch.zeros((), device=network.device)
+        self.norms: dict[str, Tensor] = {}
         self.seconds_waiting = self.seconds_training = 0.0
         self.reset_report()
 
@@ -159,6 +161,8 @@ class Loop:
         self.follow_schedule()
         loss = self.backward(batches, epoch)
         self.saver.leave_boundary()
+        if any((progress.step + 1) % steps == 0 for steps in (_STEPS_BETWEEN_REPORTS, self.steps_per_epoch)):
+            self.norms = gradient_norms(self.torch_optimiser, self.accelerator.scaler, len(batches))
         if settings.clip:  # The norm is taken over all the folds' gradients at once.
             loss = loss + 0 * self.accelerator.clip_grad_norm_(self.clipped, settings.clip * len(batches) ** 0.5)
         bad = (~loss.isfinite()).float()
@@ -234,7 +238,10 @@ class Loop:
             "throughput/rows_per_second": self.rows_seen / seconds,
             "throughput/share_waiting_for_data": self.seconds_waiting / self.seconds_training,
         }
-        self.listener.measured(self.progress.step, {"loss/total": sum(terms.values()), **terms, **rates, **throughput})
+        norms = {f"gradient_norm/{part}": float(norm) for part, norm in self.norms.items()}
+        memory = {f"memory/{place}_gb": used / 1e9 for place, used in used_memory(self.network.device).items()}
+        figures = {"loss/total": sum(terms.values()), **terms, **rates, **norms, **memory, **throughput}
+        self.listener.measured(self.progress.step, figures)
         self.reset_report()
 
     def validate(self, epoch: int) -> None:
@@ -252,6 +259,8 @@ class Loop:
             held_out = folds.held_out(network, self.validation.decodes)
         require(np.isfinite(held_out.scores).all(), f"the scores are not finite after epoch {epoch}; {_DIVERGED}")
         metrics, merit = from_main(partial(self.validation, held_out))
+        with self.accelerator.autocast():
+            self.listener.scored(progress.step, held_out)
         if is_best := merit > progress.best_merit:
             progress.best_merit, progress.best_epoch, progress.best = merit, epoch, snapshot(network, self.saver.fixed)
         progress.awaits_validation = False

@@ -80,6 +80,16 @@ class Schedule:
         group["lr"] = group["peak_lr"] * factor
 
 
+def gradient_norms(optimiser: torch.optim.Optimizer, scaler: Any, folds: int) -> dict[str, Tensor]:
+    """Return the norm of each part's gradient before clipping, as that of one fold. Sparse gradients are left out."""
+    by_part: dict[str, list[Tensor]] = defaultdict(list)
+    for group in optimiser.param_groups:
+        gradients = (weight.grad for weight in group["params"] if weight.grad is not None)
+        by_part[group["part"]] += [gradient for gradient in gradients if not gradient.is_sparse]
+    norms = {part: nn.utils.get_total_norm(gradients) / folds**0.5 for part, gradients in by_part.items() if gradients}
+    return {part: norm / scaler.scale(torch.ones_like(norm)) if scaler else norm for part, norm in norms.items()}
+
+
 def snapshot(network: Network, without: Collection[str] = ()) -> Weights:
     return {name: value.detach().clone() for name, value in network.state_dict().items() if name not in without}
 

@@ -45,7 +45,7 @@ class Validation:
 
     def __call__(self, held_out: HeldOut) -> tuple[dict[str, float], float]:
         figures, merit = held_out.validation_metrics(self.is_distribution)
-        figures["loss"] = figures["kl"] if self.is_distribution else _cross_entropy(held_out)
+        figures["loss"] = figures["kl"] if self.is_distribution else cross_entropy(held_out)
         if self.name == "auto":
             return figures, merit
         if self.calibrates:
@@ -74,7 +74,7 @@ class Validation:
         return float(value)
 
 
-def _cross_entropy(held_out: HeldOut) -> float:
+def cross_entropy(held_out: HeldOut) -> float:
     """The mean over the known cells. It is the same measure for every head and loss, so runs can be compared."""
     truth, scores = torch.from_numpy(held_out.truth), torch.from_numpy(held_out.scores)
     return float(F.binary_cross_entropy_with_logits(scores, truth.to(scores), reduction="none").nanmean())
