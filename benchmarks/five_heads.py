@@ -96,6 +96,9 @@ class Problem:
                 arrays |= {"logits": decided.logits, rule: decided.chosen}
             np.savez(path, **arrays)
         logits, *_ = (saved := dict(np.load(path))).values()
+        # As `decision.at_least_one` does, where no training row is empty. A decoder would win by that alone.
+        for rule in ("fixed", "example_f1") if self.splits.train.truth.positive.sum(axis=1).all() else ():
+            saved[rule] |= ~saved[rule].any(axis=1, keepdims=True) & (logits == logits.max(axis=1, keepdims=True))
         return {rule: outcomes(splits.test.truth, logits, saved[rule]) for rule in saved.keys() - {"logits"}}
 
     def of_rare_labels(self, found: Outcomes) -> Outcomes:

@@ -144,7 +144,7 @@ def test_clips_descriptions_rank_images_as_its_own_logits_do(tmp_path, tiny_bert
     )
     with torch.no_grad():
         text = whole.get_text_features(
-            **AutoTokenizer.from_pretrained(folder)(["red"], return_tensors="pt")
+            **AutoTokenizer.from_pretrained(folder)(["a photo of red."], return_tensors="pt")
         ).pooler_output[0]
         expected = whole.visual_projection(torch.tensor(pooled)) @ text / text.norm()
     np.testing.assert_allclose(pooled @ vector, expected, atol=1e-4)

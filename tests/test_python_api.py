@@ -45,7 +45,8 @@ def test_a_frame_gives_the_run_that_the_command_gives_for_its_file(cli, tmp_path
     run = mlx.train(frame, test=other, head={"_target_": "cocoa", "partners": 1}, out="b", **COLUMNS, **QUICK)
     assert torch.equal(state, torch.get_rng_state())
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
-    assert run.metrics == json.loads((tmp_path / "a/metrics.json").read_text())
+    written = json.loads((tmp_path / "a/metrics.json").read_text())
+    assert written.pop("intervals") and run.metrics == written
     assert json.loads((tmp_path / "b/splits.json").read_text())["ids"]["test"] == list(other.index)
     assert run.summary.loc["map", "test"] == run.metrics["test"]["map"]
     assert list(run.history.index) == [1, 2, 3] and run.history["val/map"].is_monotonic_increasing

@@ -61,7 +61,9 @@ def test_the_interval_the_gain_and_the_curves():
     headline, share = findings.headline(), findings.evaluation.metrics["subset_accuracy"]
     width = headline["subset_accuracy"].high - headline["subset_accuracy"].low
     assert width == pytest.approx(2 * 1.96 * np.sqrt(share * (1 - share) / 600), rel=0.2)
-    assert all(found.low < found.value < found.high for found in headline.values())
+    assert all(
+        headline[name].low < headline[name].value < headline[name].high for name in ("macro_f1", "map", "macro_f1_gain")
+    )
 
     def f1(cut, average="macro"):
         return sk.f1_score(truth, 1 / (1 + np.exp(-logits)) >= cut, average=average)

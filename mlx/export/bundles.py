@@ -16,7 +16,7 @@ from mlx.base.outputs import write_jsonl
 from mlx.base.ownership import record, refuse_replacing
 from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in, write_json
 from mlx.bundle import EXAMPLES, GIVEN_GRAPH, GRAPH, tagger
-from mlx.datasets import Combined, Dataset, Features, Images, Inputs
+from mlx.datasets import Combined, Dataset, Features, Images, Texts
 from mlx.encoders.onnx_adapters import prefixed_feeds
 from mlx.export.given import write_given_graph
 from mlx.export.graph import Checked, adapters_of, write_graph
@@ -83,23 +83,23 @@ def _generated_rows(model: Model) -> list[Any]:
     probes = model.encoder.onnx_adapter(model.schema).probes()
     count = int(np.clip(_MOST_CELLS_OF_EXAMPLES // (len(model.schema.columns) + len(model.labels)), 2, _EXAMPLES))
     rows = [_as_json(probes[row : row + 1]) for row in range(len(probes))[-count:]]
-    return [*_AWKWARD_TEXTS, *rows] if isinstance(rows[0], str) and not isinstance(probes, Images) else rows
+    return [*_AWKWARD_TEXTS, *rows] if probes.kind == Texts.kind else rows
 
 
-def _as_json(row: Inputs) -> Any:
-    if isinstance(row, Combined):
+def _as_json(row: Any) -> Any:
+    if row.kind == Combined.kind:
         parts = {name: _as_json(part) for name, part in row.parts.items()}
         return {
             key: value
             for name, part in parts.items()
             for key, value in (part if isinstance(part, dict) else {name: part}).items()
         }
-    if isinstance(row, Features):
+    if row.kind == Features.kind:
         values = sparse.csr_array(row.numbers).toarray()[0].tolist()
         numbers = {name: None if np.isnan(value) else value for name, value in zip(row.names, values, strict=True)}
         lists = {name: sorted(column.cells[0]) for name, column in row.lists.items()}
         return numbers | {name: cells[0] for name, cells in row.categories.items()} | lists
-    if isinstance(row, Images):
+    if row.kind == Images.kind:
         row.items[0].save(content := io.BytesIO(), "PNG")
         return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
     return row.excerpt(0)

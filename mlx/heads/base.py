@@ -70,6 +70,14 @@ class Head(nn.Module, ABC):
     def setup_instances(self, sizes: np.ndarray) -> None:
         """Look at each training row's number of instances, if the rows are bags or texts in windows."""
 
+    def weights_to_shrink(self) -> list[Tensor]:
+        """Return the weights that start near zero where the features are informative from the first step.
+
+        At their usual size they are noise in the scores, which early stopping leaves there. An encoder that trains from
+        scratch needs that size, and learns far more slowly without it.
+        """
+        return []
+
     def weights_to_describe(self, of_instances: bool) -> Tensor | None:
         """Return the weight [labels, width] to initialise from label descriptions, for pooled vectors or instances."""
         return None
@@ -160,13 +168,6 @@ class LogitHead(Head):
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
     """Return weights drawn as `nn.Linear` draws them."""
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
-
-
-@torch.no_grad()
-def quieten(*weights: Tensor) -> None:
-    """Shrink starting weights. At their usual size they are noise in the scores, which early stopping leaves there."""
-    for weight in weights:
-        weight.mul_(0.01)
 
 
 def hidden_loss(scores_given: Callable[[Tensor], Tensor], targets: Targets, epoch: int) -> Tensor:

@@ -12,7 +12,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import LABELS_DRAWN, Encode, Head, quieten, uniform
+from mlx.heads.base import LABELS_DRAWN, Encode, Head, uniform
 from mlx.losses import Targets
 
 _EXPONENTS = {"none": 0.0, "sqrt": 0.5, "weights": 1.0, "undersample": 1.0}
@@ -60,7 +60,6 @@ class Cocoa(Head):
         self.floats_per_row = 8 * shape[0] * labels
         # Class 0 has logit 0, so a pair needs two: class 2's, then class 1's.
         self.weight, self.bias = uniform(2, *shape, width, fan_in=width), nn.Parameter(torch.zeros(2, *shape))
-        quieten(self.weight)
         self.register_buffer("partner", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("coupled", torch.zeros(shape))
         self.register_buffer("log_share", torch.zeros(shape))
@@ -75,6 +74,9 @@ class Cocoa(Head):
         # The binary learner is a label paired with itself, whose class 1 is empty.
         partner = np.vstack([partner, np.arange(self.labels)])[: len(self.partner)]
         self._couple(labels, partner)
+
+    def weights_to_shrink(self) -> list[Tensor]:
+        return [self.weight]
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """A kept label keeps its pairs. Those that it gains, or whose partner is gone, start from its old weights."""

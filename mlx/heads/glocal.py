@@ -13,7 +13,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import LABEL_TO_LABEL_GAIN, LABELS_DRAWN, Encode, Head, hidden_loss, quieten, uniform
+from mlx.heads.base import LABEL_TO_LABEL_GAIN, LABELS_DRAWN, Encode, Head, hidden_loss, uniform
 from mlx.losses import Targets
 
 _MOST_COLUMNS_OF_Z = 64
@@ -82,7 +82,6 @@ class Glocal(Head):
         self.u = nn.Parameter(nn.init.orthogonal_(torch.empty(labels, rank), gain=(labels / rank) ** 0.5))
         self.z = nn.Parameter(0.1 * torch.rand(groups, labels, min(rank, _MOST_COLUMNS_OF_Z)))
         if self.learns_given:
-            quieten(self.w)
             self.u = nn.Parameter(torch.eye(rank), requires_grad=False) if rank == labels else self.u
             self.inference = nn.Parameter(torch.zeros(labels, rank))
         self.bias = nn.Parameter(torch.zeros(labels), requires_grad=bias)
@@ -113,6 +112,9 @@ class Glocal(Head):
         if self.bias.requires_grad:
             priors = torch.from_numpy(labels.priors())
             self.bias.copy_(priors.logit() if self.objective == "logistic" else 2 * priors - 1)
+
+    def weights_to_shrink(self) -> list[Tensor]:
+        return [self.w] if self.learns_given else []
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """Take over U, W and the biases. Z is learned anew, since the groups are new."""

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from mlx.base.errors import require
 from mlx.base.hardware import to_device
 from mlx.encoders import Encoding
-from mlx.heads.base import LogitHead, has_many_labels, quieten, uniform
+from mlx.heads.base import LogitHead, has_many_labels, uniform
 from mlx.losses import CellLoss, Loss, Targets
 
 _NEGATIVES = 2048
@@ -31,7 +31,9 @@ class Linear(LogitHead):
         samples_well = isinstance(self.criterion, CellLoss) and self.criterion.treats_labels_alike
         require(samples_well or not self.negatives, "this loss cannot sample negatives; try bce, or head.negatives=0")
         self.weight = uniform(labels, width, fan_in=width)
-        quieten(self.weight)
+
+    def weights_to_shrink(self) -> list[Tensor]:
+        return [self.weight]
 
     def weights_to_describe(self, of_instances: bool) -> Tensor:
         return self.weight

@@ -12,7 +12,7 @@ from mlx.base.errors import require
 from mlx.base.label_map import LabelMap
 from mlx.datasets import Labels
 from mlx.encoders import Encoding
-from mlx.heads.base import Encode, Head, hidden_loss, quieten
+from mlx.heads.base import Encode, Head, hidden_loss
 from mlx.heads.beam import Found, State, beam_search
 from mlx.losses import Targets
 
@@ -63,7 +63,6 @@ class Seq2Seq(Head):
         self.initial, self.recurrent = nn.Linear(width, hidden), nn.GRU(hidden, hidden, batch_first=True)
         self.query, self.context = nn.Linear(hidden, width, bias=False), nn.Linear(width, hidden)
         self.mix, self.output = nn.Linear(hidden, hidden), nn.Linear(hidden, labels + 1)  # The last one ends it.
-        quieten(self.sigmoid.weight, self.context.weight, self.output.weight)
         self.learns_given = learns_given
         if learns_given:
             self.given_embedding, self.given_output = nn.Embedding(labels, hidden), nn.Embedding(labels, hidden)
@@ -78,6 +77,9 @@ class Seq2Seq(Head):
         self.sigmoid.bias.copy_(torch.from_numpy(priors).logit())
         most = int(labels.positive.sum(axis=1).max())
         self.longest.fill_(min(self.labels, 2 * most if labels.unknown.nnz else most))
+
+    def weights_to_shrink(self) -> list[Tensor]:
+        return [self.sigmoid.weight, self.context.weight, self.output.weight]
 
     def remap(self, saved: Self, label_map: LabelMap, labels: Labels) -> None:
         """The shared labels stay in the order that the decoder has learned, and new ones follow them."""

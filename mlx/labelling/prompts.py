@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from mlx.datasets import Images, Inputs, LabelSpace
 from mlx.datasets.labels.space import name_key
@@ -48,8 +48,8 @@ class Prompt:
         return [*messages, self._item(row)]
 
     def _item(self, row: Inputs) -> Message:
-        if isinstance(row, Images):
-            (image := decode(row.items[0], _IMAGE_SIDE).copy()).thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
+        if row.kind == Images.kind:
+            (image := decode(cast(Images, row).items[0], _IMAGE_SIDE).copy()).thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
             image.save(content := io.BytesIO(), "JPEG")
             url = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
             return {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
@@ -59,7 +59,7 @@ class Prompt:
 
     def tokens(self, row: Inputs, offered: list[str]) -> int:
         """Return about how many tokens the messages have, without opening an image."""
-        if isinstance(row, Images):
+        if row.kind == Images.kind:
             described = _INSTRUCTIONS + _as_json([(name, self.space.descriptions.get(name)) for name in offered])
             return len(described.encode()) // _BYTES_OF_A_TOKEN + _TOKENS_OF_AN_IMAGE * (1 + len(self.examples))
         return sum(len(message["content"].encode()) // _BYTES_OF_A_TOKEN + 4 for message in self.messages(row, offered))

@@ -22,7 +22,7 @@ def likeliest_labels(inputs: Inputs, space: LabelSpace, count: int) -> np.ndarra
     if inputs.kind != Images.kind:
         inputs = Texts(objects(map(inputs.excerpt, range(len(inputs)))))
     encoder = Architecture.choose(inputs.kinds, described_encoder(inputs, 1)).build_encoder()
-    encoder.fit(inputs.joined(texts) if isinstance(inputs, Texts) else inputs)
+    encoder.fit(inputs if inputs.kind == Images.kind else inputs.joined(texts))
     cache, found = EncodingCache(pick_device("auto")), []
     of_labels = encoder.text_vectors(texts, cache)
     directions = label_directions(np.asarray(of_labels.pop("")))

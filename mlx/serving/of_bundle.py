@@ -32,9 +32,10 @@ class ServedBundle(Served):
             raise MlxError(f"{folder}: is not a whole bundle: {first_line(error)[:200]}") from error
         self.id, self.labels, self.kind = self.tagger.id, self.tagger.labels, self.tagger.metadata["kind"]
         feeds = self.tagger.metadata["feeds"]
-        self.row, self.takes_files = _ROWS.get(self.kind, _OTHER_ROW), self.kind == "image"
+        self.row = _ROWS.get(self.kind, _OTHER_ROW)
         self.columns = max(len(feed.get("columns", ())) for feed in feeds)
         self.image_columns = {feed.get("column") for feed in feeds if feed["kind"] == "pixels"}
+        self.takes_files = None in self.image_columns
 
     def read(self, rows: dict[str, Any], limits: Limits) -> list[Any]:
         found, megapixels, characters = [], 0.0, 0

@@ -13,7 +13,7 @@ import pandas as pd
 from mlx.base.components import checked_options
 from mlx.base.errors import listing, override, require
 from mlx.base.outputs import output_file, write_jsonl, writing
-from mlx.datasets import Dataset, Images, Splits, Texts, schema_of
+from mlx.datasets import Dataset, Features, Images, Splits, Texts, schema_of
 from mlx.datasets.dataset import row_keys
 from mlx.datasets.pools import joined
 from mlx.datasets.readers.tool_exports import MODEL_MARK
@@ -93,7 +93,7 @@ def label_file(
     require(sources.options.descriptions, "say what the labels mean with data.descriptions=")
     splits = replace(sources, pools=[sources.path("input")]).splits()
     people, space = splits.train, splits.train.truth.space
-    is_known = people.inputs.kind == Images.kind or set(people.inputs.kinds) <= {Texts.kind, "features"}
+    is_known = people.inputs.kind == Images.kind or set(people.inputs.kinds) <= {Texts.kind, Features.kind}
     require(is_known, f"mlx label takes texts, tables or images, and not {listing(people.inputs.kinds)}")
     rows = _capped(sources.read("input", "input", schema_of(people)), options.max_rows)
     examples, checked = _examples_and_checks(people, options.examples)

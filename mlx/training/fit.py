@@ -11,7 +11,7 @@ from mlx.calibration import Decider, HeldOut
 from mlx.datasets import Splits, schema_of
 from mlx.datasets.learned_rows import TRAINED, VALIDATED, LearnedRows, fold_uses
 from mlx.members import Blend, Job, torchrun
-from mlx.members.folds import labelled_rows
+from mlx.members.folds import Folds, labelled_rows
 from mlx.members.self_taught import SelfTaughtMember
 from mlx.members.similarity.names import NameMember
 from mlx.model import Model, Support
@@ -125,7 +125,13 @@ def _finished(members: MemberFitting, decider: Decider) -> Fitted:
         ),
         learned_rows=_learned_rows(job, features.start, blend),
     )
-    return Fitted(model, plan, features.rows, job.fold_of_row, held_out, members.scores, board)
+    return Fitted(model, plan, features.rows, job.fold_of_row, held_out, members.scores, board, _cached(members, blend))
+
+
+def _cached(members: MemberFitting, blend: Blend) -> Folds | None:
+    job, first = members.features.jobs[next(iter(blend.recipes.values())).features], blend.leader
+    has_cache = job.encoder.frozen or (job.encoder.has_front and not getattr(first, "has_own_front", False))
+    return job.folds if has_cache and job.prepared and not first.own_encoders() else None
 
 
 def _learned_rows(job: Job, start: WarmStart | None, blend: Blend) -> LearnedRows:

@@ -9,6 +9,7 @@ from mlx.calibration import HeldOut
 from mlx.calibration.cross_fitting import parts_of_run
 from mlx.datasets import Dataset
 from mlx.evaluation import Evaluation, evaluate
+from mlx.members.folds import Folds
 from mlx.model import Model
 from mlx.training.plan import Plan
 from mlx.training.rows import Rows
@@ -23,6 +24,7 @@ class Fitted:
         held_out: Of the training rows that have a fold, and then of the validation rows.
         by_member: Each fitted member's own scores of the same rows, also if it earned no share of the blend.
         leaderboard: With `preset=` or `members=`, how each member did and what it cost.
+        cached: The rows as the first member trained on them, where that holds the output of a frozen backbone.
     """
 
     model: Model
@@ -32,6 +34,7 @@ class Fitted:
     held_out: HeldOut
     by_member: dict[str, HeldOut] = field(default_factory=dict)
     leaderboard: pd.DataFrame | None = None
+    cached: Folds | None = None
 
     @property
     def validation_rows(self) -> Dataset:

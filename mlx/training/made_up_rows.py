@@ -1,6 +1,7 @@
 """Rows that are mixed from real ones, so that a teacher can show a student more than a small pool does."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -14,10 +15,10 @@ _ENOUGH_ROWS, _MOST_TIMES, _MOST_WORDS, _MOST_CELLS = 20_000, 20, 300_000, 30_00
 def made_up_rows(inputs: Inputs, random: np.random.Generator) -> Inputs | None:
     """Return as many as bring the rows to about 20,000, or None for a kind of input that cannot be mixed."""
     count = min(_ENOUGH_ROWS - len(inputs), _MOST_TIMES * len(inputs))
-    if count > 0 and isinstance(inputs, Texts):
-        return _spliced(inputs, count, random)
-    if count > 0 and isinstance(inputs, Features):
-        return _swapped(inputs, count, random)
+    if count > 0 and inputs.kind == Texts.kind:
+        return _spliced(cast(Texts, inputs), count, random)
+    if count > 0 and inputs.kind == Features.kind:
+        return _swapped(cast(Features, inputs), count, random)
     return None
 
 

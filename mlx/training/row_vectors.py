@@ -22,13 +22,16 @@ class RowVectors(NamedTuple):
     blocks: dict[str, sparse.csr_array]
 
     @classmethod
-    @torch.no_grad()
     def of(cls, blend: Blend, inputs: Inputs) -> Self:
-        prepared = blend.eval().prepare(inputs)
-        batches = blend.scoring_batches(prepared, np.arange(len(inputs)))
+        return cls.of_prepared(blend, blend.eval().prepare(inputs), np.arange(len(inputs)))
+
+    @classmethod
+    @torch.no_grad()
+    def of_prepared(cls, blend: Blend, prepared: Prepared, chosen: np.ndarray) -> Self:
+        batches = blend.eval().scoring_batches(prepared, chosen)
         scores, columns, blocks = [], [], []
         for rows in batches:
-            outputs, vectors = blend.outputs_of_members(on_device(prepared.batch(rows), blend.device))
+            outputs, vectors = blend.outputs_of_members(on_device(prepared.batch(chosen[rows]), blend.device))
             scores.append(outputs.scores.cpu())
             columns += [] if outputs.columns is None else [outputs.columns.cpu()]
             widths = _widths(blend, prepared, vectors)

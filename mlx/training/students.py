@@ -1,6 +1,6 @@
 """Which small network learns a teacher's scores."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlx.base.components import Choice
@@ -57,12 +57,15 @@ def _for_images(images: Inputs, labels: int, max_mb: float | None) -> dict[str, 
     return {"_target_": "timm", "name": next(fitting, _SMALLEST_IMAGE_MODEL), "image_size": _IMAGE_SIDE}
 
 
-def _for_tables(table: Inputs, labels: int, max_mb: float | None) -> dict[str, Any]:
-    assert isinstance(table, Features)
+def _for_tables(table: Features, labels: int, max_mb: float | None) -> dict[str, Any]:
     columns = (5 if len(table.names) <= 512 else 1) * len(table.names) + 50 * len(table.categories)
     units = min(int((max_mb or 8) * 0.8e6 / 4 / (columns + labels + 1)), 512)
     sizes = {"hidden": max(units - units // 4, 1), "linear": units // 4}
     return {"_target_": "mlp", **sizes, "dropout": 0.1, "input_dropout": 0.05, "skip_path": False}
 
 
-_STUDENTS = {Texts.kind: _for_texts, Images.kind: _for_images, Features.kind: _for_tables}
+_STUDENTS: dict[str, Callable[..., dict[str, Any]]] = {
+    Texts.kind: _for_texts,
+    Images.kind: _for_images,
+    Features.kind: _for_tables,
+}

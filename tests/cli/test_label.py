@@ -187,7 +187,8 @@ def test_a_model_beats_its_labeller_whose_labels_are_never_held_out(server, cli,
     train = ["train", "data.pool=pool.csv", "data.pool_labels=llm.jsonl", *server.data, f"encoder.name={tiny_bert}"]
     cli(*train, "data.test=test.jsonl", "out=run")
     assert (
-        list(metrics(tmp_path / "run")) == ["test"] and metrics(tmp_path / "run")["test"]["micro_f1"] > labeller + 0.05
+        list(metrics(tmp_path / "run")) == ["test", "intervals"]
+        and metrics(tmp_path / "run")["test"]["micro_f1"] > labeller + 0.05
     )
     pool[:40].to_json(tmp_path / "people.jsonl", orient="records", lines=True)
     cli(*train, "data.train=people.jsonl", "out=both")

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mlx import MlxError
-from mlx.datasets import ReadOptions, limits, schema_of, stream
+from mlx.base import limits
+from mlx.datasets import ReadOptions, schema_of, stream
 from tests.datasets.helpers import numbers, read, sets
 
 CLEAN = "size,colour,labels\n1.5,red,a|b\n2.25,NA,\n,red,b\n"

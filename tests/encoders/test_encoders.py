@@ -41,7 +41,7 @@ def encoded(encoder, inputs, rows=ROWS):
     ],
 )
 def test_contract(name, options, tiny_bert, tiny_dino, tiny_wav2vec, tmp_path):
-    local = {"transformer": tiny_bert, "hf_vision": tiny_dino, "hf_audio": tiny_wav2vec}
+    local = {"static": tiny_bert, "transformer": tiny_bert, "hf_vision": tiny_dino, "hf_audio": tiny_wav2vec}
     offline = {"name": str(local[name])} if name in local else {}
     if name in ("timm", "torchvision"):
         offline = {"pretrained": False, "image_size": 32}

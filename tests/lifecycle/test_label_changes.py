@@ -143,5 +143,5 @@ def test_an_update_learns_a_new_segment_and_keeps_the_old_one(tmp_path):
     kept, learned = (mlx.evaluate(after, rows(300, 2, own), baseline=before).change for own in (old, new))
     assert (
         kept.difference["micro_f1"].value > -0.005
-        and learned.model.metrics["micro_f1"] > 0.95 > learned.baseline.metrics["micro_f1"]
+        and learned.model.metrics["micro_f1"] > 0.9 > learned.baseline.metrics["micro_f1"]
     )

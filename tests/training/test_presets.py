@@ -103,7 +103,7 @@ def test_the_presets_network_is_that_of_a_plain_run_which_mentions_the_preset(cl
     torch.testing.assert_close(*(mlx.load(run).network.state_dict() for run in ("plain", "best")), rtol=0, atol=0)
     cli("train", "data.train=t.csv", *QUICK, "out=best", "overwrite=true")
     assert not [path.name for path in (tmp_path / "best").rglob("*") if "member" in path.name]
-    assert not list((tmp_path / "best/tensorboard").glob("*/*"))
+    assert not list((tmp_path / "best/tensorboard").glob("*/events*"))
 
 
 @pytest.mark.parametrize("choice", [{"head": "cocoa"}, {"loss": "asl"}, {"encoder": {"pretrained": False}}])

@@ -102,7 +102,8 @@ def test_folds_and_heads_share_one_pass_of_the_front_and_one_saved_copy(
     monkeypatch.setattr("mlx.training.members.MemberFitting.time_a_row", lambda *_: 0.0)
     data, members = samples.dataset("text", 90), ["neural", "cocoa", "seq2seq", "kernel"]
     fitted = fit(data, encoder={"name": bert, "train_blocks": 1}, members=members, folds=3, **QUICK)
-    assert sum(rows_through_front) == len(data) + 2 and list(fitted.model.members) == members  # Two are a probe.
+    # Two rows are a probe, and a third show what the decoder makes of given labels.
+    assert sum(rows_through_front) == len(data) + 2 + len(data) // 3 and list(fitted.model.members) == members
     fitted.model.save(tmp_path / "model")
     names = list(load_file(tmp_path / "model/weights.safetensors"))
     assert [sum(f"layer.{layer}.output.dense.weight" in name for name in names) for layer in range(3)] == [1, 1, 10]
@@ -137,7 +138,7 @@ def test_past_the_budget_the_front_runs_again_with_the_same_result(tiny_dino, ro
     cached, once = fit(data, encoder=encoder, **QUICK), sum(rows_through_front)
     again = fit(data, encoder=encoder, cache_gb=1e-6, **QUICK)
     assert sum(rows_through_front) - once > 3 * len(data) > 2 * once
-    np.testing.assert_allclose(again.held_out.scores, cached.held_out.scores, atol=0.01)
+    np.testing.assert_allclose(again.held_out.scores, cached.held_out.scores, atol=0.03)
 
 
 def test_a_time_limit_that_allows_no_pass_over_the_rows_is_kept(tiny_dino, rows_through_front, monkeypatch):

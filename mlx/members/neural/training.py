@@ -26,6 +26,7 @@ from mlx.members.settings import ResolvedSettings
 log = logging.getLogger(__name__)
 
 _COPIES_IN_TRAINING = 7  # Weights, gradients, Adam's two moments, and the live, averaged and best snapshots.
+_SHRINKING = 0.01
 _FREE_ON_RESUME = ("device", "compile", "checkpoint_minutes", "eval_batch_size", "workers", "cache_gb", "minutes")
 
 
@@ -37,7 +38,12 @@ def set_up(network: Network, job: Job, folds: Folds) -> bool:
     for encoder in _encoders(network):
         encoder.start_training()
     trained = network.trainable()
+    has_learned_features = job.encoder.has_front or not any(
+        weight.requires_grad for weight in trained.encoders.parameters()
+    )
     for fold, head in enumerate(network.heads):
+        for weight in head.weights_to_shrink() if has_learned_features else ():
+            weight.data *= _SHRINKING
         if sparse.issparse(features := folds.inputs.matrices().get("")):
             head.setup_features(features, folds.training_rows[fold])
         head.setup(folds.training_labels[fold], partial(trained.pooled, folds.inputs, folds.training_rows[fold], fold))

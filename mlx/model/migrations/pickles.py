@@ -20,7 +20,7 @@ from mlx.base.components import Component
 from mlx.base.errors import MlxError, first_line
 from mlx.calibration import Decider
 from mlx.calibration.weights import Weights
-from mlx.datasets import ReadOptions, Schema
+from mlx.datasets import LabelSpace, ReadOptions, Schema
 from mlx.encoders.text.sentences import Embedding
 from mlx.members import Blend, Member
 from mlx.members.features import MAIN, FeatureSet, MemberRecipe
@@ -102,6 +102,8 @@ class _Model:
             self.__class__ = Model  # type: ignore[assignment]
             return self.__setstate__(state)
         state = state if "blend" in state else _from_format_1(state)
+        labels = state["schema"].labels
+        vars(state["schema"])["labels"] = LabelSpace(labels, **getattr(labels, "__dict__", {}))
         calibration, reading = state.pop("calibration"), models.format_2_reading(vars(state["reading"]))
         state |= {
             "decider": Decider(state["blend"].weights, calibration, state.pop("rule")),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -34,13 +34,13 @@ class Traits:
     @classmethod
     def of(cls, inputs: Inputs) -> Self:
         found = cls()
-        for name, part in inputs.parts.items() if isinstance(inputs, Combined) else [(inputs.kind, inputs)]:
-            if isinstance(part, Texts):
-                texts = [text or "" for text in part.items]
+        for name, part in (inputs.each_input() if inputs.kind == Combined.kind else {inputs.kind: inputs}).items():
+            if part.kind == Texts.kind:
+                texts = [text or "" for text in cast(Texts, part).items]
                 found.words[name] = list(map(_words, texts))
                 found.numbers[f"length of {name}"] = np.array([len(text) or np.nan for text in texts], np.float32)
-            elif isinstance(part, Features):
-                found._add_table(part)
+            elif part.kind == Features.kind:
+                found._add_table(cast(Features, part))
         return found
 
     def _add_table(self, table: Features) -> None:
