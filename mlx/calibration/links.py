@@ -18,6 +18,7 @@ _ROUNDS, _DAMPING = 2, 0.7
 _TRENDS = 6
 _SHARE_OF_TICKS = 0.35
 _ROWS_OF_A_STEP, _STEPS, _ROWS_FOR_A_STEP, _RATE = 256, (12, 120), 6, 0.12
+_LABELS_AT_FULL_RATE = 60
 _MOST_ROWS = _ROWS_OF_A_STEP * _STEPS[1]
 # The standard deviations of Gaussian priors, in log-odds.
 _PAIR_SPREAD, _PAIR_SPREAD_OF_LABELS_ALONE, _OFFSET_SPREAD = 2.0, 3.0, 0.3
@@ -60,9 +61,11 @@ class LabelLinks:
         random, start = torch.Generator().manual_seed(seed), None
         if others and len(others) > len(held_out.scores):
             priors = torch.from_numpy(others.priors()[linked]).float().logit().expand(len(others), -1)
-            start = _fitted(linked, priors, others, _PAIR_SPREAD_OF_LABELS_ALONE, None, random).pairs
+            start = _fitted(linked, priors, others, _PAIR_SPREAD_OF_LABELS_ALONE, _RATE, None, random).pairs
         logits, spread = torch.from_numpy(held_out.scores[:, linked]), _PAIR_SPREAD / (1 if start is None else 2)
-        return cls(**vars(_fitted(linked, logits, held_out.labels, spread, start, random)))
+        # With many labels, most pairs get a gradient only now and then, and a high rate would leave noise in them.
+        rate = _RATE * min(1, _LABELS_AT_FULL_RATE / len(linked)) ** 0.5
+        return cls(**vars(_fitted(linked, logits, held_out.labels, spread, rate, start, random)))
 
     def shift(self, logits: Tensor, given: Tensor) -> Tensor:
         """Return what to add to log-odds [rows, labels]. `given` is as `Given`, and a row without any gets zeros."""
@@ -128,7 +131,13 @@ def random_given(truth: Tensor, ancestors: Tensor | None, random: torch.Generato
 
 
 def _fitted(
-    linked: np.ndarray, logits: Tensor, labels: Labels, spread: float, start: Tensor | None, random: torch.Generator
+    linked: np.ndarray,
+    logits: Tensor,
+    labels: Labels,
+    spread: float,
+    rate: float,
+    start: Tensor | None,
+    random: torch.Generator,
 ) -> LabelLinks:
     """The pairs are a multiple of `start`, one number for all, and their own deviations."""
     rows = torch.randperm(len(labels), generator=random)[:_MOST_ROWS]
@@ -145,10 +154,10 @@ def _fitted(
         return LabelLinks(torch.from_numpy(linked), pairs * others, 0.5 * shared[:_TRENDS], offsets)
 
     steps = int(np.clip(len(rows) // _ROWS_FOR_A_STEP, *_STEPS))
-    optimiser = torch.optim.Adam(weights, _RATE, fused=True)
+    optimiser = torch.optim.Adam(weights, rate, fused=True)
     with torch.enable_grad():
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / steps))
+            optimiser.param_groups[0]["lr"] = rate * min(1, 2 * (1 - step / steps))
             batch = torch.randint(len(rows), (_ROWS_OF_A_STEP,), generator=random)
             before, cells = logits[batch], truth[batch]
             given, emphasis = random_given(cells, ancestors, random)

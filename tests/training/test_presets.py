@@ -278,7 +278,7 @@ def test_a_member_that_would_overrun_is_given_up_early(clock, monkeypatch):
     [
         (300, 1e11, 10, Sizes("base", "small", 3)),
         (30_000, 1e11, 0.1, Sizes()),
-        (30_000, 1e11, 1, Sizes("small")),
+        (30_000, 1e11, 1, Sizes("tiny")),
         (30_000, 1e11, 3, Sizes(None, "tiny", 1)),
         (30_000, 1e11, None, Sizes("small", "small", 1)),
         (30_000, 1e13, None, Sizes("base", "base", 1)),
