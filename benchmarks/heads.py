@@ -1,4 +1,4 @@
-"""The tables of docs/heads.md: the structured heads against `linear`, on the standard test splits."""
+"""The ablations of the heads in README.md: the structured heads against `linear`, on the standard test splits."""
 
 import argparse
 from dataclasses import replace
@@ -17,7 +17,6 @@ from mlx.datasets import Dataset, Labels, Splits, as_inputs
 from mlx.encoders import Encoding
 from mlx.encoders.scaling import unit_rows
 from mlx.evaluation import evaluate, score
-from mlx.tasks.complete import complete
 
 HEADS = ["linear", "per_label", "cocoa", "glocal", "seq2seq"]
 TABLES = ["emotions", "scene", "yeast", "enron", "medical", "yahoo-arts"]
@@ -154,11 +153,6 @@ def missing_run(options: argparse.Namespace, name: str, observed: float, method:
             figures["penalty"] = float(
                 layer.roughness(predictions, layer.factors()).mean() / predictions.square().mean()
             )
-    if method == "glocal":
-        wanted = np.where(np.isnan(truth), hidden.dense(), np.nan)
-        filled = np.nan_to_num([row.probabilities for row in complete(model, training)])
-        figures["completed"] = metrics.mean_average_precision(wanted, filled)
-        figures["from_input"] = metrics.mean_average_precision(wanted, model.predict_proba(training.inputs))
     return figures
 
 
@@ -179,22 +173,6 @@ def missing(options: argparse.Namespace) -> None:
         [method, *(spread(case["penalty"]) for case in found[method])] for method in ("glocal", "paper's Laplacian")
     ]
     table("f'Lf / f'f after training; 1 for a random Z", header, rows)
-    table(
-        "mAP on the hidden cells",
-        header,
-        [[key, *(spread(c[key]) for c in found["glocal"])] for key in ("from_input", "completed")],
-    )
-
-
-def fine_tuned(options: argparse.Namespace) -> None:
-    """One short run for each head: ResNet-18 on UC Merced at 64 px for 4 epochs."""
-    encoder = {"_target_": "timm", "image_size": 64, "augment": ["flip", "crop", "rotate"]}
-    rows = []
-    for head in [*HEADS, "query"]:
-        run = partial(measure, load("ucmerced", options.root), trainer={"epochs": 4}, encoder=encoder, head=head)
-        found = repeated(options, f"fine-tuned {head}", run, seeds=1)
-        rows.append([head, *(short(found[key][0]) for key in ("map", "macro_f1_all_labels", "micro_f1"))])
-    table("fine-tuned on UC Merced", ["head", "mAP", "macro-F1", "micro-F1"], rows)
 
 
 def unlisted(options: argparse.Namespace) -> None:
@@ -241,7 +219,6 @@ PARTS = {
     "whole_sets": whole_sets,
     "cocoa": cocoa,
     "missing": missing,
-    "fine_tuned": fine_tuned,
     "unlisted": unlisted,
     "mlknn": mlknn,
 }

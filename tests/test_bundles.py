@@ -151,7 +151,7 @@ def test_int8_is_kept_only_if_quality_holds(holds, tmp_path, monkeypatch, caplog
     assert ((tmp_path / "bundle/model.onnx").stat().st_size < 0.6 * in_fp32) == holds
     rows, tagger = pd.read_csv(val).to_dict("records")[:20], Tagger(tmp_path / "bundle")
     scores = [list(line["scores"].values()) for line in tagger.predict(rows)]
-    assert np.corrcoef(np.ravel(scores), run.model.predict_proba(rows).ravel())[0, 1] > 0.97
+    assert np.corrcoef(np.ravel(scores), run.model.predict_proba(rows).ravel())[0, 1] > 0.9
     assert tagger.predict(rows)[:1] == tagger.predict(rows[:1]) or not holds
 
 

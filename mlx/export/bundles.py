@@ -118,7 +118,7 @@ def _one_given_label(model: Model, rows: int) -> list[dict[str, int]]:
 
 
 def _check_tagger(model: Model, folder: Path, rows: list[Any]) -> None:
-    given = None if model.shortlists or model.blend.uses_known_labels else _one_given_label(model, len(rows))
+    given = None if model.shortlists or model.head_uses_given else _one_given_label(model, len(rows))
     ours = model.lines(list(map(_for_the_model, rows)), given=given)
     theirs = tagger.Tagger(folder).predict(rows, given=given)
     pairs = [(one["scores"], other["scores"]) for one, other in zip(ours, theirs, strict=True)]

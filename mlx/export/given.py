@@ -33,7 +33,7 @@ class _GivenGraph(nn.Module):
 
 def write_given_graph(model: Model, path: Path) -> None:
     """Both inputs are float32 [rows, labels]: the first graph's probabilities, and the cells as in `Given`."""
-    if model.blend.uses_known_labels:
+    if model.head_uses_given:
         log.info("with given labels, the bundle uses the links between labels, and not the head's own view of them")
     graph, shape = _GivenGraph(model.decider).eval(), (2, len(model.labels))
     example = {"before": torch.full(shape, 0.5), "given": torch.zeros(shape)}

@@ -148,6 +148,12 @@ class Model:
         return not self.blend.is_amended and any(member.decodes for member in self.blend.members.values())
 
     @property
+    def head_uses_given(self) -> bool:
+        """Whether a head's own view of given labels counts, beside the links between labels or in their place."""
+        links = self.decider.links
+        return self.blend.uses_known_labels and (links is None or links.mix is not None)
+
+    @property
     def embeds(self) -> bool:
         """Whether one of its members is a network, which `embed` needs."""
         return bool(self.blend.networks)
@@ -284,7 +290,7 @@ class Model:
         for part, scored in zip(self.row_chunks(len(rows)), self.raw_chunks(rows), strict=True):
             if cells is None or not (own := cells[part]).nnz:
                 yield self.decider(scored)
-            elif self.blend.uses_known_labels:
+            elif self.head_uses_given:
                 yield self.decider.given(
                     scored, own, self.blend.completed(rows[part], torch.tensor(own.toarray()).float())
                 )

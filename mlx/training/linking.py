@@ -17,10 +17,12 @@ _FIRMNESS = 25.0  # The precision of the prior that the head adds nothing to the
 
 
 def with_links(decider: Decider, blend: Blend, scores: dict[str, HeldOut], job: Job) -> Decider:
-    """Return the decider with its `LabelLinks`. A head that uses given labels itself gets a say beside them."""
+    """Return the decider with its `LabelLinks`. If the run's own head uses given labels, it gets a say beside them."""
     held_out, others = decider.weights.blended(scores), job.train.truth[np.flatnonzero(job.fold_of_row < 0)]
     linked = decider.with_links(held_out, others)
-    if not (linked.links and blend.uses_known_labels) or len(held_out.scores) < _FEWEST_ROWS:
+    # A further member's view would cost a second pass over each row, for next to nothing.
+    has_view = blend.uses_known_labels and blend.main_network and blend.main_network.uses_known_labels
+    if not (linked.links and has_view) or len(held_out.scores) < _FEWEST_ROWS:
         return linked
     order = np.random.default_rng(job.seed).permutation(len(held_out.scores))
     count = min(len(order) // 3, _MOST_ROWS, _MOST_CELLS // len(held_out.labels.names))

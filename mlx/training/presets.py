@@ -294,7 +294,7 @@ def _frozen_members(problem: Problem, sizes: Sizes) -> list[Choice]:
     if len(problem.train) <= _MOST_ROWS_FOR_EXTRAS or not sizes.fine_tuned:
         suits = {
             "conditional": bool(labels.space.parents),
-            "glocal": _lacks_many_labels(labels),
+            "glocal": _lacks_many_labels(labels) or (kinds == {Texts.kind} and 3 <= len(labels.names) <= 1000),
             "seq2seq": kinds == {Texts.kind} and len(labels.names) <= 50,
         }
         members += [FROZEN, *(f"{FROZEN}_{head}" for head, is_suited in suits.items() if is_suited)]

@@ -102,8 +102,7 @@ def test_folds_and_heads_share_one_pass_of_the_front_and_one_saved_copy(
     monkeypatch.setattr("mlx.training.members.MemberFitting.time_a_row", lambda *_: 0.0)
     data, members = samples.dataset("text", 90), ["neural", "cocoa", "seq2seq", "kernel"]
     fitted = fit(data, encoder={"name": bert, "train_blocks": 1}, members=members, folds=3, **QUICK)
-    # Two rows are a probe, and a third show what the decoder makes of given labels.
-    assert sum(rows_through_front) == len(data) + 2 + len(data) // 3 and list(fitted.model.members) == members
+    assert sum(rows_through_front) == len(data) + 2 and list(fitted.model.members) == members  # Two are a probe.
     fitted.model.save(tmp_path / "model")
     names = list(load_file(tmp_path / "model/weights.safetensors"))
     assert [sum(f"layer.{layer}.output.dense.weight" in name for name in names) for layer in range(3)] == [1, 1, 10]
