@@ -1,4 +1,4 @@
-"""Each head against `linear` where its paper says that it wins, with paired intervals: see docs/heads.md.
+"""Each head against `linear` where its paper says that it wins, with paired intervals: see docs/measurements.md.
 
 Every head gets three settings, and keeps the one with the best held-out mAP on the frozen backbone's vectors. With it,
 the top blocks are fine-tuned. Only then are the test rows scored. Finished runs are kept under --results.
