@@ -152,7 +152,7 @@ def test_a_shortlist_takes_in_what_is_given(tmp_path):
 
 
 def test_suggest_does_not_ask_what_a_known_cell_gives_away(model):
-    rows = NEW[:60].astype(float).assign(**{"like a": np.nan})
-    rows.loc[30:, ["a", "unlike a"]] = np.nan
-    asked = mlx.suggest(model, rows.assign(x=0.5, y=0.5), unit="cells", count=3, labels=NAMES)
-    assert (asked["id"] >= 30).all()
+    """By the input alone, the 20 open cells of `like a` would be worth more than the 12 of `coin`."""
+    rows = NEW[:32].astype(float).assign(x=0.5, y=0.5)
+    rows.loc[:19, "like a"], rows.loc[20:, "coin"] = np.nan, np.nan
+    assert mlx.suggest(model, rows, unit="cells", count=1, labels=NAMES)["label"].tolist() == ["coin"]
