@@ -118,11 +118,11 @@ def write_table(path, kind="features", rows=120, seed=0):
     return path
 
 
-def write_tiny_bert(folder):
+def write_tiny_bert(folder, more_words=()):
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *NAMES, *FILLERS]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *NAMES, *FILLERS, *more_words]
     BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)

@@ -48,7 +48,7 @@ def request_rows(path, kind):
 
 @every_modality
 def test_every_command(kind, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("mlx.training.pool_plans.is_at_hand", lambda _: False)  # The pool would fetch a large model.
+    monkeypatch.setattr("mlx.training.planning.with_pool_member", lambda plan, _: plan)  # It would fetch a model.
     samples.write_table(tmp_path / "t.csv", kind, 80)
     new = samples.write_table(tmp_path / "new.csv", kind, 20, seed=1)
     data = ["data.train=t.csv", *samples.OVERRIDES[kind]]

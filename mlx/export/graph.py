@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +22,6 @@ from mlx.model import Model
 
 TOLERANCE = 1e-4  # Of a probability.
 ROWS_CHECKED = 256
-# Rounding can decide which of two near ties makes a member's shortlist, and that moves the row's blended scores.
-_SHARE_OF_TIED_ROWS = 0.03
 _LARGEST_FILE = 2**31
 
 
@@ -161,17 +158,8 @@ def _largest_difference(model: Model, path: Path, sample: Inputs) -> float:
         answers = [session.run(None, feed(model, rows)) for rows in batches]
     except Exception as error:  # onnxruntime's errors have no base class of their own.
         raise MlxError(f"onnxruntime fails on it ({first_line(error)})") from error
-    # The first row is checked twice.
-    spare = 1 + math.ceil(_SHARE_OF_TIED_ROWS * len(sample)) if model.shortlists and len(sample) > 10 else 0
-    for rows, outputs in zip(batches, answers, strict=True):
+    for rows, (probabilities, decisions, *listed) in zip(batches, answers, strict=True):
         expected = model.prediction(rows)
-        if spare and outputs[0].shape == expected.logits.shape:
-            agrees = np.abs(outputs[0] - expected.probabilities).max(axis=1) <= TOLERANCE
-            if (~agrees).sum() <= spare:
-                outputs, expected, spare = [part[agrees] for part in outputs], expected[agrees], spare - (~agrees).sum()
-            if not len(outputs[0]):
-                continue
-        probabilities, decisions, *listed = outputs
         review = None if expected.review is None else listed.pop()
         require(probabilities.shape == decisions.shape == expected.logits.shape, "its outputs have the wrong shape")
         difference = float(np.abs(probabilities - expected.probabilities).max())

@@ -166,9 +166,11 @@ def test_training_is_short_only_where_many_labels_are_all_common(labels, density
     assert (recipe.epochs == 12, recipe == encoder.recipe(30_000)) == (is_short, not is_short)
 
 
-def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, tiny_bert, all_are_kept, monkeypatch):
+def test_the_presets_blend_of_shortlists_in_every_command(cli, many, tmp_path, all_are_kept, monkeypatch):
     (tmp_path / "d.tsv").write_text("".join(f"l{own}\tw{own}\n" for own in range(40)))
-    arguments = [*many, "data.descriptions=d.tsv", "preset=best", f"preset.text_model={tiny_bert}"]
+    # The model must know the words, or its vectors would differ by rounding alone.
+    bert = samples.write_tiny_bert(tmp_path / "bert", [f"w{number}" for number in range(40)])
+    arguments = [*many, "data.descriptions=d.tsv", "preset=best", f"preset.text_model={bert}"]
     cli(*arguments, "out=run")
     model = mlx.load("run")
     assert list(model.members) == [
