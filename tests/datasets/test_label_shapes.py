@@ -110,9 +110,9 @@ def test_crossed_columns_are_no_levels(write):
 
 
 def test_a_stray_separator_makes_no_second_label(write, caplog):
-    rows = [["Damaged", "C#"], ["#Damaged", "C"], ["Damaged,", "#1"]]
+    rows = [["Damaged", "C#"], ["#Damaged", "C"], ["Damaged,", "#1"], ["\uff23", "\uff24"]]
     table = write("t.jsonl", "".join(json.dumps({"text": "t", "labels": names}) + "\n" for names in rows))
-    assert sets(read(table, text="text")) == [{"Damaged", "C#"}, {"Damaged", "C"}, {"Damaged", "#1"}]
+    assert sets(read(table, text="text")) == [{"Damaged", "C#"}, {"Damaged", "C"}, {"Damaged", "#1"}, {"C", "\uff24"}]
     assert "'#Damaged' as 'Damaged'" in caplog.text
 
 

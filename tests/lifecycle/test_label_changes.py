@@ -145,3 +145,26 @@ def test_an_update_learns_a_new_segment_and_keeps_the_old_one(tmp_path):
         kept.difference["micro_f1"].value > -0.005
         and learned.model.metrics["micro_f1"] > 0.9 > learned.baseline.metrics["micro_f1"]
     )
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "red,warm\n",
+        "New name,Old name\nwarm,red\n",
+        "Changes of March\n\nwhy,old label,new label\ntoo narrow,red,warm\n",
+        "label;new\nred;warm\n",
+    ],
+)
+def test_a_maps_header_says_which_names_are_the_new_ones(table, first, write, tmp_path):
+    mlx.calibrate(first, label_map=write("map.csv", table), out=tmp_path / "renamed")
+    assert mlx.load(tmp_path / "renamed").labels == ["blue", "green", "warm"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [("old,new\n", "has no rows"), ("red,warm,x\n", "line 1: has over two"), ("old,new\n,warm\n", "line 2: the old")],
+)
+def test_a_map_that_cannot_be_read_is_refused(table, message, first, write, tmp_path):
+    with pytest.raises(mlx.MlxError, match=message):
+        mlx.calibrate(first, label_map=write("map.csv", table), out=tmp_path / "renamed")

@@ -95,6 +95,7 @@ def _descriptions(options: ReadOptions, labels: LabelSpace, adds_to_a_model: boo
     if not options.descriptions:
         return {}
     descriptions = read_descriptions(options, labels)
+    require(descriptions, f"{_title(options.descriptions, 'descriptions')}: has no description")
     refuse_misspelled(list(descriptions), labels, _title(options.descriptions, "descriptions"), adds_to_a_model)
     return descriptions
 

@@ -23,6 +23,7 @@ _SHAREPOINT_LOOKUP = re.compile(r"\d+;#(?:[^;]+;#\d+;#)*[^;]+")
 _PROTECTED = re.compile(r'\\([,;|])|(?:^|(?<=[,;|{\n]))\s*"([^"]*)"\s*(?=$|[,;|}\n])')
 # A separator within a name is swapped for a character that no text has, until the cell has been split.
 _HIDE, _SHOW = str.maketrans(",;|", "\ufdd0\ufdd1\ufdd2"), str.maketrans("\ufdd0\ufdd1\ufdd2", ",;|")
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _PUNCTUATION = " ./:\\[](){}<>"
 _FLAG_PAIRS = [{"0", "1"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"}]
 _BY_NAMES = "list the whole names in a file, one a line, and give it as data.label_names="
@@ -120,13 +121,14 @@ def _pieces_recur(names: set[str], mark: str) -> bool:
 def stray_marks(names: Collection[str], known: Collection[str], source: str) -> dict[str, str]:
     """Return the right spelling of each name that has a separator left on it, and say which those are.
 
-    A leading `#` counts as one only beside the same name without it. The `known` names are right as they are.
+    A leading `#` and full-width letters count only beside the plain name. The `known` names are right as they are.
     """
     keys, right = {name_key(name) for name in names}, set(map(name_key, known))
     changes = {}
     for name in (name for name in names if name_key(name) not in right):
         bare = name.strip().strip(",;| ") or name.strip()
-        if name_key(unmarked := bare.lstrip("#").strip("'\" ")) in keys or name_key(unmarked) in right:
+        unmarked = bare.translate(_FROM_FULL_WIDTH).lstrip("#").strip("'\" ")
+        if name_key(unmarked) in keys or name_key(unmarked) in right:
             bare = unmarked or bare
         if bare != name.strip():
             changes[name] = bare

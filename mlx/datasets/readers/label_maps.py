@@ -1,5 +1,6 @@
 """`data.label_map`: each changed label's old name with its new one."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +14,13 @@ from mlx.datasets.readers import read_table
 
 _RETIRED = ("", "null", "~")
 _FORM = "must map each old name to its new one, or to null for a label that is retired"
-_HEADINGS = {"old": "new", "from": "to", "source": "target", "before": "after"}
+_HEADINGS = [("old", "new"), ("from", "to"), ("source", "target"), ("before", "after"), ("current", "new"), ("", "new")]
+_HEADER_ADVICE = "name the two columns 'old' and 'new'"
+_MOST_ROWS_ABOVE_HEADER = 30
 
 
 def read_label_map(setting: Any, encoding: str) -> dict[str, str | None]:
-    """Take a mapping, or a file: JSON, YAML, or a table of two columns."""
+    """Take a mapping, or a file: JSON, YAML, or a table of old and new names."""
     title, pairs = (setting, _pairs_in(setting, encoding)) if isinstance(setting, str) else ("data.label_map", setting)
     require(isinstance(pairs, Mapping | list), f"{title}: {_FORM}")
     found: dict[str, tuple[str, str | None]] = {}
@@ -25,7 +28,8 @@ def read_label_map(setting: Any, encoding: str) -> dict[str, str | None]:
         require(isinstance(pair, tuple) and not isinstance(pair[1], list | dict), f"{title}: {_FORM}")
         old, new = (cell_text(name).strip() for name in pair)
         entry = old, None if new in _RETIRED else new
-        require(old and found.setdefault(name_key(old), entry)[1] == entry[1], f"{title}: gives {old!r} two new names")
+        require(old, f"{title}: has a blank old name")
+        require(found.setdefault(name_key(old), entry)[1] == entry[1], f"{title}: gives {old!r} two new names")
     for old, successor in found.values():
         if successor and name_key((further := found.get(name_key(successor), (successor,) * 2))[1] or "") != name_key(
             successor
@@ -44,9 +48,23 @@ def _pairs_in(file: str, encoding: str) -> Any:
         rows = list(enumerate([list(frame), *frame.to_numpy(object).tolist()], 1))
     else:
         rows = read_rows(path, encoding)
-    for number, cells in rows:
-        require(not any(map(cell_text, cells[2:])), f"{file}, line {number}: needs just an old name and a new one")
-        require(len(cells) > 1, f"{file}, line {number}: needs a new name, or an empty cell to retire the label")
-    first = [loose_key(str(cell)).removesuffix("name").removesuffix("label") for cell in (rows[0][1] if rows else ())]
-    has_header = bool(first) and (_HEADINGS.get(first[0]) == first[1] or first[:2] == ["", "new"])
-    return [tuple(cells[:2]) for _, cells in rows[has_header:]]
+    start, places = _header([cells for _, cells in rows[:_MOST_ROWS_ABOVE_HEADER]])
+    old, new = places or (0, 1)
+    for number, cells in rows[start:]:
+        place = f"{file}, line {number}"
+        require(places or not any(map(cell_text, cells[2:])), f"{place}: has over two cells; {_HEADER_ADVICE}")
+        require(len(cells) > max(old, new), f"{place}: needs a new name, or an empty cell to retire the label")
+        require(cell_text(cells[old]).strip(), f"{place}: the old name is blank")
+    require(rows[start:], f"{file}: has no rows")
+    return [(cells[old], cells[new]) for _, cells in rows[start:]]
+
+
+def _header(rows: list[list[Any]]) -> tuple[int, tuple[int, int] | None]:
+    """Return the first row under the header, and the columns of the old and the new names if it gives them."""
+    for index, cells in enumerate(rows):
+        titles = [re.sub(r"(name|label|tag)s?", "", loose_key(cell_text(cell) or "blank")) for cell in cells]
+        # Only the first row may be a header of such plain words as labels have too.
+        for old, new in _HEADINGS if index == 0 else _HEADINGS[:1]:
+            if old in titles and new in titles:
+                return index + 1, (titles.index(old), titles.index(new))
+    return 0, None
