@@ -47,7 +47,7 @@ def coverage(options: argparse.Namespace) -> None:
             own = new.estimates(figures)
             for name in METRICS:
                 gaps = (figures[name] - old_figures[name], new.replicates[name] - old.replicates[name])
-                gap = Estimate.around(*gaps, new.unit_count)
+                gap = Estimate.of_difference(name, *gaps, new.unit_count)
                 covered += [own[name].low <= true[name] <= own[name].high]
                 covered += [gap.low <= true[name] - true_old[name] <= gap.high]
         shares = np.reshape(covered, (-1, len(METRICS), 2)).mean(axis=0)

@@ -35,7 +35,7 @@ class Change:
         """Each main metric's difference as its `value`, with the `low` and `high` ends of a paired 95% interval."""
         new, old = self.model.outcomes, self.baseline.outcomes
         return {
-            name: Estimate.around(value, new.replicates[name] - old.replicates[name], new.unit_count)
+            name: Estimate.of_difference(name, value, new.replicates[name] - old.replicates[name], new.unit_count)
             for name in new.replicates
             if name in old.replicates and not np.isnan(value := self.model.metrics[name] - self.baseline.metrics[name])
         }

@@ -37,6 +37,22 @@ class Estimate(NamedTuple):
         margin = np.sqrt(squared * (trials * value * (1 - value) + squared / 4)) / (trials + squared)
         return cls(value, float(np.clip(centre - margin, 0, value)), float(np.clip(centre + margin, value, 1)))
 
+    @classmethod
+    def of_metric(cls, metric: str, value: float, replicates: np.ndarray, units: int) -> "Estimate":
+        """mAP runs high on few positives, by about twice what the replicates show, so its low end is lower."""
+        _, low, high = (cls.around if metric == "coverage" else cls.of_share)(value, replicates, units)
+        return cls(value, max(low - 2 * max(_bias(metric, value, replicates), 0), 0), high)
+
+    @classmethod
+    def of_difference(cls, metric: str, value: float, replicates: np.ndarray, units: int) -> "Estimate":
+        """Of two models' paired replicates. It is unsure which has more bias, so both ends allow for it."""
+        (_, low, high), bias = cls.around(value, replicates, units), abs(_bias(metric, value, replicates))
+        return cls(value, low - bias, high + bias)
+
+
+def _bias(metric: str, value: float, replicates: np.ndarray) -> float:
+    return float(replicates.mean()) - value if metric == "map" else 0.0
+
 
 def _variance(replicates: np.ndarray, units: int) -> np.ndarray:
     return replicates.var(axis=-1) * (units + 1) / max(units - 1, 1)
@@ -95,7 +111,7 @@ class Outcomes:
 
     def estimates(self, metrics: Mapping[str, float]) -> dict[str, Estimate]:
         return {
-            name: (Estimate.around if name == "coverage" else Estimate.of_share)(metrics[name], found, self.unit_count)
+            name: Estimate.of_metric(name, metrics[name], found, self.unit_count)
             for name, found in self.replicates.items()
             if not np.isnan(metrics[name])
         }

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import average_precision_score, f1_score
 
 import mlx
 from mlx.calibration import HeldOut, Prediction, Scored
@@ -101,6 +101,22 @@ def test_intervals_cover_the_truth():
         own, gap = Estimate.of_share(*sides[0], 80), Estimate.around(*(a - b for a, b in zip(*sides, strict=True)), 80)
         covered += [own.low < 0.9 < own.high, gap.low < 0.1 < gap.high]
     assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_the_interval_of_map_allows_for_few_positives():
+    random = np.random.default_rng(0)
+
+    def sample(rows):
+        truth = random.random((rows, 12)) < 0.1
+        return truth, (truth + random.normal(size=truth.shape)).astype("f4")
+
+    true, covered = average_precision_score(*sample(50_000)), []
+    for truth, scores in map(sample, [100] * 60):
+        held_out = HeldOut(Scored(scores), Labels.from_matrix(list("abcdefghijkl"), truth))
+        outcomes = Outcomes(held_out, Prediction(scores, scores > 1))
+        _, low, high = outcomes.estimates(mlx.metrics.evaluate(truth, scores, scores > 1))["map"]
+        covered.append(low < true < high)
+    assert np.mean(covered) > 0.88
 
 
 def test_ties_allow_for_rows_and_for_seeds():
