@@ -31,7 +31,7 @@ print(json.dumps(Tagger(sys.argv[2]).predict(json.loads(sys.argv[3]))))
 @pytest.fixture(scope="module", autouse=True)
 def few_made_up_rows():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mlx.training.made_up_rows._ENOUGH_ROWS", 600)
+        patch.setattr("mlx.training.distillation._ENOUGH_ROWS", 600)
         yield
 
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import hypergeom
 
+from mlx.datasets.modalities.traits import ANY_WORD, WIDE_TABLE
 from mlx.model.profile import EMBEDDING, Profile
-from mlx.model.profile.traits import ANY_WORD, WIDE_TABLE, Tally
+from mlx.model.profile.tally import Tally
 
 KINDS = ("words", "columns", "embeddings", "labels", "unfamiliar")
 _FALSE_ALARMS = 0.04

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import sparse
 
 from mlx.base.errors import MlxError, require
 from mlx.base.outputs import write_jsonl
 from mlx.base.ownership import record, refuse_replacing
 from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in, write_json
 from mlx.bundle import EXAMPLES, GIVEN_GRAPH, GRAPH, tagger
-from mlx.datasets import Combined, Dataset, Features, Images, Texts
+from mlx.datasets import Dataset, Images, Texts
 from mlx.encoders.onnx_adapters import prefixed_feeds
 from mlx.export.given import write_given_graph
 from mlx.export.graph import Checked, adapters_of, write_graph
@@ -82,27 +81,8 @@ def _generated_rows(model: Model) -> list[Any]:
     """Rows as JSON data. They come from the vocabulary and from chance, so that none is a training row."""
     probes = model.encoder.onnx_adapter(model.schema).probes()
     count = int(np.clip(_MOST_CELLS_OF_EXAMPLES // (len(model.schema.columns) + len(model.labels)), 2, _EXAMPLES))
-    rows = [_as_json(probes[row : row + 1]) for row in range(len(probes))[-count:]]
+    rows = [probes.as_json(row) for row in range(len(probes))[-count:]]
     return [*_AWKWARD_TEXTS, *rows] if probes.kind == Texts.kind else rows
-
-
-def _as_json(row: Any) -> Any:
-    if row.kind == Combined.kind:
-        parts = {name: _as_json(part) for name, part in row.parts.items()}
-        return {
-            key: value
-            for name, part in parts.items()
-            for key, value in (part if isinstance(part, dict) else {name: part}).items()
-        }
-    if row.kind == Features.kind:
-        values = sparse.csr_array(row.numbers).toarray()[0].tolist()
-        numbers = {name: None if np.isnan(value) else value for name, value in zip(row.names, values, strict=True)}
-        lists = {name: sorted(column.cells[0]) for name, column in row.lists.items()}
-        return numbers | {name: cells[0] for name, cells in row.categories.items()} | lists
-    if row.kind == Images.kind:
-        row.items[0].save(content := io.BytesIO(), "PNG")
-        return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
-    return row.excerpt(0)
 
 
 def _for_the_model(value: Any) -> Any:

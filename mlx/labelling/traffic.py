@@ -12,7 +12,7 @@ from mlx.datasets.parsing.table import objects
 from mlx.evaluation.segments import segment_names
 from mlx.model import Model
 from mlx.model.profile import Profile
-from mlx.model.profile.traits import Tally, Traits, counted, counts_below
+from mlx.model.profile.tally import Tally, counted, counts_below
 from mlx.training.profiles import vectors_of
 
 _STRANGEST_ROWS = 24
@@ -45,7 +45,7 @@ class Traffic:
         self.sample, self.strangest = Lowest(sample_size), Lowest(_STRANGEST_ROWS)
 
     def add(self, rows: Dataset) -> None:
-        model, profile, traits = self.model, self.profile, Traits.of(rows.inputs)
+        model, profile, traits = self.model, self.profile, rows.inputs.traits()
         numbers, strangeness = profile.measured(traits, len(rows), vectors_of(model, rows.inputs, profile.embeddings))
         given = [set(line["labels"]) for line in model.lines(rows.inputs, top=0)]
         self.word_columns |= traits.words.keys()

@@ -19,7 +19,7 @@ from mlx.evaluation.drift import shifts
 from mlx.labelling.traffic import Traffic
 from mlx.model import Model
 from mlx.model.profile import Profile
-from mlx.model.profile.traits import Tally
+from mlx.model.profile.tally import Tally
 from mlx.report.drift import Drift
 from mlx.runs import folders, records
 from mlx.tasks.arguments import AnyModel, opened

@@ -25,7 +25,6 @@ from mlx.metrics.sets import share
 from mlx.model import Model
 from mlx.model.identity import derived_id
 from mlx.training.feature_jobs import FeatureJobs
-from mlx.training.made_up_rows import made_up_rows
 from mlx.training.member_choices import named_recipes
 from mlx.training.members import MemberFitting
 from mlx.training.options import Options
@@ -38,6 +37,7 @@ from mlx.training.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _SHARE_HELD_OUT, _MOST_HELD_OUT, _FEWEST_ROWS = 0.1, 2000, 10
+_ENOUGH_ROWS, _MOST_MADE_UP_FOR_A_ROW = 20_000, 20
 _MOST_CELLS, _MOST_LOG_ODDS = 100_000_000, 12
 _FIRMNESS = (400.0, 25.0)  # Of the priors that a label's slope is 1 and its offset 0.
 
@@ -58,7 +58,7 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     units = np.unique(pool.units)
     held_out = random.permutation(units)[: int(np.clip(_SHARE_HELD_OUT * len(units), 1, _MOST_HELD_OUT))]
     fold_of_row = np.where(np.isin(pool.units, held_out), 0, -1)
-    made_up = made_up_rows(pool.inputs[np.flatnonzero(fold_of_row < 0)], random)
+    made_up = _made_up_rows(pool.inputs[np.flatnonzero(fold_of_row < 0)], random)
     inputs = pool.inputs.joined(made_up) if made_up else pool.inputs
     if made_up:
         log.info(f"the teacher also scores {len(made_up):,} rows that are mixed from the real ones")
@@ -98,6 +98,12 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     model = replace(model, profile=profile and profile.with_decisions(model.labels, decided))
     ours, theirs = decided.chosen, taught.chosen[np.flatnonzero(fold_of_row == 0)]
     return Distilled(model, features.plan, float(share(2 * (ours & theirs).sum(), ours.sum() + theirs.sum())))
+
+
+def _made_up_rows(inputs: Inputs, random: np.random.Generator) -> Inputs | None:
+    """A teacher shows more on these than on a small pool alone."""
+    count = min(_ENOUGH_ROWS - len(inputs), _MOST_MADE_UP_FOR_A_ROW * len(inputs))
+    return inputs.mixed(count, random) if count > 0 else None
 
 
 def _taught(teacher: Model, inputs: Inputs, listener: RunListeners) -> Prediction:

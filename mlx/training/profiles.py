@@ -19,7 +19,6 @@ from mlx.encoders.tabular import TableEncoder
 from mlx.members import Blend
 from mlx.model import Model
 from mlx.model.profile import Blocks, Profile
-from mlx.model.profile.traits import Traits
 from mlx.training.fitted import Fitted
 from mlx.training.row_vectors import RowVectors
 
@@ -53,7 +52,7 @@ def with_profile(fitted: Fitted, known: KnownVectors) -> Fitted:
         blocks = {} if vectors is None else {"": sparse.csr_array(vectors)}
         if len(sample) < FEWEST_ROWS:
             return fitted
-        of_pool = Profile.of(Traits.of(sample), len(sample), blocks, blocks if len(sample) >= _FEWEST_VECTORS else ())
+        of_pool = Profile.of(sample.traits(), len(sample), blocks, blocks if len(sample) >= _FEWEST_VECTORS else ())
         return replace(fitted, model=replace(model, profile=of_pool.with_decisions(model.labels, prediction)))
     cached, in_fold = fitted.cached, np.flatnonzero(fitted.fold_of_row == 0)
     trained = Source(rows.train, np.arange(len(rows.train)), cached.inputs if cached else None)
@@ -89,7 +88,7 @@ def _profile(model: Model, trained: Source, unseen: Source) -> Profile | None:
     blocks = {key: block for key, block in blocks.items() if has_network or not key.endswith(":")}
     is_watched = not is_cheap and count >= _FEWEST_VECTORS
     embeddings = [key for key, block in blocks.items() if is_watched and _is_embedding(key, block)]
-    return Profile.of(Traits.of(sample), len(sample), blocks, embeddings)
+    return Profile.of(sample.traits(), len(sample), blocks, embeddings)
 
 
 def profiled_blend(model: Model) -> Blend:

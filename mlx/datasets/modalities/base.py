@@ -15,6 +15,7 @@ from mlx.base.limits import Limits
 from mlx.datasets.checks.copies import codes_of, digest
 from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.labels import Labels
+from mlx.datasets.modalities.traits import Traits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.spill import Spill
 from mlx.datasets.parsing.table import Columns, Rows, Table, cell_text, objects
@@ -150,6 +151,14 @@ class Inputs(ABC):
         """Return an encoder that makes a sparse matrix of these inputs with next to no layers, if there is one."""
         return None
 
+    def mixed(self, count: int, random: np.random.Generator) -> Self | None:
+        """Return up to `count` rows that are made of pieces of these, for a student, if there is a way."""
+        return None
+
+    def traits(self, name: str | None = None) -> Traits:
+        """Return what `mlx drift` counts of the rows, beside embeddings. Among several, an input has a `name`."""
+        return Traits()
+
     # Reading.
 
     @classmethod
@@ -226,6 +235,10 @@ class Inputs(ABC):
         return {self.kind: [f"{name} (missing in {missing:,} rows)" if missing else name]}
 
     # Serving. No path or address in a request is ever opened.
+
+    def as_json(self, row: int) -> Any:
+        """Return a generated row as a request to the server would have it, for a bundle's examples."""
+        return self.excerpt(row)
 
     @classmethod
     @abstractmethod

@@ -14,6 +14,7 @@ from mlx.datasets.checks.giveaways import Giveaway
 from mlx.datasets.labels import Labels
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
+from mlx.datasets.modalities.traits import Traits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Columns, Rows
 
@@ -63,6 +64,9 @@ class Combined(Inputs):
         by_part = [zip(map(digest, part.contents()), part.near_copy_hashes(is_query), strict=True) for part in parts]
         for _ in range(len(self)):
             yield [key for whole, near in map(next, by_part) for key in (whole, *near) if key]
+
+    def traits(self, name: str | None = None) -> Traits:
+        return reduce(Traits.__or__, (part.traits(own) for own, part in self.parts.items()))
 
     def _main_inputs(self) -> list[str]:
         """Of each kind but features, the longest input, such as a body and not its title.
@@ -170,6 +174,12 @@ class Combined(Inputs):
             for role, columns in part.column_roles(part_name).items():
                 roles[role] = roles.get(role, []) + columns
         return roles
+
+    def as_json(self, row: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, part in self.parts.items():
+            found |= value if isinstance(value := part.as_json(row), dict) else {name: value}
+        return found
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:

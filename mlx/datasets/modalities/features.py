@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,9 @@ from mlx.base.limits import Limits, TooLarge
 from mlx.datasets.checks.giveaways import Giveaway, Words, find_giveaways
 from mlx.datasets.labels import Labels
 from mlx.datasets.labels.space import name_key
+from mlx.datasets.modalities import mixing
 from mlx.datasets.modalities.base import Inputs, Part, Probes, RequestRow, shortened
+from mlx.datasets.modalities.traits import WIDE_TABLE, Traits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.feature_columns import NameLists, read_categories, read_feature_columns
 from mlx.datasets.parsing.spelling import Spelling
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 _FEATURES_SHOWN = 12
 _LONGEST_CELL = 100_000
 _ROWS_SAMPLED = 10_000
-_MOST_COLUMNS_TO_REPEAT = 64
+_MOST_COLUMNS_TO_REPEAT, _MOST_NUMBERS_AS_TRAITS = 64, 1000
 _MOST_PROBED_COLUMNS, _COLUMNS_MARKED = 4096, 5
 _PURPOSE = "a feature of the model"
 
@@ -113,6 +116,28 @@ class Features(Inputs):
         }
         words |= {name: list(column.cells) for name, column in sample.lists.items()}
         return find_giveaways(sample.numbers, self.names, words, labels[:_ROWS_SAMPLED])
+
+    def mixed(self, count: int, random: np.random.Generator) -> Self:
+        """Each takes up to half of its columns from another row."""
+        count = min(count, mixing.most_mixed_rows(self.numbers))
+        first, second = (self[random.integers(len(self), size=count)] for _ in range(2))
+        swapped = partial(mixing.swapped, shares=random.random(count) / 2, random=random)
+        numbers = swapped(first.numbers, second.numbers)
+        categories = {name: swapped(values, second.categories[name]) for name, values in first.categories.items()}
+        return replace(first, numbers=numbers, categories=categories)
+
+    def traits(self, name: str | None = None) -> Traits:
+        """Dates are left out, since they always move."""
+        sets = {column: [{name_key(cell)} for cell in cells] for column, cells in self.categories.items()}
+        sets |= {column: [set(map(name_key, cell)) for cell in own.cells] for column, own in self.lists.items()}
+        cells = sparse.csr_array(self.numbers)
+        if len(self.names) > _MOST_NUMBERS_AS_TRAITS:
+            sets[WIDE_TABLE] = [{self.names[j] for j in row} for row in np.split(cells.indices, cells.indptr[1:-1])]
+            return Traits(categories=sets)
+        spellings = (self.spellings or {}).items()
+        dates = {part for column, spelling in spellings if spelling.date_parts for part in spelling.features(column)}
+        columns = zip(self.names, cells.toarray().T, strict=True)
+        return Traits(categories=sets, numbers={column: values for column, values in columns if column not in dates})
 
     def category_values(self, column: str) -> np.ndarray | None:
         return self.categories.get(column)
@@ -281,6 +306,12 @@ class Features(Inputs):
             "categories": [f"{column} ({len(values):,} values)" for column, values in categories.items()],
             "lists of names": [f"{column} ({len(names):,} names)" for column, names in listed.items()],
         }
+
+    def as_json(self, row: int) -> dict[str, Any]:
+        values = sparse.csr_array(self.numbers[row : row + 1]).toarray()[0].tolist()
+        numbers = {name: None if np.isnan(value) else value for name, value in zip(self.names, values, strict=True)}
+        lists = {name: sorted(column.cells[row]) for name, column in self.lists.items()}
+        return numbers | {name: cells[row] for name, cells in self.categories.items()} | lists
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:

@@ -1,6 +1,7 @@
 """The image modality."""
 
 import base64
+import io
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -191,6 +192,10 @@ class Images(ItemInputs):
 
     def highlighted(self, row: int, parts: list[Part]) -> list[dict[str, Any]]:
         return [] if self.items[row] is None else [self.preview(row) | {"boxes": parts}]
+
+    def as_json(self, row: int) -> str:
+        self.items[row].save(png := io.BytesIO(), "PNG")
+        return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
     @classmethod
     def request_row(cls, schema: Schema) -> RequestRow:

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from mlx.base.errors import require
 from mlx.base.limits import Limits, TooLarge
-from mlx.datasets.modalities import text_parts
+from mlx.datasets.modalities import mixing, text_parts
 from mlx.datasets.modalities.base import ItemInputs, Part, Probes, RequestRow
 from mlx.datasets.modalities.text_copies import near_copies, text_hashes
+from mlx.datasets.modalities.traits import Traits, counted_words
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import read_text
 from mlx.datasets.parsing.spill import LazyTexts, Spill, StoredText, mapped
@@ -55,6 +56,14 @@ class Texts(ItemInputs):
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:
         return "transformer" if {"name", "frozen", "max_length", "windows", "train_blocks"} & set(options) else "tfidf"
+
+    def mixed(self, count: int, random: np.random.Generator) -> Self:
+        return type(self)(objects(mixing.spliced(self.items, count, random)))
+
+    def traits(self, name: str | None = None) -> Traits:
+        name, texts = name or self.kind, [text or "" for text in self.items]
+        lengths = np.array([len(text) or np.nan for text in texts], np.float32)
+        return Traits(words={name: list(map(counted_words, texts))}, numbers={f"length of {name}": lengths})
 
     @classmethod
     def spilled(cls, column: pd.Series, spill: Spill) -> pd.Series:

@@ -13,8 +13,9 @@ from scipy import sparse
 from mlx.base.storage import write_json
 from mlx.calibration import Prediction, Scored
 from mlx.datasets import Labels
+from mlx.datasets.modalities.traits import Traits
 from mlx.model.profile.spread import Spread
-from mlx.model.profile.traits import Traits, counted, counts_below
+from mlx.model.profile.tally import counted, counts_below
 
 Blocks = Mapping[str, sparse.csr_array]  # Rows' vectors, as `RowVectors` has them.
 SHARES = (0.1, 0.25, 0.5, 0.75, 0.9)
