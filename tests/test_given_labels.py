@@ -156,3 +156,21 @@ def test_suggest_does_not_ask_what_a_known_cell_gives_away(model):
     rows = NEW[:32].astype(float).assign(x=0.5, y=0.5)
     rows.loc[:19, "like a"], rows.loc[20:, "coin"] = np.nan, np.nan
     assert mlx.suggest(model, rows, unit="cells", count=1, labels=NAMES)["label"].tolist() == ["coin"]
+
+
+def test_complete_keeps_the_files_own_cells_beside_the_given_ones(model, write):
+    found = mlx.complete(model, write("new.csv", "x,y,seen,a,ticks\n1,0,0,?,coin\n-1,0,1,?,a\n"), given="ticks")
+    assert [line["scores"]["seen"] for line in found] == [0, 1] and found[0]["scores"]["coin"] == 1
+    assert found[1]["filled"] == ["like a", "unlike a", "coin"] and found[1]["scores"]["like a"] > 0.8
+    with pytest.raises(mlx.MlxError, match="contradicts the row's own 'seen'"):
+        mlx.complete(model, write("bad.csv", "x,y,seen,a,ticks\n1,0,0,?,seen\n"), given="ticks")
+
+
+def test_earlier_names_are_given_to_the_model_and_its_bundle(model, tmp_path):
+    mlx.calibrate(model, label_map={"seen": "both", "coin": "both", "a": "b", "like a": None}, out=tmp_path / "run")
+    mlx.export(merged := mlx.load(tmp_path / "run"), tmp_path / "bundle")
+    earlier = [{"coin": 0}, {"coin": 0, "seen": 0}, {"coin": 1, "seen": 0}, {"A": 0}, ["like a"]]
+    present, rows = [None, {"both": 0}, {"both": 1}, {"b": 0}, None], [{"x": 1, "y": 0}] * 5
+    expected = [pytest.approx(line["scores"], abs=1e-4) for line in merged.lines(rows, given=present)]
+    for found in (merged.lines(rows, given=earlier), Tagger(tmp_path / "bundle").predict(rows, given=earlier)):
+        assert [line["scores"] for line in found] == expected

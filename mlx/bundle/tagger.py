@@ -21,6 +21,7 @@ import numpy as np
 import onnxruntime
 
 Arrays = dict[str, np.ndarray]
+NO_NUMBER = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 
 
 class Tagger:
@@ -59,7 +60,7 @@ class Tagger:
         given = (
             given if isinstance(given, dict) else dict.fromkeys([given] if isinstance(given, str) else given or (), 1)
         )
-        if not (stated := {name: value for name, value in given.items() if value is not None}):
+        if not (stated := self.with_present_names({name: value for name, value in given.items() if value is not None})):
             return None
         cells = np.zeros(len(self.labels), np.float32)
         for name, value in stated.items():
@@ -69,6 +70,16 @@ class Tagger:
         if (self.revised(0 * cells, cells)["decisions"] & (cells < 0)).any():
             raise ValueError(f"{place}: a label is given as 0, but a label below it is given as 1")
         return cells
+
+    def with_present_names(self, given: dict[Any, Any]) -> dict[Any, Any]:
+        """A label holds if one of its earlier names does, and does not if none of them does."""
+        former, stated = self.metadata["former_names"], {_key(name): value for name, value in given.items()}
+        present = {name: value for name, value in given.items() if _key(name) not in former or value not in (0, 1)}
+        for label in {former[name] for name in stated if former.get(name)}:
+            values = [stated.get(name) for name in former if former[name] == label]
+            if 1 in values or None not in values:
+                present[label] = int(1 in values or present.get(label) == 1)
+        return present
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -93,7 +104,7 @@ class Tagger:
             if column and not isinstance(row, dict):
                 raise ValueError("a row must be a dict with a key for each column")
             if column and not isinstance(feed, Table):
-                value = row.get(column)
+                value = None if _is_null(row.get(column)) else row[column]
             own = feed(value or feed.blank if column else value)
             own |= {"present": np.array(bool(value.strip() if isinstance(value, str) else value))} if column else {}
             arrays |= {feed.settings["prefix"] + name: array for name, array in own.items()}
@@ -212,7 +223,7 @@ class Pixels:
 
 
 class Table:
-    """`numbers` with NaN for None, `categories` as places in their lists, and `lists` as 0 or 1 for each name."""
+    """`numbers` with NaN for a gap, `categories` as places in their lists, and `lists` as 0 or 1 for each name."""
 
     blank = None
 
@@ -231,22 +242,37 @@ class Table:
         row = row | {f"{name}[{i}]": value for name, cell in vectors.items() for i, value in enumerate(cell)}
         if lacking := [name for name in columns if name not in row and not self.settings.get("column")]:
             raise ValueError(f"has no column {lacking[0]!r}")
-        numbers = np.array(
-            [np.nan if row.get(name) in (None, "") else row[name] for name in self.settings["numbers"]], np.float32
-        )
-        if np.isinf(numbers).any():
-            raise ValueError("has a number that is too large")
+        numbers = np.array([_number(row.get(name), name) for name in self.settings["numbers"]], np.float32)
         flags = []
         for name, known in self.settings["lists"].items():
-            cell = row.get(name) or []
+            cell = [] if _is_null(row.get(name)) else row[name]
             given = set(map(_key, cell.split(self.settings["separators"][name]) if isinstance(cell, str) else cell))
             flags += [item in given for item in known]
-        places = [places.get(_key(row.get(name)), -1) for name, places in self.places.items()]
+        places = [places.get(_category(row.get(name)), -1) for name, places in self.places.items()]
         return {"numbers": numbers, "categories": np.array(places, np.int64), "lists": np.array(flags, np.float32)}
 
 
+def _is_null(value: Any) -> bool:
+    """pandas has gaps of its own."""
+    return value is None or (not isinstance(value, str | bytes | list) and str(value) in ("nan", "<NA>", "NaT"))
+
+
+def _number(value: Any, column: str) -> float:
+    try:
+        number = np.nan if str(value).strip().lower() in NO_NUMBER else float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"column {column!r} holds no number") from None
+    if abs(number) > float(np.finfo(np.float32).max):
+        raise ValueError(f"column {column!r} has a number that is too large")
+    return number
+
+
+def _category(value: Any) -> str:
+    return "" if _is_null(value) or _key(value) == "?" else _key(value)
+
+
 def _key(value: Any) -> str:
-    value = "" if value is None else int(value) if isinstance(value, float) and value.is_integer() else value
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     return unicodedata.normalize("NFC", str(value)).strip().casefold()
 
 

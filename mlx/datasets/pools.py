@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,7 @@ from mlx.base.storage import existing
 from mlx.datasets.checks.copies import first_rows
 from mlx.datasets.dataset import Dataset, input_of, row_keys
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.changes import LabelChanges
 from mlx.datasets.labels.hierarchy import conformed_labels
 from mlx.datasets.labels.space import LabelSpace
 from mlx.datasets.loading import Splits
@@ -38,12 +40,12 @@ def without_rows_of(pool: Dataset, splits: Splits) -> Dataset | None:
 
 def with_model_labels(pool: Dataset, paths: list[str], space: LabelSpace) -> Dataset:
     """Return the pool with the labels that `mlx label` gave its rows. The other rows are unknown."""
-    column_of = {name: column for column, name in enumerate(space)}
+    column_of, changes = {name: column for column, name in enumerate(space)}, LabelChanges(space.former)
     by_input: dict[str | None, dict[int, float]] = {}
     for path in map(existing, paths):
         for number, text in enumerate(read_lines(path, "utf-8"), 1):
             if text.strip():
-                key, known = _line(parse_json(text, path, number), f"{path}, line {number}", space, column_of)
+                key, known = _line(parse_json(text, path, number), f"{path}, line {number}", column_of, changes)
                 by_input[input_of(key)] = known
     found = [by_input.get(input_of(key) or "") for key in row_keys(pool)]
     advice = "data.pool must name the file that mlx label was given, with the same text column"
@@ -51,11 +53,11 @@ def with_model_labels(pool: Dataset, paths: list[str], space: LabelSpace) -> Dat
     values = np.full((len(pool), len(space)), np.nan, np.float32)
     for cells, row in zip(values, found, strict=True):
         cells[list(row or ())] = list((row or {}).values())
-    log.info(f"{listing(paths)}: {(~np.isnan(values).all(1)).sum():,} model-labelled rows train, and none is held out")
+    log.info(f"{listing(paths)}: {(~np.isnan(values).all(1)).sum():,} rows are model-labelled, so none is held out")
     return replace(pool, labels=conformed_labels(Labels(space, sparse.csr_array(values)), space, listing(paths)))
 
 
-def _line(line: object, place: str, space: LabelSpace, column_of: dict[str, int]) -> tuple[str, dict[int, float]]:
+def _line(line: object, place: str, column_of: dict[Any, int], present: LabelChanges) -> tuple[str, dict[int, float]]:
     """A line's key, and its known cells. A label that it neither chose nor was asked about is unknown."""
     if not (
         isinstance(line, dict) and isinstance(line.get("key"), str) and isinstance(line.get("labels"), list | None)
@@ -64,9 +66,10 @@ def _line(line: object, place: str, space: LabelSpace, column_of: dict[str, int]
     if line.get("labels") is None:
         return line["key"], {}
     stated = dict.fromkeys(map(str, line["labels"]), 1.0) | (line.get("scores") or {})
-    lacking = [name for name in stated if name not in column_of]
+    lacking = [name for name in stated if present(name) and present(name) not in column_of]
     require(not lacking, f"{place}: has the labels {listing(map(repr, lacking))}, which the run lacks")
     is_valid = all(isinstance(value, int | float) and 0 <= value <= 1 for value in stated.values())
     require(is_valid, f"{place}: its scores must lie between 0 and 1")
-    asked = [column_of[name] for name in line.get("asked") or space if name in column_of]
-    return line["key"], dict.fromkeys(asked, 0.0) | {column_of[name]: value for name, value in stated.items()}
+    cells = [*((str(name), 0.0) for name in line.get("asked") or column_of), *stated.items()]
+    cells.sort(key=lambda cell: cell[1])  # A merged label gets the highest of its parts.
+    return line["key"], {column_of[own]: value for name, value in cells if (own := present(name)) in column_of}

@@ -30,6 +30,7 @@ from mlx.datasets.parsing.table import Table
 from mlx.datasets.pools import joined, with_model_labels, without_rows_of
 from mlx.datasets.readers import FORMAT_SETTINGS, delimited, format_of
 from mlx.datasets.readers.benchmarks import Benchmark
+from mlx.datasets.readers.descriptions import read_descriptions
 from mlx.datasets.readers.frames import as_table
 from mlx.datasets.readers.from_table import check_named_columns
 from mlx.datasets.readers.label_maps import read_label_map
@@ -172,8 +173,11 @@ class Sources:
         earlier = inherited.label_space if inherited else LabelSpace()
         labels = structured(none, pools[0].source, self.options, earlier, bool(inherited), has_text=True)
         labels.space.unlisted = []  # It marks the labels that a training file lacks.
-        labels.space.former = earlier.former
-        train = replace(pools[0][:0], labels=labels)
+        changes = LabelChanges(earlier.former).then(self.options.label_map)
+        labels.space.former = {old: changes(old) for old in labels.space.unknown_names(list(changes.successors))}
+        is_mapped = self.options.descriptions and self.options.label_map
+        texts = read_descriptions(self.options, LabelSpace()) if is_mapped else {}
+        train = replace(pools[0][:0], labels=labels, replaced_labels=changes.affected(texts))
         files = {role: self.read(role, role, schema_of(train)) for role in ("val", "test") if self.paths[role]}
         return Splits(train, files.get("val"), files.get("test")), pools
 

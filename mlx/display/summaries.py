@@ -217,7 +217,11 @@ def show_student(run: "Run") -> None:
     if not run.evaluations:
         console.say("Agreement is not accuracy. To measure both models on people's labels, give data.test=.")
     console.say(f"Saved {run.folder / 'model'}", "bold")
-    console.say(f"To ship it: mlx export {override('model', run.folder)} out=bundle")
+    costs = run.comparison.loc[["megabytes", "milliseconds a row"]]
+    if (costs["student"] >= costs["teacher"]).all():
+        console.say("The teacher is smaller and faster than this student, so ship it instead, or say max_mb=.")
+    else:
+        console.say(f"To ship it: mlx export {override('model', run.folder)} out=bundle")
 
 
 def show_comparison(done: "Comparison") -> None:

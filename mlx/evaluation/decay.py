@@ -15,7 +15,7 @@ from mlx.model import Model
 # Means over labels are left out: a small sample lacks most rare labels, so no interval of theirs would hold.
 _METRICS = ("micro_f1", "micro_precision", "micro_recall", "example_f1", "subset_accuracy")
 _LOSS_THAT_MATTERS = 0.02
-Advice = Literal["nothing", "label more", "recalibrate", "retrain"]
+Advice = Literal["nothing", "no earlier figure", "label more", "recalibrate", "retrain"]
 
 
 class Quality(NamedTuple):
@@ -54,7 +54,7 @@ class Quality(NamedTuple):
 def _advice(now: Estimate, earlier: float | None, recalibrated: float) -> Advice:
     gain = recalibrated - now.value
     if earlier is None:
-        return "recalibrate" if gain > now.high - now.value else "nothing"
+        return "recalibrate" if gain > now.high - now.value else "no earlier figure"
     if now.high >= earlier - _LOSS_THAT_MATTERS:
         return "nothing" if now.value >= earlier - 2.5 * _LOSS_THAT_MATTERS else "label more"
     return "recalibrate" if gain >= (earlier - now.value) / 2 else "retrain"

@@ -16,6 +16,7 @@ from mlx.base.ownership import record, refuse_replacing
 from mlx.base.storage import draft_mark, remove, remove_abandoned_drafts, swap_in, write_json
 from mlx.bundle import EXAMPLES, GIVEN_GRAPH, GRAPH, tagger
 from mlx.datasets import Dataset, Images, Texts
+from mlx.datasets.labels.space import name_key
 from mlx.encoders.onnx_adapters import prefixed_feeds
 from mlx.export.given import write_given_graph
 from mlx.export.graph import Checked, adapters_of, write_graph
@@ -29,7 +30,8 @@ _TOLERANCE, _TOLERANCE_OF_IMAGES = 1e-3, 0.05  # Pillow and torch round differen
 
 def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | None, overwrite: bool) -> Checked:
     """Write a bundle, if its tagger.py gives what the model gives. With `labelled` rows, try int8."""
-    require(not folder.is_file() and not (folder / "model.json").exists(), f"out={folder}: must be a folder of its own")
+    holds_model = any((place / "model.json").exists() for place in (folder, folder / "model"))
+    require(not (folder.is_file() or holds_model), f"out={folder}: must be a folder of its own, without a saved model")
     feeds, tokenizers = _feeds(model)
     for name in (GRAPH, GIVEN_GRAPH, EXAMPLES, "tagger.py", "labels.json", *tokenizers):
         refuse_replacing(folder / name, overwrite)
@@ -44,6 +46,7 @@ def write_bundle(model: Model, folder: Path, sample: Any, labelled: Dataset | No
         is_light = sum(weight.numel() for weight in model.blend.parameters() if weight.ndim > 1) < 5e6
         metadata = {"feeds": feeds, "batch_rows": 64, "free_padding": 128 if is_light else 4}
         metadata["takes_given"] = not model.shortlists
+        metadata["former_names"] = {name_key(old): new for old, new in model.label_space.former.items()}
         checked, rows = write_graph(model, draft / GRAPH, sample, metadata), _generated_rows(model)
         if not model.shortlists:
             write_given_graph(model, draft / GIVEN_GRAPH)

@@ -112,4 +112,7 @@ def _refitted(model: Model, exact: HeldOut, rough: HeldOut, rows: Dataset) -> tu
         (aligned, aligned(rough.scored)),
         (anew, aligned.cross_fitted(rough, parts_of(rough, np.empty(0, int), rows.units), {}, fixed)),
     ]
-    return max(candidates, key=lambda pair: evaluate(model, rough, prediction=pair[1]).metrics["macro_f1"])
+    best = max(candidates, key=lambda pair: evaluate(model, rough, prediction=pair[1]).metrics["macro_f1"])
+    if best[0] is anew:
+        log.info(f"int8 is recalibrated on {rows.source} and fp32 is not; no row is judged by a fit that has seen it")
+    return best

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mlx.base.errors import MlxError, UnreadableInput
+from mlx.base.errors import MlxError, UnreadableInput, require
 from mlx.datasets import Inputs
 from mlx.datasets.dataset import digests
 from mlx.labelling.language_model import LanguageModel, Refused
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 Answer = dict[str, Any]  # "labels", which is None for unknown; perhaps "scores", and the labels that were "asked".
 UNKNOWN: Answer = {"labels": None}
-_FIRST_ROWS_TRIED = 3
+_FIRST_ROWS_TRIED, _MOST_UNREADABLE = 3, 30
 
 
 class Question(NamedTuple):
@@ -56,13 +56,17 @@ def ask_all(
 ) -> None:
     """Put the answers into the cache. A row that the server refuses gets none, and is asked again by a later run."""
     refusals: list[MlxError] = []
+    is_readable: list[bool] = []
 
     def ask(question: Question) -> None:
+        problem = f"none of {_MOST_UNREADABLE} answers could be read as a list of labels, so try another llm.model"
+        require(len(is_readable) < _MOST_UNREADABLE or any(is_readable), problem)
         try:
             reply = model.ask(prompt.messages(question.row, question.offered), question.offered)
         except (Refused, UnreadableInput) as error:
             return refusals.append(error)
         answer: Answer = {"labels": (chosen := chosen_labels(reply.text, question.offered))}
+        is_readable.append(chosen is not None)
         if chosen and reply.tokens:
             with suppress(KeyError, TypeError):  # The answer is good without its probabilities.
                 answer["scores"] = label_probabilities(reply.tokens, chosen, question.offered)

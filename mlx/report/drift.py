@@ -13,7 +13,8 @@ from mlx.report.templates import write_page
 _SHOWN, _LISTED = 12, 50
 _ADVICE = {
     "nothing": "The sample shows no decay that matters, so neither recalibrating nor retraining is called for.",
-    "label more": "These answers cannot tell whether the model has decayed. Label more rows, with a higher count=.",
+    "label more": "These answers cannot tell if the model has decayed. Label more: raise count=, with a new out=.",
+    "no earlier figure": "The model has no earlier figure to show decay by; data.val= gives earlier labelled rows.",
     "recalibrate": "Recalibrating is called for: it wins back much of what is lost, and needs no training.",
     "retrain": "Retraining is called for: the model has decayed, and new thresholds would not make up for it.",
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlx.base.components import Trust
-from mlx.base.errors import listing, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.outputs import ROW_FORMATS, is_csv, output_file, write_jsonl, writing
 from mlx.base.storage import write_csv
 from mlx.datasets import Dataset, Labels
@@ -85,12 +85,23 @@ def complete_file(model: Model, sources: Sources, out: str | Path, overwrite: bo
 
 
 def _partly_labelled(model: Model, sources: Sources) -> Dataset:
-    if not sources.options.given:
-        return sources.read("input", "partial", model.schema)
-    rows = sources.read("input", "input", model.schema)
+    """The rows with their own known cells, and with those of any column that `data.given` names."""
+    rows = sources.read("input", "partial", model.schema)
+    if not (column := sources.options.given):
+        return rows
     given = as_given(given_column(rows, sources), model.label_space, len(rows))
+    names = [*model.labels, *model.label_space.unknown_names(rows.truth.names)]
     cells = np.zeros((len(rows), len(model.labels))) if given is None else given.toarray()
-    return replace(rows, labels=Labels.from_matrix(model.labels, np.where(cells == 0, np.nan, cells > 0)))
+    values = np.where(cells == 0, np.nan, cells > 0)
+    if not rows.truth.unknown.nnz:
+        if rows.truth.names and rows.roles.get("labels") != [column]:
+            log.warning(f"{rows.source}: its own labels leave nothing open, so only those of data.given count as known")
+        return replace(rows, labels=Labels.from_matrix(model.labels, values))
+    own = rows.truth.aligned(names).dense()
+    values = np.pad(values, ((0, 0), (0, len(names) - len(model.labels))), constant_values=np.nan)
+    for row, label in np.argwhere(np.abs(np.sign(own) - values) > 0):
+        raise MlxError(f"{rows.source}, id {rows.ids[row]}: data.given contradicts the row's own {names[label]!r}")
+    return replace(rows, labels=Labels.from_matrix(names, np.where(np.isnan(own), values, own)))
 
 
 class _Completion:

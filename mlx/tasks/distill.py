@@ -23,6 +23,7 @@ from mlx.display.progress import StudentDisplay
 from mlx.evaluation import Evaluation, by_split, leading, measure, score
 from mlx.members import torchrun
 from mlx.model import Model, as_model
+from mlx.model.relabelling import relabelled
 from mlx.runs import folders, records
 from mlx.runs.recorder import Recorder
 from mlx.runs.run import Run
@@ -101,7 +102,9 @@ def distill_files(
     folders.refuse_model(folder, overwrite)
     written = ["model", "config.yaml", "plan.json", folders.COMPARISON, *folders.RESULTS]
     folders.refuse_clashes(folder, written, overwrite, sources.protected_files())
-    teacher, (pool, labelled) = records.with_learned_rows(teacher), _rows(teacher, sources)
+    teacher = relabelled(records.with_learned_rows(teacher), sources.options.label_map)
+    pool, labelled = _rows(teacher, sources)
+    sources.check_label_names(labelled.values(), teacher.label_space)
     torchrun.join(pick_device(options.settings.device))
     given = {"data": described(plain_settings(data)), "seed": options.seed, "teacher": teacher.id}
     with (

@@ -12,6 +12,7 @@ from mlx.base.errors import MlxError, require
 from mlx.base.ownership import is_unchanged
 from mlx.base.storage import write_csv, write_json
 from mlx.datasets.answers import answered_lines, answered_rows, read_sheet
+from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.table import Table
 from mlx.datasets.sources import Sources
 from mlx.evaluation.decay import Quality
@@ -90,15 +91,18 @@ def drift_files(
     if not (sample and strangest):
         raise MlxError(f"{sources.path('input')}: has no rows")
 
-    def findings(tally: Tally) -> Drift:
+    def findings(tally: Tally, fixed_column: str | None = None) -> Drift:
+        """A segment differs from the whole in the column that makes it one, which is no drift."""
         fired = {
             name: tally.fired[name] for name in model.labels if not model.shortlists or name in profile.decisions.fired
         }
-        return Drift(sample.source, reference, tally.rows, fired, shifts(profile, tally, traffic.word_columns), {}, [])
+        moved = shifts(profile, tally, traffic.word_columns)
+        moved = [shift for shift in moved if not fixed_column or name_key(shift.column) != name_key(fixed_column)]
+        return Drift(sample.source, reference, tally.rows, fired, moved, {}, [])
 
     found = replace(
         findings(traffic.whole),
-        segments={name: findings(traffic.segments[name]) for name in sorted(traffic.segments)},
+        segments={name: findings(traffic.segments[name], by) for name in sorted(traffic.segments)},
         strangest=[
             {"id": strangest.ids[row], **strangest.inputs.preview(row)}
             for row in np.flatnonzero(traffic.strangest.values < -1).tolist()

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from mlx.base.errors import require
 from mlx.base.hardware import fastest_precision
-from mlx.base.member_names import MAIN_NETWORK
+from mlx.base.member_names import MAIN_NETWORK, SELF_TAUGHT
 from mlx.calibration import Calibration, Decider, HeldOut, Prediction
 from mlx.calibration.logistic import logistic_regressions
 from mlx.calibration.weights import Weight, Weights
@@ -22,7 +22,7 @@ from mlx.datasets.parsing.table import objects
 from mlx.encoders.origins import Origins
 from mlx.members.listener import RunListeners
 from mlx.metrics.sets import share
-from mlx.model import Model
+from mlx.model import Model, Support
 from mlx.model.identity import derived_id
 from mlx.training.feature_jobs import FeatureJobs
 from mlx.training.member_choices import named_recipes
@@ -88,7 +88,7 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
         schema=replace(schema_of(train), labels=teacher.label_space),
         blend=members.blend(weights),
         decider=decider,
-        support=replace(teacher.support, kept=()),
+        support=_support(teacher, taught.chosen[: len(pool)]),
         importance={},
         folder=None,
         id=derived_id(teacher.id, scores.scores),
@@ -118,6 +118,14 @@ def _taught(teacher: Model, inputs: Inputs, listener: RunListeners) -> Predictio
     finally:
         blend.infer_with(usual)
     return Prediction.joined(chunks)
+
+
+def _support(teacher: Model, chosen: np.ndarray) -> Support:
+    """Most of what a self-taught teacher knows is from no labelled row, and an update must not take it for little."""
+    support = replace(teacher.support, kept=())
+    if SELF_TAUGHT not in teacher.blend.members or len(chosen) <= support.rows:
+        return support
+    return replace(support, rows=len(chosen), positives=chosen.sum(axis=0).clip(min=1).tolist())
 
 
 def _check(teacher: Model, pool: Dataset) -> None:

@@ -142,4 +142,5 @@ def _learned_rows(job: Job, start: WarmStart | None, blend: Blend) -> LearnedRow
             learned = learned.with_rows(job.train, uses, blend.folds)
         if job.pool and job.pool.labels and len(rows := labelled_rows(job.pool)):
             learned = learned.with_rows(job.pool[rows], TRAINED)
-        return learned.with_rows(job.val, VALIDATED) if job.val else learned
+        learned = learned.with_rows(job.val, VALIDATED) if job.val else learned
+    return learned or LearnedRows.of_digests({}, 0)  # Without any filter, it would pass for one of an earlier format.

@@ -19,7 +19,7 @@ from mlx.training.member_choices import named_recipes
 from mlx.training.options import Options
 from mlx.training.plan import Plan
 from mlx.training.rows import Rows
-from mlx.training.warm_start import WarmStart
+from mlx.training.warm_start import WITHOUT_KEEPING, WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +86,8 @@ def with_pool_member(plan: Plan, rows: Rows) -> Plan:
     if not _can_learn_from_pool(rows) or DESCRIBED in plan.features:
         return plan
     if plan.kept_labels:
+        problem = "data.pool_labels cannot be learned from, since the init model's members stay as they are"
+        require(not (rows.pool and rows.pool.labels), f"{problem}; {WITHOUT_KEEPING}")
         log.info("only the answered rows of data.pool are learned from, since the init model stays as it is")
         return plan
     features = Architecture.choose(

@@ -201,3 +201,25 @@ def test_an_image_is_sent_as_a_picture(server, cli, tmp_path):
     server.answer = lambda _: completion("[]")
     cli("label", "data.input=t.csv", "data.image=image", *server.command[3:])
     assert server.bodies[0]["messages"][-1]["content"][0]["image_url"]["url"].startswith("data:image/jpeg;base64,")
+
+
+def test_a_model_that_gives_no_readable_answer_is_not_paid_for_all_rows(server, cli, tmp_path):
+    posts(100, 0)[["text"]].to_csv(tmp_path / "pool.csv", index=False)
+    server.answer = lambda _: completion("Certainly!")
+    assert "try another llm.model" in cli(*server.command, status=1).err and len(server.bodies) < 50
+
+
+def test_model_labels_follow_changed_names_and_are_refused_by_an_update(server, cli, tiny_bert):
+    cli(*server.command)
+    changes = "data.label_map={label0: both, label1: both, label2: null}"
+    command = ["train", "data.pool=pool.csv", "data.pool_labels=llm.jsonl", *server.data]
+    shown = cli(*command, changes, f"encoder.name={tiny_bert}", "out=merged")
+    model = mlx.load("merged")
+    assert set(model.labels) == {"both", *list(DESCRIPTIONS)[3:]} and "no effect" not in shown.err
+    assert model.label_space.descriptions["both"] == "said0; said1"
+    rows = posts(20, 0)
+    is_part = rows["labels"].str[0].isin(["label0", "label1"])
+    assert ((model.predict_frame(rows)["both"] > 0.3) == is_part).all() and is_part.any()
+    mlx.train(posts(90, 1), text="text", folds=2, epochs=1, out="plain", progress=False)
+    posts(40, 2).to_json("later.jsonl", orient="records", lines=True)
+    assert "cannot be learned from" in cli(*command, "init=plain", "data.train=later.jsonl", status=1).err

@@ -102,3 +102,8 @@ def test_the_profile_holds_no_rare_word(tmp_path):
     mlx.train(rows, text="text", folds=2, epochs=1, out=tmp_path / "run", progress=False)
     profile = (tmp_path / "run/model/profile.json").read_text()
     assert "boat" in profile and "zanzibar" not in profile
+
+
+def test_a_segment_does_not_drift_by_its_own_column(run):
+    segments = mlx.drift(run, table(200, 1), by="town").segments
+    assert {name: own.drifted for name, own in segments.items()} == {"Lima": False, "Oslo": False}

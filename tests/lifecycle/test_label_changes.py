@@ -168,3 +168,13 @@ def test_a_maps_header_says_which_names_are_the_new_ones(table, first, write, tm
 def test_a_map_that_cannot_be_read_is_refused(table, message, first, write, tmp_path):
     with pytest.raises(mlx.MlxError, match=message):
         mlx.calibrate(first, label_map=write("map.csv", table), out=tmp_path / "renamed")
+
+
+def test_side_files_with_the_earlier_names_follow_the_map(tmp_path):
+    structure = {"hierarchy": {"bright": ["red", "green"], "blue": None}, "descriptions": {"red": "a", "green": "b"}}
+    run = mlx.train(
+        texts(60, 0), label_map={"red": "warm", "green": None}, epochs=1, out=tmp_path, **structure, **QUICK
+    )
+    space = run.model.label_space
+    assert (sorted(space), space.parents) == (["blue", "bright", "warm"], {"warm": ["bright"]})
+    assert space.descriptions == {"warm": "a"}

@@ -136,3 +136,13 @@ def test_the_solvers_reach_their_optima():
     weights = regression.to_weights(found.weights)
     errors = 1 / (1 + np.exp(-(found.gain * prior + whole @ weights + found.offset))) - truth
     np.testing.assert_allclose(whole.T @ errors, -weights / 3.0, atol=0.02)
+
+
+def test_a_few_answers_update_the_student_of_a_model_without_labels(first, cli, caplog, monkeypatch):
+    monkeypatch.setattr("mlx.training.distillation._ENOUGH_ROWS", 0)
+    cli(*first, "out=teacher")
+    student = mlx.distill("teacher", "pool.csv", max_mb=0.3, epochs=8, out="student", progress=False)
+    updated = mlx.train(posts(24, 5), init=student, out="updated", progress=False)
+    change = mlx.evaluate(updated, posts(200, 6), baseline=student).change
+    assert change.baseline.metrics["macro_f1"] > 0.8 and change.difference["macro_f1"].value > -0.01
+    assert updated.model.blend.added and "earlier release" not in caplog.text

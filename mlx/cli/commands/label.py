@@ -19,4 +19,5 @@ def run(config: Config) -> None:
     unread = f", of which {unknown:,} are unknown, since their answers could not be read" if unknown else ""
     console.say(f"Wrote {rows:,} model-labelled rows to {out}{unread}.", "bold")
     settings = f"{override('data.pool', sources.path('input'))} {override('data.pool_labels', out)}"
-    console.say(f"To train on them, give mlx train the same descriptions and columns, and {settings}")
+    advice = f"To train on them, give mlx train the same descriptions and columns, and {settings}"
+    console.say(advice if unknown < rows else "There is nothing to train on. Try another llm.model.")

@@ -63,6 +63,17 @@ class LabelChanges:
         space.unlisted = [name for name in space if name not in listed]
         return space, space.positions(name or "" for name in new.values())
 
+    def descriptions(self, old: Mapping[str, str]) -> dict[str, str]:
+        """A merged label has those of all its parts."""
+        return self.space(LabelSpace(old, descriptions=old))[0].descriptions if self.affected(old) else dict(old)
+
+    def parents(self, old: dict[str, list[str]]) -> dict[str, list[str]]:
+        """Return every label's parents, from those of every label before."""
+        if not self.affected(old):
+            return old
+        space, _ = self.space(LabelSpace(old, old))
+        return {name: space.parents.get(name, []) for name in space}
+
     def labels(self, old: Labels, files: np.ndarray | None = None) -> Labels:
         """A merged cell is positive if one of its parts is, and otherwise unknown if one is.
 

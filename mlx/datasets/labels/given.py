@@ -36,7 +36,9 @@ def as_given(
     require(is_by_row, f"given must have an entry for each row: {_FORMS}")
     by_row = given.to_dict("records") if isinstance(given, pd.DataFrame) else list(given)
     require(len(by_row) == rows, f"given has {len(by_row):,} entries, but there are {rows:,} rows")
-    stated = [(row, *cell) for row, entry in enumerate(by_row) for cell in _cells(entry, place(row))]
+    former = {name_key(old): new for old, new in space.former.items()}
+    entries = (_with_present_names(list(_cells(entry, place(row))), former) for row, entry in enumerate(by_row))
+    stated = [(row, *cell) for row, cells in enumerate(entries) for cell in cells]
     if not stated:
         return None
     at, names, holds = map(np.array, zip(*stated, strict=True))
@@ -80,12 +82,20 @@ def _cells(entry: Any, place: str) -> Iterator[tuple[str, bool]]:
             yield cell_text(name), bool(value)
 
 
+def _with_present_names(cells: list[tuple[str, bool]], former: dict[str, str | None]) -> list[tuple[str, bool]]:
+    """A label holds if one of its earlier names does, and does not if none of them does. Retired ones say nothing."""
+    if not (earlier := {name_key(name): holds for name, holds in cells if name_key(name) in former}):
+        return cells
+    present = {name: holds for name, holds in cells if name_key(name) not in former}
+    for label in filter(None, map(former.get, earlier)):
+        values = [earlier.get(name) for name in former if former[name] == label]
+        if True in values or None not in values:
+            present[label] = True in values or present.get(label, False)
+    return list(present.items())
+
+
 def _columns(names: list[str], space: LabelSpace, place: Callable[[int], str]) -> np.ndarray:
-    """A label is also found under a name that it had before."""
-    renamed = {name_key(old): new for old, new in space.former.items() if new}
     columns = space.positions(names)
-    if renamed:
-        columns = np.where(columns < 0, space.positions(renamed.get(name_key(name), name) for name in names), columns)
     for cell in np.flatnonzero(columns < 0).tolist():
         raise MlxError(f"{place(cell)}: the model has no label {names[cell]!r}; {nearest(names[cell], space)}")
     return columns

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlx.base.errors import listing, require
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.changes import LabelChanges
 from mlx.datasets.labels.hierarchy import Hierarchy, conformed_labels, parents_first
 from mlx.datasets.labels.space import LabelSpace, name_key
 from mlx.datasets.labels.taxonomy import Edge, fitted_to, with_ancestors
@@ -43,12 +44,13 @@ def structured(
     """
     edges: list[Edge] = []
     from_hierarchy: dict[str, str] = {}
+    changes = LabelChanges(inherited.former).then(options.label_map)
     if has_file := bool(options.hierarchy) and not _is_separator(options.hierarchy):
         taxonomy, kept = read_taxonomy(options, labels.space), list(inherited) if keeps else []
-        edges, from_hierarchy, labels = fitted_to(taxonomy, labels, source, kept, options.screens_data)
+        edges, from_hierarchy, labels = fitted_to(taxonomy, labels, source, kept, options.screens_data, changes)
     given, in_file = labels.space, LabelSpace(child for _, child in edges)
     names = LabelSpace([*inherited, *inherited.unknown_names(given)] if keeps else given)
-    descriptions = _descriptions(options, LabelSpace([*names, *names.unknown_names(in_file)]), bool(inherited))
+    descriptions = _descriptions(options, LabelSpace([*names, *names.unknown_names(in_file)]), changes, bool(inherited))
     if keeps is None:
         descriptions = {
             name: text for name, text in inherited.descriptions.items() if name in inherited.unlisted
@@ -91,10 +93,13 @@ def structured(
     return conformed_labels(labels, space, source)
 
 
-def _descriptions(options: ReadOptions, labels: LabelSpace, adds_to_a_model: bool) -> dict[str, str]:
+def _descriptions(
+    options: ReadOptions, labels: LabelSpace, changes: LabelChanges, adds_to_a_model: bool
+) -> dict[str, str]:
     if not options.descriptions:
         return {}
-    descriptions = read_descriptions(options, labels)
+    with_former = LabelSpace([*labels, *labels.unknown_names(list(changes.successors))] if labels else [])
+    descriptions = changes.descriptions(read_descriptions(options, with_former))
     require(descriptions, f"{_title(options.descriptions, 'descriptions')}: has no description")
     refuse_misspelled(list(descriptions), labels, _title(options.descriptions, "descriptions"), adds_to_a_model)
     return descriptions

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from mlx.base.errors import MlxError, listing, nearest, require
 from mlx.datasets.labels import Labels
+from mlx.datasets.labels.changes import LabelChanges
 from mlx.datasets.labels.hierarchy import parents_first
 from mlx.datasets.labels.space import LabelSpace, loose_key, name_key
 
@@ -90,10 +91,12 @@ class Fitted(NamedTuple):
     labels: Labels
 
 
-def fitted_to(taxonomy: Taxonomy, labels: Labels, source: str, also_needed: list[str], splits: bool) -> Fitted:
+def fitted_to(
+    taxonomy: Taxonomy, labels: Labels, source: str, also_needed: list[str], splits: bool, changes: LabelChanges
+) -> Fitted:
     """Check a hierarchy against the rows' labels. It must have all of them, and the names in `also_needed`.
 
-    With `splits`, a name under several parents may become a label for each.
+    With `splits`, a name under several parents may become a label for each. The `changes` apply to its names too.
     """
     title, order = taxonomy.source, parents_first(taxonomy.parents, taxonomy.source)
     advice = "docs/structure.md shows the forms that it may have"
@@ -102,6 +105,7 @@ def fitted_to(taxonomy: Taxonomy, labels: Labels, source: str, also_needed: list
         parents = _with_namesakes_split(taxonomy, order, labels) if splits else taxonomy.parents
     else:
         parents = taxonomy.parents if taxonomy.has_ids_of(labels.space) else _by_name(taxonomy, order)
+    parents = changes.parents(parents)
     known = LabelSpace(parents, parents)
     labels = told_apart(labels, known, source)
     if missing := known.unknown_names([*labels.names, *also_needed]):
@@ -113,7 +117,7 @@ def fitted_to(taxonomy: Taxonomy, labels: Labels, source: str, also_needed: list
         raise MlxError(f"{title}: seems upside down, since {problem}; a parent comes before its children")
     kept = with_ancestors([*labels.names, *also_needed], parents, title) if taxonomy.is_vocabulary else parents
     edges: list[Edge] = [(parent, name) for name in kept for parent in parents[name] or [None]]  # type: ignore[list-item]
-    return Fitted([(None, name) for name in kept] + edges, taxonomy.texts(labels.space), labels)
+    return Fitted([(None, name) for name in kept] + edges, changes.descriptions(taxonomy.texts(labels.space)), labels)
 
 
 def with_ancestors(names: Iterable[str], parents: dict[str, list[str]], source: str) -> list[str]:

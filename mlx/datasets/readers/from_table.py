@@ -219,7 +219,7 @@ def _segments(table: Table, request: Request) -> np.ndarray | None:
 
 
 def _given(table: Table, request: Request) -> np.ndarray | None:
-    if not (request.options.given and request.schema and request.role == "input"):
+    if not (request.options.given and request.schema and request.role in ("input", "partial")):
         return None
     column = table.columns.find(request.options.given, "data.given")
     sets, _ = label_sets(table, column, request)

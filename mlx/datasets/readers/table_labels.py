@@ -42,7 +42,8 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
             wanted = of_model
         elif request.role == "partial":
             named = listing(map(repr, options.named("labels") or ["labels"]), 3)
-            log.warning(f"{table.source}: has no column {named}, so every label is unknown")
+            if not options.given:
+                log.warning(f"{table.source}: has no column {named}, so every label is unknown")
             return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
     found = find_label_columns(table, wanted, request, taken)
     checks_blanks = options.screens_data and options.blank is None and request.role != "partial"
