@@ -18,7 +18,7 @@ _IMAGE_MODELS = {
 }
 _SMALLEST_IMAGE_MODEL = "mobilenetv3_small_050.lamb_in1k"
 _IMAGE_SIDE = 160
-_USUAL_TEXT_MB, _LEAST_MB_FOR_PRETRAINED, _MB_OF_TOKENIZER = 13.5, 5.0, 1.0
+_USUAL_TEXT_MB, _LEAST_MB_FOR_PRETRAINED, _MB_BESIDE_EMBEDDINGS = 14.7, 5.0, 1.35
 
 
 def student_architecture(
@@ -43,13 +43,13 @@ def student_architecture(
 def _for_texts(texts: Inputs, labels: int, max_mb: float | None) -> dict[str, Any]:
     """Where the usual vocabulary does not fit the language or the size, it is made of the rows' own words."""
     name = backbones.ladders(texts)[Texts.kind][0].choice["name"]
-    megabytes = min(max_mb - labels * 1.5e-3, _USUAL_TEXT_MB) if max_mb else _USUAL_TEXT_MB
-    scale = max(megabytes - _MB_OF_TOKENIZER, 0) / (_USUAL_TEXT_MB - _MB_OF_TOKENIZER)
+    megabytes = min(max_mb - labels * 2.5e-3, _USUAL_TEXT_MB) if max_mb else _USUAL_TEXT_MB
+    scale = max(megabytes - _MB_BESIDE_EMBEDDINGS, 0) / (_USUAL_TEXT_MB - _MB_BESIDE_EMBEDDINGS)
     if "multilingual" not in name and megabytes >= _LEAST_MB_FOR_PRETRAINED and is_at_hand(name):
-        return {"_target_": "static", "name": name, "dimensions": int(80 * scale), "pairs": int(32768 * scale)}
+        return {"_target_": "static", "name": name, "dimensions": int(104 * scale)}
     scale = max(megabytes, 0.05) / _USUAL_TEXT_MB
-    sizes = {"dimensions": int(80 * scale**0.33), "max_words": int(27_000 * scale**0.67), "pairs": int(30_000 * scale)}
-    return {"_target_": "static", "name": None, "hidden": int(256 * scale**0.5), **sizes}
+    sizes = {"dimensions": int(96 * scale**0.33), "max_words": int(27_000 * scale**0.67)}
+    return {"_target_": "static", "name": None, **sizes, **dict.fromkeys(["hidden", "trigrams"], int(256 * scale**0.5))}
 
 
 def _for_images(images: Inputs, labels: int, max_mb: float | None) -> dict[str, Any]:

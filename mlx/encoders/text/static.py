@@ -1,4 +1,4 @@
-"""Token embeddings and token pairs, without a transformer. It is the default student for texts."""
+"""Token embeddings and learned trigrams, without a transformer. It is the default student for texts."""
 
 from collections import Counter
 from pathlib import Path
@@ -21,34 +21,34 @@ _UNKNOWN, _ROWS_AT_ONCE = "[UNK]", 4096
 
 
 class Static(Encoder):
-    """The mean and the maximum of a text's token embeddings, through one hidden layer, beside its hashed token pairs.
+    """A text's pooled token embeddings and its best match of each trigram filter, through one hidden layer.
 
     Args:
         name: The model whose tokenizer is used. The embeddings start as the principal components of what it makes of
             each token by itself. With None, a WordPiece vocabulary is made of the training texts' words.
-        pairs: The rows of the table that pairs of tokens are hashed into.
+        trigrams: The filters that look at three tokens in a row (Kim, EMNLP 2014).
         max_words: Without `name`, the most words and pieces in the vocabulary.
     """
 
     kind, scoring_rows, can_be_shared = "text", 256, False
-    constants = {"pair_width": 16, "pair_multiplier": 40_503, "characters_per_token": 100}
+    constants = {"characters_per_token": 100}
 
     def __init__(
         self,
         name: str | None = "sentence-transformers/all-MiniLM-L6-v2",
-        dimensions: int = 80,
+        dimensions: int = 104,
         hidden: int = 256,
-        pairs: int = 32768,
+        trigrams: int = 256,
         max_length: int = 256,
         max_words: int = 30000,
         dropout: float = 0.1,
     ) -> None:
         super().__init__()
         require(
-            min(dimensions, hidden, pairs, max_length, max_words) > 0, "the static encoder's sizes must be positive"
+            min(dimensions, hidden, trigrams, max_length, max_words) > 0, "the static encoder's sizes must be positive"
         )
         require(0 <= dropout < 1, "encoder.dropout must lie in [0, 1)")
-        self.name, self.dimensions, self.hidden, self.buckets = name, dimensions, hidden, pairs
+        self.name, self.dimensions, self.hidden, self.trigrams = name, dimensions, hidden, trigrams
         self.max_length, self.max_words, self.dropout = max_length, max_words, dropout
 
     def fit(self, inputs: Texts) -> Self:
@@ -83,13 +83,12 @@ class Static(Encoder):
     def _built(self, tokenizer: Tokenizer) -> Self:
         tokenizer.no_padding()
         tokenizer.enable_truncation(self.max_length)
-        self.tokenizer, pair_width = tokenizer, self.constants["pair_width"]
+        self.tokenizer = tokenizer
         self.tokens = nn.Embedding(max(tokenizer.get_vocab().values()) + 1, self.dimensions)
-        self.pairs = nn.Embedding(self.buckets, pair_width)
         nn.init.normal_(self.tokens.weight, std=0.1)
-        nn.init.zeros_(self.pairs.weight)
-        self.layer = nn.Linear(3 * self.dimensions + pair_width, self.hidden)
-        self.width = self.hidden + self.dimensions + pair_width
+        self.filters = nn.Linear(3 * self.dimensions, self.trigrams)
+        self.layer = nn.Linear(3 * self.dimensions + self.trigrams, self.hidden)
+        self.width = self.hidden + self.dimensions + self.trigrams
         return self
 
     def _start(self, text: str) -> str:
@@ -106,20 +105,19 @@ class Static(Encoder):
         return Tokens(pa.chunked_array(chunks, pa.list_(pa.int32())), 0, self.max_length)
 
     def forward(self, batch: Batch) -> Encoding:
-        ids, mask = batch["input_ids"], batch["attention_mask"].bool()
-        weights, tokens = mask[..., None].float(), self.tokens(ids)
-        length, total = weights.sum(dim=1), (tokens * weights).sum(dim=1)
-        highest = tokens.masked_fill(~mask[..., None], -1e4).amax(dim=1)
-        before = F.pad(ids, (1, 0))[:, :-1]
-        pairs = (self.pairs((before * self.constants["pair_multiplier"] + ids) % self.buckets) * weights).sum(dim=1)
-        linear = torch.cat([total, pairs], dim=1) * length.rsqrt()
+        mask = batch["attention_mask"][..., None].float()
+        tokens = self.tokens(batch["input_ids"]) * mask
+        length, total, padded = mask.sum(dim=1), tokens.sum(dim=1), F.pad(tokens, (0, 0, 1, 1))
+        highest = (tokens + 1e4 * (mask - 1)).amax(dim=1)
+        matches = self.filters(torch.cat([padded[:, :-2], tokens, padded[:, 2:]], dim=2))
+        linear = torch.cat([total * length.rsqrt(), (matches * mask).amax(dim=1).relu()], dim=1)
         hidden = self.layer(torch.cat([linear, total / length, highest], dim=1)).relu()
         return Encoding(F.dropout(torch.cat([hidden, linear], dim=1), self.dropout, self.training))
 
     def recipe(self, rows: int) -> Recipe:
         epochs = int(np.clip(400_000 / rows, 4, 40))
         batch_size = int(np.clip(2 ** round(np.log2(rows / 150)), 16, 256))
-        return Recipe(epochs, batch_size, 1e-2, 0.01, patience=epochs, clip=0.0, half_precision=False)
+        return Recipe(epochs, batch_size, 5e-3, 0.01, patience=epochs, clip=0.0, half_precision=False)
 
     def save(self, folder: Path) -> dict[str, Any]:
         (folder / "tokenizer.json").write_text(self.tokenizer.to_str(), encoding="utf-8")
