@@ -164,13 +164,13 @@ def test_a_bundle_replaces_no_file_of_the_users(texts, cli, write):
 
 def test_a_tables_gaps_mean_the_same_to_its_bundle(tmp_path):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": random.normal(size=90), "town": random.choice(["Oslo", "None", ""], 90)})
+    rows = pd.DataFrame({"x": random.normal(size=90), "town": random.choice(["Oslo", "None", "2", ""], 90)})
     rows["labels"] = np.where(rows["town"] == "", "gap", "town")
     model = mlx.train(rows, folds=1, epochs=5, out=tmp_path / "run", progress=False).model
     with pytest.raises(mlx.MlxError, match="a folder of its own"):
         mlx.export(model, tmp_path / "run")
     mlx.export(model, tmp_path / "bundle")
-    gaps = [(np.nan, np.nan), ("NA", "?"), (pd.NA, pd.NA), (None, None), ("1.5", "None")]
+    gaps = [(np.nan, np.nan), ("NA", "?"), (pd.NA, pd.NA), (None, None), ("1.5", "None"), (1, "2.0")]
     new, tagger = [{"x": x, "town": town} for x, town in gaps], Tagger(tmp_path / "bundle")
     assert_same(tagger.predict(new), list(model.lines(new)))
     with pytest.raises(ValueError, match="column 'x'"):

@@ -10,6 +10,7 @@ each of which turns one input into some of the graph's arrays. A port of this fi
 import base64
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -246,6 +247,8 @@ class Table:
         flags = []
         for name, known in self.settings["lists"].items():
             cell = [] if _is_null(row.get(name)) else row[name]
+            if isinstance(cell, str) and cell.lstrip().startswith("["):
+                raise ValueError(f"column {name!r} holds a list that is written as a text; give it as a list")
             given = set(map(_key, cell.split(self.settings["separators"][name]) if isinstance(cell, str) else cell))
             flags += [item in given for item in known]
         places = [places.get(_category(row.get(name)), -1) for name, places in self.places.items()]
@@ -268,7 +271,8 @@ def _number(value: Any, column: str) -> float:
 
 
 def _category(value: Any) -> str:
-    return "" if _is_null(value) or _key(value) == "?" else _key(value)
+    """pandas writes 2 as 2.0 in a column that has a gap."""
+    return "" if _is_null(value) or _key(value) == "?" else re.sub(r"^(-?\d+)\.0$", r"\1", _key(value))
 
 
 def _key(value: Any) -> str:

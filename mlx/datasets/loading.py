@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx.base.errors import MlxError, NoFeatures, listing, require
+from mlx.base.errors import MlxError, NoFeatures, listing, override, require
 from mlx.datasets.checks.label_sets import refuse_differing_files
 from mlx.datasets.checks.leaks import refuse_unmarked_long_table, warn_of_leaks, without_giveaways
 from mlx.datasets.dataset import Dataset
@@ -226,6 +226,9 @@ def read_splits(
     training, options = _training_rows(content, request, train_labels)
     text_columns = options.named("text") if options.text != request.options.text else None
     earlier = inherited.label_space if inherited else LabelSpace()
+    if retired := [name for name in training.replaced_labels if earlier.former.get(name, name) is None]:
+        advice = f"{override('data.new_labels', retired)} brings them back"
+        log.warning(f"{training.source}: has labels that the init model has retired, which are left out; {advice}")
     if not options.hierarchy:
         training = replace(training, labels=told_apart(training.truth, earlier, training.source))
     if keep_labels is None:

@@ -96,6 +96,10 @@ class Sources:
         require(self.paths[role], f"name a file with data.{role}=")
         return self.paths[role]
 
+    def segmented_by(self, column: str | None) -> "Sources":
+        require(isinstance(column, str | int | None), f"by must be one column's name, not a {type(column).__name__}")
+        return replace(self, options=replace(self.options, by=None if column is None else str(column)))
+
     def check_columns(self) -> None:
         """Raise the error that `splits` would for a named column that the training file lacks, from its first lines.
 

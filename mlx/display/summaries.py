@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlx.base.errors import listing, override
+from mlx.base.errors import MlxError, listing, override
 from mlx.base.meanings import HEADLINE, described
 from mlx.base.member_names import SELF_TAUGHT
 from mlx.datasets import Dataset, Splits
@@ -221,7 +221,15 @@ def show_student(run: "Run") -> None:
     if (costs["student"] >= costs["teacher"]).all():
         console.say("The teacher is smaller and faster than this student, so ship it instead, or say max_mb=.")
     else:
-        console.say(f"To ship it: mlx export {override('model', run.folder)} out=bundle")
+        console.say(f"To ship it: mlx export {override('model', run.folder)} out={_way_to_ship(run.model)}")
+
+
+def _way_to_ship(model: "Model") -> str:
+    try:
+        model.encoder.onnx_adapter(model.schema).feeds()
+    except MlxError:
+        return "student.onnx"
+    return "bundle"
 
 
 def show_comparison(done: "Comparison") -> None:

@@ -53,5 +53,7 @@ def verdicts(evaluation: Evaluation, bounds: Mapping[str, float]) -> list[Verdic
         is_met = bool(worst <= bound if is_limit else worst >= bound)
         if metric != name and evaluation.change and evaluation.change.model.is_too_small:
             is_met, shown = False, f"{value:+.4f} on too few rows to judge"
+        if evaluation.metrics.get("learned_rows", 0) >= evaluation.metrics["rows"]:
+            is_met, shown = False, f"{value:.4f} on rows that the model was trained on"
         found.append(Verdict(is_met, f"{name} is {shown}, and must be at {'most' if is_limit else 'least'} {bound:g}"))
     return found

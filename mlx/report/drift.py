@@ -1,5 +1,6 @@
 """What `mlx drift` found, as Python sees it, as drift.json and as drift.html."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Drift:
         strangest: The rows that least resemble the training rows, as far as they are unfamiliar.
         quality: With answers, the present figures with their intervals, and the `advice`.
         folder: Where the files were written, if they were.
+        uncompared: The inputs, such as images, of which the reference holds nothing to compare with.
     """
 
     source: str
@@ -42,6 +44,7 @@ class Drift:
     strangest: list[dict[str, Any]]
     quality: Quality | None = None
     folder: Path | None = None
+    uncompared: Sequence[str] = ()
 
     @property
     def drifted(self) -> bool:
@@ -72,13 +75,14 @@ class Drift:
             name: {key: getattr(tested[name], key) for key in unknown} if name in tested else unknown
             for name in self.fired
         }
-        found = {
+        found: dict[str, Any] = {
             "drifted": self.drifted,
             "rows": self.rows,
             "labels": {name: own | {"now": self.fired[name] / self.rows} for name, own in labels.items()},
             **{kind: [shift.described() for shift in self.moved(kind, _LISTED)] for kind in KINDS[:3]},
             "unfamiliar": next((shift.described() for shift in self.shifts if shift.kind == "unfamiliar"), None),
         }
+        found |= {"uncompared": list(self.uncompared)} if self.uncompared else {}
         found |= {"unfamiliar_ids": [row["id"] for row in self.strangest]} if self.strangest else {}
         found |= {"segments": {name: own.described() for name, own in self.segments.items()}} if self.segments else {}
         if self.quality:

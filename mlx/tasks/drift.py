@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mlx.base.components import Trust
-from mlx.base.errors import MlxError, require
+from mlx.base.errors import MlxError, listing, require
 from mlx.base.ownership import is_unchanged
 from mlx.base.storage import write_csv, write_json
+from mlx.datasets import Dataset
 from mlx.datasets.answers import answered_lines, answered_rows, read_sheet
 from mlx.datasets.labels.space import name_key
 from mlx.datasets.parsing.table import Table
@@ -21,12 +22,13 @@ from mlx.labelling.traffic import Traffic
 from mlx.model import Model
 from mlx.model.profile import Profile
 from mlx.model.profile.tally import Tally
+from mlx.model.relabelling import relabelled
 from mlx.report.drift import Drift
 from mlx.runs import folders, records
 from mlx.tasks.arguments import AnyModel, opened
 from mlx.tasks.suggest import questions_about_rows
 from mlx.training.held_out_rows import unlearned_rows
-from mlx.training.profiles import FEWEST_ROWS, profile_of
+from mlx.training.profiles import FEWEST_ROWS, FEWEST_VECTORS, profile_of
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +85,10 @@ def drift_files(
         written = [FIGURES, PAGE, *([] if own_sheet else [SAMPLE])]
         folders.refuse_clashes(folder, written, overwrite, sources.protected_files())
     sheets = list(map(read_sheet, sources.answers)) or ([own_sheet] if own_sheet else [])
-    profile, reference = _reference(records.with_learned_rows(model), sources)
+    model = relabelled(records.with_learned_rows(model), sources.options.label_map)
+    profile, reference = _reference(model, sources)
     traffic = Traffic(model, profile, max(count, sum(len(sheet.frame) for sheet in sheets)))
-    for rows in replace(sources, options=replace(sources.options, by=by)).stream(model.schema):
+    for rows in sources.segmented_by(by).stream(model.schema):
         traffic.add(rows)
     sample, strangest = traffic.sample.rows, traffic.strangest.rows
     if not (sample and strangest):
@@ -108,7 +111,11 @@ def drift_files(
             for row in np.flatnonzero(traffic.strangest.values < -1).tolist()
         ],
         folder=folder,
+        uncompared=[] if profile.embeddings else _inputs_without_traits(sample),
     )
+    if found.uncompared:
+        reason = f"that needs the embeddings of {FEWEST_VECTORS} held-out rows; data.val= can give them"
+        log.warning(f"these inputs are not compared: {listing(found.uncompared)}, since {reason}")
     if sheets:
         advice = f"is not of the random sample of {sample.source}; for other rows, choose another out="
         answered = answered_rows(sample, sheets, model.schema, sources.options, advice)
@@ -122,6 +129,10 @@ def drift_files(
         if own_sheet and count > max(len(own_sheet.frame), USUAL_COUNT):
             log.warning(f"{folder / SAMPLE}: has answers, so it stays; for a larger sample, choose another out=")
     return found
+
+
+def _inputs_without_traits(rows: Dataset) -> list[str]:
+    return [name for name, part in rows.inputs[:1].each_input().items() if not part.traits()]
 
 
 def _answered_sheet(path: Path) -> Table | None:

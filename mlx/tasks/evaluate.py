@@ -117,10 +117,7 @@ class _Judge:
         self.sources, self.by = sources, by
 
     def result(self, role: str, is_last: bool = True) -> tuple[Evaluation, Dataset]:
-        model, sources = (
-            self.model,
-            replace(self.sources, options=replace(self.sources.options, by=self.by if is_last else None)),
-        )
+        model, sources = self.model, self.sources.segmented_by(self.by if is_last else None)
         dataset = sources.read(role, role, model.schema)
         whole = measure(model, dataset, scored := score(model, dataset))
         if not is_last:

@@ -187,7 +187,9 @@ def run_training(
 
     sources = Sources.of(data, start.model.reading if start else None)
     sources = sources.as_in_format(stopped.version) if stopped else sources
-    start = start and replace(start, model=relabelled(start.model, sources.options.label_map))
+    if start:
+        revived = {name: name for name in sources.options.new_labels or () if name in start.model.label_space.former}
+        start = replace(start, model=relabelled(start.model, revived | (sources.options.label_map or {})))
     with together():
         splits = sources.splits(options.seed, *((start.model.schema, start.keep_labels) if start else ()))
     test = splits.test

@@ -89,11 +89,15 @@ def add_labels(plan: Plan, rows: Rows, fold_of_row: np.ndarray, start: WarmStart
         outputs, blend = layer.merged(outputs, torch.from_numpy(scores)), blend.with_added(layer, {})
     scored = Scored(outputs.scores.numpy(), None, None if outputs.columns is None else outputs.columns.numpy())
     held_out, kept = HeldOut(scored[held_rows], truth), np.setdiff1d(np.arange(len(earlier.labels)), learned)
-    _say_what_is_kept(earlier, np.setdiff1d(kept, updated))
+    _say_what_is_kept(earlier, unchanged := np.setdiff1d(kept, updated))
+    if len(unchanged) == len(labels.names):
+        log.warning(f"{rows.train.source}: changes no label of the init model; {WITHOUT_KEEPING}")
+    # A threshold that was set for a precision or a recall no longer holds once its label's scores have moved.
+    with_old_cuts = unchanged if earlier.rule.goals(earlier.labels) else kept
 
     calibration = _with_structure(calibration.with_maps(learned, 1, 0), earlier, labels, own)
     decider = Decider(blend.weights, calibration, earlier.rule, links and links.remap(label_map)).with_rule(
-        plan.architecture.decision.build(), held_out, kept
+        plan.architecture.decision.build(), held_out, with_old_cuts
     )
     # If no held-out cell is known, a described label has nothing to set its threshold by, and gets one of 0.5.
     decider.rule.restore({name: np.nan_to_num(cuts) for name, cuts in decider.rule.learned.items()})

@@ -63,6 +63,9 @@ def _of_labelled_rows(options: Options, rows: Rows, start: WarmStart | None, sto
         plan = Plan(start.with_rule_of(architecture), options.settings, options.seed, _folds(problem, _USUAL_FOLDS))
         return replace(plan, start=start.model.id, kept_labels=kept, updates=updates)
 
+    if start and not (stopped and stopped.is_outdated):
+        options = start.with_shortlist(options)
+        _check_rule(problem := replace(problem, settings=options.settings))
     _check_loss(problem)
     members, needs_network = options.named_members, _setting_for_main_network(architecture)
     if start:

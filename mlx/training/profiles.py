@@ -22,9 +22,9 @@ from mlx.model.profile import Blocks, Profile
 from mlx.training.fitted import Fitted
 from mlx.training.row_vectors import RowVectors
 
-FEWEST_ROWS = 30
+FEWEST_ROWS, FEWEST_VECTORS = 30, 40
 _WITHOUT_EMBEDDINGS = (ShallowEncoder, TableEncoder)
-_MOST_ROWS, _VECTORS, _COSTLY_VECTORS, _FEWEST_VECTORS, _ROWS_AT_ONCE = 5000, 2000, 400, 40, 16
+_MOST_ROWS, _VECTORS, _COSTLY_VECTORS, _ROWS_AT_ONCE = 5000, 2000, 400, 16
 
 
 class Source(NamedTuple):
@@ -52,7 +52,7 @@ def with_profile(fitted: Fitted, known: KnownVectors) -> Fitted:
         blocks = {} if vectors is None else {"": sparse.csr_array(vectors)}
         if len(sample) < FEWEST_ROWS:
             return fitted
-        of_pool = Profile.of(sample.traits(), len(sample), blocks, blocks if len(sample) >= _FEWEST_VECTORS else ())
+        of_pool = Profile.of(sample.traits(), len(sample), blocks, blocks if len(sample) >= FEWEST_VECTORS else ())
         return replace(fitted, model=replace(model, profile=of_pool.with_decisions(model.labels, prediction)))
     cached, in_fold = fitted.cached, np.flatnonzero(fitted.fold_of_row == 0)
     trained = Source(rows.train, np.arange(len(rows.train)), cached.inputs if cached else None)
@@ -86,7 +86,7 @@ def _profile(model: Model, trained: Source, unseen: Source) -> Profile | None:
     source = unseen if has_network else trained
     count, blocks = _vectors(blend, source, source.sample()[: _VECTORS if is_cheap else _COSTLY_VECTORS])
     blocks = {key: block for key, block in blocks.items() if has_network or not key.endswith(":")}
-    is_watched = not is_cheap and count >= _FEWEST_VECTORS
+    is_watched = not is_cheap and count >= FEWEST_VECTORS
     embeddings = [key for key, block in blocks.items() if is_watched and _is_embedding(key, block)]
     return Profile.of(sample.traits(), len(sample), blocks, embeddings)
 

@@ -24,8 +24,10 @@ from mlx.members import Previous
 from mlx.members.architecture import GROUPS, Architecture, encoder_choices
 from mlx.members.features import MAIN, FeatureSet, MemberRecipe
 from mlx.members.folds import labelled_rows
+from mlx.members.settings import shortlist_size
 from mlx.model import Model
 from mlx.model.migrations.kept import KeptMember
+from mlx.training.options import Options
 from mlx.training.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -134,6 +136,12 @@ class WarmStart:
         has_its_labels = problem.labels.names[: len(model.labels)] == model.labels
         can_stay = not (model.shortlists or SELF_TAUGHT in self.recipes or self._obstacles_to_keeping(problem))
         return self.keep_labels is None and bool(is_addition) and has_its_labels and can_stay
+
+    def with_shortlist(self, options: Options) -> Options:
+        """Return the options with the model's own `trainer.shortlist`, unless they give one."""
+        size = self.model.blend.shortlist
+        is_usual = size == shortlist_size(None, len(self.model.labels))
+        return options if is_usual else replace(options, trainer={"shortlist": size or 0, **options.trainer})
 
     def with_rule_of(self, architecture: Architecture) -> Architecture:
         return replace(self.model.architecture, decision=architecture.decision)

@@ -107,3 +107,37 @@ def test_the_profile_holds_no_rare_word(tmp_path):
 def test_a_segment_does_not_drift_by_its_own_column(run):
     segments = mlx.drift(run, table(200, 1), by="town").segments
     assert {name: own.drifted for name, own in segments.items()} == {"Lima": False, "Oslo": False}
+
+
+def test_a_label_map_is_no_decay(run, tmp_path):
+    rows = table(200, 2)
+    mlx.drift(run, rows, out=tmp_path)
+    sheet = pd.read_csv(tmp_path / "sample.csv")
+    sheet.assign(labels=rows["labels"][sheet["id"]].to_numpy()).to_csv(tmp_path / "sample.csv", index=False)
+    plain, renamed = (mlx.drift(run, rows, out=tmp_path, label_map=changes) for changes in (None, {"red": "warm"}))
+    assert renamed.quality.metrics == plain.quality.metrics and "warm" in renamed.fired
+
+
+@pytest.mark.parametrize(("kind", "column"), [("series", "mean of series, channel 0"), ("bag", "x")])
+def test_series_and_bags_go_by_their_own_numbers(kind, column, tmp_path):
+    def rows(seed, shift):
+        values = np.random.default_rng(seed).normal(shift, size=(60, 16))
+        frame = pd.DataFrame({"x": values.tolist(), "labels": np.where(values[:, 0] > shift, "up", "down")})
+        return frame if kind == "series" else frame.explode("x").rename_axis("key").reset_index()
+
+    settings = {"series": "x"} if kind == "series" else {"bag": "key"}
+    trained = mlx.train(rows(0, 0), folds=1, epochs=1, out=tmp_path, progress=False, **settings)
+    assert not mlx.drift(trained, rows(1, 0)).drifted
+    assert [shift.column for shift in mlx.drift(trained, rows(1, 3)).moved("columns")] == [column]
+
+
+def test_inputs_that_cannot_be_compared_are_named(cli, tmp_path):
+    samples.write_table(tmp_path / "t.csv", "image", 50)
+    cli("train", "data.train=t.csv", *samples.OVERRIDES["image"], "trainer.epochs=1", "trainer.folds=1", "out=run")
+    assert "were not compared: image" in cli("drift", "model=run", "data.input=t.csv").out
+
+
+@pytest.mark.parametrize(("data", "by", "message"), [(["word " * 60], None, "for files"), (None, ["a"], "one column")])
+def test_mistakes_in_python_are_named(data, by, message, run):
+    with pytest.raises(mlx.MlxError, match=message):
+        mlx.drift(run, data or table(5, 1), by=by)

@@ -178,3 +178,54 @@ def test_side_files_with_the_earlier_names_follow_the_map(tmp_path):
     space = run.model.label_space
     assert (sorted(space), space.parents) == (["blue", "bright", "warm"], {"warm": ["bright"]})
     assert space.descriptions == {"warm": "a"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "parents"),
+    [
+        ({"red": "blue"}, {"green": ["bright"], "bright": ["any"], "blue": ["any"]}),
+        ({"red": "green"}, {"green": ["bright"], "bright": ["any"], "blue": ["any"]}),
+        ({"red": "bright"}, {"green": ["bright"], "bright": ["any"], "blue": ["any"]}),
+        ({"green": "any"}, {"red": ["bright"], "bright": ["any"], "blue": ["any"]}),
+    ],
+)
+def test_a_merged_label_implies_only_what_all_its_parts_did(changes, parents, with_hierarchy, tmp_path):
+    mlx.calibrate(with_hierarchy, label_map=changes, out=tmp_path / "merged")
+    assert mlx.load(tmp_path / "merged").label_space.parents == parents
+
+
+@pytest.fixture(scope="module")
+def with_hierarchy(tmp_path_factory):
+    tree = {"any": {"bright": ["red", "green"], "blue": None}}
+    return mlx.train(texts(60, 0), hierarchy=tree, epochs=1, out=tmp_path_factory.mktemp("tree"), **QUICK)
+
+
+def test_a_retired_label_comes_back_as_the_warning_says(first, cli):
+    cli("calibrate", f"model={first.folder}", "data.label_map={red: null}", "out=fewer")
+    texts(80, 3).to_csv("later.csv", index=False)
+    command = ["train", "init=fewer", "data.train=later.csv"]
+    cli(*command, suggested(cli(*command).err), "out=back")
+    assert mlx.evaluate("back", texts(60, 4)).by_label["f1"]["red"] > 0.9
+
+
+def test_an_export_takes_a_label_map(first, cli):
+    cli("export", f"model={first.folder}", "data.label_map={red: warm}", "out=bundle")
+    assert Tagger("bundle").labels == ["blue", "green", "warm"]
+
+
+def test_an_update_refits_the_thresholds_of_a_goal(tmp_path):
+    rule = {"_target_": "recall", "target": 0.8}
+    before = mlx.train(texts(200, 0), decision=rule, epochs=2, out=tmp_path / "before", **QUICK)
+    later = texts(200, 1).assign(text=lambda own: own["text"].str.replace("red", ""))
+    after = mlx.train(later[:120], init=before, out=tmp_path / "after", **QUICK)
+    assert after.model.blend.added and mlx.evaluate(after, later[120:]).by_label["recall"]["red"] >= 0.8
+
+
+def test_a_warm_start_keeps_the_shortlist(tmp_path):
+    before = mlx.train(texts(60, 0), shortlist=2, epochs=1, out=tmp_path / "before", **QUICK)
+    assert mlx.train(texts(60, 1), init=before, out=tmp_path / "after", **QUICK).model.blend.shortlist == 2
+
+
+def test_the_gate_fails_on_training_rows(first):
+    with pytest.raises(mlx.MlxError, match="on rows that the model was trained on"):
+        mlx.evaluate(first, texts(300, 0), require={"micro_f1": 0.5})

@@ -1,5 +1,6 @@
 """`mlx drift`."""
 
+import shlex
 from pathlib import Path
 
 from mlx.base.errors import listing, override
@@ -17,7 +18,8 @@ def run(config: Config) -> None:
     folder = output_folder(config["out"])
     found = drift_files(*open_model(config), config["by"], config["count"], folder, config["overwrite"])
     verdict = "differ from" if found.drifted else "show no drift from"
-    console.say(f"The {found.rows:,} rows of {found.source} {verdict} {found.reference}.", "bold")
+    caveat = f", but these inputs were not compared: {listing(found.uncompared)}" if found.uncompared else ""
+    console.say(f"The {found.rows:,} rows of {found.source} {verdict} {found.reference}{caveat}.", "bold")
     if moved := [shift for kind in KINDS for shift in found.moved(kind, 6)]:
         rows = ([shift.kind, _name(shift), f"{shift.before:.1%}", f"{shift.now:.1%}"] for shift in moved)
         console.table(["", "what moved", "rows before", "rows now"], rows, text_columns=2)
@@ -56,4 +58,5 @@ def _show_quality(found: Drift, config: Config, folder: Path) -> None:
             override("data.input", config["data"]["input"]),
             override("data.answers", config["data"]["answers"] or [folder / SAMPLE]),
         ]
+        given += [typed for typed in map(shlex.quote, config["overrides"]) if "data.label_map=" in typed]
         console.say(f"mlx calibrate {override('model', config['model'])} {' '.join(given)} probabilities=true")

@@ -8,12 +8,14 @@ from mlx.cli.saved import open_model
 from mlx.display import console
 from mlx.display.summaries import figure
 from mlx.export import export
+from mlx.model.relabelling import relabelled
 
 
 def run(config: Config) -> None:
     require(config["out"], "name a folder for the bundle with out=, or a file that ends in .onnx")
     (model, sources), out = open_model(config | {"trainer": {"device": "cpu"}}), Path(config["out"]).expanduser()
-    sample = None
+    model, sample = relabelled(model, sources.options.label_map), None
+    sources.check_label_names([], model.label_space)
     if path := sources.paths["input"]:
         first = next(sources.stream(model.schema), None)
         if not first:

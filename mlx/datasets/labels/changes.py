@@ -41,8 +41,9 @@ class LabelChanges:
     def space(self, old: LabelSpace) -> tuple[LabelSpace, np.ndarray]:
         """Return the changed labels, and each old label's column among them, or -1."""
         spelling: dict[str, str] = {}
+        unchanged = {name_key(name): name for name in old if self(name) == name}
         for name in filter(None, map(self, old)):
-            spelling.setdefault(name_key(name), name)
+            spelling.setdefault(name_key(name), unchanged.get(name_key(name), name))
         new = {name: spelling.get(name_key(self(name) or "")) for name in old}
 
         def parents(name: str) -> list[str]:
@@ -59,6 +60,7 @@ class LabelChanges:
                 space.parents[own] = list(dict.fromkeys([*space.parents.get(own, []), *above]))
             if own and name in old.descriptions:
                 space.descriptions[own] = "; ".join(filter(None, [space.descriptions.get(own), old.descriptions[name]]))
+        space.parents = {name: above for name, above in (space.parents | _merged_parents(old, new)).items() if above}
         listed = {new[name] for name in set(old) - set(old.unlisted)}
         space.unlisted = [name for name in space if name not in listed]
         return space, space.positions(name or "" for name in new.values())
@@ -90,6 +92,26 @@ class LabelChanges:
             is_kept &= ~(np.isin(cells.row, rows) & is_covered[cells.col])
         parts = (cells.row[is_kept], columns[cells.col[is_kept]], cells.data[is_kept])
         return Labels(space, cell_matrix(*parts, (len(old), len(space))), old.listed)
+
+
+def _merged_parents(old: LabelSpace, new: Mapping[str, str | None]) -> dict[str, list[str]]:
+    """A merged label holds wherever one of its parts does, so it implies only what all of them imply."""
+    parts: dict[str | None, list[str]] = {}
+    for name, own in new.items():
+        parts.setdefault(own, []).append(name)
+
+    def implied_by(name: str) -> set[str | None]:
+        found, waiting = set(), [name]
+        while waiting:
+            found.add(next_name := waiting.pop())
+            waiting += [parent for parent in old.parents.get(next_name, ()) if parent not in found]
+        return {new[each] for each in found}
+
+    def ancestors(own: str) -> set[str]:
+        return {name for name in set.intersection(*map(implied_by, parts[own])) if name and name != own}
+
+    merged = {own: ancestors(own) for own, names in parts.items() if own and len(names) > 1 and old.parents}
+    return {own: sorted(above.difference(*map(ancestors, above))) for own, above in merged.items()}
 
 
 def rows_by_file(files: np.ndarray | None) -> dict[str, np.ndarray]:

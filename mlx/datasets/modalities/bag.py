@@ -15,6 +15,7 @@ from mlx.datasets.checks.copies import codes_of, concatenated
 from mlx.datasets.modalities import modality
 from mlx.datasets.modalities.base import Inputs, ItemInputs, Part, Probes, RequestRow, shortened
 from mlx.datasets.modalities.features import Features
+from mlx.datasets.modalities.traits import Traits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.table import Rows, Table
 
@@ -71,6 +72,9 @@ class Bags(Inputs):
 
     def each_input(self) -> dict[str, Inputs]:
         return self.instances.each_input()
+
+    def traits(self, name: str | None = None) -> Traits:
+        return self.instances.traits().of_groups(self.sizes) | Traits(numbers={"length of bag": 1.0 * self.sizes})
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:

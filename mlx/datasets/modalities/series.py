@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -27,6 +28,7 @@ from mlx.datasets.modalities.series_files import (
     read_recording,
 )
 from mlx.datasets.modalities.series_forms import in_one_form
+from mlx.datasets.modalities.traits import Traits
 from mlx.datasets.options import ReadOptions, Request, Schema
 from mlx.datasets.parsing.files import parse_json
 from mlx.datasets.parsing.table import Rows, Table, is_null, objects
@@ -75,6 +77,18 @@ class Series(ItemInputs):
     def lengths(self) -> np.ndarray:
         """[rows] steps, with 0 for a missing series."""
         return np.array([0 if item is None else item.shape[1] for item in self.items], int)
+
+    def traits(self, name: str | None = None) -> Traits:
+        name, figures = name or self.kind, np.full((2, len(self.channels), len(self)), np.nan, np.float32)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A channel may be all gaps.
+            for row in np.flatnonzero(self.present):
+                figures[:, :, row] = np.nanmean(self.items[row], axis=1), np.nanstd(self.items[row], axis=1)
+        numbers = {
+            f"{figure} of {name}, channel {channel}": values
+            for figure, by_channel in zip(("mean", "spread"), figures, strict=True)
+            for channel, values in zip(self.channels, by_channel, strict=True)
+        }
+        return Traits(numbers=numbers | {f"length of {name}": np.where(self.present, self.lengths, np.nan)})
 
     @classmethod
     def default_encoder(cls, options: Collection[str]) -> str:

@@ -1,8 +1,10 @@
 """What can be counted of rows, to notice drift: the words and categories that they have, and their numbers."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from mlx.datasets.modalities.text_copies import words_of
 
@@ -26,6 +28,19 @@ class Traits:
 
     def __or__(self, other: "Traits") -> "Traits":
         return Traits(self.words | other.words, self.categories | other.categories, self.numbers | other.numbers)
+
+    def __bool__(self) -> bool:
+        return bool(self.words or self.categories or self.numbers)
+
+    def of_groups(self, sizes: np.ndarray) -> "Traits":
+        """Return the traits of runs of so many rows: all their terms, and the means of their numbers."""
+        spans, groups = list(pairwise([0, *np.cumsum(sizes)])), np.repeat(np.arange(len(sizes)), sizes)
+        words, categories = (
+            {name: [set().union(*sets[start:end]) for start, end in spans] for name, sets in columns.items()}
+            for columns in (self.words, self.categories)
+        )
+        means = pd.DataFrame(self.numbers).groupby(groups).mean() if self.numbers else pd.DataFrame()
+        return Traits(words, categories, {str(name): column.to_numpy() for name, column in means.items()})
 
     @property
     def sets(self) -> dict[str, list[set[str]]]:

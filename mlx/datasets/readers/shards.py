@@ -12,6 +12,7 @@ from mlx.datasets.parsing.files import uncompressed_name, visible_files
 
 Paths = str | Path | Sequence[str | Path]
 
+_LONGEST_NAME = 255
 _SHARDS = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx", ".arff", ".svm"}
 _NOT_SHARDS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|dev|test)(?:ing|id|idation)?(?![a-z])")
@@ -20,6 +21,8 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|dev|test)(?:ing|id|idation)?(?![
 def expand(paths: Paths) -> list[Path]:
     """Return the files that a setting names, in order. A folder of images or texts stays one path."""
     named = [paths] if isinstance(paths, str | Path) else paths
+    is_text = any(len(part.encode(errors="replace")) > _LONGEST_NAME for path in named for part in Path(path).parts)
+    require(not is_text, "a list of strings is taken for files; put texts in a DataFrame, or in a list of dicts")
     found = [path for pattern in named for path in _expanded(Path(pattern).expanduser())]
     require(found, "the list of files is empty")
     require(len({path.resolve() for path in found}) == len(found), f"{listing(found)}: names one file twice")
