@@ -17,7 +17,7 @@ from mlx.members.architecture import Architecture, encoder_choices
 _PATCH = 14
 _SIDES, _SIDE_ON_A_CPU = (224, 154, 112), 154
 _IMAGES_MEASURED = 9
-_MOST_LABELS_FOR_PATCHES = 1000
+MOST_LABELS_FOR_PATCHES = 1000
 _FOR_THE_WHOLE_NETWORK = ("lora", "start_scale", "train_embeddings")
 
 
@@ -66,7 +66,7 @@ def climbs_on_images(architecture: Architecture) -> bool:
 
 def with_suited_head(architecture: Architecture, labels: int) -> Architecture:
     """Return it with `head=instance` in place of the default, where a score for each patch and label is affordable."""
-    is_suited = architecture.has_default_head and climbs_on_images(architecture) and labels <= _MOST_LABELS_FOR_PATCHES
+    is_suited = architecture.has_default_head and climbs_on_images(architecture) and labels <= MOST_LABELS_FOR_PATCHES
     return replace(architecture, head=Component.of("head", "instance")) if is_suited else architecture
 
 

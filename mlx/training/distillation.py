@@ -31,7 +31,7 @@ from mlx.training.options import Options
 from mlx.training.plan import Plan
 from mlx.training.profiles import profile_of
 from mlx.training.rows import Rows
-from mlx.training.students import student_architecture
+from mlx.training.students import student_architecture, student_settings
 from mlx.training.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     targets = Labels(teacher.label_space, sparse.csr_array(expit(taught.logits.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))))
     train = Dataset(pool.source, objects(range(len(inputs))), inputs, targets)
 
-    settings = replace(options.settings, monitor="loss")
+    settings = student_settings(pool.inputs, options)
     plan = Plan(
         architecture, settings, options.seed, 1, named_recipes([MAIN_NETWORK]), required=frozenset([MAIN_NETWORK])
     )

@@ -1,14 +1,18 @@
 """Which small network learns a teacher's scores."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from mlx.base.components import Choice
 from mlx.base.hub import is_at_hand
+from mlx.base.settings import Settings
 from mlx.datasets import Features, Images, Inputs, Texts
 from mlx.datasets.modalities import modality
 from mlx.members.architecture import Architecture, encoder_options
 from mlx.training import backbones
+from mlx.training.default_backbones import MOST_LABELS_FOR_PATCHES
+from mlx.training.options import Options
 
 # Pretrained timm networks, with the megabytes of each.
 _IMAGE_MODELS = {
@@ -17,7 +21,7 @@ _IMAGE_MODELS = {
     "mobilenetv3_small_100.lamb_in1k": 6.5,
 }
 _SMALLEST_IMAGE_MODEL = "mobilenetv3_small_050.lamb_in1k"
-_IMAGE_SIDE = 160
+_IMAGE_SIDE, _RATE_OF_IMAGE_MODEL = 160, 2e-3
 _USUAL_TEXT_MB, _LEAST_MB_FOR_PRETRAINED, _MB_BESIDE_EMBEDDINGS = 14.7, 5.0, 1.35
 
 
@@ -37,7 +41,21 @@ def student_architecture(
         usual = _STUDENTS[kind](parts[0], labels, max_mb and max_mb / len(inputs.each_input()))
         own = choices.get(setting, {})
         choices[setting] = usual | own if own.get("_target_", usual["_target_"]) == usual["_target_"] else own
-    return Architecture.choose(inputs.kinds, loss="log_odds", **choices)
+    head = "instance" if _is_usual_image_student(inputs, given) and labels <= MOST_LABELS_FOR_PATCHES else None
+    return Architecture.choose(inputs.kinds, head=head, loss="log_odds", **choices)
+
+
+def student_settings(inputs: Inputs, options: Options) -> Settings:
+    """The usual image student is small and sturdy, and does better at twice the usual rate of a backbone."""
+    settings = replace(options.settings, monitor="loss")
+    if _is_usual_image_student(inputs, options.components) and not {"lr", "encoder_lr"} & options.trainer.keys():
+        return replace(settings, encoder_lr=_RATE_OF_IMAGE_MODEL)
+    return settings
+
+
+def _is_usual_image_student(inputs: Inputs, given: Mapping[str, Choice | None]) -> bool:
+    options = {option for choice in given.values() if choice for option in encoder_options(choice)}
+    return inputs.kind == Images.kind and not options & {"_target_", "name", "frozen"}
 
 
 def _for_texts(texts: Inputs, labels: int, max_mb: float | None) -> dict[str, Any]:
