@@ -37,7 +37,7 @@ from mlx.training.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _SHARE_HELD_OUT, _MOST_HELD_OUT, _FEWEST_ROWS = 0.1, 2000, 10
-_ENOUGH_ROWS, _MOST_MADE_UP_FOR_A_ROW = 20_000, 20
+_ENOUGH_ROWS, _MOST_MADE_UP_FOR_A_ROW, _PREFERENCE_FOR_RARE = 20_000, 20, 0.75
 _MOST_CELLS, _MOST_LOG_ODDS = 100_000_000, 12
 _FIRMNESS = (400.0, 25.0)  # Of the priors that a label's slope is 1 and its offset 0.
 
@@ -58,11 +58,11 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     units = np.unique(pool.units)
     held_out = random.permutation(units)[: int(np.clip(_SHARE_HELD_OUT * len(units), 1, _MOST_HELD_OUT))]
     fold_of_row = np.where(np.isin(pool.units, held_out), 0, -1)
-    made_up = _made_up_rows(pool.inputs[np.flatnonzero(fold_of_row < 0)], random)
-    inputs = pool.inputs.joined(made_up) if made_up else pool.inputs
-    if made_up:
+    inputs, listener, sources = pool.inputs, RunListeners(workspace.listeners), np.flatnonzero(fold_of_row < 0)
+    taught = _taught(teacher, inputs, listener)
+    if made_up := _made_up_rows(inputs[sources], taught.chosen[sources], random):
         log.info(f"the teacher also scores {len(made_up):,} rows that are mixed from the real ones")
-    taught = _taught(teacher, inputs, RunListeners(workspace.listeners))
+        inputs, taught = inputs.joined(made_up), Prediction.joined([taught, _taught(teacher, made_up, listener)])
     targets = Labels(teacher.label_space, sparse.csr_array(expit(taught.logits.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))))
     train = Dataset(pool.source, objects(range(len(inputs))), inputs, targets)
 
@@ -100,10 +100,13 @@ def distilled(teacher: Model, pool: Dataset, options: Options, max_mb: float | N
     return Distilled(model, features.plan, float(share(2 * (ours & theirs).sum(), ours.sum() + theirs.sum())))
 
 
-def _made_up_rows(inputs: Inputs, random: np.random.Generator) -> Inputs | None:
-    """A teacher shows more on these than on a small pool alone."""
-    count = min(_ENOUGH_ROWS - len(inputs), _MOST_MADE_UP_FOR_A_ROW * len(inputs))
-    return inputs.mixed(count, random) if count > 0 else None
+def _made_up_rows(inputs: Inputs, chosen: np.ndarray, random: np.random.Generator) -> Inputs | None:
+    """A small pool shows a student too little of the rare labels, so their rows are drawn more often."""
+    if (count := min(_ENOUGH_ROWS - len(inputs), _MOST_MADE_UP_FOR_A_ROW * len(inputs))) <= 0:
+        return None
+    rows_of_rarest = np.where(chosen, chosen.sum(axis=0, dtype=np.int32), len(chosen)).min(axis=1)
+    chances = rows_of_rarest**-_PREFERENCE_FOR_RARE
+    return inputs.mixed(count, chances / chances.sum(), random)
 
 
 def _taught(teacher: Model, inputs: Inputs, listener: RunListeners) -> Prediction:

@@ -151,8 +151,8 @@ class Inputs(ABC):
         """Return an encoder that makes a sparse matrix of these inputs with next to no layers, if there is one."""
         return None
 
-    def mixed(self, count: int, random: np.random.Generator) -> Self | None:
-        """Return up to `count` rows that are made of pieces of these, for a student, if there is a way."""
+    def mixed(self, count: int, chances: np.ndarray, random: np.random.Generator) -> Self | None:
+        """Return up to `count` rows for a student, made of pieces of rows that are drawn by their `chances`."""
         return None
 
     def traits(self, name: str | None = None) -> Traits:

@@ -117,10 +117,10 @@ class Features(Inputs):
         words |= {name: list(column.cells) for name, column in sample.lists.items()}
         return find_giveaways(sample.numbers, self.names, words, labels[:_ROWS_SAMPLED])
 
-    def mixed(self, count: int, random: np.random.Generator) -> Self:
+    def mixed(self, count: int, chances: np.ndarray, random: np.random.Generator) -> Self:
         """Each takes up to half of its columns from another row."""
         count = min(count, mixing.most_mixed_rows(self.numbers))
-        first, second = (self[random.integers(len(self), size=count)] for _ in range(2))
+        first, second = (self[random.choice(len(self), count, p=chances)] for _ in range(2))
         swapped = partial(mixing.swapped, shares=random.random(count) / 2, random=random)
         numbers = swapped(first.numbers, second.numbers)
         categories = {name: swapped(values, second.categories[name]) for name, values in first.categories.items()}

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_MOST_WORDS, _MOST_CELLS = 300_000, 30_000_000
+_MOST_WORDS, _MOST_CELLS = 1_000_000, 30_000_000
 
 
-def spliced(texts: Iterable[str], count: int, random: np.random.Generator) -> list[str]:
+def spliced(texts: Iterable[str], count: int, chances: np.ndarray, random: np.random.Generator) -> list[str]:
     """Up to `count` stretches of one text's words, half of which are followed by a stretch of another's."""
     words = [text.split()[:200] or [""] for text in texts]
 
-    def stretch() -> list[str]:
-        source = words[random.integers(len(words))]
+    def stretch(source: list[str]) -> list[str]:
         length = random.integers(len(source) // 3, len(source)) + 1
         return source[(start := random.integers(len(source) - length + 1)) : start + length]
 
-    count = min(count, int(_MOST_WORDS / np.mean(list(map(len, words)))) + 1)
-    return [" ".join(stretch() + (stretch() if random.random() < 0.5 else [])) for _ in range(count)]
+    count = min(count, int(_MOST_WORDS / (chances @ list(map(len, words)))) + 1)
+    pairs = ((words[one], words[other]) for one, other in random.choice(len(words), (count, 2), p=chances))
+    return [" ".join(stretch(one) + (stretch(other) if random.random() < 0.5 else [])) for one, other in pairs]
 
 
 def most_mixed_rows(numbers: Any) -> int:

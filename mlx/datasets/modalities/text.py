@@ -57,8 +57,8 @@ class Texts(ItemInputs):
     def default_encoder(cls, options: Collection[str]) -> str:
         return "transformer" if {"name", "frozen", "max_length", "windows", "train_blocks"} & set(options) else "tfidf"
 
-    def mixed(self, count: int, random: np.random.Generator) -> Self:
-        return type(self)(objects(mixing.spliced(self.items, count, random)))
+    def mixed(self, count: int, chances: np.ndarray, random: np.random.Generator) -> Self:
+        return type(self)(objects(mixing.spliced(self.items, count, chances, random)))
 
     def traits(self, name: str | None = None) -> Traits:
         name, texts = name or self.kind, [text or "" for text in self.items]
