@@ -23,6 +23,7 @@ import onnxruntime
 
 Arrays = dict[str, np.ndarray]
 NO_NUMBER = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
 class Tagger:
@@ -261,11 +262,12 @@ def _is_null(value: Any) -> bool:
 
 
 def _number(value: Any, column: str) -> float:
+    is_gap = not isinstance(value, int | float) and str(value).strip().lower() in NO_NUMBER
     try:
-        number = np.nan if str(value).strip().lower() in NO_NUMBER else float(value)
+        number = np.nan if is_gap else float(value)
     except (TypeError, ValueError):
         raise ValueError(f"column {column!r} holds no number") from None
-    if abs(number) > float(np.finfo(np.float32).max):
+    if abs(number) > LARGEST_NUMBER:
         raise ValueError(f"column {column!r} has a number that is too large")
     return number
 

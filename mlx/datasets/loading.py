@@ -239,7 +239,7 @@ def read_splits(
     if keep_labels is None and options.screens_data and earlier and set(earlier) <= set(space):
         space = LabelSpace([*earlier, *earlier.unknown_names(space)], space.parents, space.descriptions, space.unlisted)
         labels = labels.aligned(space)
-    space.former = {old: changes(old) for old in space.unknown_names(list(changes.successors))}
+    space.former = changes.former_names(space)
     training = replace(training, labels=replace(labels, names=space))
     schema, others = schema_of(training), {}
     own = dict.fromkeys(further_roles(paths[0], request), paths[0]) if paths else {}

@@ -70,6 +70,7 @@ def _line(line: object, place: str, column_of: dict[Any, int], present: LabelCha
     require(not lacking, f"{place}: has the labels {listing(map(repr, lacking))}, which the run lacks")
     is_valid = all(isinstance(value, int | float) and 0 <= value <= 1 for value in stated.values())
     require(is_valid, f"{place}: its scores must lie between 0 and 1")
-    cells = [*((str(name), 0.0) for name in line.get("asked") or column_of), *stated.items()]
-    cells.sort(key=lambda cell: cell[1])  # A merged label gets the highest of its parts.
-    return line["key"], {column_of[own]: value for name, value in cells if (own := present(name)) in column_of}
+    asked = [present(str(name)) for name in line.get("asked") or ()] or column_of
+    rising = sorted(stated.items(), key=lambda cell: cell[1])  # A merged label gets the highest of its parts.
+    cells = dict.fromkeys(asked, 0.0) | {present(name): value for name, value in rising}
+    return line["key"], {column_of[name]: value for name, value in cells.items() if name in column_of}

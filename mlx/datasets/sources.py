@@ -178,7 +178,7 @@ class Sources:
         labels = structured(none, pools[0].source, self.options, earlier, bool(inherited), has_text=True)
         labels.space.unlisted = []  # It marks the labels that a training file lacks.
         changes = LabelChanges(earlier.former).then(self.options.label_map)
-        labels.space.former = {old: changes(old) for old in labels.space.unknown_names(list(changes.successors))}
+        labels.space.former = changes.former_names(labels.space)
         is_mapped = self.options.descriptions and self.options.label_map
         texts = read_descriptions(self.options, LabelSpace()) if is_mapped else {}
         train = replace(pools[0][:0], labels=labels, replaced_labels=changes.affected(texts))

@@ -38,6 +38,10 @@ class LabelChanges:
         earlier = {old: new and after(new) for old, new in self.successors.items() if name_key(old) not in taken}
         return LabelChanges(earlier | dict(after.successors))
 
+    def former_names(self, space: LabelSpace) -> dict[str, str | None]:
+        """Return the changes for labels to remember: those of names that are no label now."""
+        return {old: self(old) for old in space.unknown_names(list(self.successors))}
+
     def space(self, old: LabelSpace) -> tuple[LabelSpace, np.ndarray]:
         """Return the changed labels, and each old label's column among them, or -1."""
         spelling: dict[str, str] = {}
@@ -53,11 +57,11 @@ class LabelChanges:
                 found += [own] if (own := new[parent]) else parents(parent)
             return found
 
-        space = LabelSpace(spelling.values(), former=LabelChanges(old.former).then(self.successors).successors)
-        space.former = {name: successor for name, successor in space.former.items() if name_key(name) not in spelling}
+        space = LabelSpace(spelling.values())
+        space.former = LabelChanges(old.former).then(self.successors).former_names(space)
         for name, own in new.items():
             if own and (above := [parent for parent in parents(name) if parent != own]):
-                space.parents[own] = list(dict.fromkeys([*space.parents.get(own, []), *above]))
+                space.parents[own] = list(dict.fromkeys(above))
             if own and name in old.descriptions:
                 space.descriptions[own] = "; ".join(filter(None, [space.descriptions.get(own), old.descriptions[name]]))
         space.parents = {name: above for name, above in (space.parents | _merged_parents(old, new)).items() if above}
