@@ -162,6 +162,10 @@ def test_complete_keeps_the_files_own_cells_beside_the_given_ones(model, write):
     found = mlx.complete(model, write("new.csv", "x,y,seen,a,ticks\n1,0,0,?,coin\n-1,0,1,?,a\n"), given="ticks")
     assert [line["scores"]["seen"] for line in found] == [0, 1] and found[0]["scores"]["coin"] == 1
     assert found[1]["filled"] == ["like a", "unlike a", "coin"] and found[1]["scores"]["like a"] > 0.8
+    (line,) = mlx.complete(model, write("one.csv", "x,y,seen,ticks\n1,0,0,coin\n"), given="ticks")
+    assert (line["scores"]["seen"], line["filled"]) == (0, ["a", "like a", "unlike a"])
+    found = mlx.complete(model, write("same.csv", 'x,y,labels\n1,0,coin\n1,0,"{""a"": 0}"\n'), given="labels")
+    assert [len(line["filled"]) for line in found] == [4, 4]
     with pytest.raises(mlx.MlxError, match="contradicts the row's own 'seen'"):
         mlx.complete(model, write("bad.csv", "x,y,seen,a,ticks\n1,0,0,?,seen\n"), given="ticks")
 
@@ -174,3 +178,9 @@ def test_earlier_names_are_given_to_the_model_and_its_bundle(model, tmp_path):
     expected = [pytest.approx(line["scores"], abs=1e-4) for line in merged.lines(rows, given=present)]
     for found in (merged.lines(rows, given=earlier), Tagger(tmp_path / "bundle").predict(rows, given=earlier)):
         assert [line["scores"] for line in found] == expected
+
+
+def test_a_model_of_label_columns_is_measured_on_a_column_of_lists(model):
+    rows = table(40, 1)
+    lists = rows[["x", "y"]].assign(labels=[[name for name in NAMES if row[name]] for row in rows.to_dict("records")])
+    assert mlx.evaluate(model, lists).metrics["micro_f1"] == mlx.evaluate(model, rows).metrics["micro_f1"]

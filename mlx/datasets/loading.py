@@ -220,13 +220,14 @@ def read_splits(
     may_skip_later = options.infers_types  # A checkpoint of format 1 left unreadable rows out before training.
     inputs_schema, train_labels = inherited and replace(inherited, labels=[]), label_files.get("train")
     changes = LabelChanges(inherited.label_space.former if inherited else {}).then(options.label_map)
-    options = replace(options, label_map=dict(changes.successors) or None)
+    mapped_now, options = options.label_map or {}, replace(options, label_map=dict(changes.successors) or None)
     request = Request(options, "train", inputs_schema, labels_elsewhere=bool(train_labels), in_training=may_skip_later)
     content = _content(train, request)
     training, options = _training_rows(content, request, train_labels)
     text_columns = options.named("text") if options.text != request.options.text else None
     earlier = inherited.label_space if inherited else LabelSpace()
-    if retired := [name for name in training.replaced_labels if earlier.former.get(name, name) is None]:
+    retired = [name for name in training.replaced_labels if LabelChanges(mapped_now)(name) and not changes(name)]
+    if retired:
         advice = f"{override('data.new_labels', retired)} brings them back"
         log.warning(f"{training.source}: has labels that the init model has retired, which are left out; {advice}")
     if not options.hierarchy:

@@ -87,17 +87,15 @@ def complete_file(model: Model, sources: Sources, out: str | Path, overwrite: bo
 def _partly_labelled(model: Model, sources: Sources) -> Dataset:
     """The rows with their own known cells, and with those of any column that `data.given` names."""
     rows = sources.read("input", "partial", model.schema)
-    if not (column := sources.options.given):
+    if not sources.options.given:
         return rows
     given = as_given(given_column(rows, sources), model.label_space, len(rows))
-    names = [*model.labels, *model.label_space.unknown_names(rows.truth.names)]
     cells = np.zeros((len(rows), len(model.labels))) if given is None else given.toarray()
     values = np.where(cells == 0, np.nan, cells > 0)
-    if not rows.truth.unknown.nnz:
-        if rows.truth.names and rows.roles.get("labels") != [column]:
-            log.warning(f"{rows.source}: its own labels leave nothing open, so only those of data.given count as known")
+    names = [*model.labels, *model.label_space.unknown_names(rows.truth.names)]
+    if not np.isnan(own := rows.truth.aligned(names).dense()).any():
+        log.warning(f"{rows.source}: its own labels leave nothing open, so only those of data.given count as known")
         return replace(rows, labels=Labels.from_matrix(model.labels, values))
-    own = rows.truth.aligned(names).dense()
     values = np.pad(values, ((0, 0), (0, len(names) - len(model.labels))), constant_values=np.nan)
     for row, label in np.argwhere(np.abs(np.sign(own) - values) > 0):
         raise MlxError(f"{rows.source}, id {rows.ids[row]}: data.given contradicts the row's own {names[label]!r}")

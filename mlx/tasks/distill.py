@@ -102,9 +102,10 @@ def distill_files(
     folders.refuse_model(folder, overwrite)
     written = ["model", "config.yaml", "plan.json", folders.COMPARISON, *folders.RESULTS]
     folders.refuse_clashes(folder, written, overwrite, sources.protected_files())
+    earlier_labels = teacher.label_space
     teacher = relabelled(records.with_learned_rows(teacher), sources.options.label_map)
     pool, labelled = _rows(teacher, sources)
-    sources.check_label_names(labelled.values(), teacher.label_space)
+    sources.check_label_names(labelled.values(), earlier_labels)
     torchrun.join(pick_device(options.settings.device))
     given = {"data": described(plain_settings(data)), "seed": options.seed, "teacher": teacher.id}
     with (

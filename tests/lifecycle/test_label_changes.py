@@ -209,7 +209,8 @@ def test_a_retired_label_comes_back_as_the_warning_says(first, cli):
 
 
 def test_an_export_takes_a_label_map(first, cli):
-    cli("export", f"model={first.folder}", "data.label_map={red: warm}", "out=bundle")
+    shown = cli("export", f"model={first.folder}", "data.label_map={red: warm, bleu: cold}", "out=bundle")
+    assert "has no effect on 'bleu'" in shown.err
     assert Tagger("bundle").labels == ["blue", "green", "warm"]
 
 

@@ -14,8 +14,7 @@ from mlx.model.relabelling import relabelled
 def run(config: Config) -> None:
     require(config["out"], "name a folder for the bundle with out=, or a file that ends in .onnx")
     (model, sources), out = open_model(config | {"trainer": {"device": "cpu"}}), Path(config["out"]).expanduser()
-    model, sample = relabelled(model, sources.options.label_map), None
-    sources.check_label_names([], model.label_space)
+    earlier_labels, model, sample = model.label_space, relabelled(model, sources.options.label_map), None
     if path := sources.paths["input"]:
         first = next(sources.stream(model.schema), None)
         if not first:
@@ -26,6 +25,7 @@ def run(config: Config) -> None:
         if sources.paths["val"] and (config["int8"] or not sources.is_benchmark)
         else None
     )
+    sources.check_label_names([val] if val else [], earlier_labels)
     checked = export(model, out, sample, int8=config["int8"], val=val, overwrite=config["overwrite"])
     console.say(f"Inputs: {', '.join(checked.inputs)}. Outputs: {', '.join(checked.outputs)}.")
     console.say(

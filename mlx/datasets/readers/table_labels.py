@@ -44,8 +44,10 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
             named = listing(map(repr, options.named("labels") or ["labels"]), 3)
             if not options.given:
                 log.warning(f"{table.source}: has no column {named}, so every label is unknown")
-            return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
+            return _without_labels(table)
     found = find_label_columns(table, wanted, request, taken)
+    if request.role == "partial" and options.given and found == columns.get(options.given):
+        return _without_labels(table)
     checks_blanks = options.screens_data and options.blank is None and request.role != "partial"
     if isinstance(found, list) and (of_names := columns_of_names(table, found, request)):
         labels = read_name_columns(table, of_names, [name for name in found if name not in of_names], request)
@@ -66,6 +68,10 @@ def read_labels(table: Table, request: Request, taken: set[str | None]) -> tuple
         refuse_untagged_block(table, found, labels)
     _warn_of_further_columns(table, [found], labels, request, taken)
     return labels, [found]
+
+
+def _without_labels(table: Table) -> tuple[Labels, list[str]]:
+    return Labels.from_matrix([], np.empty((len(table.frame), 0))), []
 
 
 def _warn_of_further_columns(
@@ -102,7 +108,7 @@ def find_label_columns(
         wanted = "labels"
     if isinstance(wanted, str):
         if "*" not in wanted or columns.get(wanted):
-            name = request_column(table, "labels", request)
+            name = columns.get(wanted) or request_column(table, "labels", request)
             # pandas numbers the repeats of a heading.
             repeats = [other for other in columns.names if re.fullmatch(rf"{re.escape(name)}\.\d+", other)]
             return [name, *repeats] if repeats else name
